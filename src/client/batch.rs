@@ -1,0 +1,191 @@
+//! Sends actions to their servers, and retries those that are left until each has a result.
+
+use futures::future::join_all;
+use futures::{StreamExt, TryFutureExt};
+
+use super::Table;
+use super::connection::unexpected_response;
+use super::retry::{Doubt, Retry};
+use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
+use crate::model::{Action, ActionResult, Error, Get, Result, Scan};
+use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction};
+
+/// Bytes per request when a batch is cut. Larger ones would only hold more memory at both ends.
+const REQUEST_BYTES: usize = 8 << 20;
+const _: () = assert!(REQUEST_BYTES <= MAX_ACTION);
+
+struct Slot {
+    action: Action,
+    doubt: Doubt,
+    state: State,
+}
+
+enum State {
+    /// To be sent, with the error of its last attempt.
+    Waiting(Option<Error>),
+    TooWide,
+    Done(Result<ActionResult>),
+}
+
+impl Slot {
+    fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting(_))
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.state = if error.is_transient() {
+            State::Waiting(Some(error))
+        } else {
+            State::Done(Err(error))
+        };
+    }
+
+    fn answer(&mut self, answer: Answer) {
+        match answer {
+            Answer::Done(Ok(result)) => self.state = State::Done(Ok(result)),
+            Answer::Done(Err(error)) => {
+                self.doubt.note(&error);
+                self.fail(error);
+            }
+            Answer::Deferred => self.state = State::Waiting(None),
+            Answer::TooWide => self.state = State::TooWide,
+        }
+    }
+}
+
+pub async fn run(table: &Table, actions: Vec<Action>) -> Vec<Result<ActionResult>> {
+    let mut slots: Vec<_> = actions
+        .into_iter()
+        .map(|action| Slot {
+            state: match action.validate() {
+                Ok(()) => State::Waiting(None),
+                Err(error) => State::Done(Err(error)),
+            },
+            action,
+            doubt: Doubt::default(),
+        })
+        .collect();
+
+    // One part after another, so that the writes to a row keep their order.
+    let mut rest = &mut slots[..];
+    while !rest.is_empty() {
+        let mut bytes = 0;
+        let fitting = rest.iter().take(MAX_ACTIONS).take_while(|slot| {
+            bytes += slot.action.size();
+            bytes <= REQUEST_BYTES
+        });
+        let count = fitting.count().max(1);
+        let (part, later) = rest.split_at_mut(count);
+        run_part(table, part).await;
+        rest = later;
+    }
+
+    let mut results = Vec::with_capacity(slots.len());
+    for Slot { action, doubt, state } in slots {
+        let result = match (state, &action) {
+            (State::Done(result), _) => result,
+            (State::Waiting(Some(error)), _) => Err(error),
+            (State::TooWide, Action::Get(get)) => Box::pin(read_wide_row(table, get)).await,
+            _ => Err(unexpected_response()),
+        };
+        results.push(result.map_err(|e| if action.is_write() { doubt.verdict(e) } else { e }));
+    }
+    results
+}
+
+async fn run_part(table: &Table, slots: &mut [Slot]) {
+    let connection = &table.connection.0;
+    let has_writes = slots.iter().any(|slot| slot.action.is_write());
+    let reservation = has_writes.then(|| connection.sequences.reserve(slots.len()));
+    let first_sequence = reservation.as_ref().map_or(0, |reservation| reservation.first);
+    let mut retry = Retry::new(&connection.options);
+    let mut table_id = None;
+
+    while slots.iter().any(Slot::is_waiting) {
+        match connection.locate(&table.name, &retry).await {
+            Ok(locations) => {
+                if table_id.replace(locations.table_id).is_some_and(|id| id != locations.table_id) {
+                    // Only the dropped table knew whether it had applied these.
+                    let doubted = |slot: &&mut Slot| slot.is_waiting() && slot.doubt.exists();
+                    for slot in slots.iter_mut().filter(doubted) {
+                        slot.fail(Error::TableNotFound(table.name.to_string()));
+                    }
+                }
+                attempt(table, slots, first_sequence, &locations, &retry).await;
+            }
+            Err(error) => {
+                let waiting = slots.iter_mut().filter(|slot| slot.is_waiting());
+                waiting.for_each(|slot| slot.fail(error.clone()));
+            }
+        }
+        let failure = slots.iter().find_map(|slot| match &slot.state {
+            State::Waiting(Some(error)) => Some(error.clone()),
+            _ => None,
+        });
+        if let Some(error) = failure {
+            connection.forget_locations(&table.name);
+            if !retry.pause().await {
+                let deferred = |slot: &&mut Slot| matches!(slot.state, State::Waiting(None));
+                slots.iter_mut().filter(deferred).for_each(|slot| slot.fail(error.clone()));
+                return;
+            }
+        }
+    }
+}
+
+/// The waiting actions of one server, and the slots that they came from.
+struct Share<'a> {
+    server: Option<&'a str>,
+    slots: Vec<usize>,
+    actions: Vec<RoutedAction>,
+}
+
+async fn attempt(
+    table: &Table,
+    slots: &mut [Slot],
+    first_sequence: u64,
+    locations: &Locations,
+    retry: &Retry,
+) {
+    let mut shares: Vec<Share> = Vec::new();
+    for (index, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.is_waiting()) {
+        let after = locations.regions.partition_point(|it| it.range.start <= slot.action.row());
+        let location = &locations.regions[after.saturating_sub(1)];
+        let server = location.server.as_deref();
+        let share = shares.iter().position(|share| share.server == server).unwrap_or_else(|| {
+            shares.push(Share { server, slots: Vec::new(), actions: Vec::new() });
+            shares.len() - 1
+        });
+        shares[share].slots.push(index);
+        shares[share].actions.push(RoutedAction {
+            region: location.region,
+            sequence: first_sequence + index as u64,
+            action: slot.action.clone(),
+        });
+    }
+
+    let connection = &table.connection.0;
+    let sender = connection.sequences.sender(retry.age());
+    let requests = shares.into_iter().map(|Share { server, slots, actions }| async move {
+        let size = actions.iter().map(|routed| routed.action.size() + 24).sum();
+        let request = Request::Batch(Batch { sender, actions });
+        let answers =
+            connection.send(server, &request, size, retry).and_then(
+                async |response| match response {
+                    Response::Batch(answers) if answers.len() == slots.len() => Ok(answers),
+                    _ => Err(Error::Interrupted(unexpected_response().to_string())),
+                },
+            );
+        let answers = answers.await;
+        let answers = answers.unwrap_or_else(|error| vec![Answer::Done(Err(error)); slots.len()]);
+        slots.into_iter().zip(answers)
+    });
+    for (index, answer) in join_all(requests).await.into_iter().flatten() {
+        slots[index].answer(answer);
+    }
+}
+
+async fn read_wide_row(table: &Table, get: &Get) -> Result<ActionResult> {
+    let scan = Scan::new().start(get.row()).stop_inclusive(get.row()).with_query(get.query.clone());
+    table.scan(scan).next().await.transpose().map(ActionResult::Read)
+}

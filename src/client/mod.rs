@@ -1,0 +1,21 @@
+//! The Rust client. It needs a Tokio runtime and nothing else.
+//!
+//! Every future and stream here is `Send`, and can be dropped at any point: a write whose future
+//! is dropped is applied whole or not at all.
+
+mod admin;
+mod batch;
+mod buffer;
+mod connection;
+mod retry;
+mod scan;
+mod sequence;
+mod table;
+
+pub use admin::Admin;
+pub use buffer::{BufferOptions, FailedWrites, WriteBuffer};
+pub use connection::{ClientOptions, Connection};
+pub use scan::Rows;
+pub use table::Table;
+
+pub use crate::rpc::message::{Status, TableInfo};

@@ -1,0 +1,85 @@
+//! When to try again, and what to report on giving up.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::ClientOptions;
+use crate::model::Error;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Stands for "no timeout" without overflowing an `Instant`.
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The clock of one operation.
+pub struct Retry {
+    started: Instant,
+    deadline: Instant,
+    request_timeout: Duration,
+    pause: Duration,
+}
+
+impl Retry {
+    pub fn new(options: &ClientOptions) -> Self {
+        Self::within(options.request_timeout, options.operation_timeout)
+    }
+
+    pub fn within(request_timeout: Duration, operation_timeout: Duration) -> Self {
+        let started = Instant::now();
+        Self {
+            started,
+            deadline: started + operation_timeout.min(FOREVER),
+            request_timeout: request_timeout.min(FOREVER),
+            pause: FIRST_PAUSE,
+        }
+    }
+
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn attempt_deadline(&self) -> Instant {
+        self.deadline.min(Instant::now() + self.request_timeout)
+    }
+
+    /// Waits before the next attempt. False if there is no time for one.
+    pub async fn pause(&mut self) -> bool {
+        let wake = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64());
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        if wake >= self.deadline {
+            return false;
+        }
+        sleep_until(wake).await;
+        true
+    }
+}
+
+/// Whether some attempt at a write may have been applied without the client hearing of it.
+#[derive(Clone, Copy, Default)]
+pub struct Doubt(bool);
+
+impl Doubt {
+    /// Takes note of how an attempt that carried the write failed.
+    pub fn note(&mut self, error: &Error) {
+        self.0 |= matches!(error, Error::Interrupted(_) | Error::Timeout(_));
+    }
+
+    pub fn exists(self) -> bool {
+        self.0
+    }
+
+    /// The error to give up with. A server looks for an earlier outcome before it judges a write
+    /// itself, so such a judgement settles the doubt; any other failure leaves it.
+    pub fn verdict(self, error: Error) -> Error {
+        use Error::*;
+        match error {
+            Invalid(_) | TooLarge { .. } | NoSuchFamily { .. } | NotACounter { .. } => error,
+            Overflow { .. } | TableExists(_) | TableNotDisabled(_) | OutcomeUnknown(_) => error,
+            _ if self.0 => OutcomeUnknown(error.to_string()),
+            // Only a request that carried no write can have failed like this.
+            Timeout(cause) | Interrupted(cause) => Unavailable(cause),
+            _ => error,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+use serde::{Deserialize, Serialize};
+
+/// The result of any Minke call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// A write that fails with [`Error::OutcomeUnknown`] may have been applied, once. A write that
+/// fails with any other variant changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Error {
+    /// No table has this name.
+    #[error("table '{0}' does not exist")]
+    TableNotFound(String),
+    /// A table has this name already.
+    #[error("table '{0}' already exists")]
+    TableExists(String),
+    /// The call needs an enabled table.
+    #[error("table '{0}' is disabled")]
+    TableDisabled(String),
+    /// The call needs a disabled table.
+    #[error("table '{0}' is enabled; disable it first")]
+    TableNotDisabled(String),
+    /// The table lacks a family that the call names.
+    #[error("table '{table}' has no column family '{family}'")]
+    NoSuchFamily { table: String, family: String },
+    /// The request makes no sense as given.
+    #[error("{0}")]
+    Invalid(String),
+    /// Something is past one of the [limits](super::limits), in bytes.
+    #[error("{what} is too large: {size} bytes, and the limit is {limit}")]
+    TooLarge { what: String, size: u64, limit: u64 },
+    /// An increment met a value that is not 8 bytes long.
+    #[error("cell {column} is not an 8-byte counter: it holds {len} byte(s)")]
+    NotACounter { column: String, len: u64 },
+    /// An increment would leave the range of `i64`.
+    #[error("counter {column} would overflow: it holds {value}, and the amount is {amount}")]
+    Overflow { column: String, value: i64, amount: i64 },
+    /// A typed getter met bytes that are not of that type.
+    #[error("{0}")]
+    WrongType(String),
+    /// Stored bytes fail their checksum or are missing.
+    #[error("{file} is damaged: {detail}")]
+    Damaged { file: String, detail: String },
+    /// The server's storage failed, for instance because it is full.
+    #[error("storage failed: {0}")]
+    Storage(String),
+    /// A peer or a stored file has a format version that this build does not know.
+    #[error("{0}")]
+    Incompatible(String),
+    /// The server is overloaded. The client retries until its operation timeout.
+    #[error("the server is busy: {0}")]
+    Busy(String),
+    /// The server or region cannot be reached. The client retries until its operation timeout.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The connection or the region was lost with the request under way. The client retries
+    /// until its operation timeout.
+    #[error("the request was interrupted: {0}")]
+    Interrupted(String),
+    /// No answer came in time.
+    #[error("timed out: {0}")]
+    Timeout(String),
+    /// The client gave up on a write that may have been applied.
+    #[error("the write may or may not have been applied: {0}")]
+    OutcomeUnknown(String),
+    /// A scan has handed over pieces of a row, and the server no longer holds the rest.
+    #[error("the rest of row '{0}' is no longer held by the server; scan again from that row")]
+    RowInterrupted(String),
+}
+
+impl Error {
+    /// Whether the same call may succeed if it is made again unchanged.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Busy(_) | Self::Unavailable(_) | Self::Interrupted(_) | Self::Timeout(_)
+        )
+    }
+}

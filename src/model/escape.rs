@@ -1,0 +1,25 @@
+use std::fmt::{self, Write};
+
+/// Shows bytes as HBase's `Bytes.toStringBinary` does: printable ASCII as it is, and anything
+/// else, the backslash too, as `\xNN`.
+///
+/// ```
+/// assert_eq!(minke::Escaped(b"a\x00\\").to_string(), r"a\x00\x5C");
+/// ```
+#[derive(Clone, Copy)]
+pub struct Escaped<'a>(pub &'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|&byte| match byte {
+            b' '..=b'~' if byte != b'\\' => out.write_char(byte.into()),
+            _ => write!(out, "\\x{byte:02X}"),
+        })
+    }
+}
+
+impl fmt::Debug for Escaped<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "\"{self}\"")
+    }
+}

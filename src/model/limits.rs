@@ -1,0 +1,36 @@
+//! Sizes past which a request is refused.
+
+use super::{Error, Result, Timestamp};
+
+/// Bytes in a row key.
+pub const MAX_ROW_KEY: usize = 64 << 10;
+/// Bytes in a column qualifier.
+pub const MAX_QUALIFIER: usize = 64 << 10;
+/// Bytes in the name of a table or family.
+pub const MAX_NAME: usize = 127;
+/// Families in a table.
+pub const MAX_FAMILIES: usize = 256;
+/// Regions that a table is created with.
+pub const MAX_INITIAL_REGIONS: usize = 10_000;
+/// Bytes in one request or response.
+pub const MAX_FRAME: usize = 64 << 20;
+/// Bytes in one action, which leaves room in a frame for what surrounds it.
+pub const MAX_ACTION: usize = MAX_FRAME - (256 << 10);
+/// Actions in one request. The client cuts larger batches to fit.
+pub const MAX_ACTIONS: usize = 10_000;
+/// The greatest timestamp. HBase reserves the next one to mean "now".
+pub const MAX_TIMESTAMP: Timestamp = i64::MAX as u64 - 1;
+
+pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        return Err(Error::TooLarge { what: what.into(), size: size as u64, limit: limit as u64 });
+    }
+    Ok(())
+}
+
+pub(crate) fn check_row_key(key: &[u8]) -> Result<()> {
+    if key.is_empty() {
+        return Err(Error::Invalid("a row key cannot be empty".into()));
+    }
+    check_size("the row key", key.len(), MAX_ROW_KEY)
+}

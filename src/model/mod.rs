@@ -1,0 +1,29 @@
+//! Cells, schemas, mutations, queries and errors: plain data shared by client and server.
+
+mod action;
+mod bounded;
+mod error;
+mod escape;
+pub mod limits;
+mod mutation;
+pub(crate) mod packed;
+mod query;
+mod row;
+mod schema;
+mod value;
+pub(crate) mod varint;
+
+pub use action::{Action, ActionResult, Outcome};
+pub(crate) use bounded::at_most;
+pub use error::{Error, Result};
+pub use escape::Escaped;
+pub use mutation::{
+    Append, CompareOp, Condition, Delete, Edit, EditKind, Increment, Mutation, Put,
+};
+pub use query::{Get, KeyRange, Query, Scan, TimeRange};
+pub use row::{Cell, Row};
+pub use schema::{BloomFilter, Compression, Durability, FamilySchema, TableSchema};
+pub use value::{FromBytes, ToBytes};
+
+/// Milliseconds since 1970, unless the writer of a cell chose a meaning of its own.
+pub type Timestamp = u64;

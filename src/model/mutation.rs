@@ -1,0 +1,376 @@
+//! Writes. [`Put`], [`Delete`], [`Increment`] and [`Append`] all build one thing: a [`Mutation`],
+//! which is a list of edits applied to one row, in order and atomically.
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::limits::{self, MAX_ACTION, MAX_QUALIFIER, MAX_TIMESTAMP};
+use super::packed::{Item, Packed};
+use super::value::owned;
+use super::{Durability, Error, Escaped, Result, Timestamp, ToBytes};
+
+/// What an [`Edit`] does. "Up to" includes the edit's timestamp, and is now if it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EditKind {
+    /// Adds a version.
+    Put,
+    /// Removes the row's cells up to the timestamp.
+    DeleteRow,
+    /// Removes a family's cells up to the timestamp.
+    DeleteFamily,
+    /// Removes the cells of a family that have exactly the timestamp.
+    DeleteFamilyVersion,
+    /// Removes a column's versions up to the timestamp.
+    DeleteColumn,
+    /// Removes the version with exactly the timestamp, or the newest.
+    DeleteVersion,
+    /// Adds the value, an `i64`, to a counter.
+    Increment,
+    /// Adds the value to the end of a cell.
+    Append,
+}
+
+impl EditKind {
+    /// In the order of their tags on the wire.
+    const ALL: [Self; 8] = [
+        Self::Put,
+        Self::DeleteRow,
+        Self::DeleteFamily,
+        Self::DeleteFamilyVersion,
+        Self::DeleteColumn,
+        Self::DeleteVersion,
+        Self::Increment,
+        Self::Append,
+    ];
+}
+
+/// One step of a [`Mutation`]. Fields that its kind has no use for are empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edit<'a> {
+    /// What it does.
+    pub kind: EditKind,
+    /// The family it does that to.
+    pub family: &'a str,
+    /// The column within the family.
+    pub qualifier: &'a [u8],
+    /// `None` leaves the timestamp to the server.
+    pub timestamp: Option<Timestamp>,
+    /// The bytes to put, add or append.
+    pub value: &'a [u8],
+}
+
+/// How a cell's value must compare, byte by byte, with that of a [`Condition`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CompareOp {
+    Less,
+    LessOrEqual,
+    Equal,
+    NotEqual,
+    GreaterOrEqual,
+    Greater,
+}
+
+impl CompareOp {
+    fn accepts(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Less => ordering.is_lt(),
+            Self::LessOrEqual => ordering.is_le(),
+            Self::Equal => ordering.is_eq(),
+            Self::NotEqual => ordering.is_ne(),
+            Self::GreaterOrEqual => ordering.is_ge(),
+            Self::Greater => ordering.is_gt(),
+        }
+    }
+}
+
+/// A test of the newest version of one column, which a mutation can depend on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub(crate) family: String,
+    pub(crate) qualifier: Bytes,
+    /// `None` asks that the column have no cell.
+    expected: Option<(CompareOp, Bytes)>,
+}
+
+impl Condition {
+    /// Holds if the column has no cell.
+    pub fn absent(family: &str, qualifier: impl ToBytes) -> Self {
+        Self { family: family.into(), qualifier: owned(qualifier), expected: None }
+    }
+
+    /// Holds if the column has exactly this value.
+    pub fn equals(family: &str, qualifier: impl ToBytes, value: impl ToBytes) -> Self {
+        Self::compare(family, qualifier, CompareOp::Equal, value)
+    }
+
+    /// Holds if the column has a cell, and `cell op value` is true.
+    pub fn compare(
+        family: &str,
+        qualifier: impl ToBytes,
+        op: CompareOp,
+        value: impl ToBytes,
+    ) -> Self {
+        Self { expected: Some((op, owned(value))), ..Self::absent(family, qualifier) }
+    }
+
+    /// Whether it holds of a column with this newest value.
+    pub fn holds(&self, stored: Option<&[u8]>) -> bool {
+        match (&self.expected, stored) {
+            (Some((op, value)), Some(stored)) => op.accepts(stored.cmp(value)),
+            (expected, stored) => expected.is_none() && stored.is_none(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        let value = self.expected.as_ref().map_or(0, |(_, value)| value.len());
+        self.family.len() + self.qualifier.len() + value
+    }
+}
+
+/// Edits to one row that are applied together or not at all. Cloning it is cheap.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mutation {
+    pub(crate) row: Bytes,
+    edits: Packed,
+    pub(crate) condition: Option<Box<Condition>>,
+    pub(crate) durability: Option<Durability>,
+}
+
+impl Mutation {
+    /// Joins writes to one row. Each sees the effect of those before it, and the strongest
+    /// durability among them applies.
+    pub fn all(parts: impl IntoIterator<Item = Mutation>) -> Result<Self> {
+        let mut parts = parts.into_iter();
+        let mut joined = parts.next().ok_or_else(no_edits)?;
+        let mut edits = joined.edits.as_bytes().to_vec();
+        for part in parts {
+            if part.row != joined.row {
+                return Err(Error::Invalid(format!(
+                    "an atomic mutation has one row, but this names '{}' and '{}'",
+                    Escaped(&joined.row),
+                    Escaped(&part.row)
+                )));
+            }
+            if part.condition.is_some() {
+                return Err(Error::Invalid("put the condition on the joined mutation".into()));
+            }
+            // A part that names no level gets its table's, which may be the strongest.
+            joined.durability = match (joined.durability, part.durability) {
+                (None, None) => None,
+                (one, other) => Some(one.unwrap_or_default().max(other.unwrap_or_default())),
+            };
+            edits.extend_from_slice(part.edits.as_bytes());
+        }
+        Ok(Self { edits: Packed::from_written(edits), ..joined })
+    }
+
+    /// Makes the mutation apply only if the condition holds.
+    pub fn when(self, condition: Condition) -> Self {
+        Self { condition: Some(Box::new(condition)), ..self }
+    }
+
+    /// The row key.
+    pub fn row(&self) -> &[u8] {
+        &self.row
+    }
+
+    /// The edits, in order.
+    pub fn edits(&self) -> impl Iterator<Item = Edit<'_>> + Clone {
+        self.edits.iter().filter_map(|Item { tag, family, qualifier, timestamp, value }| {
+            let kind = *EditKind::ALL.get(usize::from(tag))?;
+            Some(Edit { kind, family, qualifier, timestamp, value })
+        })
+    }
+
+    /// Roughly its bytes on the wire.
+    pub fn size(&self) -> usize {
+        let condition = self.condition.as_ref().map_or(0, |condition| condition.size());
+        self.row.len() + self.edits.as_bytes().len() + condition
+    }
+
+    /// Checks everything that does not depend on the table or the server's settings.
+    pub fn validate(&self) -> Result<()> {
+        limits::check_row_key(&self.row)?;
+        limits::check_size("the mutation", self.size(), MAX_ACTION)?;
+        if self.edits.as_bytes().is_empty() {
+            return Err(no_edits());
+        }
+        for item in self.edits.iter() {
+            limits::check_size("a qualifier", item.qualifier.len(), MAX_QUALIFIER)?;
+            let problem = match EditKind::ALL.get(usize::from(item.tag)) {
+                None => format!("{} is not a kind of edit", item.tag),
+                Some(EditKind::Increment) if item.value.len() != 8 => {
+                    "the amount of an increment must be 8 bytes".into()
+                }
+                Some(EditKind::DeleteFamilyVersion) if item.timestamp.is_none() => {
+                    "deleting one version of a family needs a timestamp".into()
+                }
+                _ if item.timestamp > Some(MAX_TIMESTAMP) => {
+                    format!("a timestamp cannot exceed {MAX_TIMESTAMP}")
+                }
+                _ => continue,
+            };
+            return Err(Error::Invalid(problem));
+        }
+        Ok(())
+    }
+}
+
+fn no_edits() -> Error {
+    Error::Invalid("the mutation names no column".into())
+}
+
+#[derive(Clone, Debug)]
+struct Draft {
+    row: Bytes,
+    edits: Vec<u8>,
+    durability: Option<Durability>,
+}
+
+impl Draft {
+    fn with(
+        mut self,
+        kind: EditKind,
+        family: &str,
+        qualifier: impl ToBytes,
+        timestamp: Option<Timestamp>,
+        value: impl ToBytes,
+    ) -> Self {
+        let (qualifier, value) = (qualifier.to_bytes(), value.to_bytes());
+        let (qualifier, value) = (qualifier.as_ref(), value.as_ref());
+        Item { tag: kind as u8, family, qualifier, timestamp, value }.write(&mut self.edits);
+        self
+    }
+}
+
+macro_rules! builder {
+    ($(#[$meta:meta])* $name:ident) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct $name(Draft);
+
+        impl $name {
+            /// Starts one for this row, with no columns yet.
+            pub fn new(row: impl ToBytes) -> Self {
+                Self(Draft { row: owned(row), edits: Vec::new(), durability: None })
+            }
+
+            /// Overrides the table's durability.
+            pub fn durability(self, durability: Durability) -> Self {
+                Self(Draft { durability: Some(durability), ..self.0 })
+            }
+        }
+
+        impl From<$name> for Mutation {
+            fn from($name(Draft { row, edits, durability }): $name) -> Self {
+                Self { row, edits: Packed::from_written(edits), condition: None, durability }
+            }
+        }
+
+        impl From<$name> for super::Action {
+            fn from(write: $name) -> Self {
+                Self::Mutate(write.into())
+            }
+        }
+    };
+}
+
+builder! {
+    /// Adds versions to columns of one row.
+    Put
+}
+builder! {
+    /// Removes cells of one row: those that exist when it is applied, and none written later.
+    /// [`Delete::row`] removes a whole row.
+    Delete
+}
+builder! {
+    /// Adds to counters of one row. A counter is 8 bytes, big-endian, and starts at 0.
+    Increment
+}
+builder! {
+    /// Extends values of one row. A missing cell counts as empty.
+    Append
+}
+
+impl Put {
+    /// Sets a column, at the server's time.
+    pub fn cell(self, family: &str, qualifier: impl ToBytes, value: impl ToBytes) -> Self {
+        Self(self.0.with(EditKind::Put, family, qualifier, None, value))
+    }
+
+    /// Sets the version of a column that has this timestamp.
+    pub fn cell_at(
+        self,
+        family: &str,
+        qualifier: impl ToBytes,
+        timestamp: Timestamp,
+        value: impl ToBytes,
+    ) -> Self {
+        Self(self.0.with(EditKind::Put, family, qualifier, Some(timestamp), value))
+    }
+}
+
+impl Delete {
+    /// Removes a whole row, up to now.
+    pub fn row(row: impl ToBytes) -> Self {
+        Self(Self::new(row).0.with(EditKind::DeleteRow, "", "", None, ""))
+    }
+
+    /// Removes the cells of a row whose timestamp is at most this.
+    pub fn row_up_to(row: impl ToBytes, timestamp: Timestamp) -> Self {
+        Self(Self::new(row).0.with(EditKind::DeleteRow, "", "", Some(timestamp), ""))
+    }
+
+    /// Removes a family, up to now.
+    pub fn family(self, family: &str) -> Self {
+        Self(self.0.with(EditKind::DeleteFamily, family, "", None, ""))
+    }
+
+    /// Removes the cells of a family whose timestamp is at most this.
+    pub fn family_up_to(self, family: &str, timestamp: Timestamp) -> Self {
+        Self(self.0.with(EditKind::DeleteFamily, family, "", Some(timestamp), ""))
+    }
+
+    /// Removes the cells of a family that have exactly this timestamp.
+    pub fn family_version(self, family: &str, timestamp: Timestamp) -> Self {
+        Self(self.0.with(EditKind::DeleteFamilyVersion, family, "", Some(timestamp), ""))
+    }
+
+    /// Removes every version of a column, up to now.
+    pub fn column(self, family: &str, qualifier: impl ToBytes) -> Self {
+        Self(self.0.with(EditKind::DeleteColumn, family, qualifier, None, ""))
+    }
+
+    /// Removes the versions of a column whose timestamp is at most this.
+    pub fn column_up_to(self, family: &str, qualifier: impl ToBytes, timestamp: Timestamp) -> Self {
+        Self(self.0.with(EditKind::DeleteColumn, family, qualifier, Some(timestamp), ""))
+    }
+
+    /// Removes the version of a column that has exactly this timestamp.
+    pub fn version(self, family: &str, qualifier: impl ToBytes, timestamp: Timestamp) -> Self {
+        Self(self.0.with(EditKind::DeleteVersion, family, qualifier, Some(timestamp), ""))
+    }
+
+    /// Removes the newest version of a column, so that the one before it shows.
+    pub fn newest_version(self, family: &str, qualifier: impl ToBytes) -> Self {
+        Self(self.0.with(EditKind::DeleteVersion, family, qualifier, None, ""))
+    }
+}
+
+impl Increment {
+    /// Adds an amount, which may be negative, to a column.
+    pub fn column(self, family: &str, qualifier: impl ToBytes, amount: i64) -> Self {
+        Self(self.0.with(EditKind::Increment, family, qualifier, None, amount))
+    }
+}
+
+impl Append {
+    /// Adds bytes to the end of a column's value.
+    pub fn column(self, family: &str, qualifier: impl ToBytes, suffix: impl ToBytes) -> Self {
+        Self(self.0.with(EditKind::Append, family, qualifier, None, suffix))
+    }
+}

@@ -1,0 +1,239 @@
+use serde::{Deserialize, Serialize};
+
+use super::limits::{MAX_FAMILIES, MAX_NAME};
+use super::{Error, Escaped, Result};
+
+/// Defines an enum whose variants are written, shown and parsed by HBase's names for them.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident ($what:literal) {
+        $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $text)] $variant,)*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str(match self { $(Self::$variant => $text,)* })
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text.to_ascii_uppercase().as_str() {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(Error::Invalid(format!(
+                        "{} must be one of {}, not '{text}'", $what, [$($text),*].join(", ")
+                    ))),
+                }
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// What a write has survived when it is acknowledged, from weakest to strongest.
+    Durability("DURABILITY") {
+        /// Nothing: it is not logged, and is safe once its region has flushed.
+        SkipWal = "SKIP_WAL",
+        /// Nothing yet: it is logged in the background.
+        AsyncWal = "ASYNC_WAL",
+        /// The death of the server's process.
+        SyncWal = "SYNC_WAL",
+        /// A power cut.
+        #[default]
+        FsyncWal = "FSYNC_WAL",
+    }
+}
+
+named_enum! {
+    /// How the blocks of a family's files are compressed.
+    Compression("COMPRESSION") {
+        /// Not at all.
+        None = "NONE",
+        /// With Snappy.
+        #[default]
+        Snappy = "SNAPPY",
+    }
+}
+
+named_enum! {
+    /// What lets a get skip the files that cannot hold its answer.
+    BloomFilter("BLOOMFILTER") {
+        /// Nothing.
+        None = "NONE",
+        /// A filter of row keys.
+        #[default]
+        Row = "ROW",
+        /// A filter of rows and columns, which helps gets that name their columns.
+        RowCol = "ROWCOL",
+    }
+}
+
+/// The settings of a column family.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FamilySchema {
+    /// The family's name.
+    pub name: String,
+    /// Versions kept per column. `None` asks for the server's default when a table is created.
+    pub versions: Option<u32>,
+    /// Versions kept per column even when their TTL has passed.
+    pub min_versions: u32,
+    /// Seconds after its timestamp at which a cell expires. `None` is never.
+    pub ttl_seconds: Option<u32>,
+    /// How blocks are compressed.
+    pub compression: Compression,
+    /// Bytes in a block before compression.
+    pub block_size: u32,
+    /// The Bloom filter of each file.
+    pub bloom_filter: BloomFilter,
+    /// Whether blocks stay cached in preference to those of other families.
+    pub in_memory: bool,
+}
+
+impl FamilySchema {
+    /// A family with default settings.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            versions: None,
+            min_versions: 0,
+            ttl_seconds: None,
+            compression: Compression::default(),
+            block_size: 64 << 10,
+            bloom_filter: BloomFilter::default(),
+            in_memory: false,
+        }
+    }
+
+    /// Sets `VERSIONS`.
+    pub fn versions(self, versions: u32) -> Self {
+        Self { versions: Some(versions), ..self }
+    }
+
+    /// Sets `MIN_VERSIONS`.
+    pub fn min_versions(self, min_versions: u32) -> Self {
+        Self { min_versions, ..self }
+    }
+
+    /// Sets `TTL`.
+    pub fn ttl_seconds(self, seconds: u32) -> Self {
+        Self { ttl_seconds: Some(seconds), ..self }
+    }
+
+    /// Sets `COMPRESSION`.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
+    }
+
+    /// Sets `BLOCKSIZE`.
+    pub fn block_size(self, block_size: u32) -> Self {
+        Self { block_size, ..self }
+    }
+
+    /// Sets `BLOOMFILTER`.
+    pub fn bloom_filter(self, bloom_filter: BloomFilter) -> Self {
+        Self { bloom_filter, ..self }
+    }
+
+    /// Sets `IN_MEMORY`.
+    pub fn in_memory(self, in_memory: bool) -> Self {
+        Self { in_memory, ..self }
+    }
+
+    /// `VERSIONS` of an existing family.
+    pub fn max_versions(&self) -> u32 {
+        self.versions.unwrap_or(1)
+    }
+
+    fn validate(&self) -> Result<()> {
+        let name = &self.name;
+        let forbidden = |c: char| c.is_control() || ":/\\".contains(c);
+        let problem = if name.is_empty() || name.len() > MAX_NAME {
+            format!("its name must have 1 to {MAX_NAME} bytes")
+        } else if name.starts_with('.') || name.contains(forbidden) {
+            "its name cannot start with '.' or hold ':', '/', '\\' or a control character".into()
+        } else if self.versions == Some(0) {
+            "VERSIONS must be at least 1".into()
+        } else if self.versions.is_some_and(|versions| self.min_versions > versions) {
+            format!("MIN_VERSIONS cannot exceed VERSIONS, which is {}", self.max_versions())
+        } else if self.ttl_seconds == Some(0) {
+            "TTL must be at least 1 second".into()
+        } else if !(1 << 10..=16 << 20).contains(&self.block_size) {
+            "BLOCKSIZE must be from 1024 to 16777216".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(format!("column family '{}': {problem}", Escaped(name.as_bytes()))))
+    }
+}
+
+/// The name, families and settings of a table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TableSchema {
+    /// The table's name.
+    pub name: String,
+    /// Its column families. The server gives them in order of name.
+    #[serde(deserialize_with = "super::at_most::<MAX_FAMILIES, _, _>")]
+    pub families: Vec<FamilySchema>,
+    /// The durability of writes that ask for none.
+    pub durability: Durability,
+}
+
+impl TableSchema {
+    /// A table with no families yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), families: Vec::new(), durability: Durability::default() }
+    }
+
+    /// Adds a family, given by its name alone or as a [`FamilySchema`].
+    pub fn family(mut self, family: impl Into<FamilySchema>) -> Self {
+        self.families.push(family.into());
+        self
+    }
+
+    /// Sets `DURABILITY`.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// Checks names and settings as the server does.
+    pub fn validate(&self) -> Result<()> {
+        let name = &self.name;
+        let legal = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+        if !legal || name.is_empty() || name.len() > MAX_NAME || name.starts_with(['-', '.']) {
+            return Err(Error::Invalid(format!(
+                "'{}' is not a table name: use 1 to {MAX_NAME} letters, digits, '_', '-' and '.', \
+                 and do not start with the last two",
+                Escaped(name.as_bytes())
+            )));
+        }
+        if !(1..=MAX_FAMILIES).contains(&self.families.len()) {
+            return Err(Error::Invalid(format!(
+                "a table needs 1 to {MAX_FAMILIES} column families"
+            )));
+        }
+        for (index, family) in self.families.iter().enumerate() {
+            family.validate()?;
+            if self.families[..index].iter().any(|earlier| earlier.name == family.name) {
+                return Err(Error::Invalid(format!(
+                    "column family '{}' is named twice",
+                    family.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<&str> for FamilySchema {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}

@@ -1,0 +1,197 @@
+//! What clients ask and servers answer. The order of variants and fields is the wire format.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::model::limits::{MAX_ACTIONS, MAX_INITIAL_REGIONS};
+use crate::model::{Action, ActionResult, KeyRange, Query, Result, Row, TableSchema, at_most};
+
+/// Names a region for as long as its storage root exists.
+pub type RegionId = u64;
+
+/// How long after its first attempt a write may still be retried.
+pub const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Batch(Batch),
+    Scan(ScanRequest),
+    /// Asks for the regions of an enabled table.
+    Locate {
+        table: String,
+    },
+    /// The random `id` lets the master recognize a retry.
+    Admin {
+        id: u128,
+        request: AdminRequest,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Response {
+    /// One per action, in their order.
+    Batch(Vec<Answer>),
+    Scan(Page),
+    Locate(Locations),
+    Tables(Vec<TableInfo>),
+    Status(Status),
+    Done,
+}
+
+/// Actions for any regions of one server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub sender: Sender,
+    #[serde(deserialize_with = "at_most::<MAX_ACTIONS, _, _>")]
+    pub actions: Vec<RoutedAction>,
+}
+
+/// What a region needs in order to apply each write of a client at most once.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sender {
+    /// Random, and new for each `Connection`.
+    pub client: u128,
+    /// The client will never again ask about a sequence number below this.
+    pub lowest_unanswered: u64,
+    /// Milliseconds since these actions were first sent.
+    pub age_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RoutedAction {
+    pub region: RegionId,
+    /// With the client's id, names a write across its retries. Unused in a get.
+    pub sequence: u64,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done(Result<ActionResult>),
+    /// The response is full. Send the action again.
+    Deferred,
+    /// The row of this get must be read in pieces, by a scan.
+    TooWide,
+}
+
+/// Asks for the next rows of a scan. The server keeps nothing between requests, except the rest
+/// of a row that it has cut.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScanRequest {
+    pub region: RegionId,
+    /// What is left to read.
+    pub range: KeyRange,
+    pub reverse: bool,
+    pub query: Query,
+    pub max_rows: u32,
+    /// Asks for a piece of a cut row instead.
+    pub piece: Option<PieceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PieceId {
+    /// Random, and the same for every piece of one reading of a row.
+    pub pin: u64,
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page {
+    /// Only the last can be partial. There may be none although the scan goes on.
+    pub rows: Vec<Row>,
+    pub next: Next,
+}
+
+/// Where a scan goes on after a [`Page`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Next {
+    /// In the next region.
+    RegionDone,
+    /// Past this key.
+    After(Bytes),
+    /// With this piece of the last row.
+    Piece(PieceId),
+    /// From the start of the cut row, whose rest the server no longer holds.
+    RestartRow,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Locations {
+    /// Differs between two tables that have had the same name.
+    pub table_id: u64,
+    /// In order of key, and covering every key.
+    pub regions: Vec<Location>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Location {
+    pub region: RegionId,
+    pub range: KeyRange,
+    /// `None` is the server that gave the answer.
+    pub server: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AdminRequest {
+    Create {
+        schema: TableSchema,
+        #[serde(deserialize_with = "at_most::<MAX_INITIAL_REGIONS, _, _>")]
+        split_keys: Vec<Bytes>,
+    },
+    Describe(String),
+    List,
+    Disable(String),
+    Enable(String),
+    Drop(String),
+    Flush(String),
+    Compact {
+        table: String,
+        major: bool,
+    },
+    Status,
+}
+
+impl AdminRequest {
+    /// Whether it changes the catalog.
+    pub fn is_change(&self) -> bool {
+        matches!(self, Self::Create { .. } | Self::Disable(_) | Self::Enable(_) | Self::Drop(_))
+    }
+}
+
+/// A table as the catalog has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// Its name, families and settings.
+    pub schema: TableSchema,
+    /// Whether it serves reads and writes.
+    pub enabled: bool,
+    /// The keys at which its regions after the first begin.
+    pub split_keys: Vec<Bytes>,
+}
+
+/// The state of a database as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The server's version.
+    pub version: String,
+    /// Live region servers.
+    pub servers: u64,
+    /// Tables, enabled or not.
+    pub tables: u64,
+    /// Open regions.
+    pub regions: u64,
+    /// Store files of open regions.
+    pub store_files: u64,
+    /// Bytes in those files.
+    pub store_file_bytes: u64,
+    /// Memory taken by writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Memory taken by cached blocks.
+    pub cache_bytes: u64,
+    /// Blocks read from files since the start, because the cache lacked them.
+    pub blocks_read: u64,
+}

@@ -1,0 +1,18 @@
+//! The wire protocol, and the [`Service`] that a server implements. `docs/wire-format.md`
+//! describes the bytes.
+
+pub(crate) mod codec;
+pub mod frame;
+pub(crate) mod link;
+pub mod message;
+
+use message::{Request, Response};
+
+use crate::model::Result;
+
+/// Answers requests, whichever listener they came through.
+#[async_trait::async_trait]
+pub trait Service: Send + Sync + 'static {
+    /// Dropping the future abandons the answer, never half of a change.
+    async fn call(&self, request: Request) -> Result<Response>;
+}

@@ -1,0 +1,1 @@
+//! Every test that drives a whole server, in one binary.
