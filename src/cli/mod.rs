@@ -1,5 +1,6 @@
 //! The `minke` command.
 
+mod serve;
 mod target;
 
 use std::process::ExitCode;
@@ -9,11 +10,16 @@ use clap::Parser;
 /// A wide-column database with HBase's data model.
 #[derive(Parser)]
 #[command(name = "minke", version)]
-enum Command {}
+enum Command {
+    /// Run a server
+    Serve(serve::Serve),
+}
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let result: anyhow::Result<()> = match Command::parse() {};
+    let result = match Command::parse() {
+        Command::Serve(serve) => serve.run(),
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

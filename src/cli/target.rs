@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tokio::runtime::Runtime;
 
-use crate::Connection;
+use crate::config::DEFAULT_ADDRESS;
+use crate::{Config, Connection, Server};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -30,8 +31,17 @@ impl Target {
     pub fn with_database(&self, work: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let address = self.connect.as_deref().unwrap_or("127.0.0.1:7440");
-        let connection = runtime.block_on(Connection::connect(address))?;
-        work(&Database { connection, runtime, description: address.into() })
+        let Some(data) = &self.data else {
+            let address = self.connect.as_deref().unwrap_or(DEFAULT_ADDRESS);
+            let connection = runtime.block_on(Connection::connect(address))?;
+            return work(&Database { connection, runtime, description: address.into() });
+        };
+        super::serve::prepare_process(tracing::Level::WARN);
+        let server = Server::start(Config::embedded(data))?;
+        let connection = runtime.block_on(server.connect())?;
+        let description = data.display().to_string();
+        let result = work(&Database { connection, runtime, description });
+        let stopped = server.shutdown();
+        result.and(stopped.map_err(Into::into))
     }
 }

@@ -47,7 +47,11 @@ impl Slot {
                 self.doubt.note(&error);
                 self.fail(error);
             }
-            Answer::Deferred => self.state = State::Waiting(None),
+            Answer::Deferred => {
+                // It may be only the outcome that did not fit.
+                self.doubt = Doubt::RAISED;
+                self.state = State::Waiting(None);
+            }
             Answer::TooWide => self.state = State::TooWide,
         }
     }

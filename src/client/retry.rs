@@ -60,6 +60,8 @@ impl Retry {
 pub struct Doubt(bool);
 
 impl Doubt {
+    pub const RAISED: Self = Self(true);
+
     /// Takes note of how an attempt that carried the write failed.
     pub fn note(&mut self, error: &Error) {
         self.0 |= matches!(error, Error::Interrupted(_) | Error::Timeout(_));

@@ -28,12 +28,13 @@ impl Rows {
             range: scan.range(),
             rows_left: scan.limit.unwrap_or(u64::MAX),
             scan,
+            pages: 0,
             piece: None,
             cut_row: None,
         };
         let pages = stream::try_unfold(position, |mut position| async move {
             if position.rows_left == 0 || position.range.is_empty() {
-                return Ok(None);
+                return Ok::<_, Error>(None);
             }
             let rows = position.fetch().await?;
             let piece_cells = position.scan.piece_cells;
@@ -84,6 +85,7 @@ struct Position {
     /// The keys not yet read, starting with the cut row if there is one.
     range: KeyRange,
     rows_left: u64,
+    pages: u32,
     piece: Option<PieceId>,
     /// The key of a row that the server has cut, and those of its cells not yet handed over.
     cut_row: Option<(bytes::Bytes, Vec<u8>)>,
@@ -126,6 +128,7 @@ impl Position {
             reverse: self.scan.reverse,
             query: self.scan.query.clone(),
             max_rows: self.rows_left.min(self.scan.fetch_size.unwrap_or(u32::MAX).into()) as u32,
+            pages: self.pages,
             piece: self.piece,
         });
         let Response::Scan(page) =
@@ -161,6 +164,7 @@ impl Position {
             ready.push(row);
         }
 
+        self.pages = self.pages.saturating_add(1);
         self.piece = None;
         match next {
             Next::Piece(piece) => self.piece = Some(piece),

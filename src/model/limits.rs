@@ -6,6 +6,8 @@ use super::{Error, Result, Timestamp};
 pub const MAX_ROW_KEY: usize = 64 << 10;
 /// Bytes in a column qualifier.
 pub const MAX_QUALIFIER: usize = 64 << 10;
+/// Bytes in the families and columns that one get or scan names.
+pub const MAX_COLUMN_LIST: usize = 4 << 20;
 /// Bytes in the name of a table or family.
 pub const MAX_NAME: usize = 127;
 /// Families in a table.

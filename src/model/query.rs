@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::limits::{self, MAX_ACTION, MAX_ROW_KEY};
+use super::limits::{self, MAX_COLUMN_LIST, MAX_ROW_KEY};
 use super::packed::{Item, Packed};
 use super::value::owned;
 use super::{Error, Result, Timestamp, ToBytes};
@@ -108,7 +108,7 @@ impl Query {
         if self.time.start > self.time.end {
             return Err(Error::Invalid("the time range ends before it starts".into()));
         }
-        limits::check_size("the list of columns", self.size(), MAX_ACTION - 2 * MAX_ROW_KEY)
+        limits::check_size("the list of columns", self.size(), MAX_COLUMN_LIST)
     }
 }
 

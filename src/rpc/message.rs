@@ -70,10 +70,30 @@ pub struct RoutedAction {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done(Result<ActionResult>),
-    /// The response is full. Send the action again.
+    /// Send the action again: the response is full, or it is a get behind an unfinished write.
     Deferred,
     /// The row of this get must be read in pieces, by a scan.
     TooWide,
+}
+
+impl Answer {
+    /// The cells that it carries.
+    pub fn row(&self) -> Option<&Row> {
+        match self {
+            Self::Done(Ok(ActionResult::Read(row))) => row.as_ref(),
+            Self::Done(Ok(ActionResult::Written(outcome))) => outcome.row.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether the client will not send the action again.
+    pub fn is_final(&self) -> bool {
+        match self {
+            Self::Done(result) => !result.as_ref().is_err_and(|error| error.is_transient()),
+            Self::Deferred => false,
+            Self::TooWide => true,
+        }
+    }
 }
 
 /// Asks for the next rows of a scan. The server keeps nothing between requests, except the rest
@@ -86,6 +106,8 @@ pub struct ScanRequest {
     pub reverse: bool,
     pub query: Query,
     pub max_rows: u32,
+    /// Pages that this scan has had, by which the server knows a big scan.
+    pub pages: u32,
     /// Asks for a piece of a cut row instead.
     pub piece: Option<PieceId>,
 }

@@ -5,6 +5,8 @@ pub(crate) mod codec;
 pub mod frame;
 pub(crate) mod link;
 pub mod message;
+#[cfg(feature = "server")]
+pub(crate) mod session;
 
 use message::{Request, Response};
 

@@ -1,1 +1,4 @@
 //! Every test that drives a whole server, in one binary.
+
+mod model;
+mod rig;

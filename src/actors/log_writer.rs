@@ -1,0 +1,183 @@
+//! The server's one write-ahead log. It has a thread to itself and blocks it while it syncs;
+//! whatever arrives meanwhile shares the next sync.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
+
+use super::life::Life;
+use super::region::{Region, ToRegion};
+use super::{Node, Reply, answer};
+use crate::model::{Durability, Result};
+use crate::storage::catalog::RegionId;
+use crate::storage::log::{Log, LogExtent};
+
+/// Quiet ticks after which files are no longer kept for reuse.
+const SPARE_TICKS: u32 = 10;
+
+pub enum ToLog {
+    Append(Append),
+    /// A region no longer needs its records up to this one.
+    Release(RegionId, u64),
+    /// Which regions have records that they have not released.
+    Regions(Reply<BTreeSet<RegionId>>),
+    /// Makes everything sent so far durable, and says where these regions' records are.
+    Drain(Vec<RegionId>, Reply<Vec<LogExtent>>),
+    Close(Reply<()>),
+    Commit,
+}
+
+impl Message for ToLog {
+    type Result = ();
+}
+
+pub struct Append {
+    pub region: RegionId,
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+    pub durability: Durability,
+    /// Is told `Logged(sequence)`.
+    pub sender: Addr<Region>,
+}
+
+pub struct LogWriter {
+    log: Log,
+    node: Arc<Node>,
+    waiting: Vec<(Addr<Region>, u64)>,
+    must_sync: bool,
+    quiet_ticks: u32,
+    file_closed_at: Duration,
+    syncs: metrics::Counter,
+    _life: Arc<Life>,
+}
+
+impl LogWriter {
+    pub fn new(log: Log, node: Arc<Node>, life: Arc<Life>) -> Self {
+        node.log_failure.store(None);
+        Self {
+            log,
+            waiting: Vec::new(),
+            must_sync: false,
+            quiet_ticks: 0,
+            file_closed_at: node.engine.clock.uptime(),
+            syncs: metrics::counter!("minke_log_syncs_total"),
+            node,
+            _life: life,
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.node.log_failure.load().is_some()
+    }
+
+    /// Runs a step that commits everything appended. If it fails, the log stops: nothing is
+    /// acknowledged and no write is admitted until a later step succeeds.
+    fn commit_by(&mut self, step: impl FnOnce(&mut Log) -> Result<()>) -> Result<()> {
+        let result = step(&mut self.log);
+        match &result {
+            Ok(()) => {
+                if self.has_stopped() {
+                    tracing::warn!("the log has resumed");
+                    self.node.log_failure.store(None);
+                }
+                self.must_sync = false;
+                for (region, sequence) in self.waiting.drain(..) {
+                    region.do_send(ToRegion::Logged(sequence));
+                }
+            }
+            Err(error) => {
+                if self.node.log_failure.swap(Some(Arc::new(error.clone()))).is_none() {
+                    tracing::error!("the log has stopped, and writes are refused: {error}");
+                }
+                self.log.drop_spares();
+                for (region, _) in &self.waiting {
+                    region.do_send(ToRegion::LogStopped(error.clone()));
+                }
+            }
+        }
+        result
+    }
+
+    fn tick(&mut self, _: &mut Context<Self>) {
+        let uptime = self.node.engine.clock.uptime();
+        let step: fn(&mut Log) -> Result<()> =
+            if uptime - self.file_closed_at >= self.node.config.flush_age {
+                // Under a trickle of writes, deleted data would stay in one file for ever.
+                self.file_closed_at = uptime;
+                Log::close
+            } else if self.quiet_ticks > 0 {
+                Log::settle
+            } else {
+                |log| log.commit(true)
+            };
+        // `commit_by` has dealt with a failure.
+        let _ = self.commit_by(step);
+        self.quiet_ticks = self.quiet_ticks.saturating_add(1);
+        if self.quiet_ticks == SPARE_TICKS {
+            self.log.drop_spares();
+        }
+
+        let bytes = self.log.bytes();
+        metrics::gauge!("minke_log_bytes").set(bytes as f64);
+        for region in self.log.holders_beyond(self.node.config.most_log_bytes()) {
+            if let Ok(region) = self.node.region(region) {
+                region.address.do_send(ToRegion::FlushIfIdle);
+            }
+        }
+    }
+}
+
+impl Actor for LogWriter {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(self.node.config.tick, Self::tick);
+    }
+}
+
+impl Handler<ToLog> for LogWriter {
+    type Result = ();
+
+    fn handle(&mut self, message: ToLog, context: &mut Context<Self>) {
+        match message {
+            ToLog::Append(Append { region, sequence, payload, durability, sender }) => {
+                if self.waiting.is_empty() {
+                    // This runs once the mailbox is empty.
+                    context.notify(ToLog::Commit);
+                }
+                if let Some(error) = self.node.log_failure.load().as_deref() {
+                    sender.do_send(ToRegion::LogStopped(error.clone()));
+                }
+                self.log.append(region, sequence, payload);
+                self.waiting.push((sender, sequence));
+                self.must_sync |= durability == Durability::FsyncWal;
+                self.quiet_ticks = 0;
+            }
+            ToLog::Commit if self.has_stopped() => {}
+            ToLog::Commit => {
+                let sync = self.must_sync;
+                self.syncs.increment(sync.into());
+                let _ = self.commit_by(|log| log.commit(sync));
+            }
+            ToLog::Release(region, sequence) => {
+                self.log.release(region, sequence);
+                self.quiet_ticks = self.quiet_ticks.min(1);
+            }
+            ToLog::Regions(reply) => answer(reply, Ok(self.log.regions())),
+            ToLog::Drain(regions, reply) => {
+                let synced = self.commit_by(|log| log.commit(true));
+                // A region with nothing in a stopped log can open all the same.
+                let logged = self.log.regions();
+                let is_involved = regions.iter().any(|region| logged.contains(region));
+                let synced = if is_involved { synced } else { Ok(()) };
+                answer(reply, synced.map(|()| self.log.extents(&regions)));
+            }
+            ToLog::Close(reply) => {
+                answer(reply, self.commit_by(Log::close));
+                context.stop();
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The actors of a server. They hold state, ordering and supervision, and leave the algorithms to
+//! [`storage`](crate::storage).
+//!
+//! Messages go by `do_send` and carry their own reply channel, because actix skips a message whose
+//! `send` future was dropped, and a client that hangs up must not cancel half of a change. Work
+//! under way is bounded where requests are admitted, not by mailboxes.
+
+mod life;
+mod log_writer;
+pub mod master;
+mod node;
+mod region;
+pub mod region_server;
+pub mod service;
+mod store;
+mod workers;
+
+use actix::dev::ToEnvelope;
+use actix::{Actor, Addr, Handler, Message};
+pub use node::Node;
+use tokio::sync::oneshot;
+
+use crate::model::{Error, Result};
+
+pub type Reply<T> = oneshot::Sender<Result<T>>;
+
+/// Sends a message at once, and gives a future of its reply.
+pub fn ask<A, M, T>(
+    actor: &Addr<A>,
+    message: impl FnOnce(Reply<T>) -> M,
+) -> impl Future<Output = Result<T>> + 'static
+where
+    A: Actor + Handler<M>,
+    A::Context: ToEnvelope<A, M>,
+    M: Message<Result = ()> + Send,
+    T: 'static,
+{
+    let (reply, answer) = oneshot::channel();
+    actor.do_send(message(reply));
+    futures::FutureExt::map(answer, |answer| answer.unwrap_or_else(|_| Err(interrupted())))
+}
+
+/// Whoever asked may have stopped waiting.
+fn answer<T>(reply: Reply<T>, result: Result<T>) {
+    let _ = reply.send(result);
+}
+
+fn answer_all(replies: impl IntoIterator<Item = Reply<()>>, result: &Result<()>) {
+    replies.into_iter().for_each(|reply| answer(reply, result.clone()));
+}
+
+/// Runs work that may block or take long on a thread of its own.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(interrupted()))
+}
+
+fn interrupted() -> Error {
+    Error::Interrupted("the part of the server that had it stopped".into())
+}

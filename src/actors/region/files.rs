@@ -1,0 +1,209 @@
+//! A region's flushes, and the commits of its manifest.
+//!
+//! One flush runs at a time. It freezes the memstore at the read point, has every store write its
+//! part, and commits all the files in one manifest. A step that fails is repeated at the next
+//! tick and never undone, since a commit that reports failure may have happened.
+
+use std::sync::Arc;
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use futures::future::join_all;
+
+use super::Region;
+use crate::actors::log_writer::ToLog;
+use crate::actors::store::ToStore;
+use crate::actors::workers::Output;
+use crate::actors::{Reply, answer_all, ask, off_thread};
+use crate::model::{Error, Result};
+use crate::storage::disk::DiskExt;
+use crate::storage::file::StoreFile;
+use crate::storage::manifest::{Checkpoint, Manifest};
+use crate::storage::memstore::Memstore;
+
+/// The result of a compaction.
+pub struct Replacement {
+    pub family: usize,
+    pub inputs: Vec<Arc<StoreFile>>,
+    pub output: Output,
+}
+
+/// What is to follow once the manifest, as it stands, is committed.
+#[derive(Default)]
+struct Sequel {
+    has_flush: bool,
+    obsolete: Vec<Arc<StoreFile>>,
+    compactions: Vec<Reply<()>>,
+}
+
+struct Flush {
+    /// Taken when the files join the manifest.
+    checkpoint: Option<Checkpoint>,
+    is_writing: bool,
+    replies: Vec<Reply<()>>,
+}
+
+pub struct Files {
+    /// With changes that may not be committed yet.
+    manifest: Manifest,
+    uncommitted: Option<Sequel>,
+    is_committing: bool,
+    flush: Option<Flush>,
+    /// Those who wait for a flush that has yet to start.
+    next_flush: Vec<Reply<()>>,
+}
+
+impl Files {
+    pub fn new(manifest: Manifest) -> Self {
+        Self {
+            manifest,
+            uncommitted: None,
+            is_committing: false,
+            flush: None,
+            next_flush: Vec::new(),
+        }
+    }
+
+    pub fn is_flushing(&self) -> bool {
+        self.flush.is_some()
+    }
+}
+
+impl Region {
+    /// Replies once everything that is visible now is in files.
+    pub(super) fn request_flush(&mut self, reply: Reply<()>, context: &mut Context<Self>) {
+        self.files.next_flush.push(reply);
+        self.start_flush(context);
+    }
+
+    pub(super) fn start_flush(&mut self, context: &mut Context<Self>) {
+        if self.files.is_flushing() {
+            return;
+        }
+        let replies = std::mem::take(&mut self.files.next_flush);
+        if self.dirty_since.take().is_none() {
+            return answer_all(replies, &Ok(()));
+        }
+        let checkpoint = Some(Checkpoint {
+            sequence: self.read_point,
+            timestamp_floor: self.stamps.floor(),
+            outcomes: self.ledger.encode(self.groups.completed_number()).into(),
+        });
+        self.files.flush = Some(Flush { checkpoint, is_writing: false, replies });
+        self.reviewed_at = 0;
+        let active = Memstore::new(&self.node.engine.memstores);
+        self.publish(|view| view.memstores.insert(0, active));
+        self.advance_files(context);
+    }
+
+    pub(super) fn replace(
+        &mut self,
+        Replacement { family, inputs, output }: Replacement,
+        reply: Reply<()>,
+        context: &mut Context<Self>,
+    ) {
+        self.files.manifest.replace(family, &inputs, output);
+        let sequel = self.files.uncommitted.get_or_insert_default();
+        sequel.obsolete.extend(inputs);
+        sequel.compactions.push(reply);
+        self.commit(context);
+    }
+
+    /// Starts, or repeats, whichever steps are due.
+    pub(super) fn advance_files(&mut self, context: &mut Context<Self>) {
+        if let Some(flush) = &mut self.files.flush
+            && flush.checkpoint.is_some()
+            && !std::mem::replace(&mut flush.is_writing, true)
+        {
+            let frozen = &self.published.view.memstores[1];
+            let flush_store = |store| ask(store, |reply| ToStore::Flush(frozen.clone(), reply));
+            let writing = join_all(self.stores.iter().map(flush_store));
+            context.spawn(writing.into_actor(self).map(|outputs, region, context| {
+                region.flush_written(outputs.into_iter().collect(), context);
+            }));
+        }
+        self.commit(context);
+    }
+
+    fn flush_written(&mut self, outputs: Result<Vec<Output>>, context: &mut Context<Self>) {
+        let Some(flush) = &mut self.files.flush else { return };
+        flush.is_writing = false;
+        match outputs {
+            Err(error) => self.report_failure(error),
+            Ok(outputs) => {
+                let checkpoint = flush.checkpoint.take().unwrap_or_default();
+                self.files.manifest.add_flush(checkpoint, outputs);
+                self.files.uncommitted.get_or_insert_default().has_flush = true;
+                self.commit(context);
+            }
+        }
+    }
+
+    fn commit(&mut self, context: &mut Context<Self>) {
+        let is_free = !self.files.is_committing;
+        let Some(sequel) = self.files.uncommitted.take_if(|_| is_free) else { return };
+        self.files.is_committing = true;
+        let (manifest, obsolete) = (self.files.manifest.clone(), sequel.obsolete.clone());
+        let (disk, spec, life) =
+            (self.node.engine.disk.clone(), self.spec.clone(), self.life.clone());
+        let committing = off_thread(move || {
+            let _life = life;
+            manifest.commit(&*disk, &spec)?;
+            // Views that still have these files read on through their open handles.
+            obsolete.iter().for_each(|file| disk.discard(&file.info.name));
+            Ok(manifest)
+        });
+        context.spawn(committing.into_actor(self).map(|result, region, context| {
+            region.files.is_committing = false;
+            match result {
+                Ok(manifest) => region.committed(manifest, sequel, context),
+                Err(error) => {
+                    let pending = region.files.uncommitted.get_or_insert_default();
+                    pending.has_flush |= sequel.has_flush;
+                    pending.obsolete.extend(sequel.obsolete);
+                    pending.compactions.extend(sequel.compactions);
+                    region.report_failure(error);
+                }
+            }
+        }));
+    }
+
+    fn committed(&mut self, manifest: Manifest, sequel: Sequel, context: &mut Context<Self>) {
+        let Sequel { has_flush, obsolete, compactions } = sequel;
+        for (store, files) in self.stores.iter().zip(&manifest.files) {
+            store.do_send(ToStore::Committed { files: files.clone(), with_flush: has_flush });
+        }
+        let previous = self.published.clone();
+        self.publish(|view| {
+            view.files = manifest.files;
+            view.memstores.truncate(if has_flush { 1 } else { 2 });
+        });
+        let flush = self.files.flush.take_if(|_| has_flush);
+        if has_flush {
+            self.log.do_send(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
+        }
+        // Freeing a memstore, or the disk space of a large file, takes tens of milliseconds.
+        tokio::task::spawn_blocking(move || {
+            obsolete.iter().for_each(|file| file.uncache());
+            drop((previous, obsolete));
+            let flushes = flush.into_iter().flat_map(|flush| flush.replies);
+            answer_all(flushes.chain(compactions), &Ok(()));
+        });
+
+        if self.files.next_flush.is_empty() {
+            self.review();
+        } else {
+            self.start_flush(context);
+        }
+        self.commit(context);
+    }
+
+    fn report_failure(&mut self, error: Error) {
+        tracing::error!(
+            "region {} of '{}' cannot write: {error}",
+            self.spec.id,
+            self.spec.table.name
+        );
+        let current = self.files.flush.iter_mut().flat_map(|flush| flush.replies.drain(..));
+        answer_all(current.chain(self.files.next_flush.drain(..)), &Err(error));
+    }
+}

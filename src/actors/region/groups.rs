@@ -1,0 +1,152 @@
+//! Writes that are ordered but not yet visible.
+//!
+//! Writes gather in the open group, which becomes one log record. Groups complete in order, and a
+//! reply leaves with the group that was open when its last write was judged. So a reply, even that
+//! of a failed check, never reveals a write that could still be lost.
+
+use std::collections::VecDeque;
+
+use super::writes::JobId;
+use crate::memory::Charge;
+use crate::model::{Durability, Outcome, Timestamp};
+use crate::rpc::message::Sender;
+use crate::storage::catalog::TableSpec;
+use crate::storage::evaluate::{Effect, Unpublished};
+use crate::storage::memstore::{RowKey, RowMap};
+use crate::storage::{ledger, record};
+
+const GROUP_BYTES: usize = 2 << 20;
+/// Enough to keep the log busy. While this many are on their way, the open group grows instead.
+const MOST_SUBMITTED: usize = 4;
+
+#[derive(Default)]
+pub struct Group {
+    pub number: u64,
+    /// Its log record, or if it has none the last one before it.
+    pub sequence: u64,
+    pub rows: RowMap,
+    pub replies: Vec<JobId>,
+    /// The strongest that any of its writes asks for.
+    durability: Option<Durability>,
+    outcomes: Vec<u8>,
+    last_client: Option<u128>,
+}
+
+impl Group {
+    fn is_empty(&self) -> bool {
+        self.durability.is_none() && self.replies.is_empty()
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.durability.is_some()
+    }
+}
+
+/// A record for the log.
+pub struct Submission {
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+    pub durability: Durability,
+}
+
+pub struct Groups {
+    open: Group,
+    submitted: VecDeque<Group>,
+    /// The last record made, and the last that the log has confirmed.
+    sequence: u64,
+    logged: u64,
+    charge: Charge,
+}
+
+impl Groups {
+    /// Goes on after log record `sequence`. Group 0 stands for all that came before.
+    pub fn after(sequence: u64, charge: Charge) -> Self {
+        let open = Group { number: 1, ..Group::default() };
+        Self { open, submitted: VecDeque::new(), sequence, logged: sequence, charge }
+    }
+
+    pub fn open_number(&self) -> u64 {
+        self.open.number
+    }
+
+    /// The last group that is visible.
+    pub fn completed_number(&self) -> u64 {
+        self.submitted.front().unwrap_or(&self.open).number - 1
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open.rows.memory() + self.open.outcomes.len() >= GROUP_BYTES
+    }
+
+    /// The states of a row that are not yet visible, newest first.
+    pub fn unpublished(&self, key: &[u8]) -> Unpublished {
+        let groups = [&self.open].into_iter().chain(self.submitted.iter().rev());
+        groups.filter_map(|group| group.rows.get(key).cloned()).collect()
+    }
+
+    pub fn add(
+        &mut self,
+        key: &[u8],
+        Effect { changes, outcome }: Effect,
+        durability: Durability,
+        (sender, sequence): (&Sender, u64),
+        table: &TableSpec,
+    ) -> Outcome {
+        let group = &mut self.open;
+        if !changes.is_empty() {
+            group.rows.add(RowKey::from_slice(key), changes, table);
+        }
+        if group.last_client.replace(sender.client) != Some(sender.client) {
+            ledger::encode_client(sender.client, sender.lowest_unanswered, &mut group.outcomes);
+        }
+        ledger::encode_outcome(sequence, key, &outcome, &mut group.outcomes);
+        group.durability = group.durability.max(Some(durability));
+        outcome
+    }
+
+    pub fn reply_with_open_group(&mut self, job: JobId) {
+        self.open.replies.push(job);
+    }
+
+    pub fn can_submit(&self) -> bool {
+        !self.open.is_empty()
+            && self.submitted.len() < MOST_SUBMITTED
+            && self.sequence - self.logged < MOST_SUBMITTED as u64
+    }
+
+    /// Closes the open group, and gives its record if it needs one.
+    pub fn submit(&mut self, timestamp_floor: Timestamp) -> Option<Submission> {
+        let next = Group { number: self.open.number + 1, ..Group::default() };
+        let mut group = std::mem::replace(&mut self.open, next);
+        let outcomes = std::mem::take(&mut group.outcomes);
+        let submission =
+            group.durability.filter(|it| *it > Durability::SkipWal).map(|durability| {
+                self.sequence += 1;
+                let payload = record::encode(timestamp_floor, &outcomes, &group.rows);
+                Submission { sequence: self.sequence, payload, durability }
+            });
+        group.sequence = self.sequence;
+        self.submitted.push_back(group);
+        self.recharge();
+        submission
+    }
+
+    pub fn confirm(&mut self, sequence: u64) {
+        self.logged = self.logged.max(sequence);
+    }
+
+    /// The next group that is as durable as it asked to be.
+    pub fn take_completed(&mut self) -> Option<Group> {
+        let group = self.submitted.front()?;
+        if group.durability > Some(Durability::AsyncWal) && group.sequence > self.logged {
+            return None;
+        }
+        let group = self.submitted.pop_front();
+        self.recharge();
+        group
+    }
+
+    fn recharge(&mut self) {
+        self.charge.set(self.submitted.iter().map(|group| group.rows.memory()).sum());
+    }
+}

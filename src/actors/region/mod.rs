@@ -1,0 +1,245 @@
+//! One key range of one table. It orders the writes, and it alone publishes the view that reads
+//! use. If it panics, its server opens it again from storage.
+
+mod files;
+mod groups;
+mod writes;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
+};
+use files::Files;
+pub use files::Replacement;
+use futures::future::try_join_all;
+use groups::Groups;
+use writes::Queue;
+pub use writes::WriteBatch;
+
+use super::life::Life;
+use super::log_writer::LogWriter;
+use super::node::Published;
+use super::store::{Parent, Store, ToStore};
+use super::workers::Workers;
+use super::{Node, Reply, answer, ask};
+use crate::memory::Charge;
+use crate::model::Error;
+use crate::rpc::message::RETRY_WINDOW;
+use crate::storage::catalog::RegionSpec;
+use crate::storage::ledger::Ledger;
+use crate::storage::read::View;
+use crate::storage::recovery::Recovered;
+use crate::storage::stamps::Stamps;
+
+pub enum ToRegion {
+    Write(WriteBatch),
+    Advance,
+    Logged(u64),
+    LogStopped(Error),
+    Flush(Reply<()>),
+    /// Flushes unless a flush is under way.
+    FlushIfIdle,
+    Compact {
+        major: bool,
+        reply: Reply<()>,
+    },
+    Replace(Replacement, Reply<()>),
+    /// Whether a family has too many files.
+    Stalled(usize, bool),
+    /// Replies once it is serving.
+    Ping(Reply<()>),
+    Tick,
+    /// Finishes the writes under way, flushes and stops.
+    Close(Reply<()>),
+    /// Stops at once. What it has not flushed is in the log.
+    Abandon,
+}
+
+impl Message for ToRegion {
+    type Result = ();
+}
+
+/// What a server gives each of its regions.
+pub struct Surroundings {
+    pub node: Arc<Node>,
+    pub log: Addr<LogWriter>,
+    pub workers: Arc<Workers>,
+    pub life: Arc<Life>,
+}
+
+pub struct Region {
+    spec: RegionSpec,
+    node: Arc<Node>,
+    log: Addr<LogWriter>,
+    stores: Vec<Addr<Store>>,
+    published: Arc<Published>,
+    stalled_families: BTreeSet<usize>,
+
+    queue: Queue,
+    groups: Groups,
+    stamps: Stamps,
+    ledger: Ledger,
+    ledger_charge: Charge,
+    /// The last log record whose writes are in the memstore.
+    read_point: u64,
+    /// The uptime of the first write since the memstore was frozen.
+    dirty_since: Option<Duration>,
+    /// The size of the memstore when the stores last heard of it.
+    reviewed_at: usize,
+
+    files: Files,
+    /// Set once it is closing. The reply is taken when the last flush starts.
+    closing: Option<Option<Reply<()>>>,
+    life: Arc<Life>,
+}
+
+impl Region {
+    pub fn new(recovered: Recovered, around: Surroundings, context: &mut Context<Self>) -> Self {
+        let Recovered { spec, manifest, memstore, ledger, sequence, timestamp_floor } = recovered;
+        let Surroundings { node, log, workers, life } = around;
+        let parent = Parent {
+            node: node.clone(),
+            workers,
+            region: context.address(),
+            names: manifest.names.clone(),
+            life: life.clone(),
+        };
+        let families = spec.table.families.iter().zip(&manifest.files).enumerate();
+        let stores = families.map(|(index, (family, files))| {
+            Store::new(parent.clone(), index, family.clone(), files.clone()).start()
+        });
+        let is_dirty = sequence > manifest.checkpoint.sequence;
+        let view =
+            View { region: spec.clone(), memstores: vec![memstore], files: manifest.files.clone() };
+        Self {
+            stores: stores.collect(),
+            published: Arc::new(Published { view, address: parent.region, is_stalled: false }),
+            stalled_families: BTreeSet::new(),
+            queue: Queue::default(),
+            groups: Groups::after(sequence, node.engine.memstores.charge(0)),
+            stamps: Stamps::after(timestamp_floor),
+            ledger_charge: node.ledgers.charge(ledger.memory()),
+            ledger,
+            read_point: sequence,
+            dirty_since: is_dirty.then(|| node.engine.clock.uptime()),
+            reviewed_at: 0,
+            files: Files::new(manifest),
+            closing: None,
+            spec,
+            node,
+            log,
+            life,
+        }
+    }
+
+    fn publish(&mut self, change: impl FnOnce(&mut View)) {
+        let mut view = self.published.view.clone();
+        change(&mut view);
+        let address = self.published.address.clone();
+        let is_stalled = !self.stalled_families.is_empty();
+        self.published = Arc::new(Published { view, address, is_stalled });
+        self.node.regions.insert(self.spec.id, Ok(self.published.clone()));
+    }
+
+    /// Tells the stores how the memstore stands.
+    fn review(&mut self) {
+        let bytes = self.published.view.memstores[0].memory();
+        let uptime = self.node.engine.clock.uptime();
+        let age = self.dirty_since.map_or(Duration::ZERO, |since| uptime - since);
+        self.reviewed_at = bytes;
+        self.stores.iter().for_each(|store| store.do_send(ToStore::Review { bytes, age }));
+    }
+
+    fn after_writes(&mut self, context: &mut Context<Self>) {
+        let bytes = self.published.view.memstores[0].memory();
+        if bytes >= self.reviewed_at + self.node.config.flush_size / 16 {
+            self.review();
+        }
+        if self.queue.is_empty()
+            && let Some(reply) = self.closing.as_mut().and_then(Option::take)
+        {
+            let flushing = ask(&context.address(), ToRegion::Flush);
+            context.spawn(flushing.into_actor(self).map(|result, _, context| {
+                answer(reply, result);
+                context.stop();
+            }));
+        }
+    }
+
+    /// A region that is closing does not wait for a log that has stopped.
+    fn give_up_closing_without_log(&mut self, context: &mut Context<Self>) {
+        if let Some(error) = self.node.log_failure.load().as_deref()
+            && let Some(reply) = self.closing.as_mut().and_then(Option::take)
+        {
+            answer(reply, Err(error.clone()));
+            context.stop();
+        }
+    }
+
+    fn tick(&mut self, context: &mut Context<Self>) {
+        let uptime = self.node.engine.clock.uptime();
+        self.ledger.sweep(uptime, 2 * RETRY_WINDOW, self.node.ledgers.is_full());
+        self.ledger_charge.set(self.ledger.memory());
+        self.advance_files(context);
+        self.review();
+    }
+}
+
+impl Actor for Region {
+    type Context = Context<Self>;
+
+    fn started(&mut self, _: &mut Context<Self>) {
+        self.publish(|_| {});
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.node.regions.remove(&self.spec.id);
+        self.life.cancel();
+        self.stores.iter().for_each(|store| store.do_send(ToStore::Stop));
+    }
+}
+
+impl Handler<ToRegion> for Region {
+    type Result = ();
+
+    fn handle(&mut self, message: ToRegion, context: &mut Context<Self>) {
+        match message {
+            ToRegion::Write(batch) => self.accept(batch, context),
+            ToRegion::Advance => self.advance_scheduled(context),
+            ToRegion::Logged(sequence) => {
+                self.groups.confirm(sequence);
+                self.advance(context);
+            }
+            ToRegion::LogStopped(error) => {
+                self.stop_waiting_for_log(&error);
+                self.give_up_closing_without_log(context);
+            }
+            ToRegion::Flush(reply) => self.request_flush(reply, context),
+            ToRegion::FlushIfIdle => self.start_flush(context),
+            ToRegion::Compact { major, reply } => {
+                let compact = |store| ask(store, |reply| ToStore::Compact { major, reply });
+                let compacting = try_join_all(self.stores.iter().map(compact));
+                actix::spawn(async move { answer(reply, compacting.await.map(drop)) });
+            }
+            ToRegion::Replace(replacement, reply) => self.replace(replacement, reply, context),
+            ToRegion::Stalled(family, is_stalled) => {
+                self.stalled_families.remove(&family);
+                self.stalled_families.extend(is_stalled.then_some(family));
+                self.publish(|_| {});
+            }
+            ToRegion::Ping(reply) => answer(reply, Ok(())),
+            ToRegion::Tick => self.tick(context),
+            ToRegion::Close(reply) => {
+                self.closing = Some(Some(reply));
+                self.after_writes(context);
+                self.give_up_closing_without_log(context);
+            }
+            ToRegion::Abandon => context.stop(),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Back-pressure: a write waits here while memory or files are short, and in the end is told
+//! "busy".
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Router;
+use crate::actors::node::Published;
+use crate::actors::region_server::ToServer;
+use crate::model::{Error, Result};
+use crate::rpc::message::{RETRY_WINDOW, Sender};
+use crate::storage::catalog::RegionId;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_millis(20);
+
+impl Router {
+    /// Gives the region once it may take more writes.
+    pub(super) async fn admit(&self, region: RegionId, sender: &Sender) -> Result<Arc<Published>> {
+        if Duration::from_millis(sender.age_ms) > RETRY_WINDOW {
+            return Err(Error::OutcomeUnknown(format!(
+                "it was first sent over {} s ago, and its outcome may be forgotten",
+                RETRY_WINDOW.as_secs()
+            )));
+        }
+        let memstores = &self.node.engine.memstores;
+        let mut deadline = None;
+        loop {
+            let published = self.node.region(region)?;
+            let is_full = memstores.is_full();
+            self.relieve_if_changed();
+            if !is_full && !published.is_stalled {
+                return Ok(published);
+            }
+            // A waiting view would keep its memstores from being freed.
+            drop(published);
+            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LONGEST_WAIT) {
+                metrics::counter!("minke_busy_total").increment(1);
+                let cause = if is_full { "memstores are full" } else { "compactions are behind" };
+                return Err(Error::Busy(cause.into()));
+            }
+            if is_full {
+                let _ = timeout(RECHECK, memstores.room(0)).await;
+            } else {
+                sleep(RECHECK).await;
+            }
+        }
+    }
+
+    fn relieve_if_changed(&self) {
+        let memstores = &self.node.engine.memstores;
+        let (used, capacity) = (memstores.used() as u64, memstores.capacity() as u64);
+        let last = self.relieved_at.load(Ordering::Relaxed);
+        if used > capacity / 2 && used.abs_diff(last) > capacity / 32 {
+            self.relieved_at.store(used, Ordering::Relaxed);
+            self.server.do_send(ToServer::Relieve);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The rest of each row that a scan has cut, kept as it was when the row was first read.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::scan::read_piece;
+use crate::actors::Node;
+use crate::memory::{Charge, Pool};
+use crate::model::packed::Packed;
+use crate::model::{Error, Result, Row};
+use crate::rpc::message::{Next, Page, PieceId};
+use crate::storage::clock::Clock;
+use crate::storage::memstore::Memstore;
+use crate::storage::read::{Access, Reader};
+
+/// How long a pin waits for its reader to ask for the next piece, and how long if memory is short.
+const PATIENCE: Duration = Duration::from_secs(60);
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct CutRow {
+    pub reader: Reader,
+    /// The first cell of the next piece.
+    pub overflow: Vec<u8>,
+}
+
+struct Pin {
+    /// `None` once the last piece is read.
+    rest: Option<CutRow>,
+    next_number: u64,
+    /// The piece before that, in case its response was lost.
+    previous: Option<Page>,
+    used_at: Duration,
+    block_memory: usize,
+    /// Memory shared with these memstores, which is the pin's own once they are flushed.
+    unflushed_memory: usize,
+    memstores: Vec<Weak<Memstore>>,
+    charge: Charge,
+}
+
+impl Pin {
+    fn recharge(&mut self) {
+        let previous =
+            self.previous.iter().flat_map(|page| &page.rows).map(Row::size).sum::<usize>();
+        let is_flushed = self.memstores.iter().any(|memstore| memstore.strong_count() == 0);
+        let rest = self.rest.as_ref().map_or(0, |rest| {
+            rest.overflow.len()
+                + self.block_memory
+                + if is_flushed { self.unflushed_memory } else { 0 }
+        });
+        self.charge.set(previous + rest);
+    }
+}
+
+pub struct Pins {
+    pins: Mutex<HashMap<u64, Arc<Mutex<Pin>>>>,
+    pool: Arc<Pool>,
+    clock: Arc<dyn Clock>,
+}
+
+impl Pins {
+    pub fn start(node: &Node) -> Arc<Self> {
+        let pool = Pool::new(node.config.shares().pinned_rows);
+        let pins =
+            Arc::new(Self { pins: Mutex::default(), pool, clock: node.engine.clock.clone() });
+        let (swept, tick) = (pins.clone(), node.config.tick);
+        actix::spawn(async move {
+            loop {
+                tokio::time::sleep(tick).await;
+                swept.sweep();
+            }
+        });
+        pins
+    }
+
+    fn sweep(&self) {
+        let (uptime, is_short) = (self.clock.uptime(), self.pool.is_full());
+        self.pins.lock().retain(|_, pin| {
+            // One that is locked is being read.
+            pin.try_lock().is_none_or(|mut pin| {
+                pin.recharge();
+                let idle = uptime.saturating_sub(pin.used_at);
+                if is_short { pin.rest.is_some() && idle < SHORT_PATIENCE } else { idle < PATIENCE }
+            })
+        });
+    }
+
+    /// Refuses a new pin rather than evict one in use, which could starve both readers.
+    pub fn pin(&self, mut row: CutRow, memstores: Vec<Weak<Memstore>>) -> Result<PieceId> {
+        if self.pool.is_full() {
+            self.sweep();
+        }
+        if self.pool.is_full() {
+            return Err(Error::Busy("too many wide rows are being read".into()));
+        }
+        let (block_memory, unflushed_memory) = row.reader.keep_only_this_row();
+        let mut pin = Pin {
+            rest: Some(row),
+            next_number: 1,
+            previous: None,
+            used_at: self.clock.uptime(),
+            block_memory,
+            unflushed_memory,
+            memstores,
+            charge: self.pool.charge(0),
+        };
+        pin.recharge();
+        // Not from a counter: a client may hold an id from before a restart.
+        let id = getrandom::u64().map_err(|error| Error::Unavailable(error.to_string()))?;
+        self.pins.lock().insert(id, Arc::new(Mutex::new(pin)));
+        Ok(PieceId { pin: id, number: 1 })
+    }
+
+    /// May block.
+    pub fn piece(&self, id: PieceId) -> Result<Page> {
+        let lost = || Page { rows: Vec::new(), next: Next::RestartRow };
+        let Some(pin) = self.pins.lock().get(&id.pin).cloned() else { return Ok(lost()) };
+        let pin = &mut *pin.lock();
+        pin.used_at = self.clock.uptime();
+        if id.number != pin.next_number {
+            let is_repeat = id.number == pin.next_number - 1;
+            return Ok(pin.previous.clone().filter(|_| is_repeat).unwrap_or_else(lost));
+        }
+        let Some(CutRow { mut reader, overflow: mut cells }) = pin.rest.take() else {
+            return Ok(lost());
+        };
+        *reader.access() = Access::BLOCKING.sweeping();
+        let overflow = read_piece(&mut reader, &mut cells, 0)?;
+        let key = Bytes::copy_from_slice(reader.key());
+        pin.next_number += 1;
+        let next = match overflow {
+            Some(_) => Next::Piece(PieceId { number: pin.next_number, ..id }),
+            None => Next::After(key.clone()),
+        };
+        let row = Row { key, cells: Packed::from_written(cells), partial: overflow.is_some() };
+        pin.rest = overflow.map(|overflow| CutRow { reader, overflow });
+        let page = pin.previous.insert(Page { rows: vec![row], next }).clone();
+        pin.recharge();
+        Ok(page)
+    }
+}

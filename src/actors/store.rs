@@ -1,0 +1,238 @@
+//! One family of one region: its frozen memstore and its files, when to flush and what to compact.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
+};
+
+use super::life::Life;
+use super::region::{Region, Replacement, ToRegion};
+use super::workers::{Output, Workers};
+use super::{Node, Reply, answer, answer_all, ask};
+use crate::model::{Error, Result};
+use crate::storage::catalog::Family;
+use crate::storage::file::StoreFile;
+use crate::storage::manifest::FileNames;
+use crate::storage::memstore::Memstore;
+use crate::storage::policy;
+use crate::storage::rewrite::Rewrite;
+
+/// How long a store waits after a compaction has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+pub enum ToStore {
+    /// The size and age of the region's active memstore.
+    Review {
+        bytes: usize,
+        age: Duration,
+    },
+    /// Writes this family's part of a frozen memstore. It is repeated if any family fails.
+    Flush(Arc<Memstore>, Reply<Output>),
+    /// The region has committed these files, and with them the last flush if so flagged.
+    Committed {
+        files: Vec<Arc<StoreFile>>,
+        with_flush: bool,
+    },
+    Compact {
+        major: bool,
+        reply: Reply<()>,
+    },
+    Stop,
+}
+
+impl Message for ToStore {
+    type Result = ();
+}
+
+/// What a region gives each of its stores.
+#[derive(Clone)]
+pub struct Parent {
+    pub node: Arc<Node>,
+    pub workers: Arc<Workers>,
+    pub region: Addr<Region>,
+    pub names: FileNames,
+    pub life: Arc<Life>,
+}
+
+pub struct Store {
+    parent: Parent,
+    index: usize,
+    family: Family,
+    /// Newest first.
+    files: Vec<Arc<StoreFile>>,
+    /// The frozen memstore's file, from when it is written until it is committed.
+    flushed: Option<Output>,
+    /// The inputs of each compaction under way.
+    compacting: Vec<Vec<Arc<StoreFile>>>,
+    /// Compactions that clients asked for, and whether any is major.
+    requested: (Vec<Reply<()>>, bool),
+    /// A file that a compaction found damaged. The files above it go on compacting without it.
+    damaged: Option<String>,
+    retry_at: Duration,
+    is_stalled: bool,
+}
+
+impl Store {
+    pub fn new(parent: Parent, index: usize, family: Family, files: Vec<Arc<StoreFile>>) -> Self {
+        Self {
+            parent,
+            index,
+            family,
+            files,
+            flushed: None,
+            compacting: Vec::new(),
+            requested: (Vec::new(), false),
+            damaged: None,
+            retry_at: Duration::ZERO,
+            is_stalled: false,
+        }
+    }
+
+    fn flush(
+        &mut self,
+        memstore: Arc<Memstore>,
+        reply: Reply<Output>,
+        context: &mut Context<Self>,
+    ) {
+        if let Some(output) = &self.flushed {
+            return answer(reply, Ok(output.clone()));
+        }
+        let Parent { workers, names, life, .. } = &self.parent;
+        let rewrite = Rewrite::flush(self.family.clone(), memstore, &self.files, names.fresh());
+        let flushing = workers.clone().flush(rewrite, life.clone());
+        context.spawn(flushing.into_actor(self).map(|result, store, _| {
+            store.flushed = result.clone().ok();
+            answer(reply, result);
+        }));
+    }
+
+    /// Starts the compaction that is due, if any, and says whether writes must wait.
+    fn review_files(&mut self, context: &mut Context<Self>) {
+        let Node { config, engine, .. } = &*self.parent.node;
+        let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
+        let sound = self.files.iter().take_while(is_sound).count();
+        let crowd = 16.max(2 * config.compaction_threshold);
+        if std::mem::replace(&mut self.is_stalled, sound >= 2 * crowd) != self.is_stalled {
+            self.parent.region.do_send(ToRegion::Stalled(self.index, self.is_stalled));
+        }
+
+        let is_free = |file: &&Arc<StoreFile>| {
+            !self.compacting.iter().flatten().any(|input| Arc::ptr_eq(input, file))
+        };
+        let free: Vec<_> =
+            self.files[..sound].iter().take_while(is_free).map(|it| &it.info).collect();
+        let is_idle = self.compacting.is_empty();
+        if is_idle && !self.requested.0.is_empty() {
+            let (replies, major) = std::mem::take(&mut self.requested);
+            let all = Some(0..self.files.len()).filter(|all| !all.is_empty());
+            return match if major { all } else { policy::minor(&free, 2) } {
+                Some(range) => self.compact(range, replies, context),
+                None => answer_all(replies, &Ok(())),
+            };
+        }
+        // A request waits for the compactions under way, so only a crowd starts another before it.
+        let may_start =
+            self.compacting.len() < 2 && (self.requested.0.is_empty() || sound >= crowd);
+        if !may_start || engine.clock.uptime() < self.retry_at {
+            return;
+        }
+        let threshold = config.compaction_threshold;
+        let due = policy::minor(&free, threshold)
+            .or_else(|| policy::cheapest(&free, threshold).filter(|_| sound >= crowd))
+            .or_else(|| {
+                let sees_all = is_idle && free.len() == self.files.len();
+                policy::reclaim(&free, &self.family, engine.clock.now(), config.reclaim_after)
+                    .filter(|_| sees_all)
+            });
+        if let Some(range) = due {
+            self.compact(range, Vec::new(), context);
+        }
+    }
+
+    fn compact(
+        &mut self,
+        range: Range<usize>,
+        replies: Vec<Reply<()>>,
+        context: &mut Context<Self>,
+    ) {
+        let inputs = self.files[range.clone()].to_vec();
+        self.compacting.push(inputs.clone());
+        let Parent { workers, names, life, region, .. } = self.parent.clone();
+        let rewrite = Rewrite {
+            family: self.family.clone(),
+            memstores: Vec::new(),
+            files: inputs.clone(),
+            is_bottom: range.end == self.files.len(),
+            output_name: names.fresh(),
+        };
+        let (family, first) = (self.index, inputs[0].clone());
+        let compacting = async move {
+            let output = workers.compact(rewrite, life).await?;
+            ask(&region, |reply| ToRegion::Replace(Replacement { family, inputs, output }, reply))
+                .await
+        };
+        context.spawn(compacting.into_actor(self).map(
+            move |result: Result<()>, store, context| {
+                store.compacting.retain(|inputs| !Arc::ptr_eq(&inputs[0], &first));
+                if let Err(error) = &result {
+                    store.note_failure(error);
+                }
+                answer_all(replies, &result);
+                store.review_files(context);
+            },
+        ));
+    }
+
+    fn note_failure(&mut self, error: &Error) {
+        tracing::error!("a compaction of family '{}' failed: {error}", self.family.schema.name);
+        self.retry_at = self.parent.node.engine.clock.uptime() + RETRY_AFTER;
+        if let Error::Damaged { file, .. } = error {
+            let mut names = self.files.iter().map(|it| &it.info.name);
+            self.damaged = names.find(|name| file.ends_with(*name)).cloned();
+        }
+    }
+}
+
+impl Actor for Store {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.review_files(context);
+    }
+}
+
+/// A region cannot go on without one of its stores.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.parent.region.do_send(ToRegion::Abandon);
+    }
+}
+
+impl Handler<ToStore> for Store {
+    type Result = ();
+
+    fn handle(&mut self, message: ToStore, context: &mut Context<Self>) {
+        match message {
+            ToStore::Review { bytes, age } => {
+                let config = &self.parent.node.config;
+                if bytes >= config.flush_size || (bytes > 0 && age >= config.flush_age) {
+                    self.parent.region.do_send(ToRegion::FlushIfIdle);
+                }
+            }
+            ToStore::Flush(memstore, reply) => return self.flush(memstore, reply, context),
+            ToStore::Committed { files, with_flush } => {
+                self.files = files;
+                self.flushed.take_if(|_| with_flush);
+            }
+            ToStore::Compact { major, reply } => {
+                self.requested.0.push(reply);
+                self.requested.1 |= major;
+            }
+            ToStore::Stop => return context.stop(),
+        }
+        self.review_files(context);
+    }
+}

@@ -1,0 +1,70 @@
+//! `minke serve`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Config, Server};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Settings in TOML, as in config/standalone.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory that holds everything [default: minke-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:7440]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where /metrics and /healthz are served [default: 127.0.0.1:7441]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let mut config =
+            self.config.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
+        config.data = self.data.unwrap_or(config.data);
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.http = self.http.or(config.http);
+        prepare_process(tracing::Level::INFO);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            let data = config.data.clone();
+            let server = Server::start(config)?;
+            let http =
+                server.http_address().map(|it| format!("http on {it}\n")).unwrap_or_default();
+            // A server whose output nobody reads serves all the same.
+            let _ = write!(std::io::stdout(), "listening on {}\n{http}", server.address());
+            tracing::info!("serving {}", data.display());
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                () = server.failure() => {}
+            }
+            tracing::info!("shutting down");
+            Ok(server.shutdown()?)
+        })
+    }
+}
+
+/// Sets up a process that hosts a server: its log, and room to keep every store file open.
+pub fn prepare_process(level: tracing::Level) {
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}

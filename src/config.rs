@@ -1,0 +1,150 @@
+//! A server's settings. `config/standalone.toml` explains each.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Error, Result};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
+
+/// The settings of a [`Server`](crate::Server). Sizes are in bytes.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// The directory that holds everything.
+    pub data: PathBuf,
+    /// Where clients connect. Port 0 takes a free port.
+    pub listen: String,
+    /// Where `/metrics` and `/healthz` are served, if anywhere.
+    pub http: Option<String>,
+    /// Allows addresses other than loopback, although nothing is authenticated or encrypted.
+    pub insecure: bool,
+    /// The budget for caches, memstores and requests together.
+    #[serde(deserialize_with = "size")]
+    pub memory: usize,
+    /// The block cache's share of that.
+    pub cache_share: f64,
+    /// A region flushes when its memstore reaches this size.
+    #[serde(deserialize_with = "size")]
+    pub flush_size: usize,
+    /// A region flushes when its oldest unflushed write reaches this age.
+    #[serde(with = "humantime_serde")]
+    pub flush_age: Duration,
+    /// Files of similar size at which a family compacts.
+    pub compaction_threshold: usize,
+    /// The longest that a little deleted or expired data waits for a compaction.
+    #[serde(with = "humantime_serde")]
+    pub reclaim_after: Duration,
+    /// `VERSIONS` of a family that is created without it.
+    pub default_versions: u32,
+    /// The largest value.
+    #[serde(deserialize_with = "size")]
+    pub max_cell_size: usize,
+    /// How often the actors look for work that time has made due.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub tick: Duration,
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let bytes = ByteSize::deserialize(deserializer)?.as_u64();
+    usize::try_from(bytes).map_err(serde::de::Error::custom)
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data: "minke-data".into(),
+            listen: DEFAULT_ADDRESS.into(),
+            http: Some("127.0.0.1:7441".into()),
+            insecure: false,
+            memory: 1 << 30,
+            cache_share: 0.4,
+            flush_size: 128 << 20,
+            flush_age: Duration::from_secs(3600),
+            compaction_threshold: 3,
+            reclaim_after: Duration::from_secs(7 * 24 * 3600),
+            default_versions: 1,
+            max_cell_size: 10 << 20,
+            tick: Duration::from_secs(1),
+        }
+    }
+}
+
+/// How the memory budget is divided.
+pub(crate) struct Shares {
+    pub cache: usize,
+    pub memstores: usize,
+    pub requests: usize,
+    pub responses: usize,
+    pub pinned_rows: usize,
+    pub ledgers: usize,
+}
+
+impl Config {
+    /// For a server inside another program: on a free loopback port, and without HTTP.
+    pub fn embedded(data: impl Into<PathBuf>) -> Self {
+        Self { data: data.into(), listen: "127.0.0.1:0".into(), http: None, ..Self::default() }
+    }
+
+    /// Reads a TOML file. What it leaves out keeps its default.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::Invalid(format!("{}: {}", path.display(), cause.to_string().trim_end()))
+        };
+        let text = std::fs::read_to_string(path).map_err(|error| invalid(&error))?;
+        let config: Self = toml::from_str(&text).map_err(|error| invalid(&error))?;
+        config.validate().map_err(|error| invalid(&error))?;
+        Ok(config)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let second = Duration::from_secs(1);
+        let rules = [
+            (!self.data.as_os_str().is_empty(), "data cannot be empty"),
+            (!self.data.starts_with("~"), "data cannot start with ~: give the full path"),
+            (!self.data.to_string_lossy().contains("://"), "data must be a local directory"),
+            (self.memory >= 16 << 20, "memory must be at least 16 MiB"),
+            ((0.0..=0.7).contains(&self.cache_share), "cache_share must be from 0 to 0.7"),
+            (self.flush_size >= 4 << 10, "flush_size must be at least 4 KiB"),
+            (self.flush_age >= second, "flush_age must be at least 1s"),
+            (
+                (2..=64).contains(&self.compaction_threshold),
+                "compaction_threshold must be from 2 to 64",
+            ),
+            (self.reclaim_after >= second, "reclaim_after must be at least 1s"),
+            (self.default_versions >= 1, "default_versions must be at least 1"),
+            (
+                (1 << 10..=60 << 20).contains(&self.max_cell_size),
+                "max_cell_size must be from 1 KiB to 60 MiB",
+            ),
+        ];
+        rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |it| Err(Error::Invalid(it.1.into())))
+    }
+
+    pub(crate) fn shares(&self) -> Shares {
+        let share = |fraction: f64| (self.memory as f64 * fraction) as usize;
+        Shares {
+            cache: share(self.cache_share),
+            memstores: share(0.8 - self.cache_share),
+            requests: share(0.08),
+            responses: share(0.04),
+            pinned_rows: share(0.04),
+            ledgers: share(0.04),
+        }
+    }
+
+    pub(crate) fn log_file_size(&self) -> u64 {
+        (self.flush_size as u64 / 4).min(32 << 20)
+    }
+
+    /// Beyond this, the regions that hold the oldest log file flush. It bounds the time of a
+    /// recovery, which the size of memstores does not when the same cells are written over and over.
+    pub(crate) fn most_log_bytes(&self) -> u64 {
+        2 * self.shares().memstores as u64
+    }
+}

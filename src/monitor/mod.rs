@@ -1,0 +1,50 @@
+//! The HTTP listener: `/metrics` for Prometheus, and `/healthz`.
+
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpStream;
+
+use crate::actors::Node;
+
+/// The longest that one connection, which has one request, may take.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Starts recording, for the whole process. `None` if its program has a recorder of its own.
+pub fn recorder() -> Option<&'static PrometheusHandle> {
+    static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
+    RECORDER.get_or_init(|| PrometheusBuilder::new().install_recorder().ok()).as_ref()
+}
+
+pub async fn serve(socket: TcpStream, node: Arc<Node>) {
+    let service =
+        service_fn(async |request| Ok::<_, Infallible>(page(request.uri().path(), &node)));
+    let connection =
+        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
+    // A client that breaks off is its own concern.
+    let _ = tokio::time::timeout(PATIENCE, connection).await;
+}
+
+fn page(path: &str, node: &Node) -> Response<Full<Bytes>> {
+    let (status, text) = match (path, node.log_failure.load().as_deref()) {
+        ("/metrics", _) => {
+            (StatusCode::OK, recorder().map(PrometheusHandle::render).unwrap_or_default())
+        }
+        ("/healthz", None) => (StatusCode::OK, "ok\n".into()),
+        ("/healthz", Some(error)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+        _ => (StatusCode::NOT_FOUND, "Minke serves /metrics and /healthz here.\n".into()),
+    };
+    let mut response = Response::new(Full::from(text));
+    *response.status_mut() = status;
+    let plain_text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(header::CONTENT_TYPE, plain_text);
+    response
+}

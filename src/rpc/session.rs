@@ -1,0 +1,261 @@
+//! The server's end of one connection.
+//!
+//! A connection pays for the bytes that it has really sent and for the responses that it has not
+//! read. When a pool is full, only connections with something under way must wait, so a slow or
+//! broken client holds up nobody who asks for little.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
+use super::message::{Request, Response};
+use super::{Service, codec};
+use crate::memory::{Charge, Pool};
+use crate::model::{Error, Result};
+
+/// A frame up to this size is read through the connection's own buffer.
+const SMALL_FRAME: usize = 16 << 10;
+/// A larger one is read, and charged, in parts of at most this size.
+const FRAME_PART: usize = 256 << 10;
+/// How long a client may take over one part of a frame, in either direction.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a large frame waits for memory before it is answered with "busy".
+const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+/// Unread response bytes at which a connection is no longer listened to.
+const MOST_UNSENT: usize = 1 << 20;
+const MOST_CALLS: usize = 4096;
+/// Calls that read, whose responses can be large.
+const MOST_READS: usize = 16;
+/// Memory that an action takes beyond its bytes, on its way through the server.
+const ACTION_OVERHEAD: usize = 512;
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub service: Arc<dyn Service>,
+    pub requests: Arc<Pool>,
+    pub responses: Arc<Pool>,
+}
+
+struct Session {
+    endpoint: Endpoint,
+    socket: OwnedWriteHalf,
+    output: RefCell<Output>,
+    calls: Cell<usize>,
+    reads: Cell<usize>,
+    has_output: Notify,
+    made_progress: Notify,
+}
+
+struct Output {
+    bytes: Vec<u8>,
+    sent: usize,
+    charge: Charge,
+}
+
+/// Serves a connection until it closes. Calls under way run to their end even then.
+pub async fn serve(mut socket: TcpStream, endpoint: Endpoint) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let mut greeting = [0; GREETING_LEN];
+    timeout(PATIENCE, socket.read_exact(&mut greeting)).await??;
+    socket.write_all(&frame::greeting()).await?;
+    frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
+
+    let (reader, socket) = socket.into_split();
+    let output = Output { bytes: Vec::new(), sent: 0, charge: endpoint.responses.charge(0) };
+    let session = Rc::new(Session {
+        endpoint,
+        socket,
+        output: RefCell::new(output),
+        calls: Cell::new(0),
+        reads: Cell::new(0),
+        has_output: Notify::new(),
+        made_progress: Notify::new(),
+    });
+    tokio::select! {
+        biased;
+        ended = session.receive(reader) => ended,
+        ended = session.send() => ended,
+    }
+}
+
+impl Session {
+    async fn receive(self: &Rc<Self>, mut socket: OwnedReadHalf) -> io::Result<()> {
+        let mut buffer = BytesMut::new();
+        loop {
+            match Header::peek(&buffer) {
+                Some(header) if header.len > SMALL_FRAME => {
+                    buffer.advance(HEADER_LEN);
+                    self.flush()?;
+                    self.receive_large(header, &mut buffer, &mut socket).await?;
+                }
+                Some(header) if buffer.len() >= HEADER_LEN + header.len => {
+                    self.wait_for_turn().await?;
+                    let request = codec::decode(&buffer[HEADER_LEN..][..header.len]);
+                    buffer.advance(HEADER_LEN + header.len);
+                    self.dispatch(header, request);
+                    if !buffer.is_empty() {
+                        tokio::task::coop::consume_budget().await;
+                    }
+                }
+                _ => {
+                    self.flush()?;
+                    let is_midway = !buffer.is_empty();
+                    if buffer.capacity() - buffer.len() < SMALL_FRAME / 4 {
+                        buffer.reserve(SMALL_FRAME);
+                    }
+                    let read = socket.read_buf(&mut buffer);
+                    let count = if is_midway { timeout(PATIENCE, read).await? } else { read.await };
+                    if count? == 0 {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    async fn receive_large(
+        self: &Rc<Self>,
+        header: Header,
+        buffer: &mut BytesMut,
+        socket: &mut OwnedReadHalf,
+    ) -> io::Result<()> {
+        if let Err(error) = header.check() {
+            self.respond(header.call, &Err(error.clone()));
+            self.flush()?;
+            return Err(io::Error::other(error));
+        }
+        self.wait_for_turn().await?;
+        let pool = &self.endpoint.requests;
+        let mut body = Vec::with_capacity(header.len.min(16 * FRAME_PART));
+        body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
+        let mut charge = pool.charge(body.len());
+        let mut missing = header.len - body.len();
+        let mut is_admitted = true;
+        while missing > 0 {
+            // Waiting for ever could deadlock two frames that each hold half of the pool.
+            is_admitted =
+                is_admitted && timeout(ADMISSION_WAIT, pool.room(body.len())).await.is_ok();
+            if !is_admitted {
+                body = Vec::new();
+                charge.set(0);
+            }
+            let part = missing.min(FRAME_PART);
+            let mut limited = socket.take(part as u64);
+            if timeout(PATIENCE, limited.read_to_end(&mut body)).await?? < part {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            charge.set(body.len());
+            missing -= part;
+        }
+        if is_admitted {
+            let request = codec::decode(&body);
+            drop(body);
+            self.dispatch(header, request);
+        } else {
+            self.respond(header.call, &Err(Error::Busy("too many requests are under way".into())));
+        }
+        Ok(())
+    }
+
+    async fn wait_for_turn(&self) -> io::Result<()> {
+        loop {
+            let (calls, reads) = (self.calls.get(), self.reads.get());
+            let unsent = self.output.borrow().bytes.len();
+            let must_wait = calls >= MOST_CALLS
+                || reads >= MOST_READS
+                || unsent >= MOST_UNSENT
+                || (calls > 0 && self.endpoint.requests.is_full())
+                || (reads + unsent > 0 && self.endpoint.responses.is_full());
+            if !must_wait {
+                return Ok(());
+            }
+            if unsent == 0 || !self.flush()? {
+                self.made_progress.notified().await;
+            }
+        }
+    }
+
+    fn dispatch(self: &Rc<Self>, header: Header, request: Result<Request, String>) {
+        let request = match request {
+            Ok(request) => request,
+            Err(cause) => {
+                let error = Error::Invalid(format!("the request is malformed: {cause}"));
+                return self.respond(header.call, &Err(error));
+            }
+        };
+        let (actions, reads) = match &request {
+            Request::Batch(batch) => {
+                (batch.actions.len(), batch.actions.iter().any(|it| !it.action.is_write()))
+            }
+            other => (1, matches!(other, Request::Scan(_))),
+        };
+        let session = self.clone();
+        let mut call = Box::pin(async move { session.endpoint.service.call(request).await });
+        // A cached read ends here, with no task and no wake-up.
+        if let Some(response) = call.as_mut().now_or_never() {
+            return self.respond(header.call, &response);
+        }
+        let charge = self.endpoint.requests.charge(2 * header.len + actions * ACTION_OVERHEAD);
+        self.calls.update(|calls| calls + 1);
+        self.reads.update(|count| count + usize::from(reads));
+        let session = self.clone();
+        tokio::task::spawn_local(async move {
+            let response = call.await;
+            drop(charge);
+            session.respond(header.call, &response);
+            session.calls.update(|calls| calls - 1);
+            session.reads.update(|count| count - usize::from(reads));
+            session.has_output.notify_one();
+            session.made_progress.notify_one();
+        });
+    }
+
+    fn respond(&self, call: u64, response: &Result<Response>) {
+        let output = &mut self.output.borrow_mut().bytes;
+        if let Err(error) = frame::write(call, response, output) {
+            frame::write(call, &Result::<Response>::Err(error), output).expect("an error is small");
+        }
+    }
+
+    /// Sends what the socket takes at once, and says whether that was everything.
+    fn flush(&self) -> io::Result<bool> {
+        let Output { bytes, sent, charge } = &mut *self.output.borrow_mut();
+        while *sent < bytes.len() {
+            match self.socket.try_write(&bytes[*sent..]) {
+                Ok(count) => *sent += count,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    charge.set(bytes.len());
+                    self.has_output.notify_one();
+                    return Ok(false);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        bytes.clear();
+        bytes.shrink_to(4 * SMALL_FRAME);
+        *sent = 0;
+        charge.set(0);
+        Ok(true)
+    }
+
+    async fn send(&self) -> io::Result<()> {
+        loop {
+            self.has_output.notified().await;
+            while !self.flush()? {
+                timeout(PATIENCE, self.socket.writable()).await??;
+            }
+            self.made_progress.notify_one();
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Decoded blocks in memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dashmap::DashMap;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+
+use super::file::Block;
+
+/// The cache's id for a file, and a block's offset in it.
+pub type BlockKey = (u64, u64);
+
+#[derive(Clone)]
+struct ByMemory;
+
+impl Weighter<BlockKey, Arc<Block>> for ByMemory {
+    fn weight(&self, _: &BlockKey, block: &Arc<Block>) -> u64 {
+        block.memory() as u64
+    }
+}
+
+pub struct BlockCache {
+    capacity: u64,
+    evictable: Cache<BlockKey, Arc<Block>, ByMemory>,
+    /// Blocks of `IN_MEMORY` families. They take up to a quarter of the capacity, as in HBase, and
+    /// leave only with their file. Further ones are cached like any other.
+    resident: DashMap<BlockKey, Arc<Block>>,
+    resident_bytes: AtomicU64,
+    last_file_id: AtomicU64,
+    misses: AtomicU64,
+}
+
+impl BlockCache {
+    pub fn new(capacity: u64) -> Arc<Self> {
+        // A shard refuses a block larger than itself.
+        let shards = (capacity >> 25).clamp(1, 64) as usize;
+        let options = OptionsBuilder::new()
+            .weight_capacity(capacity)
+            .estimated_items_capacity((capacity >> 15).max(64) as usize)
+            .shards(shards)
+            .build()
+            .expect("both capacities are set");
+        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
+        Arc::new(Self {
+            capacity,
+            evictable: Cache::with_options(options, ByMemory, hasher, lifecycle),
+            resident: DashMap::new(),
+            resident_bytes: AtomicU64::new(0),
+            last_file_id: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
+        })
+    }
+
+    pub fn new_file_id(&self) -> u64 {
+        self.last_file_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn get(&self, key: BlockKey, in_memory: bool) -> Option<Arc<Block>> {
+        let resident = in_memory.then(|| self.resident.get(&key).map(|block| block.clone()));
+        resident.flatten().or_else(|| self.evictable.get(&key))
+    }
+
+    /// Offers a block that had to be read. Unless `may_evict`, it is kept only in unused room.
+    pub fn offer(&self, key: BlockKey, block: &Arc<Block>, in_memory: bool, may_evict: bool) {
+        self.misses.fetch_add(1, Ordering::Relaxed);
+        let bytes = block.memory() as u64;
+        if in_memory && self.resident_bytes.load(Ordering::Relaxed) + bytes <= self.capacity / 4 {
+            if self.resident.insert(key, block.clone()).is_none() {
+                self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
+                self.resize();
+            }
+        } else if may_evict || self.evictable.weight() + bytes < self.evictable.capacity() / 8 * 7 {
+            self.evictable.insert(key, block.clone());
+        }
+    }
+
+    pub fn forget_file(&self, file_id: u64) {
+        self.evictable.retain(|(file, _), _| *file != file_id);
+        self.resident.retain(|(file, _), block| {
+            if *file == file_id {
+                self.resident_bytes.fetch_sub(block.memory() as u64, Ordering::Relaxed);
+            }
+            *file != file_id
+        });
+        self.resize();
+    }
+
+    fn resize(&self) {
+        let resident = self.resident_bytes.load(Ordering::Relaxed);
+        self.evictable.set_capacity(self.capacity.saturating_sub(resident));
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.evictable.weight() + self.resident_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Blocks that reads have had to fetch from files.
+    pub fn misses(&self) -> u64 {
+        self.misses.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,185 @@
+//! A local directory as a storage root.
+//!
+//! Objects are made and deleted through `object_store`. They are read through a file that stays
+//! open, since a get cannot afford an `open` and a change of thread for each block.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
+
+use super::{Disk, LogFile, ReadAt, Upload};
+use crate::model::{Error, Result};
+use crate::storage::layout;
+
+pub struct Directory {
+    root: PathBuf,
+    objects: LocalFileSystem,
+    /// The system releases the lock however the process ends.
+    lock: File,
+}
+
+impl Directory {
+    /// Creates the directory if need be, and claims it for this process.
+    pub fn open(root: &Path) -> Result<Self> {
+        let failure = |error: io::Error| Error::Storage(format!("{}: {error}", root.display()));
+        create_folder(root).map_err(failure)?;
+        let lock = open_for_writing(&root.join("LOCK")).map_err(failure)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::Error(error) => failure(error),
+            TryLockError::WouldBlock => {
+                Error::Invalid(format!("another Minke server is using {}", root.display()))
+            }
+        })?;
+        for folder in [layout::CATALOG_FOLDER, layout::REGIONS_FOLDER] {
+            remove_unfinished_objects(&root.join(folder)).map_err(failure)?;
+        }
+        let objects = LocalFileSystem::new_with_prefix(root).map_err(|e| failure(e.into()))?;
+        let objects = objects.with_fsync(true).with_automatic_cleanup(true);
+        Ok(Self { root: std::path::absolute(root).map_err(failure)?, objects, lock })
+    }
+}
+
+/// Unconstrained, because a task that had spent its turn could not yield from in here.
+fn wait<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+    Ok(futures::executor::block_on(tokio::task::unconstrained(call))?)
+}
+
+fn open_for_writing(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).open(path)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    std::path::absolute(path)?.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// Creates a folder and its parents so that they survive a power cut.
+fn create_folder(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> =
+        path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.is_dir()).collect();
+    fs::create_dir_all(path)?;
+    missing.into_iter().try_for_each(sync_parent)
+}
+
+/// `object_store` writes `NAME#N` first, and hides such files from its listings.
+fn remove_unfinished_objects(folder: &Path) -> io::Result<()> {
+    if !folder.is_dir() {
+        return Ok(());
+    }
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        let is_ours = |name| {
+            let extensions = [layout::CATALOG, layout::MANIFEST, layout::STORE_FILE];
+            extensions.iter().any(|extension| layout::number_of(name, extension).is_some())
+        };
+        if entry.file_type()?.is_dir() {
+            remove_unfinished_objects(&path)?;
+        } else if path.to_string_lossy().rsplit_once('#').is_some_and(|(name, _)| is_ours(name)) {
+            fs::remove_file(&path)?;
+        }
+    }
+    Ok(())
+}
+
+impl Disk for Directory {
+    fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        wait(self.objects.put_opts(&name.into(), bytes.into(), PutMode::Create.into())).map(drop)
+    }
+
+    fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>> {
+        Ok(Box::new(wait(self.objects.put_multipart(&name.into()))?))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>> {
+        let file = File::open(self.root.join(name))?;
+        Ok(Arc::new(OpenFile { size: file.metadata()?.len(), file }))
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        // A process that was killed may have left a name that it had yet to sync.
+        match File::open(self.root.join(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            opened => opened?.sync_all()?,
+        }
+        let objects = self.objects.list(Some(&folder.into()));
+        wait(objects.map_ok(|object| object.location.to_string()).try_collect())
+    }
+
+    fn delete(&self, name: &str) -> io::Result<()> {
+        wait(self.objects.delete(&name.into()))
+    }
+
+    fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>> {
+        create_folder(&self.root.join(layout::LOG_FOLDER))?;
+        Ok(Box::new(open_for_writing(&self.root.join(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let to = self.root.join(to);
+        fs::rename(self.root.join(from), &to)?;
+        sync_parent(&to)
+    }
+
+    fn describe(&self, name: &str) -> String {
+        self.root.join(name).display().to_string()
+    }
+
+    fn release(&self) {
+        // Failing that, it is released when the last thread lets go of this.
+        let _ = self.lock.unlock();
+    }
+}
+
+impl Upload for Box<dyn MultipartUpload> {
+    fn write(&mut self, part: Vec<u8>) -> io::Result<()> {
+        wait(self.put_part(part.into()))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        wait(self.complete()).map(drop)
+    }
+}
+
+struct OpenFile {
+    file: File,
+    size: u64,
+}
+
+impl ReadAt for OpenFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let wanted = buffer.len();
+        let buffers = &mut [io::IoSliceMut::new(buffer)];
+        preadv2(&self.file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
+        false
+    }
+}
+
+impl LogFile for File {
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

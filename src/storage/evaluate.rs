@@ -1,0 +1,260 @@
+//! Works out what a mutation does to a row, without applying it.
+
+use smallvec::SmallVec;
+
+use super::entry::{self, Entry, Kind};
+use super::memstore::RowState;
+use super::read::{Access, Reader, Selection, Step, View};
+use crate::model::limits::{self, MAX_ACTION};
+use crate::model::{Cell, Edit, EditKind, Error, Escaped, Mutation, Outcome, Row, Timestamp};
+
+/// The circumstances of a mutation. Its row must not change until its effect is applied.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// For edits that bring no timestamp.
+    pub timestamp: Timestamp,
+    /// The clock, by which cells expire.
+    pub now: Timestamp,
+    pub max_cell_size: usize,
+}
+
+pub struct Effect {
+    pub changes: RowState,
+    pub outcome: Outcome,
+}
+
+/// The row's states that are ordered but not yet in the view, newest first.
+pub type Unpublished = SmallVec<[RowState; 2]>;
+
+/// Reads nothing, and never asks for `unpublished`, unless the mutation depends on the row.
+pub fn evaluate(
+    view: &View,
+    unpublished: &dyn Fn() -> Unpublished,
+    mutation: &Mutation,
+    moment: Moment,
+    access: &mut Access,
+) -> Step<Effect> {
+    let table = &view.region.table;
+    // A bad mutation is refused even when its condition would fail.
+    for edit in mutation.edits().filter(|edit| edit.kind != EditKind::DeleteRow) {
+        table.family_index(edit.family)?;
+        limits::check_size("a cell", edit.value.len(), moment.max_cell_size)?;
+    }
+    let (key, changes, queued) = (mutation.row(), RowState::default(), Vec::new());
+    let mut draft =
+        Draft { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
+
+    if let Some(condition) = &mutation.condition {
+        let family = table.family_index(&condition.family)?;
+        let newest = draft.newest(family, &condition.qualifier)?;
+        if !condition.holds(newest.as_ref().map(|(_, value)| &value[..])) {
+            let outcome = Outcome { applied: false, row: None };
+            return Ok(Effect { changes: RowState::default(), outcome });
+        }
+    }
+
+    let mut computed = Vec::new();
+    let mut computed_bytes = 0;
+    for edit in mutation.edits() {
+        if let Some((timestamp, value)) = draft.apply(edit)? {
+            computed_bytes += edit.family.len() + edit.qualifier.len() + value.len() + 24;
+            limits::check_size("the result of the mutation", computed_bytes, MAX_ACTION)?;
+            computed.push((edit, timestamp, value));
+        }
+    }
+    draft.settle();
+
+    // Of several results for one column, the last counts.
+    computed.reverse();
+    computed.sort_by_key(|(edit, ..)| (edit.family, edit.qualifier));
+    computed.dedup_by_key(|(edit, ..)| (edit.family, edit.qualifier));
+    let cells = computed.iter().map(|(Edit { family, qualifier, .. }, timestamp, value)| Cell {
+        family,
+        qualifier,
+        timestamp: *timestamp,
+        value,
+    });
+    let row = (!computed.is_empty()).then(|| Row::new(key, cells));
+    Ok(Effect { changes: draft.changes, outcome: Outcome { applied: true, row } })
+}
+
+type Version = (Timestamp, Vec<u8>);
+
+struct Draft<'a> {
+    view: &'a View,
+    unpublished: &'a dyn Fn() -> Unpublished,
+    key: &'a [u8],
+    moment: Moment,
+    access: &'a mut Access,
+    /// The mutation's own, so far.
+    changes: RowState,
+    /// Entries of one family that are yet to join those changes, in the order of their edits.
+    queued: Vec<Entry<'a>>,
+    queued_family: usize,
+}
+
+impl<'a> Draft<'a> {
+    /// Gives the new version if the edit is an increment or append.
+    fn apply(&mut self, edit: Edit<'a>) -> Step<Option<Version>> {
+        let Edit { qualifier, value, .. } = edit;
+        let timestamp = edit.timestamp.unwrap_or(self.moment.timestamp);
+        let table = &self.view.region.table;
+        let family_tombstone = Entry::tombstone(Kind::FamilyTombstone, &[], timestamp);
+        if edit.kind == EditKind::DeleteRow {
+            (0..table.families.len()).for_each(|family| self.queue(family, family_tombstone));
+            return Ok(None);
+        }
+        let family = table.family_index(edit.family)?;
+        match edit.kind {
+            EditKind::Put => {
+                self.queue(family, Entry { kind: Kind::Put, qualifier, timestamp, value })
+            }
+            EditKind::DeleteRow | EditKind::DeleteFamily => self.queue(family, family_tombstone),
+            EditKind::DeleteColumn => {
+                self.queue(family, Entry::tombstone(Kind::ColumnTombstone, qualifier, timestamp));
+            }
+            EditKind::DeleteVersion => {
+                self.delete_version(family, Some(qualifier), edit.timestamp)?
+            }
+            EditKind::DeleteFamilyVersion => self.delete_version(family, None, edit.timestamp)?,
+            EditKind::Increment | EditKind::Append => return self.compute(family, edit).map(Some),
+        }
+        Ok(None)
+    }
+
+    fn compute(&mut self, family: usize, edit: Edit<'_>) -> Step<Version> {
+        let stored = self.newest(family, edit.qualifier)?;
+        // An older timestamp would leave the result beneath the cell that it replaces.
+        let timestamp = self.moment.timestamp.max(stored.as_ref().map_or(0, |(at, _)| *at));
+        let value = match (edit.kind, stored) {
+            (_, None) => edit.value.to_vec(),
+            (EditKind::Increment, Some((_, counter))) => add(&counter, edit)?.into(),
+            (_, Some((_, mut value))) => {
+                let size = value.len() + edit.value.len();
+                limits::check_size("the appended cell", size, self.moment.max_cell_size)?;
+                value.extend_from_slice(edit.value);
+                value
+            }
+        };
+        let put = Entry { kind: Kind::Put, qualifier: edit.qualifier, timestamp, value: &value };
+        self.add(family, &[put]);
+        Ok((timestamp, value))
+    }
+
+    /// Deletes the version at `timestamp`, or the newest, from one column or from each.
+    ///
+    /// This frees a place among the column's `VERSIONS` and `MIN_VERSIONS`. What a compaction may
+    /// already have dropped must not take it, so everything below the oldest visible version gets
+    /// a tombstone. And a version that moves up into `MIN_VERSIONS` is written again, since a
+    /// compaction of older sources alone would not know that it is now protected.
+    fn delete_version(
+        &mut self,
+        family: usize,
+        column: Option<&[u8]>,
+        timestamp: Option<Timestamp>,
+    ) -> Step<()> {
+        let protected = self.view.region.table.families[family].schema.min_versions;
+        let mut reader = self.read(Selection::of_family(family, column, u32::MAX))?;
+        let mut current = ColumnSurvey::default();
+        loop {
+            let cell = reader.next_cell()?;
+            if cell.is_none_or(|cell| cell.qualifier != current.qualifier) {
+                let finished = std::mem::take(&mut current);
+                self.add(family, &finished.entries());
+                current.qualifier = cell.map_or(Vec::new(), |cell| cell.qualifier.to_vec());
+            }
+            let Some(cell) = cell else { break };
+            if timestamp.map_or(current.versions == 0, |timestamp| timestamp == cell.timestamp) {
+                current.deleted = Some(cell.timestamp);
+            } else if current.deleted.is_some() && current.versions == protected {
+                current.promoted = Some((cell.timestamp, cell.value.to_vec()));
+            }
+            current.oldest = cell.timestamp;
+            current.versions += 1;
+        }
+        *self.access = *reader.access();
+        Ok(())
+    }
+
+    fn newest(&mut self, family: usize, qualifier: &[u8]) -> Step<Option<Version>> {
+        let mut reader = self.read(Selection::of_family(family, Some(qualifier), 1))?;
+        let newest = reader.next_cell()?.map(|cell| (cell.timestamp, cell.value.to_vec()));
+        *self.access = *reader.access();
+        Ok(newest)
+    }
+
+    fn read(&mut self, selection: Selection) -> Step<Reader> {
+        self.settle();
+        self.access.spend(READ_COST)?;
+        let mut newer = (self.unpublished)();
+        if !self.changes.is_empty() {
+            newer.insert(0, self.changes.clone());
+        }
+        Reader::row(self.view, self.key, &newer, selection, self.moment.now, *self.access)
+    }
+
+    fn queue(&mut self, family: usize, entry: Entry<'a>) {
+        if family != self.queued_family || self.queued.len() == MOST_QUEUED {
+            self.settle();
+            self.queued_family = family;
+        }
+        self.queued.push(entry);
+    }
+
+    fn settle(&mut self) {
+        let mut queued = std::mem::take(&mut self.queued);
+        entry::collapse(&mut queued);
+        self.add(self.queued_family, &queued);
+        queued.clear();
+        self.queued = queued;
+    }
+
+    fn add(&mut self, family: usize, entries: &[Entry<'_>]) {
+        if !entries.is_empty() {
+            self.changes.add(&self.view.region.table.families[family], entries);
+        }
+    }
+}
+
+/// What starting a read counts as, in bytes gone through.
+const READ_COST: usize = 1024;
+/// Bounds the memory that a mutation of millions of tiny edits takes beyond its own size.
+const MOST_QUEUED: usize = 64 << 10;
+
+/// What the deletion of a version needs to know of a column.
+#[derive(Default)]
+struct ColumnSurvey {
+    qualifier: Vec<u8>,
+    versions: u32,
+    oldest: Timestamp,
+    deleted: Option<Timestamp>,
+    promoted: Option<Version>,
+}
+
+impl ColumnSurvey {
+    fn entries(&self) -> SmallVec<[Entry<'_>; 3]> {
+        let qualifier = &self.qualifier[..];
+        let Some(deleted) = self.deleted else { return SmallVec::new() };
+        let gone = if deleted == self.oldest { Some(deleted) } else { self.oldest.checked_sub(1) };
+        let below = gone.map(|up_to| Entry::tombstone(Kind::ColumnTombstone, qualifier, up_to));
+        let exact = Entry::tombstone(Kind::VersionTombstone, qualifier, deleted);
+        let promoted = self.promoted.as_ref().map(|(timestamp, value)| Entry {
+            kind: Kind::Put,
+            qualifier,
+            timestamp: *timestamp,
+            value,
+        });
+        [below, (deleted != self.oldest).then_some(exact), promoted].into_iter().flatten().collect()
+    }
+}
+
+fn add(counter: &[u8], edit: Edit<'_>) -> Result<[u8; 8], Error> {
+    let column = || format!("{}:{}", edit.family, Escaped(edit.qualifier));
+    let number = |bytes: &[u8]| {
+        let not_counter = |_| Error::NotACounter { column: column(), len: bytes.len() as u64 };
+        bytes.try_into().map(i64::from_be_bytes).map_err(not_counter)
+    };
+    let (value, amount) = (number(counter)?, number(edit.value)?);
+    let overflow = || Error::Overflow { column: column(), value, amount };
+    value.checked_add(amount).map(i64::to_be_bytes).ok_or_else(overflow)
+}

@@ -1,0 +1,173 @@
+//! Movement through the runs of a store file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Block, StoreFile};
+use crate::storage::entry;
+use crate::storage::read::{Access, Step};
+
+pub struct FileCursor {
+    file: Arc<StoreFile>,
+    /// `None` is off either end of the file.
+    place: Option<Place>,
+}
+
+struct Place {
+    partition_number: usize,
+    partition: Arc<Block>,
+    block_number: usize,
+    block: Arc<Block>,
+    run: usize,
+}
+
+impl FileCursor {
+    pub fn new(file: Arc<StoreFile>) -> Self {
+        Self { file, place: None }
+    }
+
+    /// The row of the current run.
+    #[inline]
+    pub fn row(&self) -> Option<&[u8]> {
+        self.place.as_ref().map(|place| place.block.key(place.run))
+    }
+
+    /// The bytes that hold the current run, and where it lies in them.
+    #[inline]
+    pub fn run(&self) -> Option<(&Arc<[u8]>, Range<usize>)> {
+        self.place.as_ref().map(|place| place.block.payload_in_place(place.run))
+    }
+
+    /// Whether the next run is of the same row.
+    #[inline]
+    pub fn row_continues(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.block.continues(place.run))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.place.as_ref().map_or(0, |place| place.block.memory() + place.partition.memory())
+    }
+
+    /// Goes to the run in which the row's entries from `qualifier` on may begin, or else to the
+    /// first run of a later row.
+    pub fn seek(&mut self, row: &[u8], qualifier: &[u8], access: &mut Access) -> Step<()> {
+        let Some(partition) = self.file.top.find_pointer(row, qualifier) else {
+            self.place = None;
+            return Ok(());
+        };
+        let choose = |partition: &Block| partition.find_pointer(row, qualifier).unwrap_or(0);
+        let place = self.enter(partition, choose, access)?;
+        let before = place.block.count_before(row, qualifier, entry::first_qualifier);
+        let within_row = before > 0 && place.block.key(before - 1) == row;
+        place.run = (before - usize::from(within_row)).min(place.block.count() - 1);
+        Ok(())
+    }
+
+    /// Seeks forward within the current row, and stays on its last run if all of it is before
+    /// `qualifier`. A cursor that ran off the end could not be told from one that is done.
+    pub fn seek_within_row(
+        &mut self,
+        row: &[u8],
+        qualifier: &[u8],
+        access: &mut Access,
+    ) -> Step<()> {
+        self.seek(row, qualifier, access)?;
+        if self.row() != Some(row) {
+            self.previous_run(access)?;
+        }
+        Ok(())
+    }
+
+    /// From off the end, goes to the last run of the file.
+    fn previous_run(&mut self, access: &mut Access) -> Step<()> {
+        let last = |block: &Block| block.count() - 1;
+        let place = match &mut self.place {
+            Some(place) if place.run > 0 => {
+                place.run -= 1;
+                return Ok(());
+            }
+            Some(Place { partition_number: 0, block_number: 0, .. }) => {
+                self.place = None;
+                return Ok(());
+            }
+            &mut Some(Place { partition_number, block_number: 0, .. }) => {
+                self.enter(partition_number - 1, last, access)?
+            }
+            &mut Some(Place { partition_number, block_number, .. }) => {
+                self.enter(partition_number, |_| block_number - 1, access)?
+            }
+            None => self.enter(last(&self.file.top), last, access)?,
+        };
+        place.run = last(&place.block);
+        Ok(())
+    }
+
+    pub fn next_run(&mut self, access: &mut Access) -> Step<()> {
+        let Some(place) = &mut self.place else { return Ok(()) };
+        let (partition, block) = (place.partition_number, place.block_number);
+        if place.run + 1 < place.block.count() {
+            place.run += 1;
+        } else if block + 1 < place.partition.count() {
+            self.enter(partition, |_| block + 1, access)?;
+        } else if partition + 1 < self.file.top.count() {
+            self.enter(partition + 1, |_| 0, access)?;
+        } else {
+            self.place = None;
+        }
+        Ok(())
+    }
+
+    /// Goes to the first run of the next row, if the cursor is on any run of `row`.
+    pub fn next_row(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
+        if self.row() != Some(row) {
+            Ok(())
+        } else if self.row_continues() {
+            self.seek(&[row, &[0]].concat(), &[], access)
+        } else {
+            self.next_run(access)
+        }
+    }
+
+    /// Goes to the first run of the last row before `end`.
+    pub fn seek_row_before(&mut self, end: Option<&[u8]>, access: &mut Access) -> Step<()> {
+        match end {
+            Some(end) if !self.is_at_start_of(end) => self.seek(end, &[], access)?,
+            Some(_) => {}
+            None => self.place = None,
+        }
+        self.previous_run(access)?;
+        if let Some(place) = &self.place
+            && (place.run == 0 || place.block.continues(place.run - 1))
+        {
+            let row = place.block.key(place.run).to_vec();
+            self.seek(&row, &[], access)?;
+        }
+        Ok(())
+    }
+
+    fn is_at_start_of(&self, row: &[u8]) -> bool {
+        self.row() == Some(row)
+            && self.place.as_ref().is_some_and(|it| it.run > 0 && !it.block.continues(it.run - 1))
+    }
+
+    /// Goes to the first run of a block, loading only what differs from the current place.
+    fn enter(
+        &mut self,
+        partition_number: usize,
+        choose_block: impl FnOnce(&Block) -> usize,
+        access: &mut Access,
+    ) -> Step<&mut Place> {
+        let (partition, loaded) = match self.place.take() {
+            Some(place) if place.partition_number == partition_number => {
+                (place.partition, Some((place.block_number, place.block)))
+            }
+            _ => (self.file.partition(partition_number, access)?, None),
+        };
+        let block_number = choose_block(&partition);
+        let block = match loaded {
+            Some((number, block)) if number == block_number => block,
+            _ => self.file.block(&partition, block_number, false, access)?,
+        };
+        Ok(self.place.insert(Place { partition_number, partition, block_number, block, run: 0 }))
+    }
+}

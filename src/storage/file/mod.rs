@@ -1,0 +1,173 @@
+//! Store files: the sorted, immutable entries of one family.
+//!
+//! The index has two levels. Only the top stays in memory; each *partition* below it, with the
+//! Bloom filter for its rows, goes through the block cache. So neither reading nor writing a file
+//! takes memory in proportion to its size.
+
+mod block;
+mod bloom;
+mod cursor;
+mod writer;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+pub use block::Block;
+use block::Extent;
+pub use cursor::FileCursor;
+use serde::{Deserialize, Serialize};
+pub use writer::FileWriter;
+
+use super::Engine;
+use super::cache::BlockCache;
+use super::catalog::Family;
+use super::disk::{DiskExt, ReadAt};
+use super::format::{self, STAMP_LEN};
+use super::read::{Access, Halt, Step};
+use crate::model::{Error, Result, Timestamp};
+
+/// The offset of the top index, which reaches up to here, then the format stamp.
+const FOOTER_LEN: usize = 8 + STAMP_LEN;
+/// The preface of the top index, if the Bloom filters hold columns as well as rows.
+const HAS_COLUMN_FILTER: &[u8] = &[1];
+/// A larger block gets a buffer of its own, which no thread then keeps.
+const REUSED_BUFFER: usize = 256 << 10;
+
+/// What a manifest records of a file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub name: String,
+    pub bytes: u64,
+    pub rows: u64,
+    pub puts: u64,
+    pub row_tombstones: u64,
+    pub column_tombstones: u64,
+    /// When its oldest content was flushed or last rid of garbage.
+    pub dirty_since: Timestamp,
+    /// The least and greatest timestamp among the puts that `MIN_VERSIONS` does not protect.
+    pub expirable: Option<(Timestamp, Timestamp)>,
+}
+
+pub struct StoreFile {
+    pub info: FileInfo,
+    path: String,
+    reader: Arc<dyn ReadAt>,
+    top: Block,
+    cache: Arc<BlockCache>,
+    cache_id: u64,
+    in_memory: bool,
+}
+
+impl StoreFile {
+    pub fn open(engine: &Engine, info: FileInfo, family: &Family) -> Result<Arc<Self>> {
+        let path = engine.disk.describe(&info.name);
+        let reader = engine.disk.open_needed(&info.name)?;
+        let Some(footer_at) =
+            reader.size().checked_sub(FOOTER_LEN as u64).filter(|_| reader.size() == info.bytes)
+        else {
+            let sizes = format!("it has {} bytes, and should have {}", reader.size(), info.bytes);
+            return Err(format::damaged(&path, sizes));
+        };
+        let mut footer = [0; FOOTER_LEN];
+        reader.read_at(&mut footer, footer_at).map_err(|e| engine.disk.failure(&info.name, &e))?;
+        let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
+        format::STORE_FILE.check(stamp, &path)?;
+        let offset = u64::from_le_bytes(*offset);
+        let top = Extent { offset, len: footer_at.saturating_sub(offset) };
+        let top = read_block(&*reader, &path, top, true).map_err(Error::from)?;
+        Ok(Arc::new(Self {
+            info,
+            path,
+            reader,
+            top,
+            cache: engine.cache.clone(),
+            cache_id: engine.cache.new_file_id(),
+            in_memory: family.schema.in_memory,
+        }))
+    }
+
+    /// Frees the cache of a file that is no longer part of its store.
+    pub fn uncache(&self) {
+        self.cache.forget_file(self.cache_id);
+    }
+
+    fn partition(&self, number: usize, access: &mut Access) -> Step<Arc<Block>> {
+        self.block(&self.top, number, true, access)
+    }
+
+    /// The block that an item of `index` points to.
+    fn block(
+        &self,
+        index: &Block,
+        item: usize,
+        is_index: bool,
+        access: &mut Access,
+    ) -> Step<Arc<Block>> {
+        let extent = index
+            .pointer(item)
+            .ok_or_else(|| format::damaged(&self.path, "its index is unreadable"))?;
+        let key = (self.cache_id, extent.offset);
+        if access.uses_cache()
+            && let Some(block) = self.cache.get(key, self.in_memory)
+        {
+            return Ok(block);
+        }
+        access.spend(extent.len as usize)?;
+        let block = Arc::new(read_block(&*self.reader, &self.path, extent, access.may_block())?);
+        if access.uses_cache() {
+            self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
+        }
+        Ok(block)
+    }
+
+    /// False if the Bloom filters prove that the file has nothing for these columns of the row.
+    /// No columns means all.
+    pub fn may_hold(
+        &self,
+        row: &[u8],
+        columns: &[impl AsRef<[u8]>],
+        access: &mut Access,
+    ) -> Step<bool> {
+        let mut passes = |qualifier: &[u8], hash| -> Step<bool> {
+            let Some(number) = self.top.find_pointer(row, qualifier) else { return Ok(false) };
+            Ok(bloom::may_contain(self.partition(number, access)?.preface(), hash))
+        };
+        let row_hash = bloom::row_hash(row);
+        if columns.is_empty() || self.top.preface() != HAS_COLUMN_FILTER {
+            return passes(&[], row_hash);
+        }
+        for qualifier in columns.iter().map(AsRef::as_ref).chain([&[][..]]) {
+            if passes(qualifier, bloom::column_hash(row_hash, qualifier))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn read_block(reader: &dyn ReadAt, path: &str, extent: Extent, may_block: bool) -> Step<Block> {
+    thread_local! {
+        static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    }
+    let Extent { offset, len } = extent;
+    let damaged =
+        || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
+    if offset.saturating_add(len) > reader.size() {
+        return Err(damaged().into());
+    }
+    let read_into = |buffer: &mut [u8]| {
+        if may_block {
+            reader.read_at(buffer, offset).map_err(|e| Error::Storage(format!("{path}: {e}")))?;
+        } else if !reader.try_read_at(buffer, offset) {
+            return Err(Halt::WouldBlock);
+        }
+        Ok(Block::unseal(buffer, offset).ok_or_else(damaged)?)
+    };
+    match len as usize {
+        len @ ..=REUSED_BUFFER => BUFFER.with_borrow_mut(|buffer| {
+            buffer.resize(buffer.len().max(len), 0);
+            read_into(&mut buffer[..len])
+        }),
+        len => read_into(&mut vec![0; len]),
+    }
+}

@@ -1,0 +1,166 @@
+//! Writes a store file from entries in order.
+
+use std::io;
+
+use super::block::{BlockWriter, Extent, Sealer};
+use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
+use crate::model::{BloomFilter, Compression, FamilySchema};
+use crate::storage::disk::Upload;
+use crate::storage::entry::{Entry, Kind, RunWriter};
+use crate::storage::format;
+
+/// A run is searched from its start, so a wide row is cut into runs of about this size.
+const RUN_BYTES: usize = 2048;
+/// A partition ends at this many blocks, or sooner if its Bloom filter has this many keys.
+const PARTITION_BLOCKS: usize = 128;
+const PARTITION_KEYS: usize = 16 << 10;
+const UPLOAD_PART: usize = 1 << 20;
+
+pub struct FileWriter<'a> {
+    schema: &'a FamilySchema,
+    output: Output,
+    info: FileInfo,
+    /// Those of the last entry.
+    row: Vec<u8>,
+    row_hash: u64,
+    qualifier: Vec<u8>,
+    run: RunWriter,
+    block: BlockWriter,
+    partition: BlockWriter,
+    hashes: Vec<u64>,
+    top: BlockWriter,
+}
+
+struct Output {
+    upload: Box<dyn Upload>,
+    uploaded: u64,
+    part: Vec<u8>,
+    plain: Vec<u8>,
+    sealer: Sealer,
+}
+
+impl Output {
+    fn write(
+        &mut self,
+        block: &mut BlockWriter,
+        preface: &[u8],
+        compression: Compression,
+    ) -> io::Result<Extent> {
+        if self.part.len() >= UPLOAD_PART {
+            self.upload_part()?;
+        }
+        let offset = self.size();
+        block.finish(preface, &mut self.plain);
+        self.sealer.seal(&self.plain, compression, offset, &mut self.part);
+        Ok(Extent { offset, len: self.size() - offset })
+    }
+
+    fn size(&self) -> u64 {
+        self.uploaded + self.part.len() as u64
+    }
+
+    fn upload_part(&mut self) -> io::Result<()> {
+        self.uploaded = self.size();
+        let next = Vec::with_capacity(UPLOAD_PART + UPLOAD_PART / 8);
+        self.upload.write(std::mem::replace(&mut self.part, next))
+    }
+}
+
+impl<'a> FileWriter<'a> {
+    pub fn new(upload: Box<dyn Upload>, schema: &'a FamilySchema) -> Self {
+        let (part, plain) = Default::default();
+        Self {
+            schema,
+            output: Output { upload, uploaded: 0, part, plain, sealer: Sealer::default() },
+            info: FileInfo::default(),
+            row: Vec::new(),
+            row_hash: 0,
+            qualifier: Vec::new(),
+            run: RunWriter::default(),
+            block: BlockWriter::default(),
+            partition: BlockWriter::default(),
+            hashes: Vec::new(),
+            top: BlockWriter::default(),
+        }
+    }
+
+    pub fn push(&mut self, row: &[u8], entry: &Entry<'_>) -> io::Result<()> {
+        let same_row = row == self.row;
+        if !same_row || self.run.bytes().len() + entry.size() > RUN_BYTES {
+            self.end_run(same_row)?;
+        }
+        if !same_row {
+            row.clone_into(&mut self.row);
+            self.row_hash = bloom::row_hash(row);
+            self.info.rows += 1;
+        }
+        // A row or column that spans partitions is in the filter of each.
+        let starts_filter = self.hashes.is_empty();
+        if self.schema.bloom_filter != BloomFilter::None && (!same_row || starts_filter) {
+            self.hashes.push(self.row_hash);
+        }
+        if self.schema.bloom_filter == BloomFilter::RowCol
+            && (!same_row || starts_filter || entry.qualifier != self.qualifier)
+        {
+            self.hashes.push(bloom::column_hash(self.row_hash, entry.qualifier));
+        }
+        entry.qualifier.clone_into(&mut self.qualifier);
+        self.run.push(entry);
+        *match entry.kind {
+            Kind::Put => &mut self.info.puts,
+            Kind::FamilyTombstone => &mut self.info.row_tombstones,
+            Kind::ColumnTombstone | Kind::VersionTombstone => &mut self.info.column_tombstones,
+        } += 1;
+        Ok(())
+    }
+
+    fn end_run(&mut self, row_continues: bool) -> io::Result<()> {
+        if !self.run.bytes().is_empty() {
+            self.block.push(&self.row, self.run.bytes(), row_continues);
+            self.run.clear();
+        }
+        if self.block.decoded_size() >= self.schema.block_size as usize {
+            self.end_block()?;
+            if self.partition.count() >= PARTITION_BLOCKS || self.hashes.len() >= PARTITION_KEYS {
+                self.end_partition()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) -> io::Result<()> {
+        if self.block.count() > 0 {
+            let extent = self.output.write(&mut self.block, &[], self.schema.compression)?;
+            self.partition.push_pointer(&self.row, &self.qualifier, extent);
+        }
+        Ok(())
+    }
+
+    fn end_partition(&mut self) -> io::Result<()> {
+        if self.partition.count() > 0 {
+            let filter = bloom::build(&self.hashes);
+            self.hashes.clear();
+            let extent = self.output.write(&mut self.partition, &filter, Compression::None)?;
+            self.top.push_pointer(&self.row, &self.qualifier, extent);
+        }
+        Ok(())
+    }
+
+    /// Makes the file durable and gives its size and counts. With no entries, there is no file.
+    pub fn finish(mut self) -> io::Result<Option<FileInfo>> {
+        if self.info.rows == 0 {
+            return Ok(None);
+        }
+        self.end_run(false)?;
+        self.end_block()?;
+        self.end_partition()?;
+        let has_columns = self.schema.bloom_filter == BloomFilter::RowCol;
+        let preface = if has_columns { HAS_COLUMN_FILTER } else { &[] };
+        let top = self.output.write(&mut self.top, preface, Compression::None)?;
+        self.output.part.extend(top.offset.to_le_bytes());
+        self.output.part.extend(format::STORE_FILE.stamp());
+        self.output.upload_part()?;
+        self.output.upload.finish()?;
+        Ok(Some(FileInfo { bytes: self.output.size(), ..self.info }))
+    }
+}

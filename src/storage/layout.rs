@@ -1,0 +1,34 @@
+//! The names of everything under a storage root.
+
+use super::catalog::RegionId;
+
+pub const CATALOG_FOLDER: &str = "catalog";
+pub const LOG_FOLDER: &str = "log";
+pub const REGIONS_FOLDER: &str = "regions";
+
+pub const CATALOG: &str = "catalog";
+pub const MANIFEST: &str = "manifest";
+pub const STORE_FILE: &str = "store";
+pub const LOG_FILE: &str = "log";
+/// A log file that holds nothing needed, and waits to be used again.
+pub const SPARE_FILE: &str = "spare";
+
+pub fn numbered(folder: &str, number: u64, extension: &str) -> String {
+    format!("{folder}/{number:010}.{extension}")
+}
+
+/// The number in a name that [`numbered`] made with this extension.
+pub fn number_of(name: &str, extension: &str) -> Option<u64> {
+    let (_, file) = name.rsplit_once('/')?;
+    file.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
+}
+
+pub fn region_folder(region: RegionId) -> String {
+    format!("{REGIONS_FOLDER}/{region}")
+}
+
+/// The region that a manifest or store file belongs to. `None` for any other name.
+pub fn region_of(name: &str) -> Option<RegionId> {
+    number_of(name, MANIFEST).or(number_of(name, STORE_FILE))?;
+    name.strip_prefix(REGIONS_FOLDER)?.strip_prefix('/')?.rsplit_once('/')?.0.parse().ok()
+}

@@ -1,0 +1,93 @@
+//! The log file that is being written.
+
+use std::io;
+
+use super::frame::{self, Record, Tag};
+use crate::storage::disk::LogFile;
+
+/// Syncing an overwrite is twice as fast as syncing an append, which also changes the file's size.
+/// So small writes are preceded by this much zeros. Large ones would only be written twice.
+const WRITE_AHEAD: usize = 1 << 20;
+const SMALL_WRITE: usize = 128 << 10;
+static ZEROS: [u8; WRITE_AHEAD] = [0; WRITE_AHEAD];
+
+pub struct Appender {
+    pub number: u64,
+    file: Box<dyn LogFile>,
+    /// The size of the file.
+    allocated: u64,
+    synced: u64,
+    /// Everything after `synced`. It is kept because a failed sync may have lost it for good, and
+    /// a later sync would not say so.
+    tail: Vec<u8>,
+    /// Bytes of the tail that the file has been given.
+    written: usize,
+    last_tag: Option<Tag>,
+}
+
+impl Appender {
+    /// Goes on in a file that is synced up to `synced`, and should have `tail` after that.
+    pub fn new(number: u64, file: Box<dyn LogFile>, size: u64, synced: u64, tail: Vec<u8>) -> Self {
+        Self { number, file, allocated: size, synced, tail, written: 0, last_tag: None }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.synced + self.tail.len() as u64
+    }
+
+    pub fn allocated(&self) -> u64 {
+        self.allocated
+    }
+
+    pub fn unsynced(&self) -> usize {
+        self.tail.len()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.last_tag == Some(Tag::Closed)
+    }
+
+    pub fn push(&mut self, tag: Tag, record: Record<'_>) {
+        frame::write(&mut self.tail, self.number, self.synced, tag, record);
+        self.last_tag = Some(tag);
+    }
+
+    /// After an error, the next call writes the whole tail again.
+    pub fn write(&mut self) -> io::Result<()> {
+        let start = std::mem::take(&mut self.written);
+        let (bytes, end) = (&self.tail[start..], self.end());
+        if !bytes.is_empty() {
+            self.file.write_at(bytes, self.synced + start as u64)?;
+        }
+        if end > self.allocated {
+            self.allocated = end;
+            // A disk too full for the zeros may still have room for the records.
+            if bytes.len() < SMALL_WRITE && self.file.write_at(&ZEROS, end).is_ok() {
+                self.allocated += WRITE_AHEAD as u64;
+            }
+        }
+        self.written = self.tail.len();
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        if !self.tail.is_empty() {
+            self.write()?;
+            self.written = 0;
+            self.file.sync()?;
+            self.synced = self.end();
+            self.tail.clear();
+            self.tail.shrink_to(8 << 20);
+        }
+        Ok(())
+    }
+
+    /// Syncs, then says so in the file, so that damage to the last records is not taken for a tear.
+    pub fn vouch(&mut self, tag: Tag) -> io::Result<()> {
+        self.sync()?;
+        if self.last_tag != Some(tag) && !self.is_closing() {
+            self.push(tag, Record::default());
+        }
+        self.sync()
+    }
+}

@@ -1,0 +1,120 @@
+//! The bytes of a log file, and how to tell a torn end from damage.
+//!
+//! Files are used again without being wiped, so each checksum covers the file's number and the
+//! frame's offset. Each frame also says how much of the file was synced when it was written. A bad
+//! frame is damage if any later one says that it had been synced, and is otherwise where the log
+//! ends.
+
+use crate::model::{Error, Result};
+use crate::storage::catalog::RegionId;
+use crate::storage::format::{self, STAMP_LEN};
+
+/// The offset of the first frame, after the format stamp.
+pub const START: u64 = STAMP_LEN as u64;
+const HEADER_LEN: usize = 40;
+const ALIGNMENT: usize = 8;
+
+/// The tags are unlikely in other data, which makes a search for frames quick.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tag {
+    Record = 0x4345_52A7,
+    /// Only vouches for what is before it.
+    Synced = 0x4E59_53A7,
+    /// Ends the file.
+    Closed = 0x444E_45A7,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Record<'a> {
+    pub region: RegionId,
+    /// Counts the records of the region, without gaps.
+    pub sequence: u64,
+    pub payload: &'a [u8],
+}
+
+fn seed(file: u64, offset: u64) -> u32 {
+    crc32c::crc32c_append(crc32c::crc32c(&file.to_le_bytes()), &offset.to_le_bytes())
+}
+
+/// Appends a frame to `tail`, which holds the bytes of file `file` from offset `synced` on.
+pub fn write(tail: &mut Vec<u8>, file: u64, synced: u64, tag: Tag, record: Record<'_>) {
+    let start = tail.len();
+    tail.extend((tag as u32).to_le_bytes());
+    tail.extend((record.payload.len() as u32).to_le_bytes());
+    for number in [synced, record.region, record.sequence] {
+        tail.extend(number.to_le_bytes());
+    }
+    tail.extend(crc32c::crc32c(record.payload).to_le_bytes());
+    format::append_checksum(tail, start, seed(file, synced + start as u64));
+    tail.extend_from_slice(record.payload);
+    tail.resize(tail.len().next_multiple_of(ALIGNMENT), 0);
+}
+
+struct Header {
+    tag: Tag,
+    len: usize,
+    synced: u64,
+    region: RegionId,
+    sequence: u64,
+    payload_checksum: u32,
+}
+
+fn header_at(bytes: &[u8], file: u64, offset: usize) -> Option<Header> {
+    let header: &[u8; HEADER_LEN] = bytes.get(offset..)?.first_chunk()?;
+    let narrow = |at: usize| u32::from_le_bytes(std::array::from_fn(|index| header[at + index]));
+    let wide = |at: usize| u64::from(narrow(at)) | u64::from(narrow(at + 4)) << 32;
+    let tag =
+        [Tag::Record, Tag::Synced, Tag::Closed].into_iter().find(|it| *it as u32 == narrow(0))?;
+    format::verified(header, seed(file, offset as u64))?;
+    Some(Header {
+        tag,
+        len: narrow(4) as usize,
+        synced: wide(8),
+        region: wide(16),
+        sequence: wide(24),
+        payload_checksum: narrow(32),
+    })
+}
+
+/// Where the good frames of a file end.
+pub struct End {
+    pub offset: u64,
+    /// The greatest offset that a frame says was synced.
+    pub synced: u64,
+    pub is_closed: bool,
+}
+
+pub fn damaged_at(path: &str, offset: u64) -> Error {
+    format::damaged(path, format!("the record at byte {offset} was synced, but fails its checksum"))
+}
+
+/// Visits the records of file number `file`, in order.
+pub fn parse<'a>(
+    bytes: &'a [u8],
+    file: u64,
+    path: &str,
+    mut visit: impl FnMut(Record<'a>),
+) -> Result<End> {
+    format::LOG.check(bytes.get(..STAMP_LEN).unwrap_or_default(), path)?;
+    let (mut at, mut synced) = (STAMP_LEN, START);
+    while let Some(header) = header_at(bytes, file, at)
+        && let Some(payload) = bytes.get(at + HEADER_LEN..at + HEADER_LEN + header.len)
+        && crc32c::crc32c(payload) == header.payload_checksum
+    {
+        synced = synced.max(header.synced);
+        match header.tag {
+            Tag::Record => {
+                visit(Record { region: header.region, sequence: header.sequence, payload })
+            }
+            Tag::Synced => {}
+            Tag::Closed => return Ok(End { offset: at as u64, synced, is_closed: true }),
+        }
+        at = (at + HEADER_LEN + header.len).next_multiple_of(ALIGNMENT);
+    }
+    let mut later =
+        (at..bytes.len()).step_by(ALIGNMENT).filter_map(|at| header_at(bytes, file, at));
+    if later.any(|header| header.synced > at as u64) {
+        return Err(damaged_at(path, at as u64));
+    }
+    Ok(End { offset: at as u64, synced, is_closed: false })
+}

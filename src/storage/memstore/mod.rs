@@ -1,0 +1,189 @@
+//! Writes that are not yet in a store file.
+//!
+//! A write enters a memstore only once the log has made it durable, and replaces its row whole,
+//! across families. So a reader needs no sequence numbers to see only committed, atomic changes.
+
+mod tree;
+
+use std::collections::{BTreeMap, VecDeque, btree_map};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+pub use tree::{Tree, TreeCursor};
+
+use super::catalog::{Family, FamilyId, TableSpec};
+use super::entry::{self, Entry};
+use crate::memory::{Charge, Pool};
+use crate::model::KeyRange;
+
+/// Most keys fit inline, so that searching a map follows no pointer per comparison.
+pub type RowKey = SmallVec<[u8; 32]>;
+
+/// A row's share of the nodes of its map, which are about two thirds full.
+const ROW_OVERHEAD: usize = 128;
+/// Rows that a writer applies before it lets readers in.
+const ROWS_PER_LOCK: usize = 64;
+
+/// One row in one source. Cloning it is cheap.
+#[derive(Clone, Default)]
+pub struct RowState(SmallVec<[(FamilyId, Tree); 1]>);
+
+impl RowState {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn family(&self, id: FamilyId) -> Option<&Tree> {
+        self.0.iter().find(|(family, _)| *family == id).map(|(_, tree)| tree)
+    }
+
+    pub fn families(&self) -> &[(FamilyId, Tree)] {
+        &self.0
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.iter().map(|(_, tree)| tree.memory()).sum()
+    }
+
+    /// Applies sorted, collapsed entries that came later.
+    pub fn add(&mut self, family: &Family, newer: &[Entry<'_>]) {
+        let merged = Tree::merged(self.family(family.id), newer, family.schema.max_versions());
+        self.0.retain(|(id, _)| *id != family.id);
+        self.0.extend(merged.map(|tree| (family.id, tree)));
+    }
+
+    fn absorb(&mut self, newer: Self, table: &TableSpec) {
+        for (id, tree) in newer.0 {
+            match table.family_by_id(id).filter(|_| self.family(id).is_some()) {
+                None => self.0.push((id, tree)),
+                Some(family) => {
+                    let mut entries = SmallVec::<[Entry; 16]>::new();
+                    tree.for_each_run(&mut |run| entries.extend(entry::entries(run)));
+                    self.add(family, &entries);
+                }
+            }
+        }
+    }
+}
+
+/// Rows in order of key: the content of a memstore, or of writes on their way to one.
+#[derive(Default)]
+pub struct RowMap {
+    rows: BTreeMap<RowKey, RowState>,
+    memory: usize,
+}
+
+impl RowMap {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&RowState> {
+        self.rows.get(key)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&RowKey, &RowState)> {
+        self.rows.iter()
+    }
+
+    /// Applies changes to a row that came after everything here.
+    pub fn add(&mut self, key: RowKey, changes: RowState, table: &TableSpec) {
+        match self.rows.entry(key) {
+            btree_map::Entry::Vacant(vacant) => {
+                self.memory += ROW_OVERHEAD + vacant.key().len() + changes.memory();
+                vacant.insert(changes);
+            }
+            btree_map::Entry::Occupied(mut occupied) => {
+                let row = occupied.get_mut();
+                self.memory -= row.memory();
+                row.absorb(changes, table);
+                self.memory += row.memory();
+            }
+        }
+    }
+}
+
+/// A [`RowMap`] that its region writes and any thread reads. It counts against the budget until
+/// its last reader is gone.
+pub struct Memstore(RwLock<(RowMap, Charge)>);
+
+impl Memstore {
+    pub fn new(pool: &Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self(RwLock::new((RowMap::default(), pool.charge(0)))))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.read().0.memory
+    }
+
+    pub fn row(&self, key: &[u8]) -> Option<RowState> {
+        self.0.read().0.get(key).cloned()
+    }
+
+    pub fn apply(&self, changes: RowMap, table: &TableSpec) {
+        let mut changes = changes.rows.into_iter();
+        while changes.len() > 0 {
+            let (rows, charge) = &mut *self.0.write();
+            changes.by_ref().take(ROWS_PER_LOCK).for_each(|(key, row)| rows.add(key, row, table));
+            charge.set(rows.memory);
+        }
+    }
+}
+
+/// Goes through the rows of a memstore, copying a few at a time so that it holds no lock.
+pub struct MemstoreCursor {
+    /// `None` once everything is copied.
+    memstore: Option<Arc<Memstore>>,
+    uncopied: KeyRange,
+    reverse: bool,
+    copied: VecDeque<(RowKey, RowState)>,
+    batch: usize,
+}
+
+impl MemstoreCursor {
+    pub fn new(memstore: Arc<Memstore>, range: KeyRange, reverse: bool) -> Self {
+        let memstore = Some(memstore);
+        Self { memstore, uncopied: range, reverse, copied: VecDeque::new(), batch: 4 }
+    }
+
+    /// The key of the next row.
+    pub fn peek(&mut self) -> Option<&[u8]> {
+        if self.copied.is_empty() {
+            self.copy_more();
+        }
+        self.copied.front().map(|(key, _)| &key[..])
+    }
+
+    /// Takes the next row if it has this key.
+    pub fn take(&mut self, key: &[u8]) -> Option<RowState> {
+        self.copied.front().filter(|(front, _)| front[..] == *key)?;
+        self.copied.pop_front().map(|(_, row)| row)
+    }
+
+    fn copy_more(&mut self) {
+        let Some(memstore) = self.memstore.take().filter(|_| !self.uncopied.is_empty()) else {
+            return;
+        };
+        let end = self.uncopied.end.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+        let guard = memstore.0.read();
+        let rows = guard.0.rows.range::<[u8], _>((Bound::Included(&self.uncopied.start[..]), end));
+        let copy = |(key, row): (&RowKey, &RowState)| (RowKey::from_slice(key), row.clone());
+        if self.reverse {
+            self.copied.extend(rows.rev().take(self.batch).map(copy));
+        } else {
+            self.copied.extend(rows.take(self.batch).map(copy));
+        }
+        drop(guard);
+        if let Some((last, _)) = self.copied.get(self.batch - 1) {
+            self.uncopied.skip_past(last, self.reverse);
+            self.batch = (self.batch * 2).min(ROWS_PER_LOCK);
+            self.memstore = Some(memstore);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The entries of one row and family in memory: a single run, or for a wide row a tree of runs.
+//!
+//! A tree never changes. A write makes a new one that shares every untouched node, so a reader
+//! keeps a row as it was by cloning one pointer, and a hot cell takes no more room than a cold one.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::model::Timestamp;
+use crate::storage::entry::{self, Entry, Kind, RunWriter};
+
+/// A leaf or branch that outgrows its limit is cut into parts of half that size.
+const LEAF_BYTES: usize = 4096;
+const BRANCH_CHILDREN: usize = 32;
+/// Reference counts, the parent's pointer and the allocator's rounding, roughly.
+const NODE_OVERHEAD: usize = 48;
+
+/// No node is empty.
+#[derive(Clone)]
+pub enum Tree {
+    Leaf(Arc<[u8]>),
+    Branch(Arc<Branch>),
+}
+
+pub struct Branch {
+    children: Vec<Tree>,
+    memory: usize,
+}
+
+type Nodes = SmallVec<[Tree; 1]>;
+
+/// The tombstones of newer entries that reach a node from before its first position.
+#[derive(Clone, Copy)]
+struct Shadow<'a> {
+    family: Option<Timestamp>,
+    column: Option<(&'a [u8], Timestamp)>,
+}
+
+impl<'a> Shadow<'a> {
+    fn pass(&mut self, newer: &Entry<'a>) {
+        if newer.kind == Kind::ColumnTombstone {
+            self.column = Some((newer.qualifier, newer.timestamp));
+        }
+    }
+
+    fn up_to(&self, qualifier: &[u8]) -> Option<Timestamp> {
+        let column = self.column.filter(|(name, _)| *name == qualifier);
+        self.family.max(column.map(|(_, up_to)| up_to))
+    }
+}
+
+impl Tree {
+    /// One source made of `older` and the sorted, collapsed entries that came after it.
+    pub fn merged(older: Option<&Self>, newer: &[Entry<'_>], versions: u32) -> Option<Self> {
+        let family = newer.first().filter(|first| first.kind == Kind::FamilyTombstone);
+        let shadow = Shadow { family: family.map(|first| first.timestamp), column: None };
+        let mut nodes = Nodes::new();
+        match older {
+            Some(older) => older.merge(newer, shadow, versions, &mut nodes),
+            None => merge_leaf(&[], newer, shadow, versions, &mut nodes),
+        }
+        while nodes.len() > 1 {
+            group(&std::mem::take(&mut nodes), &mut nodes);
+        }
+        nodes.pop()
+    }
+
+    fn merge<'a>(
+        &self,
+        mut newer: &[Entry<'a>],
+        mut shadow: Shadow<'a>,
+        versions: u32,
+        out: &mut Nodes,
+    ) {
+        let branch = match self {
+            Self::Leaf(run) => return merge_leaf(run, newer, shadow, versions, out),
+            Self::Branch(branch) => branch,
+        };
+        let mut children = Nodes::with_capacity(branch.children.len() + 1);
+        for (index, child) in branch.children.iter().enumerate() {
+            let count = match branch.children.get(index + 1) {
+                Some(next) if !newer.is_empty() => {
+                    let bound = next.first_position();
+                    newer.partition_point(|entry| entry.position() < bound)
+                }
+                _ => newer.len(),
+            };
+            let (own, later) = newer.split_at(count);
+            let shadowed = shadow.family.is_some()
+                || shadow.column.is_some_and(|(name, _)| name == child.first_position().0);
+            if own.is_empty() && !shadowed {
+                children.push(child.clone());
+            } else {
+                child.merge(own, shadow, versions, &mut children);
+            }
+            own.iter().for_each(|entry| shadow.pass(entry));
+            newer = later;
+        }
+        group(&children, out);
+    }
+
+    fn first_position(&self) -> (&[u8], u64) {
+        match self {
+            Self::Leaf(run) => entry::entries(run).next().map_or((&[], 0), |it| it.position()),
+            Self::Branch(branch) => branch.children[0].first_position(),
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        match self {
+            Self::Leaf(run) => run.len() + run.len() / 8 + NODE_OVERHEAD,
+            Self::Branch(branch) => branch.memory,
+        }
+    }
+
+    pub fn for_each_run<'a>(&'a self, visit: &mut impl FnMut(&'a [u8])) {
+        match self {
+            Self::Leaf(run) => visit(run),
+            Self::Branch(branch) => branch.children.iter().for_each(|it| it.for_each_run(visit)),
+        }
+    }
+}
+
+fn group(children: &[Tree], out: &mut Nodes) {
+    let size = if children.len() > BRANCH_CHILDREN { BRANCH_CHILDREN / 2 } else { BRANCH_CHILDREN };
+    out.extend(children.chunks(size).map(|children| match children {
+        [only] => only.clone(),
+        _ => {
+            let memory = children.iter().map(Tree::memory).sum::<usize>() + NODE_OVERHEAD;
+            Tree::Branch(Arc::new(Branch { children: children.to_vec(), memory }))
+        }
+    }));
+}
+
+fn merge_leaf<'a>(
+    run: &[u8],
+    newer: &[Entry<'a>],
+    mut shadow: Shadow<'a>,
+    versions: u32,
+    out: &mut Nodes,
+) {
+    let total = run.len() + newer.iter().map(Entry::size).sum::<usize>();
+    let limit = if total > LEAF_BYTES { LEAF_BYTES / 2 } else { usize::MAX };
+    let mut writer = RunWriter::with_capacity(total.min(LEAF_BYTES) + 32);
+    let (mut older, mut newer) = (entry::entries(run).peekable(), newer.iter().peekable());
+    let mut column: (&[u8], u32) = (&[], 0);
+    loop {
+        let order = match (older.peek(), newer.peek()) {
+            (None, None) => break,
+            (Some(_), None) => Ordering::Less,
+            (None, Some(_)) => Ordering::Greater,
+            (Some(old), Some(new)) => old.position().cmp(&new.position()),
+        };
+        let old = older.next_if(|_| order.is_le());
+        let entry = match (old, newer.next_if(|_| order.is_ge())) {
+            (_, Some(new)) => {
+                shadow.pass(new);
+                // Two tombstones at one position reach as far as the greater.
+                Entry { timestamp: new.timestamp.max(old.map_or(0, |old| old.timestamp)), ..*new }
+            }
+            (Some(old), None) if Some(old.timestamp) > shadow.up_to(old.qualifier) => old,
+            _ => continue,
+        };
+        if entry.kind == Kind::Put {
+            column = (entry.qualifier, if column.0 == entry.qualifier { column.1 + 1 } else { 1 });
+            if column.1 > versions {
+                continue;
+            }
+        }
+        if !writer.bytes().is_empty() && writer.bytes().len() + entry.size() > limit {
+            out.push(Tree::Leaf(writer.bytes().into()));
+            writer.clear();
+        }
+        writer.push(&entry);
+    }
+    if !writer.bytes().is_empty() {
+        out.push(Tree::Leaf(writer.bytes().into()));
+    }
+}
+
+/// Goes forward through the runs of a tree.
+#[derive(Default)]
+pub struct TreeCursor {
+    /// Each branch above the current leaf, and which of its children that leaf is under.
+    path: Vec<(Arc<Branch>, usize)>,
+}
+
+impl TreeCursor {
+    pub fn first(&mut self, tree: &Tree) -> Arc<[u8]> {
+        self.path.clear();
+        self.descend(tree.clone(), &[])
+    }
+
+    pub fn next_run(&mut self) -> Option<Arc<[u8]>> {
+        loop {
+            let (branch, index) = self.path.last_mut()?;
+            *index += 1;
+            match branch.children.get(*index).cloned() {
+                Some(child) => return Some(self.descend(child, &[])),
+                None => self.path.pop(),
+            };
+        }
+    }
+
+    /// Given that the current run ends before `qualifier`, a later one from which to search on.
+    pub fn run_towards(&mut self, qualifier: &[u8]) -> Option<Arc<[u8]>> {
+        let next = self.next_run()?;
+        if entry::first_qualifier(&next) >= qualifier {
+            return Some(next);
+        }
+        let root = Tree::Branch(self.path.first()?.0.clone());
+        self.path.clear();
+        Some(self.descend(root, qualifier))
+    }
+
+    /// The last run that starts before `qualifier`, or else the first.
+    fn descend(&mut self, mut tree: Tree, qualifier: &[u8]) -> Arc<[u8]> {
+        loop {
+            match tree {
+                Tree::Leaf(run) => return run,
+                Tree::Branch(branch) => {
+                    let before = |child: &Tree| child.first_position().0 < qualifier;
+                    let index = if qualifier.is_empty() {
+                        0
+                    } else {
+                        branch.children.partition_point(before).saturating_sub(1)
+                    };
+                    tree = branch.children[index].clone();
+                    self.path.push((branch, index));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The storage engine, as plain data and functions. The actors decide when they run.
+//!
+//! A family of a region is a stack of *sources*: memstores, then files, newest first. Two rules
+//! make a read independent of how the stack happens to be cut:
+//!
+//! 1. A tombstone hides only what is in older sources. Whatever it hid in its own source was
+//!    removed when the two met, so no cell needs a sequence number.
+//! 2. A column shows the newest `VERSIONS` of the puts that no tombstone hides. Only the deletion
+//!    of an exact version could let an evicted put back in, so [`evaluate`] turns that into
+//!    tombstones for everything already gone.
+//!
+//! Any run of neighbouring sources can therefore be rewritten as one.
+
+pub mod cache;
+pub mod catalog;
+pub mod clock;
+pub mod disk;
+pub mod document;
+pub mod entry;
+pub mod evaluate;
+pub mod file;
+pub mod format;
+pub mod layout;
+pub mod ledger;
+pub mod log;
+pub mod manifest;
+pub mod memstore;
+pub mod policy;
+pub mod read;
+pub mod record;
+pub mod recovery;
+pub mod rewrite;
+pub mod stamps;
+
+use std::sync::Arc;
+
+use crate::memory::Pool;
+
+/// What every region of a server shares.
+#[derive(Clone)]
+pub struct Engine {
+    pub disk: Arc<dyn disk::Disk>,
+    pub clock: Arc<dyn clock::Clock>,
+    pub cache: Arc<cache::BlockCache>,
+    pub memstores: Arc<Pool>,
+}

@@ -1,0 +1,81 @@
+//! What a read may do to the thread and the cache that it uses.
+
+use crate::model::Error;
+
+/// Bytes that a read may go through on a thread that serves requests: well under a millisecond.
+const INLINE_BYTES: usize = 1 << 20;
+/// A read that goes through more is a big scan, whose blocks displace no others.
+const EVICTING_BYTES: usize = 1 << 20;
+
+/// Why a read stopped. Either way its cursors are no longer usable.
+#[derive(Debug)]
+pub enum Halt {
+    /// It must start again on a thread where it may wait for the disk and run long.
+    WouldBlock,
+    Failed(Box<Error>),
+}
+
+pub type Step<T> = Result<T, Halt>;
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(Box::new(error))
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::WouldBlock => Self::Busy("the read would block".into()),
+            Halt::Failed(error) => *error,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Access {
+    may_block: bool,
+    uses_cache: bool,
+    may_evict: bool,
+    spent: usize,
+}
+
+impl Access {
+    /// On a thread that serves requests.
+    pub const INLINE: Self = Self { may_block: false, uses_cache: true, may_evict: true, spent: 0 };
+    /// On a thread of its own.
+    pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
+    /// For a flush or compaction, whose inputs are about to go.
+    pub const UNCACHED: Self = Self { uses_cache: false, ..Self::BLOCKING };
+
+    /// For a scan that is known to be big.
+    pub fn sweeping(self) -> Self {
+        Self { may_evict: false, ..self }
+    }
+
+    pub fn may_block(&self) -> bool {
+        self.may_block
+    }
+
+    pub fn uses_cache(&self) -> bool {
+        self.uses_cache
+    }
+
+    pub fn may_evict(&self) -> bool {
+        self.may_evict && self.spent <= EVICTING_BYTES
+    }
+
+    /// Bytes gone through so far.
+    pub fn spent(&self) -> usize {
+        self.spent
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) -> Step<()> {
+        self.spent += bytes;
+        if !self.may_block && self.spent > INLINE_BYTES {
+            return Err(Halt::WouldBlock);
+        }
+        Ok(())
+    }
+}

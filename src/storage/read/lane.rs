@@ -1,0 +1,134 @@
+//! The entries that one source has for the current row.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Access, Step};
+use crate::model::Timestamp;
+use crate::storage::entry::Span;
+use crate::storage::file::FileCursor;
+use crate::storage::memstore::{Tree, TreeCursor};
+
+/// What entering a run costs beyond its length, so that many tiny rows count as work too.
+const RUN_COST: usize = 128;
+
+pub enum Source {
+    Memory(TreeCursor),
+    File(FileCursor),
+}
+
+pub struct Lane {
+    pub source: Source,
+    bytes: Arc<[u8]>,
+    run_end: usize,
+    /// The current entry. `None` once the row has no more.
+    pub head: Option<Span>,
+    /// The reach of this source's own family tombstone.
+    pub family_tombstone: Option<Timestamp>,
+    /// Up to where newer sources hide the current column.
+    pub hidden_up_to: Option<Timestamp>,
+}
+
+impl Lane {
+    pub fn new(source: Source) -> Self {
+        let bytes = Arc::default();
+        Self { source, bytes, run_end: 0, head: None, family_tombstone: None, hidden_up_to: None }
+    }
+
+    #[inline]
+    pub fn qualifier(&self) -> Option<&[u8]> {
+        self.head.as_ref().map(|head| &self.bytes[head.qualifier.clone()])
+    }
+
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        self.head.as_ref().map_or(&[], |head| &self.bytes[head.value.clone()])
+    }
+
+    pub fn start_tree(&mut self, tree: &Tree, access: &mut Access) -> Step<()> {
+        let Source::Memory(cursor) = &mut self.source else { return Ok(()) };
+        let run = cursor.first(tree);
+        self.enter_leaf(Some(run), access)
+    }
+
+    /// Starts on the run that the file's cursor is at, if that belongs to `row`.
+    #[inline]
+    pub fn start_file(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
+        self.head = None;
+        if let Source::File(cursor) = &self.source
+            && cursor.row() == Some(row)
+            && let Some((bytes, run)) = cursor.run()
+        {
+            if !Arc::ptr_eq(bytes, &self.bytes) {
+                self.bytes = bytes.clone();
+            }
+            self.enter(run, access)?;
+        }
+        Ok(())
+    }
+
+    fn enter_leaf(&mut self, run: Option<Arc<[u8]>>, access: &mut Access) -> Step<()> {
+        self.head = None;
+        let Some(run) = run else { return Ok(()) };
+        self.bytes = run;
+        self.enter(0..self.bytes.len(), access)
+    }
+
+    #[inline]
+    fn enter(&mut self, run: Range<usize>, access: &mut Access) -> Step<()> {
+        self.run_end = run.end;
+        self.head = Span::parse(&self.bytes[..run.end], run.start, 0);
+        access.spend(run.len() + RUN_COST)
+    }
+
+    /// Moves on within the current run. False at its end.
+    #[inline]
+    fn step_in_run(&mut self) -> bool {
+        let run = &self.bytes[..self.run_end];
+        self.head = self.head.take().and_then(|it| Span::parse(run, it.value.end, it.timestamp));
+        self.head.is_some()
+    }
+
+    #[inline]
+    pub fn step(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
+        if self.step_in_run() { Ok(()) } else { self.next_run(row, access) }
+    }
+
+    fn next_run(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
+        match &mut self.source {
+            Source::Memory(cursor) => {
+                let run = cursor.next_run();
+                self.enter_leaf(run, access)
+            }
+            Source::File(cursor) if cursor.row_continues() => {
+                cursor.next_run(access)?;
+                self.start_file(row, access)
+            }
+            Source::File(_) => Ok(()),
+        }
+    }
+
+    /// Moves on to the first entry whose qualifier is at least `target`.
+    pub fn seek(&mut self, row: &[u8], target: &[u8], access: &mut Access) -> Step<()> {
+        let mut has_jumped = false;
+        while self.qualifier().is_some_and(|qualifier| qualifier < target) {
+            if self.step_in_run() {
+                continue;
+            }
+            // A jump lands in the run where the target is, or in the one before.
+            match &mut self.source {
+                Source::Memory(cursor) if !has_jumped => {
+                    let run = cursor.run_towards(target);
+                    self.enter_leaf(run, access)?;
+                }
+                Source::File(cursor) if !has_jumped && cursor.row_continues() => {
+                    cursor.seek_within_row(row, target, access)?;
+                    self.start_file(row, access)?;
+                }
+                _ => self.next_run(row, access)?,
+            }
+            has_jumped = true;
+        }
+        Ok(())
+    }
+}

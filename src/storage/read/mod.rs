@@ -1,0 +1,28 @@
+//! Reading: from the entries of single sources up to the cells that a query asks for.
+
+mod access;
+mod lane;
+mod merge;
+mod reader;
+mod rows;
+
+use std::sync::Arc;
+
+pub use access::{Access, Halt, Step};
+pub use merge::Merge;
+pub use reader::{Reader, Selection};
+pub use rows::RowMerge;
+
+use super::catalog::RegionSpec;
+use super::file::StoreFile;
+use super::memstore::Memstore;
+
+/// Everything needed to read a region. Only the first memstore still changes.
+#[derive(Clone)]
+pub struct View {
+    pub region: RegionSpec,
+    /// Newest first.
+    pub memstores: Vec<Arc<Memstore>>,
+    /// For each family of the table, newest first.
+    pub files: Vec<Vec<Arc<StoreFile>>>,
+}

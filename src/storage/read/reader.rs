@@ -1,0 +1,190 @@
+//! The cells that a query asks for, after `VERSIONS`, `TTL` and `MIN_VERSIONS` have had their say.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Access, RowMerge, Step, View};
+use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
+use crate::storage::catalog::TableSpec;
+use crate::storage::entry::Kind;
+use crate::storage::memstore::{RowKey, RowState};
+
+/// A [`Query`] resolved against a table.
+pub struct Selection {
+    /// Each family's index in the table and its sorted columns, where none means all.
+    families: SmallVec<[(usize, Vec<RowKey>); 1]>,
+    time: TimeRange,
+    versions: u32,
+}
+
+impl Selection {
+    pub fn new(query: &Query, table: &TableSpec) -> Result<Self> {
+        query.validate()?;
+        let mut named = Vec::new();
+        for (family, qualifier) in query.columns() {
+            named.push((table.family_index(family)?, qualifier));
+        }
+        // A whole family sorts before its columns, and makes them redundant.
+        named.sort_unstable();
+        named.dedup();
+        let columns_of = |family: &[(usize, Option<&[u8]>)]| {
+            let columns = family.iter().map_while(|(_, column)| column.map(RowKey::from_slice));
+            (family[0].0, columns.collect())
+        };
+        let families = if named.is_empty() {
+            (0..table.families.len()).map(|index| (index, Vec::new())).collect()
+        } else {
+            named.chunk_by(|one, other| one.0 == other.0).map(columns_of).collect()
+        };
+        Ok(Self { families, time: query.time, versions: query.versions })
+    }
+
+    /// Up to `versions` versions of one column, or of each column of the family.
+    pub fn of_family(family: usize, column: Option<&[u8]>, versions: u32) -> Self {
+        let columns = column.map(RowKey::from_slice).into_iter().collect();
+        let time = TimeRange { start: 0, end: Timestamp::MAX };
+        Self { families: SmallVec::from_buf([(family, columns)]), time, versions }
+    }
+}
+
+pub struct Reader {
+    rows: RowMerge,
+    table: Arc<TableSpec>,
+    selection: Selection,
+    now: Timestamp,
+    at: Position,
+}
+
+/// How far the current row has been read.
+#[derive(Default)]
+struct Position {
+    family: usize,
+    family_started: bool,
+    /// Versions older than this are past the family's TTL.
+    expiry: Timestamp,
+    /// The first of the family's selected columns that is still to come.
+    wanted: usize,
+    in_column: bool,
+    versions_seen: u32,
+    versions_given: u32,
+}
+
+impl Reader {
+    /// Reads one row. `unpublished` are its states that are newer than the view, newest first.
+    pub fn row(
+        view: &View,
+        key: &[u8],
+        unpublished: &[RowState],
+        selection: Selection,
+        now: Timestamp,
+        access: Access,
+    ) -> Step<Self> {
+        let published = view.memstores.iter().filter_map(|memstore| memstore.row(key));
+        let in_memory = unpublished.iter().cloned().chain(published).collect();
+        Self::new(view, RowMerge::at_row(key, in_memory, access), selection, now)
+    }
+
+    /// Reads a range, a row after each call of [`Self::next_row`].
+    pub fn scan(
+        view: &View,
+        range: &KeyRange,
+        reverse: bool,
+        selection: Selection,
+        now: Timestamp,
+        access: Access,
+    ) -> Step<Self> {
+        let range = range.intersect(&view.region.range);
+        Self::new(view, RowMerge::scan(&view.memstores, range, reverse, access), selection, now)
+    }
+
+    fn new(view: &View, mut rows: RowMerge, selection: Selection, now: Timestamp) -> Step<Self> {
+        let table = view.region.table.clone();
+        for (index, columns) in &selection.families {
+            rows.add_family(table.families[*index].id, &view.files[*index], columns)?;
+        }
+        Ok(Self { rows, table, selection, now, at: Position::default() })
+    }
+
+    /// Moves to the next row, which may turn out to have no cells.
+    pub fn next_row(&mut self) -> Step<bool> {
+        self.at = Position::default();
+        self.rows.next_row()
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.rows.key
+    }
+
+    pub fn access(&mut self) -> &mut Access {
+        &mut self.rows.access
+    }
+
+    /// Lets go of all but the current row, and gives the memory that it still holds in blocks and
+    /// in memstores.
+    pub fn keep_only_this_row(&mut self) -> (usize, usize) {
+        (self.rows.keep_only_this_row(), self.rows.unflushed_memory())
+    }
+
+    #[inline]
+    pub fn next_cell(&mut self) -> Step<Option<Cell<'_>>> {
+        let Some(timestamp) = self.advance()? else { return Ok(None) };
+        let family = &self.table.families[self.selection.families[self.at.family].0].schema.name;
+        let merge = &self.rows.families[self.at.family].1;
+        Ok(Some(Cell { family, qualifier: merge.column(), timestamp, value: merge.value() }))
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Step<Option<Timestamp>> {
+        let (at, time) = (&mut self.at, self.selection.time);
+        while let Some((index, columns)) = self.selection.families.get(at.family) {
+            let family = &self.table.families[*index];
+            if !std::mem::replace(&mut at.family_started, true) {
+                at.expiry = family.expiry(self.now);
+                self.rows.start_family(at.family)?;
+            }
+            let RowMerge { key, families, access, .. } = &mut self.rows;
+            let (key, merge) = (&key[..], &mut families[at.family].1);
+
+            loop {
+                while at.in_column {
+                    let timestamp = match merge.next_version(key, access)? {
+                        Some((Kind::Put, timestamp)) => timestamp,
+                        Some(_) => continue,
+                        None => break,
+                    };
+                    // Versions are counted before the time range, or an evicted one would show.
+                    at.versions_seen += 1;
+                    let protected = at.versions_seen <= family.schema.min_versions;
+                    if timestamp < time.start || (timestamp < at.expiry && !protected) {
+                        break;
+                    }
+                    at.in_column = at.versions_seen < family.schema.max_versions();
+                    if timestamp < time.end {
+                        at.versions_given += 1;
+                        at.in_column &= at.versions_given < self.selection.versions;
+                        return Ok(Some(timestamp));
+                    }
+                }
+
+                let from = match columns.get(at.wanted) {
+                    Some(column) => &column[..],
+                    None if columns.is_empty() => &[],
+                    None => break,
+                };
+                if !merge.next_column(key, from, access)? {
+                    break;
+                }
+                (at.in_column, at.versions_seen, at.versions_given) = (true, 0, 0);
+                if !columns.is_empty() {
+                    let found =
+                        columns[at.wanted..].binary_search_by(|it| it[..].cmp(merge.column()));
+                    at.in_column = found.is_ok();
+                    at.wanted += found.map_or_else(|next| next, |this| this + 1);
+                }
+            }
+            *at = Position { family: at.family + 1, ..Position::default() };
+        }
+        Ok(None)
+    }
+}

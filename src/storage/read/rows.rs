@@ -1,0 +1,133 @@
+//! Finds the next row among the sources of several families.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Access, Merge, Step};
+use crate::model::KeyRange;
+use crate::storage::catalog::FamilyId;
+use crate::storage::file::{FileCursor, StoreFile};
+use crate::storage::memstore::{Memstore, MemstoreCursor, RowKey, RowState};
+
+pub struct RowMerge {
+    /// The current row. Empty before the first.
+    pub key: RowKey,
+    pub families: SmallVec<[(FamilyId, Merge); 1]>,
+    pub access: Access,
+    /// The current row in each source that is in memory, taken once for all families.
+    in_memory: SmallVec<[RowState; 2]>,
+    /// `None` if there is no further row to look for.
+    scan: Option<Box<Scanning>>,
+}
+
+struct Scanning {
+    memstores: Vec<MemstoreCursor>,
+    range: KeyRange,
+    reverse: bool,
+}
+
+impl RowMerge {
+    /// Already at one row, of which `in_memory` has the states, newest first.
+    pub fn at_row(key: &[u8], in_memory: SmallVec<[RowState; 2]>, access: Access) -> Self {
+        let key = RowKey::from_slice(key);
+        Self { key, families: SmallVec::new(), access, in_memory, scan: None }
+    }
+
+    /// Before the first row of a range.
+    pub fn scan(
+        memstores: &[Arc<Memstore>],
+        range: KeyRange,
+        reverse: bool,
+        access: Access,
+    ) -> Self {
+        let cursor = |it: &Arc<Memstore>| MemstoreCursor::new(it.clone(), range.clone(), reverse);
+        let in_memory = memstores.iter().map(|_| RowState::default()).collect();
+        let scan = Scanning { memstores: memstores.iter().map(cursor).collect(), range, reverse };
+        Self { scan: Some(Box::new(scan)), ..Self::at_row(&[], in_memory, access) }
+    }
+
+    /// Reads this family too. For a single row, `columns` lets Bloom filters rule files out.
+    pub fn add_family(
+        &mut self,
+        id: FamilyId,
+        files: &[Arc<StoreFile>],
+        columns: &[RowKey],
+    ) -> Step<()> {
+        let access = &mut self.access;
+        let mut merge = Merge::new(self.in_memory.len());
+        for file in files {
+            if self.scan.is_none() && !file.may_hold(&self.key, columns, access)? {
+                continue;
+            }
+            let mut cursor = FileCursor::new(file.clone());
+            match self.scan.as_deref() {
+                None => cursor.seek(&self.key, &[], access)?,
+                Some(Scanning { range, reverse: false, .. }) => {
+                    cursor.seek(&range.start, &[], access)?;
+                }
+                Some(Scanning { range, reverse: true, .. }) => {
+                    cursor.seek_row_before(range.end.as_deref(), access)?;
+                }
+            }
+            merge.add_file(cursor);
+        }
+        self.families.push((id, merge));
+        Ok(())
+    }
+
+    /// Moves to the next row that any source has, whether or not anything in it shows.
+    pub fn next_row(&mut self) -> Step<bool> {
+        let Some(scan) = self.scan.as_deref_mut() else { return Ok(false) };
+        let mut next: Option<&[u8]> = None;
+        let mut consider = |key| {
+            if let Some(key) = key
+                && next.is_none_or(|next| if scan.reverse { key > next } else { key < next })
+            {
+                next = Some(key);
+            }
+        };
+        for cursor in self.families.iter_mut().flat_map(|(_, merge)| merge.files()) {
+            match cursor.row() {
+                _ if self.key.is_empty() => {}
+                Some(row) if scan.reverse && *row >= *self.key => {
+                    cursor.seek_row_before(Some(&self.key), &mut self.access)?;
+                }
+                _ if scan.reverse => {}
+                _ => cursor.next_row(&self.key, &mut self.access)?,
+            }
+            consider(FileCursor::row(cursor));
+        }
+        scan.memstores.iter_mut().for_each(|cursor| consider(cursor.peek()));
+
+        let Some(next) = next.filter(|key| scan.range.contains(key)) else {
+            self.scan = None;
+            return Ok(false);
+        };
+        self.key.clear();
+        self.key.extend_from_slice(next);
+        for (state, cursor) in self.in_memory.iter_mut().zip(&mut scan.memstores) {
+            *state = cursor.take(&self.key).unwrap_or_default();
+        }
+        Ok(true)
+    }
+
+    /// Starts on one family of the current row.
+    pub fn start_family(&mut self, index: usize) -> Step<()> {
+        let (id, merge) = &mut self.families[index];
+        let trees = self.in_memory.iter().map(|state| state.family(*id));
+        merge.start_row(&self.key, trees, &mut self.access)
+    }
+
+    /// Lets go of all but the current row, and gives the memory of the blocks that it still holds.
+    pub fn keep_only_this_row(&mut self) -> usize {
+        self.scan = None;
+        let files = self.families.iter_mut().flat_map(|(_, merge)| merge.files());
+        files.map(|cursor| cursor.memory()).sum()
+    }
+
+    /// The memory of the current row in memstores.
+    pub fn unflushed_memory(&self) -> usize {
+        self.in_memory.iter().map(RowState::memory).sum()
+    }
+}

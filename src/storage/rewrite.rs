@@ -1,0 +1,101 @@
+//! Turns neighbouring sources of a family into one file: a flush or a compaction.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Engine;
+use super::catalog::Family;
+use super::disk::DiskExt;
+use super::entry::{Entry, Kind};
+use super::file::{FileInfo, FileWriter, StoreFile};
+use super::memstore::Memstore;
+use super::read::{Access, RowMerge};
+use crate::model::{Error, KeyRange, Result, Timestamp};
+
+pub struct Rewrite {
+    pub family: Family,
+    /// Newest first, as are the files, which are older.
+    pub memstores: Vec<Arc<Memstore>>,
+    pub files: Vec<Arc<StoreFile>>,
+    /// Whether no source is older than these, so that their tombstones have nothing left to hide.
+    pub is_bottom: bool,
+    pub output_name: String,
+}
+
+impl Rewrite {
+    /// Of a memstore that lies directly on `below`.
+    pub fn flush(
+        family: Family,
+        memstore: Arc<Memstore>,
+        below: &[Arc<StoreFile>],
+        output_name: String,
+    ) -> Self {
+        let (memstores, files) = (vec![memstore], Vec::new());
+        Self { family, memstores, files, is_bottom: below.is_empty(), output_name }
+    }
+
+    /// Gives the new file, durable and open, unless nothing is left to put in it.
+    pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<Arc<StoreFile>>> {
+        let written = self.write(engine, cancelled).and_then(|info| {
+            info.map(|info| StoreFile::open(engine, info, &self.family)).transpose()
+        });
+        written.inspect_err(|_| engine.disk.discard(&self.output_name))
+    }
+
+    fn write(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<FileInfo>> {
+        let failure = |error| engine.disk.failure(&self.output_name, &error);
+        let (schema, now) = (&self.family.schema, engine.clock.now());
+        let expiry = self.family.expiry(now);
+        let mut rows =
+            RowMerge::scan(&self.memstores, KeyRange::default(), false, Access::UNCACHED);
+        rows.add_family(self.family.id, &self.files, &[])?;
+        let upload = engine.disk.upload(&self.output_name).map_err(failure)?;
+        let mut writer = FileWriter::new(upload, schema);
+        let mut expirable: Option<(Timestamp, Timestamp)> = None;
+
+        while rows.next_row()? {
+            if cancelled.load(Ordering::Relaxed) {
+                return Err(Error::Unavailable("the region is closing".into()));
+            }
+            rows.start_family(0)?;
+            let (key, merge, access) = (&rows.key[..], &mut rows.families[0].1, &mut rows.access);
+            let mut keep = |entry: Entry<'_>| {
+                let is_needed = entry.kind == Kind::Put || !self.is_bottom;
+                if is_needed { writer.push(key, &entry).map_err(failure) } else { Ok(()) }
+            };
+            if let Some(up_to) = merge.family_tombstone() {
+                keep(Entry::tombstone(Kind::FamilyTombstone, &[], up_to))?;
+            }
+            while merge.next_column(key, &[], access)? {
+                if let Some(up_to) = merge.column_tombstone() {
+                    keep(Entry::tombstone(Kind::ColumnTombstone, merge.column(), up_to))?;
+                }
+                let mut kept = 0;
+                while kept < schema.max_versions()
+                    && let Some((kind, timestamp)) = merge.next_version(key, access)?
+                {
+                    if kind == Kind::Put && kept >= schema.min_versions {
+                        if timestamp < expiry {
+                            break;
+                        }
+                        let (least, greatest) = expirable.unwrap_or((timestamp, timestamp));
+                        expirable = Some((least.min(timestamp), greatest.max(timestamp)));
+                    }
+                    kept += u32::from(kind == Kind::Put);
+                    keep(Entry {
+                        kind,
+                        qualifier: merge.column(),
+                        timestamp,
+                        value: merge.value(),
+                    })?;
+                }
+            }
+        }
+
+        let inherited = self.files.iter().map(|file| file.info.dirty_since).min();
+        let dirty_since = inherited.filter(|_| !self.is_bottom).unwrap_or(now);
+        let name = self.output_name.clone();
+        let info = writer.finish().map_err(failure)?;
+        Ok(info.map(|info| FileInfo { name, dirty_since, expirable, ..info }))
+    }
+}

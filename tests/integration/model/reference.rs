@@ -1,0 +1,123 @@
+//! The data model in a map, with no sources, tombstones or compactions.
+
+use std::collections::BTreeMap;
+
+use minke::{Cell, Condition, EditKind, FamilySchema, Mutation, Outcome, Row, TimeRange};
+
+type Column = BTreeMap<u64, Vec<u8>>;
+type Columns = BTreeMap<(String, Vec<u8>), Column>;
+
+pub struct Reference {
+    pub families: Vec<FamilySchema>,
+    pub rows: BTreeMap<Vec<u8>, Columns>,
+}
+
+/// What a get or scan asks of each row.
+#[derive(Debug)]
+pub struct Wanted {
+    pub columns: Vec<(String, Option<Vec<u8>>)>,
+    pub time: TimeRange,
+    pub versions: u32,
+}
+
+impl Reference {
+    /// Drops the versions that `VERSIONS` has evicted or that have expired.
+    fn trim(&self, family: &str, column: &mut Column, now: u64) {
+        let schema = self.families.iter().find(|schema| schema.name == family).unwrap();
+        let expiry = schema.ttl_seconds.map_or(0, |ttl| now - u64::from(ttl) * 1000);
+        while column.len() > schema.max_versions() as usize
+            || (column.len() > schema.min_versions as usize
+                && column.first_key_value().is_some_and(|(oldest, _)| *oldest < expiry))
+        {
+            column.pop_first();
+        }
+    }
+
+    /// `None` if it fails, which changes nothing.
+    pub fn apply(
+        &mut self,
+        mutation: &Mutation,
+        check: Option<&(String, Vec<u8>, Condition)>,
+        now: u64,
+    ) -> Option<Outcome> {
+        let mut row = self.rows.get(mutation.row()).cloned().unwrap_or_default();
+        row.iter_mut().for_each(|((family, _), column)| self.trim(family, column, now));
+        if let Some((family, qualifier, condition)) = check {
+            let column = row.get(&(family.clone(), qualifier.clone()));
+            if !condition.holds(column.and_then(|it| it.values().next_back()).map(Vec::as_slice)) {
+                return Some(Outcome { applied: false, row: None });
+            }
+        }
+        let mut computed = BTreeMap::new();
+        for edit in mutation.edits() {
+            let at = edit.timestamp.unwrap_or(now);
+            let name = (edit.family.to_owned(), edit.qualifier.to_vec());
+            for ((family, _), column) in &mut row {
+                match edit.kind {
+                    EditKind::DeleteRow => column.retain(|version, _| *version > at),
+                    _ if family != edit.family => {}
+                    EditKind::DeleteFamily => column.retain(|version, _| *version > at),
+                    EditKind::DeleteFamilyVersion => drop(column.remove(&at)),
+                    _ => {}
+                }
+            }
+            if edit.kind == EditKind::DeleteRow {
+                continue;
+            }
+            let column = row.entry(name.clone()).or_default();
+            match edit.kind {
+                EditKind::Put => drop(column.insert(at, edit.value.to_vec())),
+                EditKind::DeleteColumn => column.retain(|version, _| *version > at),
+                EditKind::DeleteVersion if edit.timestamp.is_some() => drop(column.remove(&at)),
+                EditKind::DeleteVersion => drop(column.pop_last()),
+                EditKind::Increment | EditKind::Append => {
+                    let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
+                    let (at, value) = match column.last_key_value() {
+                        None => (now, edit.value.to_vec()),
+                        Some((at, old)) if edit.kind == EditKind::Append => {
+                            (now.max(*at), [old, edit.value].concat())
+                        }
+                        Some((at, old)) => {
+                            let sum = number(old)?.checked_add(number(edit.value)?)?;
+                            (now.max(*at), sum.to_be_bytes().to_vec())
+                        }
+                    };
+                    column.insert(at, value.clone());
+                    computed.insert(name, (at, value));
+                }
+                _ => {}
+            }
+            self.trim(edit.family, column, now);
+        }
+        self.rows.insert(mutation.row().to_vec(), row);
+        let cells = computed.iter().map(|((family, qualifier), (timestamp, value))| Cell {
+            family,
+            qualifier,
+            timestamp: *timestamp,
+            value,
+        });
+        let row = (!computed.is_empty()).then(|| Row::new(mutation.row(), cells));
+        Some(Outcome { applied: true, row })
+    }
+
+    pub fn read(&self, key: &[u8], wanted: &Wanted, now: u64) -> Option<Row> {
+        let mut row = self.rows.get(key)?.clone();
+        row.retain(|(family, qualifier), column| {
+            self.trim(family, column, now);
+            let names_it = |(named, column): &(String, Option<Vec<u8>>)| {
+                named == family && column.as_ref().is_none_or(|it| it == qualifier)
+            };
+            wanted.columns.is_empty() || wanted.columns.iter().any(names_it)
+        });
+        let cells = row.iter().flat_map(|((family, qualifier), column)| {
+            let versions = column.range(wanted.time.start..wanted.time.end).rev();
+            versions.take(wanted.versions as usize).map(|(&timestamp, value)| Cell {
+                family,
+                qualifier,
+                timestamp,
+                value,
+            })
+        });
+        Some(Row::new(key, cells)).filter(|row| row.cells().next().is_some())
+    }
+}
