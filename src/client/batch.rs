@@ -6,6 +6,7 @@ use futures::{StreamExt, TryFutureExt};
 use super::Table;
 use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
+use super::sequence::Reservation;
 use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
 use crate::model::{Action, ActionResult, Error, Get, Result, Scan};
 use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction};
@@ -100,12 +101,15 @@ pub async fn run(table: &Table, actions: Vec<Action>) -> Vec<Result<ActionResult
 async fn run_part(table: &Table, slots: &mut [Slot]) {
     let connection = &table.connection.0;
     let has_writes = slots.iter().any(|slot| slot.action.is_write());
-    let reservation = has_writes.then(|| connection.sequences.reserve(slots.len()));
-    let first_sequence = reservation.as_ref().map_or(0, |reservation| reservation.first);
+    let mut reservation: Option<Reservation> = None;
     let mut retry = Retry::new(&connection.options);
     let mut table_id = None;
 
-    while slots.iter().any(Slot::is_waiting) {
+    while let Some(first_waiting) = slots.iter().position(Slot::is_waiting) {
+        match &mut reservation {
+            Some(reservation) => reservation.release(first_waiting),
+            None => reservation = has_writes.then(|| connection.sequences.reserve(slots.len())),
+        }
         match connection.locate(&table.name, &retry).await {
             Ok(locations) => {
                 if table_id.replace(locations.table_id).is_some_and(|id| id != locations.table_id) {
@@ -115,12 +119,16 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
                         slot.fail(Error::TableNotFound(table.name.to_string()));
                     }
                 }
-                attempt(table, slots, first_sequence, &locations, &retry).await;
+                attempt(table, slots, reservation.as_ref(), &locations, &retry).await;
             }
             Err(error) => {
                 let waiting = slots.iter_mut().filter(|slot| slot.is_waiting());
                 waiting.for_each(|slot| slot.fail(error.clone()));
             }
+        }
+        // Writes that were plainly refused take new numbers, and hold nothing back meanwhile.
+        if !slots.iter().any(|slot| slot.is_waiting() && slot.doubt.exists()) {
+            reservation = None;
         }
         let failure = slots.iter().find_map(|slot| match &slot.state {
             State::Waiting(Some(error)) => Some(error.clone()),
@@ -147,7 +155,7 @@ struct Share<'a> {
 async fn attempt(
     table: &Table,
     slots: &mut [Slot],
-    first_sequence: u64,
+    reservation: Option<&Reservation<'_>>,
     locations: &Locations,
     retry: &Retry,
 ) {
@@ -163,13 +171,13 @@ async fn attempt(
         shares[share].slots.push(index);
         shares[share].actions.push(RoutedAction {
             region: location.region,
-            sequence: first_sequence + index as u64,
+            sequence: reservation.map_or(0, |it| it.first + index as u64),
             action: slot.action.clone(),
         });
     }
 
     let connection = &table.connection.0;
-    let sender = connection.sequences.sender(retry.age());
+    let sender = reservation.map(|it| it.sender(retry.patience())).unwrap_or_default();
     let requests = shares.into_iter().map(|Share { server, slots, actions }| async move {
         let size = actions.iter().map(|routed| routed.action.size() + 24).sum();
         let request = Request::Batch(Batch { sender, actions });

@@ -14,8 +14,9 @@ const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The clock of one operation.
 pub struct Retry {
-    started: Instant,
     deadline: Instant,
+    /// An attempt with almost no time left could only turn a clear refusal into a doubt.
+    last_start: Instant,
     request_timeout: Duration,
     pause: Duration,
 }
@@ -26,17 +27,18 @@ impl Retry {
     }
 
     pub fn within(request_timeout: Duration, operation_timeout: Duration) -> Self {
-        let started = Instant::now();
+        let deadline = Instant::now() + operation_timeout.min(FOREVER);
         Self {
-            started,
-            deadline: started + operation_timeout.min(FOREVER),
+            deadline,
+            last_start: deadline - (operation_timeout / 5).min(LONGEST_PAUSE),
             request_timeout: request_timeout.min(FOREVER),
             pause: FIRST_PAUSE,
         }
     }
 
-    pub fn age(&self) -> Duration {
-        self.started.elapsed()
+    /// How long an attempt that starts now may take.
+    pub fn patience(&self) -> Duration {
+        self.attempt_deadline() - Instant::now()
     }
 
     pub fn attempt_deadline(&self) -> Instant {
@@ -47,7 +49,7 @@ impl Retry {
     pub async fn pause(&mut self) -> bool {
         let wake = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64());
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-        if wake >= self.deadline {
+        if wake >= self.last_start {
             return false;
         }
         sleep_until(wake).await;

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::connection::lock;
 use crate::rpc::message::Sender;
 
@@ -15,14 +17,17 @@ pub struct Sequences {
 #[derive(Default)]
 struct State {
     next: u64,
-    /// The first number of each reservation that is still held.
+    /// The lowest number that each reservation still holds.
     unanswered: BTreeSet<u64>,
 }
 
-/// Consecutive sequence numbers that may still be retried.
+/// Consecutive sequence numbers that may still be retried. Regions keep the outcome of every later
+/// write of this client until it is dropped.
 pub struct Reservation<'a> {
     sequences: &'a Sequences,
     pub first: u64,
+    lowest_held: u64,
+    made_at: Instant,
 }
 
 impl Sequences {
@@ -35,21 +40,32 @@ impl Sequences {
         let first = state.next;
         state.next += count.max(1) as u64;
         state.unanswered.insert(first);
-        Reservation { sequences: self, first }
+        Reservation { sequences: self, first, lowest_held: first, made_at: Instant::now() }
+    }
+}
+
+impl Reservation<'_> {
+    /// Lets go of this many numbers, counted from the first.
+    pub fn release(&mut self, count: usize) {
+        let unanswered = &mut lock(&self.sequences.state).unanswered;
+        unanswered.remove(&self.lowest_held);
+        self.lowest_held = self.first + count as u64;
+        unanswered.insert(self.lowest_held);
     }
 
-    pub fn sender(&self, age: Duration) -> Sender {
-        let state = lock(&self.state);
+    pub fn sender(&self, patience: Duration) -> Sender {
+        let lowest = lock(&self.sequences.state).unanswered.first().copied();
         Sender {
-            client: self.client,
-            lowest_unanswered: state.unanswered.first().copied().unwrap_or(state.next),
-            age_ms: age.as_millis() as u64,
+            client: self.sequences.client,
+            lowest_unanswered: lowest.unwrap_or(self.lowest_held),
+            age_ms: self.made_at.elapsed().as_millis() as u64,
+            patience_ms: patience.as_millis() as u64,
         }
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        lock(&self.sequences.state).unanswered.remove(&self.first);
+        lock(&self.sequences.state).unanswered.remove(&self.lowest_held);
     }
 }

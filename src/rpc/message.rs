@@ -48,8 +48,9 @@ pub struct Batch {
     pub actions: Vec<RoutedAction>,
 }
 
-/// What a region needs in order to apply each write of a client at most once.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// What a region needs in order to apply each write of a client at most once. A batch of gets
+/// leaves it zero.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sender {
     /// Random, and new for each `Connection`.
     pub client: u128,
@@ -57,6 +58,8 @@ pub struct Sender {
     pub lowest_unanswered: u64,
     /// Milliseconds since these actions were first sent.
     pub age_ms: u64,
+    /// Milliseconds that the client will wait, within which a "busy" is worth more than silence.
+    pub patience_ms: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

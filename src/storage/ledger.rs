@@ -10,6 +10,8 @@ use super::memstore::RowKey;
 use crate::model::packed::Packed;
 use crate::model::{Error, Outcome, Result, Row, varint};
 
+/// So an outcome is kept for at least this long, however short memory is.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const OUTCOME_OVERHEAD: usize = 224;
 const CLIENT_OVERHEAD: usize = 1024;
 
@@ -40,7 +42,7 @@ struct Client {
     /// Lower sequence numbers are refused.
     floor: u64,
     outcomes: BTreeMap<u64, Remembered>,
-    /// Set by the first sweep after its last write: the time, and its next sequence number.
+    /// The time of the first sweep after its last write.
     quiet_since: Option<Duration>,
     next_at_last_sweep: u64,
 }
@@ -61,6 +63,7 @@ impl Client {
 pub struct Ledger {
     clients: HashMap<u128, Client>,
     outcome_memory: usize,
+    swept_at: Duration,
 }
 
 impl Ledger {
@@ -97,6 +100,10 @@ impl Ledger {
     /// Drops clients that have been quiet for longer than they may retry. If memory is short, it
     /// also forgets every outcome that the previous sweep saw.
     pub fn sweep(&mut self, uptime: Duration, retention: Duration, memory_is_short: bool) {
+        if uptime < self.swept_at + SWEEP_INTERVAL {
+            return;
+        }
+        self.swept_at = uptime;
         self.clients.retain(|_, client| {
             let expired = uptime - *client.quiet_since.get_or_insert(uptime) > retention;
             if expired || memory_is_short {

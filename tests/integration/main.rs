@@ -1,4 +1,20 @@
 //! Every test that drives a whole server, in one binary.
 
+mod admin;
+mod concurrency;
+mod damage;
+mod durability;
+mod faults;
+mod formats;
+mod memory;
 mod model;
+mod operations;
+mod process;
+mod protocol;
+mod reclaim;
+mod retries;
 mod rig;
+mod scans;
+mod supervision;
+mod versions;
+mod write_buffer;

@@ -28,6 +28,7 @@ pub struct Rig {
 pub fn config() -> Config {
     let mut config = Config::embedded("unused");
     config.memory = 256 << 20;
+    config.flush_size = 256 << 10;
     config.tick = Duration::from_millis(10);
     config
 }

@@ -27,6 +27,7 @@ impl Router {
             )));
         }
         let memstores = &self.node.engine.memstores;
+        let wait = LONGEST_WAIT.min(Duration::from_millis(sender.patience_ms / 2));
         let mut deadline = None;
         loop {
             let published = self.node.region(region)?;
@@ -37,7 +38,7 @@ impl Router {
             }
             // A waiting view would keep its memstores from being freed.
             drop(published);
-            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LONGEST_WAIT) {
+            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + wait) {
                 metrics::counter!("minke_busy_total").increment(1);
                 let cause = if is_full { "memstores are full" } else { "compactions are behind" };
                 return Err(Error::Busy(cause.into()));

@@ -14,8 +14,9 @@ static ZEROS: [u8; WRITE_AHEAD] = [0; WRITE_AHEAD];
 pub struct Appender {
     pub number: u64,
     file: Box<dyn LogFile>,
-    /// The size of the file.
+    /// The size of the file, and the size past which no zeros are written.
     allocated: u64,
+    full_size: u64,
     synced: u64,
     /// Everything after `synced`. It is kept because a failed sync may have lost it for good, and
     /// a later sync would not say so.
@@ -27,8 +28,13 @@ pub struct Appender {
 
 impl Appender {
     /// Goes on in a file that is synced up to `synced`, and should have `tail` after that.
-    pub fn new(number: u64, file: Box<dyn LogFile>, size: u64, synced: u64, tail: Vec<u8>) -> Self {
-        Self { number, file, allocated: size, synced, tail, written: 0, last_tag: None }
+    pub fn new(number: u64, file: Box<dyn LogFile>, synced: u64, tail: Vec<u8>) -> Self {
+        Self { number, file, allocated: 0, full_size: 0, synced, tail, written: 0, last_tag: None }
+    }
+
+    /// Writes zeros ahead in a file that has `size` bytes, until it has `full_size`.
+    pub fn preallocating(self, size: u64, full_size: u64) -> Self {
+        Self { allocated: size, full_size, ..self }
     }
 
     pub fn end(&self) -> u64 {
@@ -61,9 +67,11 @@ impl Appender {
         }
         if end > self.allocated {
             self.allocated = end;
+            let ahead = self.full_size.saturating_sub(end).min(WRITE_AHEAD as u64);
+            let zeros = &ZEROS[..ahead as usize];
             // A disk too full for the zeros may still have room for the records.
-            if bytes.len() < SMALL_WRITE && self.file.write_at(&ZEROS, end).is_ok() {
-                self.allocated += WRITE_AHEAD as u64;
+            if bytes.len() < SMALL_WRITE && ahead > 0 && self.file.write_at(zeros, end).is_ok() {
+                self.allocated += ahead;
             }
         }
         self.written = self.tail.len();

@@ -209,7 +209,8 @@ impl Log {
             Ok(file)
         });
         let file = started.inspect_err(|_| self.disk.discard(&spare))?;
-        self.appender = Some(Appender::new(number, file, size, frame::START, Vec::new()));
+        let appender = Appender::new(number, file, frame::START, Vec::new());
+        self.appender = Some(appender.preallocating(size, self.file_size));
         self.last_number = number;
         Ok(())
     }
@@ -252,9 +253,9 @@ fn recover_file(disk: &dyn Disk, number: u64, is_last: bool) -> Result<Option<Fi
         // What was just read may be only in the page cache, and is about to be relied on.
         bytes.resize(end.offset as usize, 0);
         let tail = bytes.split_off(end.synced as usize);
-        let closed = disk.open_log(&name).and_then(|file| {
-            Appender::new(number, file, u64::MAX, end.synced, tail).vouch(Tag::Closed)
-        });
+        let closed = disk
+            .open_log(&name)
+            .and_then(|file| Appender::new(number, file, end.synced, tail).vouch(Tag::Closed));
         closed.map_err(|error| disk.failure(&name, &error))?;
     }
     Ok(Some(FileUse { end: end.offset, size, needed }))

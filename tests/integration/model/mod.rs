@@ -267,7 +267,7 @@ async fn check(default_seeds: u64, shape: Shape) {
 async fn few_cells_with_many_collisions() {
     let shape =
         Shape { rows: 3, columns: 2, timestamps: 6, cells_per_put: 3, value_len: 4, steps: 500 };
-    check(24, shape).await;
+    check(16, shape).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,149 @@
+//! Stored data opens in every later build, and newer data is refused by name.
+//!
+//! Each folder in `tests/fixtures/stored` was written by `write_fixture` in the build that
+//! introduced its formats. They are never written again.
+
+use std::path::{Path, PathBuf};
+
+use minke::storage::disk::SimulatedDisk;
+use minke::{
+    BloomFilter, Compression, Config, Delete, Error, FamilySchema, Get, Put, Scan, Server,
+    TableSchema,
+};
+
+use crate::rig::{Ending, Rig, config, keys, put, versions};
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored")
+}
+
+/// Every kind of entry and block, in two store files, the log and a disabled table.
+async fn build() -> Rig {
+    let mut rig = Rig::with(|config| config.tick *= 10_000).await;
+    let plain =
+        FamilySchema::new("g").compression(Compression::None).bloom_filter(BloomFilter::RowCol);
+    let schema = TableSchema::new("t").family(FamilySchema::new("f").versions(3).block_size(1024));
+    rig.admin().create_split_table(schema.family(plain), &["m"]).await.unwrap();
+    let table = rig.table();
+    let at = |row: &str, timestamp, value| Put::new(row).cell_at("f", "q", timestamp, value);
+    table
+        .batch((0..60).map(|row| put(format!("filler {row:02}"), "compressible ".repeat(9))))
+        .await;
+    table.batch([at("versions", 1, "a"), at("versions", 2, "b"), at("versions", 3, "c")]).await;
+    table
+        .batch([at("row gone", 1, "x"), at("column gone", 1, "x"), at("gone in log", 1, "x")])
+        .await;
+    table.put((0..400u32).fold(Put::new("wide"), |put, at| put.cell("g", at, at))).await.unwrap();
+    rig.flush().await;
+    let deletes = [
+        Delete::row("row gone"),
+        Delete::new("column gone").column("f", "q"),
+        Delete::new("versions").version("f", "q", 2),
+    ];
+    table.batch(deletes).await;
+    table.increment_column(b"\0\xFF", "g", "n", 40).await.unwrap();
+    rig.flush().await;
+    table.increment_column(b"\0\xFF", "g", "n", 2).await.unwrap();
+    table.delete(Delete::row("gone in log")).await.unwrap();
+    table.put(at("versions", 4, "d")).await.unwrap();
+    rig.admin().create_table(TableSchema::new("off").family("f")).await.unwrap();
+    rig.connection.table("off").put(at("r", 7, "kept")).await.unwrap();
+    rig.admin().disable_table("off").await.unwrap();
+    rig.stop(Ending::Killed);
+    rig
+}
+
+#[tokio::test]
+#[ignore = "adds a fixture: run it once for a new format, and name the folder after its version"]
+async fn write_fixture() {
+    for (name, mut bytes) in build().await.disk.files() {
+        let path = fixtures().join("new").join(&name);
+        // Leaves out most of the zeros that the log writes ahead.
+        bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap() + 64);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy_folder(&entry.path(), &to.join(entry.file_name())),
+            false => drop(std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_stored_fixture_opens_whole() {
+    let folders: Vec<_> =
+        std::fs::read_dir(fixtures()).unwrap().map(|it| it.unwrap().path()).collect();
+    assert!(!folders.is_empty());
+    for folder in folders {
+        let data = tempfile::tempdir().unwrap();
+        copy_folder(&folder, data.path());
+        let server = Server::start(Config::embedded(data.path())).unwrap();
+        let connection = server.connect().await.unwrap();
+        let (admin, table) = (connection.admin(), connection.table("t"));
+        let info = admin.describe_table("t").await.unwrap();
+        assert_eq!(info.split_keys, ["m"]);
+        assert_eq!(info.schema.families[1].bloom_filter, BloomFilter::RowCol);
+        admin.enable_table("off").await.unwrap();
+        assert_eq!(versions(&connection.table("off"), "r").await, ["kept@7"]);
+
+        for _ in ["as stored", "rewritten"] {
+            let mut expected = vec![r"\x00\xFF".to_owned()];
+            expected.extend((0..60).map(|row| format!("filler {row:02}")));
+            expected.extend(["versions".into(), "wide".into()]);
+            assert_eq!(keys(&table, Scan::new()).await, expected);
+            assert_eq!(versions(&table, "versions").await, ["d@4", "c@3", "a@1"]);
+            let get = async |get| table.get(get).await.unwrap().unwrap();
+            assert_eq!(get(Get::new(b"\0\xFF")).await.get("g", "n"), Ok(Some(42i64)));
+            assert_eq!(
+                get(Get::new("filler 31")).await.get("f", "q"),
+                Ok(Some("compressible ".repeat(9)))
+            );
+            assert_eq!(get(Get::new("wide")).await.cells().count(), 400);
+            assert_eq!(
+                get(Get::new("wide").column("g", 333u32)).await.get("g", 333u32),
+                Ok(Some(333u32))
+            );
+            admin.flush("t").await.unwrap();
+            admin.major_compact("t").await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused_by_name_and_left_alone() {
+    let files = build().await.disk.files();
+    for extension in ["catalog", "manifest", "store", ".log"] {
+        let mut files = files.clone();
+        let (name, bytes) = files.iter_mut().find(|(name, _)| name.ends_with(extension)).unwrap();
+        let (name, at) = (name.clone(), if extension == "store" { bytes.len() - 16 } else { 0 });
+        bytes[at + 8] += 1;
+        let checksum = crc32c::crc32c(&bytes[at..at + 12]);
+        bytes[at + 12..at + 16].copy_from_slice(&checksum.to_le_bytes());
+
+        let disk = SimulatedDisk::from_files(files.clone());
+        let read = match Rig::on(disk.clone(), config()).await {
+            Ok(rig) => match rig
+                .admin()
+                .enable_table("off")
+                .await
+                .and(rig.connection.table("off").exists(Get::new("r")).await)
+            {
+                Ok(_) => rig.table().scan(Scan::new()).collect_rows().await.map(drop),
+                Err(error) => Err(error),
+            },
+            Err(error) => Err(error),
+        };
+        let expected = format!("{name} has format version 2, and this build reads up to version 1");
+        assert!(
+            matches!(&read, Err(Error::Incompatible(it)) if it.starts_with(&expected)),
+            "{read:?}"
+        );
+        assert_eq!(disk.files()[&name], files[&name]);
+    }
+}

@@ -1,0 +1,90 @@
+//! An actor that panics is replaced, and nobody's write is lost or doubled.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use minke::storage::disk::Operation;
+use minke::{Scan, TableSchema};
+
+use crate::faults::{Gate, stays_pending};
+use crate::rig::{Ending, Rig, eventually, keys, put, text};
+
+/// Panics on the thread that next makes this operation. Gives whether that is yet to happen.
+fn panic_once(
+    rig: &Rig,
+    operation: Operation,
+    also: impl Fn(Operation) + Send + Sync + 'static,
+) -> Arc<AtomicBool> {
+    let armed = Arc::new(AtomicBool::new(true));
+    let trigger = armed.clone();
+    rig.disk.intercept(move |attempted, _| {
+        also(attempted);
+        assert!(attempted != operation || !trigger.swap(false, SeqCst), "injected panic");
+        Ok(())
+    });
+    armed
+}
+
+#[tokio::test]
+async fn a_region_that_panics_is_reopened_after_the_log_has_drained() {
+    let rig = Rig::with(|config| config.tick *= 10_000).await;
+    let table = rig.create("f").await;
+    rig.admin().create_table(TableSchema::new("other").family("f")).await.unwrap();
+    rig.connection.table("other").put(put("r", "unaffected")).await.unwrap();
+    table.increment_column("cold", "f", "n", 10).await.unwrap();
+    rig.flush().await;
+    table.put(put("unflushed", "x")).await.unwrap();
+
+    // A region reads for an increment on its own thread, so that is where this panics.
+    let (gate, state) = Gate::new();
+    let hold_syncs = move |operation| {
+        if operation == Operation::Sync {
+            state.pass();
+        }
+    };
+    let armed = panic_once(&rig, Operation::TryRead, hold_syncs);
+    let (first, second) = (table.clone(), table.clone());
+    let in_log = tokio::spawn(async move { first.mutate(put("in log", "y")).await });
+    gate.reached().await;
+    let fatal = tokio::spawn(async move { second.increment_column("cold", "f", "n", 1).await });
+    eventually("the region panics", async || !armed.load(SeqCst)).await;
+    assert!(stays_pending(&in_log).await);
+    assert_eq!(text(&rig.connection.table("other"), "r").await.unwrap(), "unaffected");
+    drop(gate);
+
+    assert_eq!(fatal.await.unwrap(), Ok(11));
+    assert!(in_log.await.unwrap().is_ok());
+    let mut rig = rig;
+    for _ in 0..2 {
+        assert_eq!(keys(&rig.table(), Scan::new()).await, ["cold", "in log", "unflushed"]);
+        assert_eq!(rig.table().increment_column("cold", "f", "n", 0).await, Ok(11));
+        rig.restart(Ending::PowerCut(0)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_log_writer_that_panics_is_replaced_with_all_its_regions() {
+    let mut rig = Rig::with(|config| config.tick *= 10_000).await;
+    let table = rig.create("f").await;
+    table.increment_column("r", "f", "n", 1).await.unwrap();
+    let armed = panic_once(&rig, Operation::Sync, |_| {});
+    assert_eq!(table.increment_column("r", "f", "n", 1).await, Ok(2));
+    assert!(!armed.load(SeqCst));
+    rig.restart(Ending::PowerCut(0)).await;
+    assert_eq!(rig.table().increment_column("r", "f", "n", 1).await, Ok(3));
+}
+
+#[tokio::test]
+async fn flushers_and_compactors_outlive_their_panics() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    for round in 0..4 {
+        table.put(put("r", round.to_string())).await.unwrap();
+        let armed = panic_once(&rig, Operation::Create, |_| {});
+        rig.flush().await;
+        assert!(!armed.swap(true, SeqCst));
+        rig.admin().major_compact("t").await.unwrap();
+        assert!(!armed.load(SeqCst));
+        assert_eq!(text(&table, "r").await.unwrap(), round.to_string());
+    }
+}
