@@ -1,8 +1,10 @@
 //! The `minke` command.
 
 mod serve;
+mod shell;
 mod target;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -13,17 +15,21 @@ use clap::Parser;
 enum Command {
     /// Run a server
     Serve(serve::Serve),
+    /// Run HBase shell commands from a terminal, a file or a pipe
+    Shell(shell::Shell),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(serve) => serve.run(),
+        Command::Shell(shell) => shell.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("ERROR: {error:#}");
+            // Standard error may be the same closed pipe that caused the error.
+            let _ = writeln!(std::io::stderr(), "ERROR: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -1,0 +1,127 @@
+//! A command's arguments and options. Whatever it does not know is refused before it runs.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::commands::Command;
+use super::value::{Column, Value};
+use crate::Escaped;
+
+pub struct Arguments {
+    command: &'static Command,
+    values: std::vec::IntoIter<Value>,
+}
+
+impl Arguments {
+    pub fn new(command: &'static Command, values: Vec<Value>) -> Result<Self> {
+        for value in &values {
+            if let Value::Hash(pairs) = value
+                && let Some((key, _)) = pairs.first()
+                && command.options.is_empty()
+            {
+                bail!(
+                    "{} has no option {}; usage: {}",
+                    command.name,
+                    Escaped(key),
+                    command.usage()
+                );
+            }
+        }
+        if let Some(extra) = values.get(command.max_arguments) {
+            bail!("{extra} is one argument too many; usage: {}", command.usage());
+        }
+        Ok(Self { command, values: values.into_iter() })
+    }
+
+    /// Converts the next argument, which must be there.
+    pub fn required<T>(
+        &mut self,
+        what: &str,
+        convert: impl FnOnce(&Value, &str) -> Result<T>,
+    ) -> Result<T> {
+        let missing = || format!("{what} is missing; usage: {}", self.command.usage());
+        convert(&self.values.next().with_context(missing)?, what)
+    }
+
+    /// Converts the next argument, unless it is absent or `nil`.
+    pub fn optional<T>(
+        &mut self,
+        what: &str,
+        convert: impl FnOnce(&Value, &str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let value = self.values.next().filter(|value| *value != Value::Nil);
+        value.map(|value| convert(&value, what)).transpose()
+    }
+
+    pub fn table_name(&mut self) -> Result<String> {
+        self.required("the table name", Value::name)
+    }
+
+    pub fn row(&mut self) -> Result<Vec<u8>> {
+        self.required("the row key", Value::bytes)
+    }
+
+    pub fn column(&mut self) -> Result<Column> {
+        self.required("the column", Value::column)
+    }
+
+    /// The arguments not yet taken.
+    pub fn rest(&self) -> &[Value] {
+        self.values.as_slice()
+    }
+
+    /// The options in the hashes among the arguments not yet taken, and the other arguments.
+    pub fn options(&self) -> Result<(Options<'_>, Vec<&Value>)> {
+        let mut options = Options::default();
+        let mut others = Vec::new();
+        for value in self.rest() {
+            match value {
+                Value::Hash(pairs) => {
+                    options.add(pairs, self.command.name, self.command.options)?
+                }
+                other => others.push(other),
+            }
+        }
+        Ok((options, others))
+    }
+}
+
+/// Other names that HBase's shell has for options.
+const SYNONYMS: &[(&str, &str)] = &[("COLUMN", "COLUMNS"), ("ENDROW", "STOPROW")];
+
+#[derive(Default)]
+pub struct Options<'a>(Vec<(&'static str, &'a Value)>);
+
+impl<'a> Options<'a> {
+    /// Takes in a hash, each key of which must be new and one that `owner` knows.
+    pub fn add(
+        &mut self,
+        pairs: &'a [(Vec<u8>, Value)],
+        owner: &str,
+        known: &[&[&'static str]],
+    ) -> Result<()> {
+        let known = known.concat();
+        for (key, value) in pairs {
+            let synonym = SYNONYMS.iter().find(|(other, _)| other.as_bytes() == key);
+            let wanted = synonym.map_or(&key[..], |(_, name)| name.as_bytes());
+            let Some(&name) = known.iter().find(|name| name.as_bytes() == wanted) else {
+                bail!("{owner} has no option {}; it has {}", Escaped(key), known.join(", "));
+            };
+            ensure!(self.value(name).is_none(), "{name} is given twice");
+            self.0.push((name, value));
+        }
+        Ok(())
+    }
+
+    pub fn value(&self, name: &str) -> Option<&'a Value> {
+        self.0.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+    }
+
+    /// Converts an option, if it is given.
+    pub fn get<T>(
+        &self,
+        name: &str,
+        convert: impl FnOnce(&Value, &str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.value(name).map(|value| convert(value, name)).transpose()
+    }
+}

@@ -1,0 +1,111 @@
+//! The commands. Each is described once, for running it, for `help` and for completion.
+
+mod general;
+mod help;
+mod reads;
+mod schema;
+mod tables;
+mod writes;
+
+use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
+
+use super::arguments::Arguments;
+use super::session::Session;
+
+pub struct Command {
+    pub name: &'static str,
+    alias: Option<&'static str>,
+    /// Its arguments, as `help` shows them.
+    synopsis: &'static str,
+    /// The command reads this many, so that none is ever ignored.
+    pub max_arguments: usize,
+    /// The keys that its hashes may have, in groups that commands share.
+    pub options: &'static [&'static [&'static str]],
+    /// Whether its output ends with the time it took.
+    pub timed: bool,
+    /// A line that sums it up, then any details.
+    help: &'static str,
+    examples: &'static [&'static str],
+    pub run: Run,
+}
+
+type Run = for<'a> fn(&'a mut Session, Arguments) -> LocalBoxFuture<'a, Result<()>>;
+
+/// The [`Run`] of an `async fn`.
+macro_rules! run {
+    ($function:path) => {
+        |session, arguments| Box::pin($function(session, arguments))
+    };
+}
+use run;
+
+impl Command {
+    /// A command whose one argument is a table. The others start from this too.
+    const fn new(name: &'static str, help: &'static str, run: Run) -> Self {
+        Self {
+            name,
+            alias: None,
+            synopsis: "TABLE",
+            max_arguments: 1,
+            options: &[],
+            timed: true,
+            help,
+            examples: &[],
+            run,
+        }
+    }
+
+    const fn takes(self, synopsis: &'static str, max_arguments: usize) -> Self {
+        Self { synopsis, max_arguments, ..self }
+    }
+
+    const fn options(self, options: &'static [&'static [&'static str]]) -> Self {
+        Self { options, ..self }
+    }
+
+    const fn examples(self, examples: &'static [&'static str]) -> Self {
+        Self { examples, ..self }
+    }
+
+    const fn alias(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
+    }
+
+    const fn untimed(self) -> Self {
+        Self { timed: false, ..self }
+    }
+
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.synopsis).trim_end().into()
+    }
+
+    pub fn takes_table(&self) -> bool {
+        self.synopsis.starts_with("TABLE")
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        [self.name].into_iter().chain(self.alias)
+    }
+}
+
+const GROUPS: &[(&str, &[Command])] = &[
+    ("General", general::COMMANDS),
+    ("Tables", tables::COMMANDS),
+    ("Reading", reads::COMMANDS),
+    ("Writing", writes::COMMANDS),
+];
+
+fn all() -> impl Iterator<Item = &'static Command> {
+    GROUPS.iter().flat_map(|(_, commands)| *commands)
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().flat_map(Command::names)
+}
+
+pub fn find(name: &str) -> Result<&'static Command> {
+    all()
+        .find(|command| command.names().any(|known| known == name))
+        .with_context(|| format!("unknown command '{name}'; type help for the list"))
+}

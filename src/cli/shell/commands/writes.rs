@@ -1,0 +1,171 @@
+//! Commands that change cells.
+
+use anyhow::Result;
+
+use super::{Command, run};
+use crate::cli::shell::arguments::Arguments;
+use crate::cli::shell::session::Session;
+use crate::cli::shell::value::{Column, Value};
+use crate::{Append, Condition, Delete, Escaped, Put};
+
+pub const COMMANDS: &[Command] = &[
+    Command::new(
+        "put",
+        "Writes a cell.\n\
+         A column is 'family:qualifier', or 'family' for its empty qualifier. A number is\n\
+         stored as its text. The timestamp is in milliseconds, and is now by default.",
+        run!(put),
+    )
+    .takes("TABLE, ROW, COLUMN, VALUE [, TIMESTAMP]", 5)
+    .examples(&[
+        "put 'whales', 'minke', 'body:length', '8 m'",
+        r#"put 'whales', "\x00\x01", 'seen:at', 'Skjalfandi', 1500"#,
+    ]),
+    Command::new(
+        "delete",
+        "Removes one version of a cell.\n\
+         That is the newest, or the one with exactly the timestamp; an older one may then\n\
+         show. A family with a timestamp means that version of each of its columns.",
+        run!(delete),
+    )
+    .takes("TABLE, ROW, COLUMN [, TIMESTAMP]", 4)
+    .examples(&[
+        "delete 'whales', 'minke', 'seen:at'",
+        "delete 'whales', 'minke', 'seen:at', 1500",
+    ]),
+    Command::new(
+        "deleteall",
+        "Removes a row, a family or a column, with all versions.\n\
+         With a timestamp, it removes only the versions up to and including that one.",
+        run!(deleteall),
+    )
+    .takes("TABLE, ROW [, COLUMN [, TIMESTAMP]]", 4)
+    .examples(&[
+        "deleteall 'whales', 'minke'",
+        "deleteall 'whales', 'minke', 'seen'",
+        "deleteall 'whales', 'minke', '', 1500",
+    ]),
+    Command::new(
+        "incr",
+        "Adds to a counter.\n\
+         The amount is 1 by default. A counter is 8 bytes, big-endian, and starts at 0.",
+        run!(incr),
+    )
+    .takes("TABLE, ROW, COLUMN [, AMOUNT]", 4)
+    .examples(&[
+        "incr 'whales', 'minke', 'seen:times'",
+        "incr 'whales', 'minke', 'seen:times', -5",
+    ]),
+    Command::new("append", "Adds bytes to the end of a cell.", run!(append))
+        .takes("TABLE, ROW, COLUMN, VALUE", 4)
+        .examples(&["append 'whales', 'minke', 'seen:by', ', Ines'"]),
+    Command::new(
+        "check_and_put",
+        "Writes a cell if a column has an expected value.\n\
+         To expect no cell, give nil. It shows whether it wrote.",
+        run!(check_and_put),
+    )
+    .takes("TABLE, ROW, CHECKED_COLUMN, EXPECTED, COLUMN, VALUE [, TIMESTAMP]", 7)
+    .examples(&["check_and_put 'whales', 'minke', 'body:tag', nil, 'body:tag', 'M-17'"]),
+    Command::new(
+        "check_and_delete",
+        "Does a deleteall if a column has an expected value.\n\
+         To expect no cell, give nil. It shows whether the check held.",
+        run!(check_and_delete),
+    )
+    .takes("TABLE, ROW, CHECKED_COLUMN, EXPECTED [, COLUMN [, TIMESTAMP]]", 6)
+    .examples(&["check_and_delete 'whales', 'minke', 'body:tag', 'M-17', 'body:tag'"]),
+];
+
+async fn put(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
+    Ok(table.put(put_of(&row, arguments)?).await?)
+}
+
+async fn delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, delete) = (session.table(&mut arguments)?, Delete::new(arguments.row()?));
+    let Column { family, qualifier } = arguments.column()?;
+    let delete = match (qualifier, arguments.optional("the timestamp", Value::timestamp)?) {
+        (Some(qualifier), Some(timestamp)) => delete.version(&family, qualifier, timestamp),
+        (None, Some(timestamp)) => delete.family_version(&family, timestamp),
+        (qualifier, None) => delete.newest_version(&family, qualifier.unwrap_or_default()),
+    };
+    Ok(table.delete(delete).await?)
+}
+
+async fn deleteall(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
+    Ok(table.delete(deleteall_of(&row, arguments)?).await?)
+}
+
+async fn incr(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row, column) =
+        (session.table(&mut arguments)?, arguments.row()?, arguments.column()?);
+    let amount = arguments.optional("the amount", Value::integer)?.unwrap_or(1);
+    let value =
+        table.increment_column(row, &column.family, column.qualifier_or_empty(), amount).await?;
+    session.out.line(format_args!("COUNTER VALUE = {value}"))
+}
+
+async fn append(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row, column) =
+        (session.table(&mut arguments)?, arguments.row()?, arguments.column()?);
+    let (family, qualifier) = (&column.family, column.qualifier_or_empty());
+    let suffix = arguments.required("the value", Value::bytes)?;
+    let row = table.append(Append::new(row).column(family, qualifier, suffix)).await?;
+    let value = row.value(family, qualifier).unwrap_or_default();
+    session.out.line(format_args!("CURRENT VALUE = {}", Escaped(value)))
+}
+
+async fn check_and_put(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
+    let condition = condition_of(&mut arguments)?;
+    session.out.line(table.check_and_put(condition, put_of(&row, arguments)?).await?)
+}
+
+async fn check_and_delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
+    let condition = condition_of(&mut arguments)?;
+    session.out.line(table.check_and_delete(condition, deleteall_of(&row, arguments)?).await?)
+}
+
+/// Reads `CHECKED_COLUMN, EXPECTED`.
+fn condition_of(arguments: &mut Arguments) -> Result<Condition> {
+    let column = arguments.required("the checked column", Value::column)?;
+    let (family, qualifier) = (&column.family, column.qualifier_or_empty());
+    arguments.required("the expected value", |expected, what| match expected {
+        Value::Nil => Ok(Condition::absent(family, qualifier)),
+        _ => Ok(Condition::equals(family, qualifier, expected.bytes(what)?)),
+    })
+}
+
+/// Reads `COLUMN, VALUE [, TIMESTAMP]`.
+fn put_of(row: &[u8], mut arguments: Arguments) -> Result<Put> {
+    let (column, value) = (arguments.column()?, arguments.required("the value", Value::bytes)?);
+    let (family, qualifier) = (&column.family, column.qualifier_or_empty());
+    Ok(match arguments.optional("the timestamp", Value::timestamp)? {
+        Some(timestamp) => Put::new(row).cell_at(family, qualifier, timestamp, value),
+        None => Put::new(row).cell(family, qualifier, value),
+    })
+}
+
+/// Reads `[COLUMN [, TIMESTAMP]]`, where an empty column is the whole row.
+fn deleteall_of(row: &[u8], mut arguments: Arguments) -> Result<Delete> {
+    let column = arguments.optional("the column", |value, what| match value {
+        Value::Text(text) if text.is_empty() => Ok(None),
+        _ => value.column(what).map(Some),
+    })?;
+    let timestamp = arguments.optional("the timestamp", Value::timestamp)?;
+    let Some(Column { family, qualifier }) = column.flatten() else {
+        return Ok(
+            timestamp.map_or_else(|| Delete::row(row), |up_to| Delete::row_up_to(row, up_to))
+        );
+    };
+    let delete = Delete::new(row);
+    Ok(match (qualifier, timestamp) {
+        (None, None) => delete.family(&family),
+        (None, Some(up_to)) => delete.family_up_to(&family, up_to),
+        (Some(qualifier), None) => delete.column(&family, qualifier),
+        (Some(qualifier), Some(up_to)) => delete.column_up_to(&family, qualifier, up_to),
+    })
+}

@@ -1,0 +1,151 @@
+use super::*;
+
+/// Each statement as "line: command [arguments]", in one spelling.
+fn read(text: &str) -> Vec<String> {
+    let show = |Statement { line, command, arguments }| {
+        format!("{line}: {command} {}", Value::Array(arguments))
+    };
+    parse(text).unwrap().into_iter().map(show).collect()
+}
+
+fn literal(text: &str) -> Value {
+    parse(&format!("c {text}")).unwrap().remove(0).arguments.remove(0)
+}
+
+fn error(text: &str) -> String {
+    parse(text).unwrap_err().to_string()
+}
+
+#[test]
+fn spacing_parentheses_and_braces_are_optional() {
+    for text in [
+        "scan 't', {LIMIT => 1, COLUMNS => ['a']}",
+        "scan't',LIMIT=>1,COLUMNS=>['a']",
+        "scan('t', 'LIMIT' => 1, COLUMNS => ['a',],);",
+        "scan ( 't' , {\n LIMIT => 1, # one\n\n COLUMNS => [\n'a'\n],\n}\n)",
+        "scan 't',\n\n  LIMIT =>\n 1 \\\n , COLUMNS => ['a'] # done",
+        "\u{FEFF}\tscan\u{A0}'t',\r\n\t{LIMIT => 1, COLUMNS => ['a']}\r\n",
+    ] {
+        assert_eq!(read(text), ["1: scan ['t', {LIMIT => 1, COLUMNS => ['a']}]"], "{text}");
+    }
+}
+
+#[test]
+fn statements_know_their_lines() {
+    for ending in ["\n", "\r\n", "\r"] {
+        let text = "# it's a comment\nlist; a()\n\nb 1,\n 2\nc '#;', {}".replace('\n', ending);
+        assert_eq!(read(&text), ["2: list []", "2: a []", "4: b [1, 2]", "6: c ['#;', {}]"]);
+    }
+}
+
+#[test]
+fn strings_follow_the_escapes_of_their_quotes() {
+    for (text, bytes) in [
+        (r"'a\x00\n'", &br"a\x00\n"[..]),
+        (r"'it\'s \\ #{x}'", br"it's \ #{x}"),
+        (r#""\x00\xfF\x7g\x414""#, b"\x00\xFF\x07gA4"),
+        (r#""\0\12\3778""#, b"\0\n\xFF8"),
+        (r#""\a\b\e\f\n\r\s\t\v""#, b"\x07\x08\x1B\x0C\n\r \t\x0B"),
+        (r#""\"\\\q\#{ #""#, b"\"\\q#{ #"),
+        (r#""é\u00e9\u{1F40B}""#, "éé🐋".as_bytes()),
+        ("\"a\\\nb\r\nc\"", b"ab\nc"),
+        ("'‘curly’'", "‘curly’".as_bytes()),
+    ] {
+        assert_eq!(literal(text), Value::Text(bytes.into()), "{text}");
+    }
+}
+
+#[test]
+fn numbers_and_words() {
+    assert_eq!(literal("1_000"), Value::Integer(1000));
+    assert_eq!(literal("-0x1F"), Value::Integer(-31));
+    assert_eq!(literal("+0"), Value::Integer(0));
+    assert_eq!(literal("-9223372036854775808"), Value::Integer(i64::MIN));
+    assert_eq!(literal("2.50"), Value::Decimal(2.5));
+    assert_eq!(literal("nil"), Value::Nil);
+    assert_eq!(literal("false"), Value::Boolean(false));
+    assert_eq!(literal("FOREVER"), Value::Word("FOREVER".into()));
+}
+
+#[test]
+fn errors_give_the_place_and_the_cause() {
+    for (text, expected) in [
+        ("get 'a' 'b'", "line 1, column 9: expected a comma, found 'b'"),
+        ("list\nscan ‘t’", "line 2, column 6: ‘ is a curly quote"),
+        ("get 'a'，'b'", "line 1, column 8: ， is full-width punctuation"),
+        ("t = create 't'", "line 1, column 3: unexpected '='"),
+        ("a \x1B", "line 1, column 3: unexpected character U+001B"),
+        ("'t'", "line 1, column 1: expected a command, found 't'"),
+        ("a 1,,2", "line 1, column 5: expected a value, found ','"),
+        ("a(1) 2", "line 1, column 6: expected the end of the command, found 2"),
+        ("a {LIMIT, 1}", "line 1, column 4: expected '=>' after LIMIT"),
+        ("a 1 => 2", "line 1, column 3: 1 cannot be the name of an option"),
+        ("a [1\n}", "line 2, column 1: expected a comma, or ']' to close the '[' on line 1"),
+        ("a 007", "line 1, column 3: 007 starts with 0"),
+        ("a 1e3", "line 1, column 3: 1e3 is not a number"),
+        ("a 0.00001", "line 1, column 3: 0.00001 is too large or too small"),
+        ("a 9223372036854775808", "line 1, column 3: 9223372036854775808 does not fit"),
+        (r#"a "\xg""#, r"line 1, column 4: \x needs hex digits"),
+        (r#"a "\400""#, r"line 1, column 4: a byte is at most \377"),
+        (r#"a "\uD800""#, r"line 1, column 4: \u needs the number of a character"),
+        (r#"a "\u12""#, r"line 1, column 4: \u needs the number of a character"),
+        (r#"a "r#{i}""#, "line 1, column 5: #{...} is not evaluated"),
+    ] {
+        let error = parse(text).unwrap_err();
+        assert!(error.to_string().starts_with(expected), "{text} gave {error}");
+        assert!(!error.unfinished, "{text}");
+    }
+}
+
+#[test]
+fn a_missing_quote_is_traced_to_its_line() {
+    assert_eq!(
+        error("get 't', 'r\nscan 't'"),
+        "line 2, column 7: expected a comma, found t \
+         (does the string on line 1 lack its closing quote?)"
+    );
+}
+
+#[test]
+fn input_that_ends_inside_a_statement_is_unfinished() {
+    for text in ["a 'b\n", "a \"b\\", "a 1,\n", "a B =>\n", "a {B\n", "a [1\n", "a(\n", "a 1 \\\n"]
+    {
+        let error = parse(text).unwrap_err();
+        assert!(error.unfinished && error.at.line == 1, "{text} gave {error}");
+    }
+}
+
+#[test]
+fn nesting_is_limited() {
+    let nested = |depth| format!("a {}{}", "[".repeat(depth), "]".repeat(depth));
+    assert_eq!(parse(&nested(100)).unwrap().len(), 1);
+    assert_eq!(
+        error(&nested(100_000)),
+        "line 1, column 103: brackets are nested more than 100 deep"
+    );
+}
+
+#[test]
+fn a_statement_is_given_before_the_next_line_is_read() {
+    let mut parser = Parser::new(&b"list 'a'\n\xFF\n"[..]);
+    assert_eq!(parser.statement().unwrap().unwrap().command, "list");
+    let error = parser.statement().unwrap_err().to_string();
+    assert!(error.starts_with("line 2, column 1: this line is not UTF-8"), "{error}");
+}
+
+#[test]
+fn any_input_gives_statements_or_an_error_within_it() {
+    let parts: Vec<_> = r#"a ' " \ \x \u { } [ ] ( ) , ; => = # - 0 9 . _ é nil"#
+        .split(' ')
+        .chain([" ", "\n", "\r\n"])
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let tail = (0..random.usize(..12)).map(|_| parts[random.usize(..parts.len())]);
+        let text: String = ["a "].into_iter().chain(tail).collect();
+        match parse(&text) {
+            Ok(statements) => assert_eq!(statements[0].command, "a", "{text}"),
+            Err(error) => assert!(error.at.line <= text.lines().count(), "{text} gave {error}"),
+        }
+    }
+}
