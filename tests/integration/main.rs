@@ -15,6 +15,8 @@ mod reclaim;
 mod retries;
 mod rig;
 mod scans;
+mod shell;
+mod shell_terminal;
 mod supervision;
 mod versions;
 mod write_buffer;

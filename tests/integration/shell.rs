@@ -1,0 +1,174 @@
+//! `minke shell` on files and pipes. The scripts and their output are in `tests/shell/`.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use regex::Regex;
+use tempfile::{TempDir, tempdir};
+
+/// The shell, hosting a database under `dir`.
+pub fn shell(dir: &TempDir) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_minke"));
+    command.arg("shell").arg("--data").arg(dir.path().join("data"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Runs a script, or its start if the shell stops early, from standard input.
+pub fn feed(command: &mut Command, script: impl AsRef<[u8]>) -> Output {
+    let mut child = command.spawn().unwrap();
+    let (mut input, script) = (child.stdin.take().unwrap(), script.as_ref());
+    std::thread::scope(|scope| {
+        scope.spawn(move || input.write_all(script));
+        child.wait_with_output().unwrap()
+    })
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/shell").join(name)
+}
+
+fn replace(text: &str, pattern: &str, with: &str) -> String {
+    Regex::new(pattern).unwrap().replace_all(text, with).into_owned()
+}
+
+/// Both streams, without timings. A failure must say why, and a success must not complain.
+fn printed(output: &Output) -> String {
+    let [out, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert_eq!(output.status.code(), Some(i32::from(!errors.is_empty())), "{errors}");
+    replace(&out, r"Took \d+\.\d{4} seconds\n", "") + &errors
+}
+
+/// In a transcript, lines that start with `>` are a script, and what it prints follows them. Each
+/// script has a process of its own, and all share a data directory.
+fn check_transcript(name: &str) {
+    let dir = tempdir().unwrap();
+    let transcript = fs::read_to_string(fixture(name)).unwrap();
+    let mut lines = transcript.lines().filter(|line| !line.starts_with('#')).peekable();
+    assert!(lines.peek().is_some_and(|line| line.starts_with('>')));
+    while lines.peek().is_some() {
+        let (mut script, mut expected) = (String::new(), String::new());
+        while let Some(line) = lines.next_if(|line| line.starts_with('>')) {
+            script.extend([line[1..].trim_start(), "\n"]);
+        }
+        while let Some(line) = lines.next_if(|line| !line.starts_with('>')) {
+            expected.extend([line, "\n"]);
+        }
+        let actual = printed(&feed(shell(&dir).arg("--epoch"), &script));
+        let actual = replace(&actual, r"timestamp=\d{13},", "timestamp=NOW,");
+        assert!(
+            actual.trim_end() == expected.trim_end(),
+            "{script}printed:\n{actual}not:\n{expected}"
+        );
+    }
+}
+
+#[test]
+fn tables() {
+    check_transcript("tables.txt");
+}
+
+#[test]
+fn reads() {
+    check_transcript("reads.txt");
+}
+
+#[test]
+fn writes() {
+    check_transcript("writes.txt");
+}
+
+#[test]
+fn errors() {
+    check_transcript("errors.txt");
+}
+
+#[test]
+fn the_lesson_runs_however_it_was_saved() {
+    let lesson = fs::read_to_string(fixture("lesson.hbase")).unwrap();
+    let from_windows = format!("\u{FEFF}{}", lesson.trim_end().replace('\n', " \r\n\t"));
+    for script in [lesson, from_windows] {
+        let dir = tempdir().unwrap();
+        let path = dir.path().join("lesson.hbase");
+        fs::write(&path, script).unwrap();
+        let output = shell(&dir).arg(path).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let text = replace(str::from_utf8(&output.stdout).unwrap(), r"Took \d+\.\d{4}", "Took N");
+        let text = replace(&text, r"timestamp=\d{4}-\d\d-\d\dT[\d:.]+", "timestamp=NOW");
+        assert_eq!(text, fs::read_to_string(fixture("lesson.out")).unwrap());
+    }
+}
+
+#[test]
+fn timestamps_are_local_times_as_java_writes_them() {
+    let times = [
+        (1_700_000_000_120_u64, "2023-11-15T00:13:20.120"),
+        (1_700_000_000_000, "2023-11-15T00:13:20"),
+        (0, "1970-01-01T02:00"),
+        (9_000_000_000_000_000_000, "9000000000000000000"),
+    ];
+    let dir = tempdir().unwrap();
+    for (timestamp, shown) in times {
+        let table = format!("'t{timestamp}'");
+        let script =
+            format!("create {table}, 'f'; put {table}, 1, 'f', 1, {timestamp}; get {table}, 1");
+        let text = printed(&feed(shell(&dir).env("TZ", "EET-2"), script));
+        assert!(text.contains(&format!(" timestamp={shown}, ")), "{text}");
+    }
+}
+
+#[test]
+fn every_command_has_help_whose_examples_run() {
+    let dir = tempdir().unwrap();
+    let overview = printed(&feed(&mut shell(&dir), "help"));
+    let names =
+        overview.lines().filter_map(|line| line.strip_prefix("  ")?.split([' ', ',']).next());
+    let names: Vec<_> = names.collect();
+    let script: String = names.iter().map(|name| format!("help '{name}'\n")).collect();
+    let pages = printed(&feed(&mut shell(&dir), script));
+    assert_eq!(pages.matches("Usage: ").count(), names.len());
+
+    let is_example = |line: &&str| line.starts_with(char::is_lowercase);
+    let examples: Vec<_> =
+        pages.lines().filter_map(|line| line.strip_prefix("  ")).filter(is_example).collect();
+    assert!(examples.len() > 20, "{examples:?}");
+    let output = feed(&mut shell(&dir), examples.join("\n"));
+    assert!(output.status.success(), "{}", printed(&output));
+}
+
+#[test]
+fn exit_ends_a_script_with_its_status() {
+    for (script, status) in [("quit\nnot ' read", 0), ("exit 3; list", 3)] {
+        let output = feed(&mut shell(&tempdir().unwrap()), script);
+        assert_eq!((output.status.code(), output.stdout), (Some(status), vec![]));
+    }
+}
+
+#[test]
+fn a_missing_script_is_named_and_creates_nothing() {
+    let dir = tempdir().unwrap();
+    let text = printed(&shell(&dir).current_dir(&dir).arg("absent.hbase").output().unwrap());
+    assert!(text.starts_with("ERROR: cannot open absent.hbase: "), "{text}");
+    assert!(!dir.path().join("data").exists());
+}
+
+#[test]
+fn a_pipe_is_answered_line_by_line_until_its_reader_leaves() {
+    let dir = tempdir().unwrap();
+    let mut child = shell(&dir).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    writeln!(input, "version").unwrap();
+    let answer: Vec<_> = BufReader::new(child.stdout.take().unwrap()).lines().take(2).collect();
+    assert_eq!(answer[0].as_ref().unwrap(), concat!("Minke ", env!("CARGO_PKG_VERSION")));
+
+    // A process that another test is just starting may hold the pipe open for a moment.
+    while writeln!(input, "version").is_ok() {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    let text = printed(&child.wait_with_output().unwrap());
+    let expected = Regex::new(r"^ERROR: standard input: line \d+: cannot write to standard output");
+    assert!(expected.unwrap().is_match(&text), "{text}");
+}
