@@ -80,8 +80,9 @@ fn a_session_outlives_errors_and_keeps_a_private_history() {
     let dir = tempdir().unwrap();
     let mut terminal = Terminal::open(&dir);
     terminal.answer(PROMPT, "scan 'orcas'\r", "ERROR: table 'orcas' does not exist");
-    terminal.answer(PROMPT, "create 'orcas',\r", "\n");
-    terminal.answer("...> ", "'f'\r", "Created table orcas");
+    // The second line is typed before its prompt shows.
+    terminal.answer(PROMPT, "create 'orcas',\r'f'\r", "...> ");
+    terminal.expect("Created table orcas");
     terminal.answer(PROMPT, "drop 'abandoned\x03", "\n");
     terminal.answer(PROMPT, "exis\t'or\t\r", "Table orcas does exist");
     terminal.answer(PROMPT, "\x04", "\n");
