@@ -1,5 +1,7 @@
 //! The `minke` command.
 
+mod export;
+mod import;
 mod serve;
 mod shell;
 mod target;
@@ -17,6 +19,10 @@ enum Command {
     Serve(serve::Serve),
     /// Run HBase shell commands from a terminal, a file or a pipe
     Shell(shell::Shell),
+    /// Load a CSV or TSV file into a table
+    Import(import::Import),
+    /// Write a table to standard output
+    Export(export::Export),
 }
 
 /// Runs the command that the process's arguments name.
@@ -24,6 +30,8 @@ pub fn run() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(serve) => serve.run(),
         Command::Shell(shell) => shell.run(),
+        Command::Import(import) => import.run(),
+        Command::Export(export) => export.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

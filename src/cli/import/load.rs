@@ -1,0 +1,92 @@
+//! Writes the rows of a file to a table, and keeps count of what became of them.
+
+use anyhow::{Context, Result, anyhow};
+
+use super::repeats::{RepeatFinder, Repeats};
+use crate::client::{FailedWrites, WriteBuffer};
+use crate::{Error, Escaped, Mutation, Put, Table};
+
+/// The rows of a file in some format.
+pub trait Source {
+    /// An error names its line.
+    fn next_row(&mut self) -> Result<Option<SourceRow>>;
+}
+
+pub struct SourceRow {
+    pub line: u64,
+    pub put: Put,
+    pub cells: usize,
+}
+
+/// What the server has acknowledged.
+#[derive(Default)]
+pub struct Summary {
+    pub rows: u64,
+    pub cells: u64,
+    pub notes: Vec<String>,
+}
+
+/// Stops at the first error. The summary holds either way.
+pub async fn load(table: &Table, source: &mut impl Source) -> (Summary, Result<()>) {
+    let mut loader = Loader::default();
+    let buffer = table.write_buffer();
+    let read = loader.send_all(&buffer, source).await;
+    if let Err(FailedWrites(failed)) = buffer.close().await {
+        loader.failed.extend(failed);
+    }
+
+    let Loader { mut summary, keys, failed, last_line } = loader;
+    let mut outcome = read;
+    if let Some((mutation, error)) = failed.first() {
+        summary.rows -= failed.len() as u64;
+        summary.cells -= failed.iter().map(|(it, _)| it.edits().count() as u64).sum::<u64>();
+        let unknown = failed.iter().filter(|(_, it)| matches!(it, Error::OutcomeUnknown(_)));
+        summary.notes.push(format!(
+            "Of the rows up to line {last_line}, {} failed; {} of those may have been stored.",
+            failed.len(),
+            unknown.count()
+        ));
+        // It is about an earlier line than any error in reading.
+        outcome = Err(anyhow!("cannot store row '{}': {error}", Escaped(mutation.row())));
+    }
+    match keys.finish() {
+        Ok(None) => {}
+        Ok(Some(Repeats { count, line, earlier_line })) => summary.notes.push(format!(
+            "WARNING: {count} row(s) repeat the key of an earlier row, and were written over it \
+             cell by cell. Line {line} is the first, and repeats line {earlier_line}."
+        )),
+        Err(error) => outcome = outcome.and(Err(error).context(REPEATS_UNCHECKED)),
+    }
+    (summary, outcome)
+}
+
+const REPEATS_UNCHECKED: &str = "cannot use a temporary file to look for repeated keys";
+
+#[derive(Default)]
+struct Loader {
+    /// Counts rows as they are sent, so those in `failed` too.
+    summary: Summary,
+    keys: RepeatFinder,
+    failed: Vec<(Mutation, Error)>,
+    last_line: u64,
+}
+
+impl Loader {
+    async fn send_all(&mut self, buffer: &WriteBuffer, source: &mut impl Source) -> Result<()> {
+        while self.failed.is_empty()
+            && let Some(SourceRow { line, put, cells }) = source.next_row()?
+        {
+            let mutation = Mutation::from(put);
+            // The buffer would refuse it too, but later and without the line.
+            mutation.validate().with_context(|| format!("line {line}"))?;
+            self.keys.add(mutation.row(), line).context(REPEATS_UNCHECKED)?;
+            self.summary.rows += 1;
+            self.summary.cells += cells as u64;
+            self.last_line = line;
+            if let Err(FailedWrites(failed)) = buffer.write(mutation).await {
+                self.failed = failed;
+            }
+        }
+        Ok(())
+    }
+}
