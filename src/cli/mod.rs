@@ -1,5 +1,6 @@
 //! The `minke` command.
 
+mod bench;
 mod export;
 mod import;
 mod serve;
@@ -23,6 +24,8 @@ enum Command {
     Import(import::Import),
     /// Write a table to standard output
     Export(export::Export),
+    /// Measure throughput and latency with YCSB's workloads
+    Bench(bench::Bench),
 }
 
 /// Runs the command that the process's arguments name.
@@ -32,6 +35,7 @@ pub fn run() -> ExitCode {
         Command::Shell(shell) => shell.run(),
         Command::Import(import) => import.run(),
         Command::Export(export) => export.run(),
+        Command::Bench(bench) => bench.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

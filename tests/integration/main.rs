@@ -6,6 +6,7 @@ mod damage;
 mod durability;
 mod faults;
 mod formats;
+mod bench;
 mod import_export;
 mod memory;
 mod model;
