@@ -13,7 +13,6 @@ use crate::config::Config;
 use crate::memory::Pool;
 use crate::model::{Error, Result};
 use crate::storage::Engine;
-use crate::storage::cache::BlockCache;
 use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
@@ -45,10 +44,9 @@ pub struct Published {
 impl Node {
     pub fn new(config: Config, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Arc<Self> {
         let shares = config.shares();
-        let cache = BlockCache::new(shares.cache as u64);
         Arc::new(Self {
             config,
-            engine: Engine { disk, clock, cache, memstores: Pool::new(shares.memstores) },
+            engine: Engine::new(disk, clock, shares.cache, shares.memstores),
             ledgers: Pool::new(shares.ledgers),
             catalog: ArcSwap::default(),
             regions: DashMap::new(),

@@ -158,16 +158,10 @@ impl Store {
         replies: Vec<Reply<()>>,
         context: &mut Context<Self>,
     ) {
-        let inputs = self.files[range.clone()].to_vec();
-        self.compacting.push(inputs.clone());
         let Parent { workers, names, life, region, .. } = self.parent.clone();
-        let rewrite = Rewrite {
-            family: self.family.clone(),
-            memstores: Vec::new(),
-            files: inputs.clone(),
-            is_bottom: range.end == self.files.len(),
-            output_name: names.fresh(),
-        };
+        let rewrite = Rewrite::compaction(self.family.clone(), &self.files, range, names.fresh());
+        let inputs = rewrite.files.clone();
+        self.compacting.push(inputs.clone());
         let (family, first) = (self.index, inputs[0].clone());
         let compacting = async move {
             let output = workers.compact(rewrite, life).await?;

@@ -10,9 +10,9 @@ use crate::{Config, Connection, Server};
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The server to connect to [default: 127.0.0.1:7440]
-    #[arg(long, value_name = "ADDR", conflicts_with = "data")]
-    connect: Option<String>,
+    /// The server to connect to
+    #[arg(long, value_name = "ADDR", conflicts_with = "data", default_value = DEFAULT_ADDRESS)]
+    connect: String,
     /// Host a server on this directory, for as long as the command runs
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -27,21 +27,24 @@ pub struct Database {
 }
 
 impl Target {
-    /// Runs `work` on the database, then shuts down a hosted server cleanly.
+    /// Runs `work` on the server's address, then shuts down a hosted server cleanly.
+    pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        let Some(data) = &self.data else { return work(&self.connect) };
+        super::serve::prepare_process(tracing::Level::WARN);
+        let server = Server::start(Config::embedded(data))?;
+        let result = work(&server.address().to_string());
+        result.and(server.shutdown().map_err(Into::into))
+    }
+
+    /// Runs `work` on a connection to that address.
     pub fn with_database(&self, work: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let Some(data) = &self.data else {
-            let address = self.connect.as_deref().unwrap_or(DEFAULT_ADDRESS);
+        self.with_address(|address| {
             let connection = runtime.block_on(Connection::connect(address))?;
-            return work(&Database { connection, runtime, description: address.into() });
-        };
-        super::serve::prepare_process(tracing::Level::WARN);
-        let server = Server::start(Config::embedded(data))?;
-        let connection = runtime.block_on(server.connect())?;
-        let description = data.display().to_string();
-        let result = work(&Database { connection, runtime, description });
-        let stopped = server.shutdown();
-        result.and(stopped.map_err(Into::into))
+            let description =
+                self.data.as_ref().map_or(address.into(), |it| it.display().to_string());
+            work(&Database { connection, runtime, description })
+        })
     }
 }

@@ -44,3 +44,15 @@ pub struct Engine {
     pub cache: Arc<cache::BlockCache>,
     pub memstores: Arc<Pool>,
 }
+
+impl Engine {
+    pub fn new(
+        disk: Arc<dyn disk::Disk>,
+        clock: Arc<dyn clock::Clock>,
+        cache_bytes: usize,
+        memstore_bytes: usize,
+    ) -> Self {
+        let cache = cache::BlockCache::new(cache_bytes as u64);
+        Self { disk, clock, cache, memstores: Pool::new(memstore_bytes) }
+    }
+}

@@ -1,5 +1,6 @@
 //! Turns neighbouring sources of a family into one file: a flush or a compaction.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,13 +14,13 @@ use super::read::{Access, RowMerge};
 use crate::model::{Error, KeyRange, Result, Timestamp};
 
 pub struct Rewrite {
-    pub family: Family,
+    family: Family,
     /// Newest first, as are the files, which are older.
-    pub memstores: Vec<Arc<Memstore>>,
+    memstores: Vec<Arc<Memstore>>,
     pub files: Vec<Arc<StoreFile>>,
     /// Whether no source is older than these, so that their tombstones have nothing left to hide.
-    pub is_bottom: bool,
-    pub output_name: String,
+    is_bottom: bool,
+    output_name: String,
 }
 
 impl Rewrite {
@@ -32,6 +33,17 @@ impl Rewrite {
     ) -> Self {
         let (memstores, files) = (vec![memstore], Vec::new());
         Self { family, memstores, files, is_bottom: below.is_empty(), output_name }
+    }
+
+    /// Of some neighbours among all the files of a store.
+    pub fn compaction(
+        family: Family,
+        files: &[Arc<StoreFile>],
+        inputs: Range<usize>,
+        output_name: String,
+    ) -> Self {
+        let (is_bottom, files) = (inputs.end == files.len(), files[inputs].to_vec());
+        Self { family, memstores: Vec::new(), files, is_bottom, output_name }
     }
 
     /// Gives the new file, durable and open, unless nothing is left to put in it.

@@ -1,12 +1,12 @@
 //! Every test that drives a whole server, in one binary.
 
 mod admin;
+mod bench;
 mod concurrency;
 mod damage;
 mod durability;
 mod faults;
 mod formats;
-mod bench;
 mod import_export;
 mod memory;
 mod model;

@@ -1,7 +1,6 @@
 //! `minke bench`: the core workloads of the Yahoo! Cloud Serving Benchmark (YCSB).
 
 mod dataset;
-mod endpoint;
 mod keys;
 mod phase;
 mod report;
@@ -15,11 +14,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
 use self::dataset::Dataset;
-use self::endpoint::Endpoint;
 use self::keys::Distribution;
 use self::phase::{Limit, Plan};
 use self::report::Format;
 use self::workload::Workload;
+use super::target::Target;
 use crate::limits::{MAX_ACTION, MAX_ACTIONS};
 use crate::{Connection, Durability, Table};
 
@@ -68,7 +67,7 @@ pub struct Bench {
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]
-    endpoint: Endpoint,
+    target: Target,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -79,7 +78,7 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        self.endpoint.with_address(|address| {
+        self.target.with_address(|address| {
             // With every socket and task on this thread, no operation pays for waking another.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(self.run_phases(address))
