@@ -39,7 +39,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let outcome = users.check_and_mutate(Condition::equals("info", "name", "Ada"), rename).await?;
     println!("renamed: {}", outcome.applied);
 
-    let buffer = users.write_buffer();
+    let mut buffer = users.write_buffer();
     for number in 0..1000 {
         buffer.write(Put::new(format!("user{number:04}")).cell("info", "number", number)).await?;
     }

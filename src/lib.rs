@@ -1,15 +1,47 @@
 //! Minke is a wide-column database with HBase's data model. This crate is its client and, with
-//! the default features, its server.
+//! the default features, its server. With `default-features = false` it is the client alone.
+//!
+//! A [`Connection`] gives an [`Admin`] for managing tables and a [`Table`] for reading and writing
+//! one. All three are cheap to clone and need only a Tokio runtime.
+//!
+//! ```
+//! # #[cfg(feature = "server")]
+//! # #[tokio::main]
+//! # async fn main() -> minke::Result<()> {
+//! use minke::{Get, Put, Scan, Server, TableSchema};
+//!
+//! // For a test. A program calls `Connection::connect("127.0.0.1:7440")`.
+//! let server = Server::temporary()?;
+//! let connection = server.connect().await?;
+//! connection.admin().create_table(TableSchema::new("users").family("info")).await?;
+//!
+//! let users = connection.table("users");
+//! users.put(Put::new("ada").cell("info", "name", "Ada").cell("info", "born", 1815i32)).await?;
+//! assert_eq!(users.increment_column("ada", "info", "visits", 1).await?, 1);
+//!
+//! let row = users.get(Get::new("ada")).await?.expect("it was just written");
+//! assert_eq!(row.get::<i32>("info", "born")?, Some(1815));
+//!
+//! let mut rows = users.scan(Scan::new().prefix("a"));
+//! while let Some(row) = rows.next_row().await? {
+//!     println!("{row:?}");
+//! }
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "server"))]
+//! # fn main() {}
+//! ```
 
 pub mod client;
 pub mod model;
+#[doc(hidden)]
 pub mod rpc;
-
-pub use client::{Admin, ClientOptions, Connection, Table};
-pub use model::*;
 
 #[cfg(feature = "server")]
 mod actors;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "server")]
 mod config;
 #[cfg(feature = "server")]
@@ -18,11 +50,12 @@ mod memory;
 mod monitor;
 #[cfg(feature = "server")]
 mod server;
-#[cfg(feature = "server")]
-pub use {config::Config, server::Server};
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
+// Public only for the project's own tests and benchmarks.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod storage;
+
+pub use client::{Admin, ClientOptions, Connection, Table};
+pub use model::*;
+#[cfg(feature = "server")]
+pub use {config::Config, server::Server};

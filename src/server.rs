@@ -161,7 +161,8 @@ impl Host {
         let disk = self.node.engine.disk.clone();
         let system = System::new();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let arbiters: Vec<_> = (0..=cores).map(|_| Arbiter::new()).collect();
+        // The log writer has a core's worth to itself, and requests share the rest.
+        let arbiters: Vec<_> = (0..cores.max(2)).map(|_| Arbiter::new()).collect();
         let regions = arbiters[1..].iter().map(Arbiter::handle).collect();
         let result = system.block_on(self.serve(Threads { log: arbiters[0].handle(), regions }));
         for arbiter in arbiters {

@@ -10,7 +10,7 @@ use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
 use super::life::Life;
 use super::region::{Region, ToRegion};
 use super::{Node, Reply, answer};
-use crate::model::{Durability, Result};
+use crate::model::{Durability, Error, Result};
 use crate::storage::catalog::RegionId;
 use crate::storage::log::{Log, LogExtent};
 
@@ -134,6 +134,15 @@ impl Actor for LogWriter {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.run_interval(self.node.config.tick, Self::tick);
+    }
+}
+
+/// No region can wait for a writer that has panicked, not even to close.
+impl Drop for LogWriter {
+    fn drop(&mut self) {
+        let error = Error::Unavailable("the log writer has stopped".into());
+        self.node.log_failure.store(Some(Arc::new(error)));
+        self.node.open_regions().iter().for_each(|it| it.address.do_send(ToRegion::Abandon));
     }
 }
 

@@ -16,7 +16,7 @@ use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::document::Series;
 use crate::storage::manifest::Manifest;
-use crate::storage::{format, layout};
+use crate::storage::{format, layout, reserve};
 
 /// A request that changes the catalog.
 pub struct Change {
@@ -63,6 +63,8 @@ impl Master {
     }
 
     async fn change(self, id: u128, request: AdminRequest) -> Result<()> {
+        // A disable may be the first half of a drop, which needs what room there is.
+        let is_disabling = matches!(request, AdminRequest::Disable(_));
         let master = self.clone();
         let dropped = off_thread(move || master.commit(id, request)).await?;
         if let Err(error) = self.assign().await {
@@ -73,6 +75,9 @@ impl Master {
         off_thread(move || {
             let files = dropped.into_iter().flat_map(|id| disk.list(&layout::region_folder(id)));
             files.flatten().for_each(|name| disk.discard(&name));
+            if !is_disabling {
+                reserve::replenish(&*disk);
+            }
             Ok(())
         })
         .await
@@ -85,6 +90,8 @@ impl Master {
         if catalog.has_change(id) {
             return Ok(Vec::new());
         }
+        let disk = &*engine.disk;
+        let frees_space = matches!(request, AdminRequest::Disable(_) | AdminRequest::Drop(_));
         let (mut created, mut dropped) = (Vec::new(), Vec::new());
         match request {
             AdminRequest::Create { schema, split_keys } => {
@@ -105,8 +112,9 @@ impl Master {
         let mut unchanged = Catalog::clone(&current.load());
         unchanged.last_id = catalog.last_id;
         current.store(Arc::new(unchanged));
-        created.into_iter().try_for_each(|region| Manifest::create(&*engine.disk, region))?;
-        let committed = self.series.lock().commit(&*engine.disk, &catalog, &[]);
+        created.into_iter().try_for_each(|region| Manifest::create(disk, region))?;
+        let commit = || self.series.lock().commit(disk, &catalog, &[]);
+        let committed = if frees_space { reserve::spending(disk, commit) } else { commit() };
         committed.map_err(|error| Error::OutcomeUnknown(error.to_string()))?;
         current.store(Arc::new(catalog));
         Ok(dropped)

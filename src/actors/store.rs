@@ -212,7 +212,7 @@ impl Handler<ToStore> for Store {
         match message {
             ToStore::Review { bytes, age } => {
                 let config = &self.parent.node.config;
-                if bytes >= config.flush_size || (bytes > 0 && age >= config.flush_age) {
+                if bytes >= config.flush_size || age >= config.flush_age {
                     self.parent.region.do_send(ToRegion::FlushIfIdle);
                 }
             }

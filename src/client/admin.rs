@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -119,11 +119,15 @@ impl Admin {
         let mut doubt = Doubt::default();
         loop {
             let clock = unhurried.as_ref().unwrap_or(&retry);
+            let started = Instant::now();
             let error = match connection.send(None, &request, 0, clock).await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
             doubt.note(&error);
+            if unhurried.is_some() && started.elapsed() > connection.options.request_timeout {
+                retry = Retry::new(&connection.options);
+            }
             if !error.is_transient() || !retry.pause().await {
                 return Err(if is_change { doubt.verdict(error) } else { error });
             }

@@ -56,8 +56,9 @@ impl fmt::Display for FailedWrites {
 
 impl std::error::Error for FailedWrites {}
 
-/// Sends writes in batches, by size and by time. A write is durable once a later
-/// [`flush`](Self::flush) or [`close`](Self::close) has returned `Ok`.
+/// Sends writes in batches, by size and by time. Once [`flush`](Self::flush) or
+/// [`close`](Self::close) returns, each earlier write is either applied or has been handed back as
+/// failed. Give each task a buffer of its own.
 ///
 /// Each failure is handed to the next call, once. A buffer that is dropped unclosed still sends
 /// what it holds; failures that no call can then take, and writes cut off by the end of the
@@ -111,14 +112,14 @@ impl WriteBuffer {
             failed: Mutex::default(),
         });
         let (commands, inbox) = mpsc::unbounded_channel();
-        let worker = Worker { shared: shared.clone(), inbox, batch: Vec::new() };
+        let worker = Worker { shared: shared.clone(), inbox, batch: Vec::new(), flush: None };
         tokio::spawn(worker.run(options.max_delay));
         Self { commands, shared }
     }
 
     /// Buffers a write, waiting if the buffer is full. An error is about earlier writes: this one
     /// is buffered all the same.
-    pub async fn write(&self, mutation: impl Into<Mutation>) -> Result<(), FailedWrites> {
+    pub async fn write(&mut self, mutation: impl Into<Mutation>) -> Result<(), FailedWrites> {
         let mutation = mutation.into();
         if let Ok(permits) = self.shared.room.acquire_many(self.shared.cost(&mutation) as u32).await
         {
@@ -133,7 +134,7 @@ impl WriteBuffer {
     }
 
     /// Sends everything buffered so far, and waits for the results.
-    pub async fn flush(&self) -> Result<(), FailedWrites> {
+    pub async fn flush(&mut self) -> Result<(), FailedWrites> {
         let (done, flushed) = oneshot::channel();
         // If the worker is gone, it has listed what it held as failed.
         let _ = self.commands.send(Command::Flush(done));
@@ -142,7 +143,7 @@ impl WriteBuffer {
     }
 
     /// Flushes for the last time.
-    pub async fn close(self) -> Result<(), FailedWrites> {
+    pub async fn close(mut self) -> Result<(), FailedWrites> {
         self.flush().await
     }
 }
@@ -153,22 +154,24 @@ struct Worker {
     shared: Arc<Shared>,
     inbox: mpsc::UnboundedReceiver<Command>,
     batch: Vec<Mutation>,
+    /// Here so that, if the runtime ends, it outlives the listing of what is lost.
+    flush: Option<oneshot::Sender<()>>,
 }
 
 impl Worker {
     async fn run(mut self, max_delay: Duration) {
         while let Some(first) = self.inbox.recv().await {
             let mut overdue = std::pin::pin!(tokio::time::sleep(max_delay));
-            let (mut next, mut bytes, mut waiter) = (Some(first), 0, None);
+            let (mut next, mut bytes) = (Some(first), 0);
             while let Some(command) = next {
                 match command {
                     Command::Write(mutation) => {
                         bytes += self.shared.cost(&mutation);
                         self.batch.push(mutation);
                     }
-                    Command::Flush(done) => waiter = Some(done),
+                    Command::Flush(done) => self.flush = Some(done),
                 }
-                if waiter.is_some() || bytes >= self.shared.size {
+                if self.flush.is_some() || bytes >= self.shared.size {
                     break;
                 }
                 next = tokio::select! {
@@ -183,7 +186,7 @@ impl Worker {
             lock(&self.shared.failed)
                 .extend(failed.filter_map(|(mutation, result)| Some((mutation, result.err()?))));
             self.shared.room.add_permits(bytes);
-            if let Some(done) = waiter {
+            if let Some(done) = self.flush.take() {
                 let _ = done.send(());
             }
         }
@@ -193,6 +196,8 @@ impl Worker {
 impl Drop for Worker {
     /// Has anything to do only if the runtime ends first.
     fn drop(&mut self) {
+        // Locked first, so that no caller who finds the worker gone sees an empty list.
+        let mut failed = lock(&self.shared.failed);
         self.shared.room.close();
         self.inbox.close();
         while let Ok(command) = self.inbox.try_recv() {
@@ -201,6 +206,6 @@ impl Drop for Worker {
             }
         }
         let error = Error::OutcomeUnknown(RUNTIME_GONE.into());
-        lock(&self.shared.failed).extend(self.batch.drain(..).map(|lost| (lost, error.clone())));
+        failed.extend(self.batch.drain(..).map(|lost| (lost, error.clone())));
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::connection::lock;
 use crate::rpc::message::Sender;
@@ -27,7 +25,8 @@ pub struct Reservation<'a> {
     sequences: &'a Sequences,
     pub first: u64,
     lowest_held: u64,
-    made_at: Instant,
+    /// The first stands still while the machine sleeps, and the second can be set back.
+    made_at: (Instant, SystemTime),
 }
 
 impl Sequences {
@@ -40,7 +39,12 @@ impl Sequences {
         let first = state.next;
         state.next += count.max(1) as u64;
         state.unanswered.insert(first);
-        Reservation { sequences: self, first, lowest_held: first, made_at: Instant::now() }
+        Reservation {
+            sequences: self,
+            first,
+            lowest_held: first,
+            made_at: (Instant::now(), SystemTime::now()),
+        }
     }
 }
 
@@ -55,10 +59,11 @@ impl Reservation<'_> {
 
     pub fn sender(&self, patience: Duration) -> Sender {
         let lowest = lock(&self.sequences.state).unanswered.first().copied();
+        let age = self.made_at.0.elapsed().max(self.made_at.1.elapsed().unwrap_or_default());
         Sender {
             client: self.sequences.client,
             lowest_unanswered: lowest.unwrap_or(self.lowest_held),
-            age_ms: self.made_at.elapsed().as_millis() as u64,
+            age_ms: age.as_millis() as u64,
             patience_ms: patience.as_millis() as u64,
         }
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::connection::unexpected_response;
 use super::{BufferOptions, Connection, Rows, WriteBuffer, batch};
 use crate::model::{
-    Action, ActionResult, Append, Condition, Delete, Get, Increment, Mutation, Outcome, Put,
+    Action, ActionResult, Append, Condition, Delete, Error, Get, Increment, Mutation, Outcome, Put,
     Result, Row, Scan, ToBytes, limits,
 };
 
@@ -91,7 +91,11 @@ impl Table {
         condition: Condition,
         mutation: impl Into<Mutation>,
     ) -> Result<Outcome> {
-        self.mutate(mutation.into().when(condition)).await
+        let mutation = mutation.into();
+        if mutation.condition.is_some() {
+            return Err(Error::Invalid("the mutation has a condition already".into()));
+        }
+        self.mutate(mutation.when(condition)).await
     }
 
     /// Applies any write, such as several joined by [`Mutation::all`].

@@ -24,6 +24,15 @@ impl Action {
         matches!(self, Self::Mutate(_))
     }
 
+    /// Whether its result can be far larger than itself.
+    #[cfg(feature = "server")]
+    pub(crate) fn returns_values(&self) -> bool {
+        match self {
+            Self::Get(_) => true,
+            Self::Mutate(mutation) => mutation.edits().any(|it| it.kind == super::EditKind::Append),
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Get(get) => get.row.len() + get.query.size(),

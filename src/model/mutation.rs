@@ -166,7 +166,8 @@ impl Mutation {
         Ok(Self { edits: Packed::from_written(edits), ..joined })
     }
 
-    /// Makes the mutation apply only if the condition holds.
+    /// Makes the mutation apply only if the condition holds. It has room for one, so this replaces
+    /// any other.
     pub fn when(self, condition: Condition) -> Self {
         Self { condition: Some(Box::new(condition)), ..self }
     }

@@ -105,7 +105,8 @@ impl Row {
         self.partial
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// Roughly its bytes in memory and on the wire.
+    pub fn size(&self) -> usize {
         self.key.len() + self.cells.as_bytes().len()
     }
 }

@@ -105,7 +105,7 @@ impl FamilySchema {
             min_versions: 0,
             ttl_seconds: None,
             compression: Compression::default(),
-            block_size: 64 << 10,
+            block_size: 16 << 10,
             bloom_filter: BloomFilter::default(),
             in_memory: false,
         }

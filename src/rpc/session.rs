@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use super::message::{Request, Response};
@@ -35,7 +35,7 @@ const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
 const MOST_UNSENT: usize = 1 << 20;
 const MOST_CALLS: usize = 4096;
-/// Calls that read, whose responses can be large.
+/// Calls that return values, whose responses can be large.
 const MOST_READS: usize = 16;
 /// Memory that an action takes beyond its bytes, on its way through the server.
 const ACTION_OVERHEAD: usize = 512;
@@ -152,7 +152,23 @@ impl Session {
             }
             let part = missing.min(FRAME_PART);
             let mut limited = socket.take(part as u64);
-            if timeout(PATIENCE, limited.read_to_end(&mut body)).await?? < part {
+            let deadline = Instant::now() + PATIENCE;
+            while timeout(ADMISSION_WAIT, limited.read_to_end(&mut body))
+                .await
+                .ok()
+                .transpose()?
+                .is_none()
+            {
+                if Instant::now() >= deadline {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+                // A frame that dawdles gives way to those that are waiting.
+                if pool.is_full() {
+                    (is_admitted, body) = (false, Vec::new());
+                    charge.set(0);
+                }
+            }
+            if limited.limit() > 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             charge.set(body.len());
@@ -172,16 +188,19 @@ impl Session {
         loop {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
-            let must_wait = calls >= MOST_CALLS
-                || reads >= MOST_READS
-                || unsent >= MOST_UNSENT
-                || (calls > 0 && self.endpoint.requests.is_full())
-                || (reads + unsent > 0 && self.endpoint.responses.is_full());
-            if !must_wait {
+            let Endpoint { requests, responses, .. } = &self.endpoint;
+            let lacks_requests = calls > 0 && requests.is_full();
+            let lacks_responses = reads + unsent > 0 && responses.is_full();
+            let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
+            if !(lacks_requests || lacks_responses || is_at_limit) {
                 return Ok(());
             }
             if unsent == 0 || !self.flush()? {
-                self.made_progress.notified().await;
+                tokio::select! {
+                    () = self.made_progress.notified() => {}
+                    () = requests.room(0), if lacks_requests => {}
+                    () = responses.room(0), if lacks_responses => {}
+                }
             }
         }
     }
@@ -196,7 +215,7 @@ impl Session {
         };
         let (actions, reads) = match &request {
             Request::Batch(batch) => {
-                (batch.actions.len(), batch.actions.iter().any(|it| !it.action.is_write()))
+                (batch.actions.len(), batch.actions.iter().any(|it| it.action.returns_values()))
             }
             other => (1, matches!(other, Request::Scan(_))),
         };
@@ -223,7 +242,10 @@ impl Session {
 
     fn respond(&self, call: u64, response: &Result<Response>) {
         let output = &mut self.output.borrow_mut().bytes;
-        if let Err(error) = frame::write(call, response, output) {
+        if let Err(mut error) = frame::write(call, response, output) {
+            if matches!(response, Ok(Response::Batch(_))) {
+                error = Error::OutcomeUnknown(error.to_string());
+            }
             frame::write(call, &Result::<Response>::Err(error), output).expect("an error is small");
         }
     }

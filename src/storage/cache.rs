@@ -15,18 +15,19 @@ pub type BlockKey = (u64, u64);
 #[derive(Clone)]
 struct ByMemory;
 
-impl Weighter<BlockKey, Arc<Block>> for ByMemory {
-    fn weight(&self, _: &BlockKey, block: &Arc<Block>) -> u64 {
+impl Weighter<BlockKey, Block> for ByMemory {
+    fn weight(&self, _: &BlockKey, block: &Block) -> u64 {
         block.memory() as u64
     }
 }
 
 pub struct BlockCache {
     capacity: u64,
-    evictable: Cache<BlockKey, Arc<Block>, ByMemory>,
+    evictable: Cache<BlockKey, Block, ByMemory>,
+    evictable_capacity: AtomicU64,
     /// Blocks of `IN_MEMORY` families. They take up to a quarter of the capacity, as in HBase, and
     /// leave only with their file. Further ones are cached like any other.
-    resident: DashMap<BlockKey, Arc<Block>>,
+    resident: DashMap<BlockKey, Block>,
     resident_bytes: AtomicU64,
     last_file_id: AtomicU64,
     misses: AtomicU64,
@@ -38,7 +39,7 @@ impl BlockCache {
         let shards = (capacity >> 25).clamp(1, 64) as usize;
         let options = OptionsBuilder::new()
             .weight_capacity(capacity)
-            .estimated_items_capacity((capacity >> 15).max(64) as usize)
+            .estimated_items_capacity((capacity >> 14).max(64) as usize)
             .shards(shards)
             .build()
             .expect("both capacities are set");
@@ -46,6 +47,7 @@ impl BlockCache {
         Arc::new(Self {
             capacity,
             evictable: Cache::with_options(options, ByMemory, hasher, lifecycle),
+            evictable_capacity: AtomicU64::new(capacity),
             resident: DashMap::new(),
             resident_bytes: AtomicU64::new(0),
             last_file_id: AtomicU64::new(0),
@@ -57,13 +59,13 @@ impl BlockCache {
         self.last_file_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub fn get(&self, key: BlockKey, in_memory: bool) -> Option<Arc<Block>> {
+    pub fn get(&self, key: BlockKey, in_memory: bool) -> Option<Block> {
         let resident = in_memory.then(|| self.resident.get(&key).map(|block| block.clone()));
         resident.flatten().or_else(|| self.evictable.get(&key))
     }
 
     /// Offers a block that had to be read. Unless `may_evict`, it is kept only in unused room.
-    pub fn offer(&self, key: BlockKey, block: &Arc<Block>, in_memory: bool, may_evict: bool) {
+    pub fn offer(&self, key: BlockKey, block: &Block, in_memory: bool, may_evict: bool) {
         self.misses.fetch_add(1, Ordering::Relaxed);
         let bytes = block.memory() as u64;
         if in_memory && self.resident_bytes.load(Ordering::Relaxed) + bytes <= self.capacity / 4 {
@@ -78,6 +80,10 @@ impl BlockCache {
 
     pub fn forget_file(&self, file_id: u64) {
         self.evictable.retain(|(file, _), _| *file != file_id);
+    }
+
+    /// Must be called for each `IN_MEMORY` file that is closed, since nothing evicts its blocks.
+    pub fn release_resident(&self, file_id: u64) {
         self.resident.retain(|(file, _), block| {
             if *file == file_id {
                 self.resident_bytes.fetch_sub(block.memory() as u64, Ordering::Relaxed);
@@ -87,9 +93,14 @@ impl BlockCache {
         self.resize();
     }
 
+    /// In coarse steps, since each shortens the cache's memory of what it has evicted.
     fn resize(&self) {
         let resident = self.resident_bytes.load(Ordering::Relaxed);
-        self.evictable.set_capacity(self.capacity.saturating_sub(resident));
+        let capacity =
+            self.capacity.saturating_sub(resident.next_multiple_of(self.capacity / 32 + 1));
+        if self.evictable_capacity.swap(capacity, Ordering::Relaxed) != capacity {
+            self.evictable.set_capacity(capacity);
+        }
     }
 
     pub fn memory(&self) -> u64 {

@@ -161,6 +161,8 @@ impl<'a> Draft<'a> {
             if cell.is_none_or(|cell| cell.qualifier != current.qualifier) {
                 let finished = std::mem::take(&mut current);
                 self.add(family, &finished.entries());
+                let size = self.changes.memory();
+                limits::check_size("the record of the deleted versions", size, MOST_CHANGES)?;
                 current.qualifier = cell.map_or(Vec::new(), |cell| cell.qualifier.to_vec());
             }
             let Some(cell) = cell else { break };
@@ -218,6 +220,8 @@ impl<'a> Draft<'a> {
 
 /// What starting a read counts as, in bytes gone through.
 const READ_COST: usize = 1024;
+/// Deleting a version from a whole family leaves tombstones in each column that had it.
+const MOST_CHANGES: usize = 256 << 20;
 /// Bounds the memory that a mutation of millions of tiny edits takes beyond its own size.
 const MOST_QUEUED: usize = 64 << 10;
 
@@ -249,7 +253,8 @@ impl ColumnSurvey {
 }
 
 fn add(counter: &[u8], edit: Edit<'_>) -> Result<[u8; 8], Error> {
-    let column = || format!("{}:{}", edit.family, Escaped(edit.qualifier));
+    let shown = &edit.qualifier[..edit.qualifier.len().min(256)];
+    let column = || format!("{}:{}", edit.family, Escaped(shown));
     let number = |bytes: &[u8]| {
         let not_counter = |_| Error::NotACounter { column: column(), len: bytes.len() as u64 };
         bytes.try_into().map(i64::from_be_bytes).map_err(not_counter)

@@ -9,6 +9,7 @@ pub const REGIONS_FOLDER: &str = "regions";
 pub const CATALOG: &str = "catalog";
 pub const MANIFEST: &str = "manifest";
 pub const STORE_FILE: &str = "store";
+pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
 /// A log file that holds nothing needed, and waits to be used again.
 pub const SPARE_FILE: &str = "spare";

@@ -1,19 +1,27 @@
 //! The outcomes of a region's recent writes, by which it answers a retry without applying it.
 //!
-//! An outcome is kept until its client says that it has the answer. An id whose outcome has been
-//! forgotten is refused, so that forgetting can never apply a write twice.
+//! An outcome is kept until its client says that it has the answer, or has long been quiet. An id
+//! whose outcome is forgotten is refused, so forgetting never applies a write twice. Only the
+//! removal of a whole client could, so that is timed by counting sweeps: neither a jump of the
+//! clock nor a pause of the process hurries it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::memstore::RowKey;
 use crate::model::packed::Packed;
-use crate::model::{Error, Outcome, Result, Row, varint};
+use crate::model::{Error, Outcome, Result, Row, Timestamp, varint};
 
-/// So an outcome is kept for at least this long, however short memory is.
+/// An outcome is kept for at least this long, however short memory is.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-const OUTCOME_OVERHEAD: usize = 224;
-const CLIENT_OVERHEAD: usize = 1024;
+/// Twice as long as a client may retry.
+const RETENTION: Duration = Duration::from_secs(20 * 60);
+/// When memory is short, a client with few outcomes keeps them until it has been quiet this long.
+const SHORT_RETENTION: Duration = Duration::from_secs(60);
+const FEW_OUTCOMES: usize = 16 << 10;
+
+const OUTCOME_OVERHEAD: usize = 192;
+const CLIENT_OVERHEAD: usize = 160;
 
 /// Names a write across its retries.
 #[derive(Clone, Copy)]
@@ -22,10 +30,18 @@ pub struct WriteId {
     pub sequence: u64,
 }
 
+/// That a client was heard from, and which of its outcomes it still needed then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Contact {
+    pub client: u128,
+    pub lowest_unanswered: u64,
+    pub at: Timestamp,
+}
+
 struct Remembered {
     /// Lets a region that splits give each half its own outcomes.
     row: RowKey,
-    result: Result<Outcome, Box<Error>>,
+    result: Result<Outcome>,
     /// The group of writes that it was part of.
     group: u64,
 }
@@ -41,9 +57,11 @@ impl Remembered {
 struct Client {
     /// Lower sequence numbers are refused.
     floor: u64,
-    outcomes: BTreeMap<u64, Remembered>,
-    /// The time of the first sweep after its last write.
-    quiet_since: Option<Duration>,
+    outcomes: BTreeMap<u64, Box<Remembered>>,
+    memory: usize,
+    /// `None` once that is so long ago that the client is no longer stored.
+    heard_at: Option<Timestamp>,
+    quiet_sweeps: u32,
     next_at_last_sweep: u64,
 }
 
@@ -55,6 +73,7 @@ impl Client {
         while let Some(first) = self.outcomes.first_entry().filter(|it| *it.key() < self.floor) {
             freed += first.remove().memory();
         }
+        self.memory -= freed;
         freed
     }
 }
@@ -63,7 +82,7 @@ impl Client {
 pub struct Ledger {
     clients: HashMap<u128, Client>,
     outcome_memory: usize,
-    swept_at: Duration,
+    swept_at: Option<Duration>,
 }
 
 impl Ledger {
@@ -72,10 +91,10 @@ impl Ledger {
     }
 
     /// Forgets the outcomes that a client no longer needs.
-    pub fn hear_from(&mut self, client: u128, lowest_unanswered: u64) {
-        let client = self.clients.entry(client).or_default();
-        client.quiet_since = None;
-        self.outcome_memory -= client.raise_floor(lowest_unanswered);
+    pub fn hear_from(&mut self, contact: Contact) {
+        let client = self.clients.entry(contact.client).or_default();
+        (client.heard_at, client.quiet_sweeps) = (Some(contact.at), 0);
+        self.outcome_memory -= client.raise_floor(contact.lowest_unanswered);
     }
 
     /// The answer to a write that must not be applied, since it has been seen before.
@@ -85,49 +104,62 @@ impl Ledger {
             let cause = "the region no longer remembers the outcome of its earlier attempts";
             return Some(Err(Error::OutcomeUnknown(cause.into())));
         }
-        Some(client.outcomes.get(&id.sequence)?.result.clone().map_err(|error| *error))
+        Some(client.outcomes.get(&id.sequence)?.result.clone())
     }
 
     pub fn remember(&mut self, id: WriteId, row: &[u8], result: Result<Outcome>, group: u64) {
         let client = self.clients.entry(id.client).or_default();
-        let remembered =
-            Remembered { row: RowKey::from_slice(row), result: result.map_err(Box::new), group };
-        self.outcome_memory += remembered.memory();
-        self.outcome_memory -=
-            client.outcomes.insert(id.sequence, remembered).map_or(0, |old| old.memory());
-    }
-
-    /// Drops clients that have been quiet for longer than they may retry. If memory is short, it
-    /// also forgets every outcome that the previous sweep saw.
-    pub fn sweep(&mut self, uptime: Duration, retention: Duration, memory_is_short: bool) {
-        if uptime < self.swept_at + SWEEP_INTERVAL {
-            return;
-        }
-        self.swept_at = uptime;
-        self.clients.retain(|_, client| {
-            let expired = uptime - *client.quiet_since.get_or_insert(uptime) > retention;
-            if expired || memory_is_short {
-                let floor = if expired { u64::MAX } else { client.next_at_last_sweep };
-                self.outcome_memory -= client.raise_floor(floor);
-            }
-            client.next_at_last_sweep =
-                client.outcomes.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
-            !expired
+        client.outcomes.entry(id.sequence).or_insert_with(|| {
+            let remembered = Remembered { row: RowKey::from_slice(row), result, group };
+            client.memory += remembered.memory();
+            self.outcome_memory += remembered.memory();
+            Box::new(remembered)
         });
     }
 
-    /// What must be stored with a flush of the groups up to this one. A write that changed nothing
-    /// is left out: judging it again after a restart applies it at most once.
+    /// Forgets what is old. True if a stored ledger now holds a client that a new one would not:
+    /// its row keys and values must leave the disk too.
+    pub fn sweep(&mut self, uptime: Duration, now: Timestamp, memory_is_short: bool) -> bool {
+        if self.swept_at.is_some_and(|at| uptime < at + SWEEP_INTERVAL) {
+            return false;
+        }
+        self.swept_at = Some(uptime);
+        let mut has_retired = false;
+        self.clients.retain(|_, client| {
+            let quiet = SWEEP_INTERVAL * client.quiet_sweeps;
+            client.quiet_sweeps += 1;
+            let is_old = |at: &mut Timestamp| {
+                quiet.max(Duration::from_millis(now.saturating_sub(*at))) > RETENTION
+            };
+            has_retired |= client.heard_at.take_if(is_old).is_some();
+
+            let next = client.outcomes.last_key_value().map_or(0, |(it, _)| it.saturating_add(1));
+            let seen = std::mem::replace(&mut client.next_at_last_sweep, next);
+            if client.heard_at.is_none() {
+                self.outcome_memory -= client.raise_floor(next);
+            } else if memory_is_short && (client.memory > FEW_OUTCOMES || quiet > SHORT_RETENTION) {
+                self.outcome_memory -= client.raise_floor(seen);
+            }
+            if client.outcomes.is_empty() {
+                // An emptied map keeps its last node.
+                client.outcomes = BTreeMap::new();
+            }
+            if quiet > RETENTION {
+                self.outcome_memory -= client.memory;
+            }
+            quiet <= RETENTION
+        });
+        has_retired
+    }
+
+    /// What must be stored with a flush of the groups up to this one.
     pub fn encode(&self, last_group: u64) -> Vec<u8> {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
-            encode_client(id, client.floor, &mut out);
-            for (&sequence, Remembered { row, result, group }) in &client.outcomes {
-                if let Ok(outcome @ Outcome { applied: true, .. }) = result
-                    && *group <= last_group
-                {
-                    encode_outcome(sequence, row, outcome, &mut out);
-                }
+            let Some(at) = client.heard_at else { continue };
+            encode_contact(Contact { client: id, lowest_unanswered: client.floor, at }, &mut out);
+            for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| it.group <= last_group) {
+                encode_outcome(sequence, &it.row, &it.result, &mut out);
             }
         }
         out
@@ -137,39 +169,96 @@ impl Ledger {
     pub fn absorb(&mut self, mut bytes: &[u8]) -> Option<()> {
         let mut current = None;
         while let Some(&tag) = bytes.split_off_first() {
-            if tag == CLIENT {
+            if tag == CONTACT {
                 let client = u128::from_le_bytes(bytes.split_off(..16)?.try_into().ok()?);
-                self.hear_from(client, varint::take(&mut bytes)?);
+                let (lowest_unanswered, at) =
+                    (varint::take(&mut bytes)?, varint::take(&mut bytes)?);
+                self.hear_from(Contact { client, lowest_unanswered, at });
                 current = Some(client);
                 continue;
             }
             let id = WriteId { client: current?, sequence: varint::take(&mut bytes)? };
-            let key = varint::take_bytes(&mut bytes)?;
-            let cells = varint::take_bytes(&mut bytes)?;
-            let row = (!cells.is_empty()).then(|| Row {
-                key: key.to_vec().into(),
-                cells: Packed::from_written(cells.to_vec()),
-                partial: false,
-            });
-            self.remember(id, key, Ok(Outcome { applied: true, row }), 0);
+            let (key, detail) = (varint::take_bytes(&mut bytes)?, varint::take_bytes(&mut bytes)?);
+            let result = match tag {
+                // An error that this build does not know still says that nothing was applied.
+                FAILED => Err(serde_json::from_slice(detail)
+                    .unwrap_or_else(|_| Error::Invalid(String::from_utf8_lossy(detail).into()))),
+                _ => {
+                    let row = (!detail.is_empty()).then(|| Row {
+                        key: key.to_vec().into(),
+                        cells: Packed::from_written(detail.to_vec()),
+                        partial: false,
+                    });
+                    Ok(Outcome { applied: tag == APPLIED, row })
+                }
+            };
+            self.remember(id, key, result, 0);
         }
         Some(())
     }
 }
 
-const CLIENT: u8 = 0;
-const OUTCOME: u8 = 1;
+const CONTACT: u8 = 0;
+const APPLIED: u8 = 1;
+const NOT_APPLIED: u8 = 2;
+const FAILED: u8 = 3;
 
 /// Says whose outcomes follow.
-pub fn encode_client(client: u128, floor: u64, out: &mut Vec<u8>) {
-    out.push(CLIENT);
-    out.extend_from_slice(&client.to_le_bytes());
-    varint::put(out, floor);
+pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
+    out.push(CONTACT);
+    out.extend_from_slice(&contact.client.to_le_bytes());
+    varint::put(out, contact.lowest_unanswered);
+    varint::put(out, contact.at);
 }
 
-pub fn encode_outcome(sequence: u64, row: &[u8], outcome: &Outcome, out: &mut Vec<u8>) {
-    out.push(OUTCOME);
+pub fn encode_outcome(sequence: u64, row: &[u8], result: &Result<Outcome>, out: &mut Vec<u8>) {
+    out.push(result.as_ref().map_or(FAILED, |it| if it.applied { APPLIED } else { NOT_APPLIED }));
     varint::put(out, sequence);
     varint::put_bytes(out, row);
-    varint::put_bytes(out, outcome.row.as_ref().map_or(&[], |row| row.cells.as_bytes()));
+    match result {
+        Ok(Outcome { row, .. }) => {
+            varint::put_bytes(out, row.as_ref().map_or(&[], |row| row.cells.as_bytes()));
+        }
+        Err(error) => {
+            varint::put_bytes(out, &serde_json::to_vec(error).expect("plain data is JSON"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DONE: Result<Outcome> = Ok(Outcome { applied: true, row: None });
+
+    fn with_outcomes(ledger: &mut Ledger, client: u128, count: u64) -> WriteId {
+        ledger.hear_from(Contact { client, lowest_unanswered: 0, at: 0 });
+        (0..count)
+            .for_each(|sequence| ledger.remember(WriteId { client, sequence }, b"r", DONE, 1));
+        WriteId { client, sequence: 0 }
+    }
+
+    #[test]
+    fn a_jump_in_time_refuses_a_retry_and_only_real_waiting_forgets_the_client() {
+        let mut ledger = Ledger::default();
+        let id = with_outcomes(&mut ledger, 1, 1);
+        let later = 100 * RETENTION;
+        assert!(ledger.sweep(later, later.as_millis() as u64, false));
+        assert!(matches!(ledger.earlier_answer(id), Some(Err(Error::OutcomeUnknown(_)))));
+        assert_eq!(ledger.encode(1), b"");
+        for sweep in 1..=601 {
+            assert!(ledger.earlier_answer(id).is_some(), "forgotten after {sweep} sweeps");
+            ledger.sweep(later + sweep * SWEEP_INTERVAL, 0, false);
+        }
+        assert_eq!(ledger.memory(), 0);
+    }
+
+    #[test]
+    fn a_shortage_takes_from_large_holders_first() {
+        let mut ledger = Ledger::default();
+        let (small, large) = (with_outcomes(&mut ledger, 1, 1), with_outcomes(&mut ledger, 2, 500));
+        assert!((0..3).all(|sweep| !ledger.sweep(sweep * SWEEP_INTERVAL, 0, true)));
+        assert_eq!(ledger.earlier_answer(small), Some(DONE));
+        assert!(matches!(ledger.earlier_answer(large), Some(Err(Error::OutcomeUnknown(_)))));
+    }
 }

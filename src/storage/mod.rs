@@ -29,6 +29,7 @@ pub mod policy;
 pub mod read;
 pub mod record;
 pub mod recovery;
+pub mod reserve;
 pub mod rewrite;
 pub mod stamps;
 

@@ -92,7 +92,7 @@ impl Recovered {
     }
 
     pub fn flush(&mut self, engine: &Engine) -> Result<()> {
-        if self.memstore.memory() == 0 {
+        if self.sequence == self.manifest.checkpoint.sequence {
             return Ok(());
         }
         let mut flushed = Vec::new();

@@ -31,6 +31,7 @@ async fn stored_table() -> Files {
     eventually("the log is marked as synced", async || is_vouched(&rig.disk.files())).await;
     rig.stop(Ending::Killed);
     let mut files = rig.disk.files();
+    files.retain(|name, _| !name.ends_with("reserve"));
     // The zeros that the log writes ahead hold nothing to flip.
     files.values_mut().for_each(|bytes| bytes.truncate(2048));
     files

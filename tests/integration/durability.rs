@@ -210,7 +210,7 @@ async fn a_failed_sync_stops_the_log_until_its_records_are_written_again() {
 async fn a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself() {
     let mut rig = Rig::with(|config| config.flush_size = 64 << 10).await;
     let table = rig.create("f").await;
-    rig.disk.set_capacity(Some(300 << 10));
+    rig.disk.set_capacity(Some(1300 << 10));
     let mut written = 0u32;
     let error = loop {
         match table.put(put(written, noise(written.into(), 2000))).await {
@@ -275,4 +275,22 @@ async fn a_log_larger_than_the_budget_is_recovered_within_it() {
     rig.restart(Ending::PowerCut(0)).await;
     assert!(rig.admin().status().await.unwrap().memstore_bytes < 8 << 20);
     assert_eq!(keys(&rig.table(), Scan::new().keys_only()).await.len(), 200);
+}
+
+#[tokio::test]
+async fn a_table_can_be_dropped_to_make_room_on_a_full_disk() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    rig.admin().create_table(TableSchema::new("old").family("f")).await.unwrap();
+    rig.connection.table("old").put(put("r", noise(0, 3 << 20))).await.unwrap();
+    rig.admin().flush("old").await.unwrap();
+    eventually("the log is empty", async || {
+        rig.files(".log").len() + rig.files("spare").len() == 0
+    })
+    .await;
+    rig.disk.set_capacity(Some(rig.disk.files().values().map(Vec::len).sum()));
+    assert!(table.put(put("r", "")).await.is_err());
+    rig.admin().disable_table("old").await.unwrap();
+    rig.admin().drop_table("old").await.unwrap();
+    eventually("writes resume", async || table.put(put("r", "")).await.is_ok()).await;
 }

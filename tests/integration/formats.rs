@@ -57,6 +57,9 @@ async fn build() -> Rig {
 #[ignore = "adds a fixture: run it once for a new format, and name the folder after its version"]
 async fn write_fixture() {
     for (name, mut bytes) in build().await.disk.files() {
+        if name.ends_with("reserve") {
+            continue;
+        }
         let path = fixtures().join("new").join(&name);
         // Leaves out most of the zeros that the log writes ahead.
         bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap() + 64);

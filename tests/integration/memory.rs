@@ -145,3 +145,36 @@ async fn bloom_filters_spare_the_blocks_of_absent_rows_and_columns() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_small_batch_of_appends_to_large_cold_cells_stays_within_the_budget() {
+    let rig = Rig::with(|config| (config.memory, config.flush_size) = (BUDGET, 1 << 30)).await;
+    let table = rig.create("f").await;
+    table.batch((0..200u32).map(|row| put(row, vec![0; 300_000]))).await;
+    rig.flush().await;
+    rig.admin().major_compact("t").await.unwrap();
+    // No flush can finish, and every read is cold.
+    let gate = Gate::on(&rig, Operation::Create, "store");
+    let appends: Vec<_> =
+        (0..200u32).map(|row| minke::Append::new(row).column("f", "q", "!")).collect();
+    let appending = tokio::spawn(async move { table.batch(appends).await });
+    gate.reached().await;
+    for _ in 0..20 {
+        tokio::time::sleep(Duration::from_millis(25)).await;
+        assert!(rig.admin().status().await.unwrap().memstore_bytes < BUDGET as u64);
+    }
+    drop(gate);
+    for result in appending.await.unwrap() {
+        assert_eq!(result.unwrap().into_row().unwrap().value("f", "q").unwrap().len(), 300_001);
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_in_memory_table_gives_its_cache_back() {
+    let rig = Rig::new().await;
+    get_all(&fill(&rig, "t", FamilySchema::new("f").in_memory(true), 50).await, 50).await;
+    assert!(rig.admin().status().await.unwrap().cache_bytes > 500_000);
+    rig.admin().disable_table("t").await.unwrap();
+    eventually("the cache is empty", async || rig.admin().status().await.unwrap().cache_bytes == 0)
+        .await;
+}

@@ -65,6 +65,8 @@ async fn checks_decide_whether_a_write_applies() {
         }
     }
     let is = |value| Condition::equals("f", "q", value);
+    let twice = table.check_and_mutate(is("5"), Mutation::from(put("r", "")).when(is("6"))).await;
+    assert!(matches!(twice, Err(Error::Invalid(_))));
     assert_eq!(table.check_and_delete(is("6"), Delete::row("r")).await, Ok(false));
     assert_eq!(text(&table, "r").await.unwrap(), "5");
     assert_eq!(table.check_and_delete(is("5"), Delete::row("r")).await, Ok(true));

@@ -47,7 +47,7 @@ impl Raw {
         }
     }
 
-    async fn is_closed(mut self) -> bool {
+    async fn is_closed(&mut self) -> bool {
         self.0.read(&mut [0]).await.ok().is_none_or(|count| count == 0)
     }
 }
@@ -165,6 +165,12 @@ async fn half_sent_frames_and_unread_replies_hold_up_nobody_else() {
     for claimed in [10, 100_000, MAX_FRAME].repeat(8) {
         let mut raw = Raw::connect(&rig).await;
         raw.send(claimed, b"half").await;
+        stalled.push(raw);
+    }
+    // Each is more than the server sets aside for all requests.
+    for _ in 0..2 {
+        let mut raw = Raw::connect(&rig).await;
+        raw.send(MAX_FRAME, &vec![0; 8 << 20]).await;
         stalled.push(raw);
     }
     for _ in 0..3 {

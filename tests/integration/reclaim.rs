@@ -110,3 +110,17 @@ async fn versions_that_min_versions_protects_are_not_rewritten_over_and_over() {
     assert_eq!(rig.files("store"), files);
     assert_eq!(keys(&table, Scan::new()).await, ["r"]);
 }
+
+#[tokio::test]
+async fn an_outcome_kept_for_retries_leaves_the_disk_with_its_row() {
+    let mut rig = Rig::new().await;
+    let table = rig.create("f").await;
+    table.append(minke::Append::new("r").column("f", "q", noise(1, 64))).await.unwrap();
+    rig.server().connect().await.unwrap().table("t").delete(Delete::row("r")).await.unwrap();
+    rig.stop(Ending::Clean);
+    assert!(is_on_disk(&rig, &noise(1, 64)));
+    rig.advance(HOUR);
+    rig.start().await;
+    rig.stop(Ending::Clean);
+    assert!(!is_on_disk(&rig, &noise(1, 64)));
+}

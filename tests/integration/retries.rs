@@ -145,3 +145,26 @@ async fn a_retried_drop_spares_a_new_table_of_that_name() {
     assert_eq!(dropping.await.unwrap(), Ok(()));
     assert_eq!(rig.admin().table_exists("t").await, Ok(true));
 }
+
+#[tokio::test]
+async fn a_write_that_changed_nothing_is_not_judged_again_behind_the_rest_of_its_batch() {
+    for ending in [Ending::Clean, Ending::PowerCut(0)] {
+        let mut rig = Rig::new().await;
+        rig.create("f").await.put(put("r", "held")).await.unwrap();
+        let proxy = Proxy::to(&rig).await;
+        let table = proxy.connect().await.table("t");
+        table.exists(Get::new("r")).await.unwrap();
+        let actions = [
+            minke::Mutation::from(put("r", "mine")).when(Condition::absent("f", "q")),
+            Increment::new("r").column("f", "q", 1).into(),
+            minke::Delete::row("r").into(),
+        ];
+        let retrying = proxy.lose_reply(async move { table.batch(actions).await }).await;
+        rig.restart(ending).await;
+        proxy.point_at(&rig);
+        let results = retrying.await.unwrap();
+        assert!(matches!(&results[0], Ok(minke::ActionResult::Written(it)) if !it.applied));
+        assert!(matches!(&results[1], Err(Error::NotACounter { len: 4, .. })), "{results:?}");
+        assert_eq!(text(&rig.table(), "r").await, None);
+    }
+}

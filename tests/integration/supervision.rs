@@ -88,3 +88,25 @@ async fn flushers_and_compactors_outlive_their_panics() {
         assert_eq!(text(&table, "r").await.unwrap(), round.to_string());
     }
 }
+
+#[tokio::test]
+async fn a_region_that_is_closing_does_not_wait_for_a_dead_log_writer() {
+    let rig = Rig::with(|config| config.tick *= 10_000).await;
+    let table = rig.create("f").await;
+    table.put(put("first", "")).await.unwrap();
+    let (gate, state) = Gate::new();
+    panic_once(&rig, Operation::Sync, move |operation| {
+        if operation == Operation::Sync {
+            state.pass();
+        }
+    });
+    tokio::spawn(async move { table.put(put("second", "")).await });
+    gate.reached().await;
+    let admin = rig.admin();
+    let disabling = tokio::spawn(async move { admin.disable_table("t").await });
+    assert!(stays_pending(&disabling).await);
+    drop(gate);
+    disabling.await.unwrap().unwrap();
+    rig.admin().enable_table("t").await.unwrap();
+    assert_eq!(text(&rig.table(), "first").await.unwrap(), "");
+}

@@ -18,14 +18,14 @@ async fn it_sends_by_size_by_time_and_when_dropped() {
     let table = rig.create("f").await;
     let has = async |row| eventually(row, async || text(&table, row).await.is_some()).await;
 
-    let by_size = table.write_buffer_with(never_by_time().size(10_000));
+    let mut by_size = table.write_buffer_with(never_by_time().size(10_000));
     by_size.write(put("small", "")).await.unwrap();
     tokio::time::sleep(Duration::from_millis(50)).await;
     assert_eq!(text(&table, "small").await, None);
     by_size.write(put("large", "x".repeat(10_000))).await.unwrap();
     has("small").await;
 
-    let by_time =
+    let mut by_time =
         table.write_buffer_with(BufferOptions::default().max_delay(Duration::from_millis(5)));
     by_time.write(put("timed", "")).await.unwrap();
     has("timed").await;
@@ -39,7 +39,7 @@ async fn it_sends_by_size_by_time_and_when_dropped() {
 async fn it_hands_back_each_failed_write_once_and_keeps_order() {
     let rig = Rig::new().await;
     let table = rig.create("f").await;
-    let buffer = table.write_buffer_with(never_by_time().size(1000));
+    let mut buffer = table.write_buffer_with(never_by_time().size(1000));
     let mut failed = Vec::new();
     for round in 0..300 {
         let family = if round % 100 == 99 { "nope" } else { "f" };
@@ -59,7 +59,7 @@ async fn writers_wait_while_it_is_full() {
     let rig = Rig::new().await;
     let table = rig.create("f").await;
     let gate = Gate::on_log_sync(&rig);
-    let buffer = table.write_buffer_with(never_by_time().size(1000));
+    let mut buffer = table.write_buffer_with(never_by_time().size(1000));
     let filling = tokio::spawn(async move {
         for row in 0..100u32 {
             buffer.write(put(row, "")).await.unwrap();
@@ -77,7 +77,8 @@ fn writes_cut_off_by_the_end_of_their_runtime_are_reported() {
     let server = minke::Server::temporary().unwrap();
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let buffer = runtime().block_on(async {
-        let buffer = server.connect().await.unwrap().table("t").write_buffer_with(never_by_time());
+        let mut buffer =
+            server.connect().await.unwrap().table("t").write_buffer_with(never_by_time());
         buffer.write(put("r", "")).await.unwrap();
         buffer
     });

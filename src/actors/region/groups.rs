@@ -6,14 +6,14 @@
 
 use std::collections::VecDeque;
 
-use super::writes::JobId;
+use super::queue::JobId;
 use crate::memory::Charge;
-use crate::model::{Durability, Outcome, Timestamp};
-use crate::rpc::message::Sender;
+use crate::model::{Durability, Outcome, Result, Timestamp};
 use crate::storage::catalog::TableSpec;
-use crate::storage::evaluate::{Effect, Unpublished};
-use crate::storage::memstore::{RowKey, RowMap};
-use crate::storage::{ledger, record};
+use crate::storage::evaluate::Unpublished;
+use crate::storage::ledger::{self, Contact};
+use crate::storage::memstore::{RowKey, RowMap, RowState};
+use crate::storage::record;
 
 const GROUP_BYTES: usize = 2 << 20;
 /// Enough to keep the log busy. While this many are on their way, the open group grows instead.
@@ -29,7 +29,7 @@ pub struct Group {
     /// The strongest that any of its writes asks for.
     durability: Option<Durability>,
     outcomes: Vec<u8>,
-    last_client: Option<u128>,
+    last_contact: Option<Contact>,
 }
 
 impl Group {
@@ -84,24 +84,26 @@ impl Groups {
         groups.filter_map(|group| group.rows.get(key).cloned()).collect()
     }
 
-    pub fn add(
-        &mut self,
-        key: &[u8],
-        Effect { changes, outcome }: Effect,
-        durability: Durability,
-        (sender, sequence): (&Sender, u64),
-        table: &TableSpec,
-    ) -> Outcome {
-        let group = &mut self.open;
+    pub fn add_changes(&mut self, key: &[u8], changes: RowState, table: &TableSpec) {
         if !changes.is_empty() {
-            group.rows.add(RowKey::from_slice(key), changes, table);
+            self.open.rows.add(RowKey::from_slice(key), changes, table);
         }
-        if group.last_client.replace(sender.client) != Some(sender.client) {
-            ledger::encode_client(sender.client, sender.lowest_unanswered, &mut group.outcomes);
+    }
+
+    pub fn add_outcome(
+        &mut self,
+        contact: Contact,
+        sequence: u64,
+        key: &[u8],
+        result: &Result<Outcome>,
+        durability: Durability,
+    ) {
+        let group = &mut self.open;
+        if group.last_contact.replace(contact) != Some(contact) {
+            ledger::encode_contact(contact, &mut group.outcomes);
         }
-        ledger::encode_outcome(sequence, key, &outcome, &mut group.outcomes);
+        ledger::encode_outcome(sequence, key, result, &mut group.outcomes);
         group.durability = group.durability.max(Some(durability));
-        outcome
     }
 
     pub fn reply_with_open_group(&mut self, job: JobId) {
@@ -127,7 +129,6 @@ impl Groups {
             });
         group.sequence = self.sequence;
         self.submitted.push_back(group);
-        self.recharge();
         submission
     }
 
@@ -141,12 +142,11 @@ impl Groups {
         if group.durability > Some(Durability::AsyncWal) && group.sequence > self.logged {
             return None;
         }
-        let group = self.submitted.pop_front();
-        self.recharge();
-        group
+        self.submitted.pop_front()
     }
 
-    fn recharge(&mut self) {
-        self.charge.set(self.submitted.iter().map(|group| group.rows.memory()).sum());
+    /// Counts the groups against the memstores' budget.
+    pub fn recharge(&mut self) {
+        self.charge.set(self.submitted.iter().chain([&self.open]).map(|it| it.rows.memory()).sum());
     }
 }

@@ -3,6 +3,7 @@
 
 mod files;
 mod groups;
+mod queue;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -16,8 +17,8 @@ use files::Files;
 pub use files::Replacement;
 use futures::future::try_join_all;
 use groups::Groups;
-use writes::Queue;
-pub use writes::WriteBatch;
+use queue::Queue;
+pub use queue::WriteBatch;
 
 use super::life::Life;
 use super::log_writer::LogWriter;
@@ -27,7 +28,6 @@ use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
 use crate::memory::Charge;
 use crate::model::Error;
-use crate::rpc::message::RETRY_WINDOW;
 use crate::storage::catalog::RegionSpec;
 use crate::storage::ledger::Ledger;
 use crate::storage::read::View;
@@ -79,13 +79,15 @@ pub struct Region {
     stalled_families: BTreeSet<usize>,
 
     queue: Queue,
+    /// Whether a call of `advance` is on its way.
+    is_scheduled: bool,
     groups: Groups,
     stamps: Stamps,
     ledger: Ledger,
     ledger_charge: Charge,
     /// The last log record whose writes are in the memstore.
     read_point: u64,
-    /// The uptime of the first write since the memstore was frozen.
+    /// The uptime of the first change that a flush has yet to store.
     dirty_since: Option<Duration>,
     /// The size of the memstore when the stores last heard of it.
     reviewed_at: usize,
@@ -119,6 +121,7 @@ impl Region {
             published: Arc::new(Published { view, address: parent.region, is_stalled: false }),
             stalled_families: BTreeSet::new(),
             queue: Queue::default(),
+            is_scheduled: false,
             groups: Groups::after(sequence, node.engine.memstores.charge(0)),
             stamps: Stamps::after(timestamp_floor),
             ledger_charge: node.ledgers.charge(ledger.memory()),
@@ -179,10 +182,20 @@ impl Region {
         }
     }
 
-    fn tick(&mut self, context: &mut Context<Self>) {
-        let uptime = self.node.engine.clock.uptime();
-        self.ledger.sweep(uptime, 2 * RETRY_WINDOW, self.node.ledgers.is_full());
+    fn mark_dirty(&mut self) {
+        self.dirty_since.get_or_insert_with(|| self.node.engine.clock.uptime());
+    }
+
+    fn sweep_ledger(&mut self) {
+        let clock = &self.node.engine.clock;
+        if self.ledger.sweep(clock.uptime(), clock.now(), self.node.ledgers.is_full()) {
+            self.mark_dirty();
+        }
         self.ledger_charge.set(self.ledger.memory());
+    }
+
+    fn tick(&mut self, context: &mut Context<Self>) {
+        self.sweep_ledger();
         self.advance_files(context);
         self.review();
     }
@@ -192,6 +205,7 @@ impl Actor for Region {
     type Context = Context<Self>;
 
     fn started(&mut self, _: &mut Context<Self>) {
+        self.sweep_ledger();
         self.publish(|_| {});
     }
 }
@@ -216,7 +230,7 @@ impl Handler<ToRegion> for Region {
                 self.advance(context);
             }
             ToRegion::LogStopped(error) => {
-                self.stop_waiting_for_log(&error);
+                self.queue.reply_unknown(&error);
                 self.give_up_closing_without_log(context);
             }
             ToRegion::Flush(reply) => self.request_flush(reply, context),

@@ -11,7 +11,7 @@ use super::Router;
 use crate::actors::node::Published;
 use crate::actors::region_server::ToServer;
 use crate::model::{Error, Result};
-use crate::rpc::message::{RETRY_WINDOW, Sender};
+use crate::rpc::message::Sender;
 use crate::storage::catalog::RegionId;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -20,12 +20,6 @@ const RECHECK: Duration = Duration::from_millis(20);
 impl Router {
     /// Gives the region once it may take more writes.
     pub(super) async fn admit(&self, region: RegionId, sender: &Sender) -> Result<Arc<Published>> {
-        if Duration::from_millis(sender.age_ms) > RETRY_WINDOW {
-            return Err(Error::OutcomeUnknown(format!(
-                "it was first sent over {} s ago, and its outcome may be forgotten",
-                RETRY_WINDOW.as_secs()
-            )));
-        }
         let memstores = &self.node.engine.memstores;
         let wait = LONGEST_WAIT.min(Duration::from_millis(sender.patience_ms / 2));
         let mut deadline = None;

@@ -35,10 +35,12 @@ struct Pin {
     previous: Option<Page>,
     used_at: Duration,
     block_memory: usize,
-    /// Memory shared with these memstores, which is the pin's own once they are flushed.
+    pinned_at: Duration,
+    /// Memory shared with these memstores, which counts as one more once they are flushed.
     unflushed_memory: usize,
     memstores: Vec<Weak<Memstore>>,
     charge: Charge,
+    memstore_charge: Charge,
 }
 
 impl Pin {
@@ -46,26 +48,24 @@ impl Pin {
         let previous =
             self.previous.iter().flat_map(|page| &page.rows).map(Row::size).sum::<usize>();
         let is_flushed = self.memstores.iter().any(|memstore| memstore.strong_count() == 0);
-        let rest = self.rest.as_ref().map_or(0, |rest| {
-            rest.overflow.len()
-                + self.block_memory
-                + if is_flushed { self.unflushed_memory } else { 0 }
-        });
+        let rest = self.rest.as_ref().map_or(0, |rest| rest.overflow.len() + self.block_memory);
         self.charge.set(previous + rest);
+        self.memstore_charge.set(if is_flushed && rest > 0 { self.unflushed_memory } else { 0 });
     }
 }
 
 pub struct Pins {
     pins: Mutex<HashMap<u64, Arc<Mutex<Pin>>>>,
     pool: Arc<Pool>,
+    memstores: Arc<Pool>,
     clock: Arc<dyn Clock>,
 }
 
 impl Pins {
     pub fn start(node: &Node) -> Arc<Self> {
         let pool = Pool::new(node.config.shares().pinned_rows);
-        let pins =
-            Arc::new(Self { pins: Mutex::default(), pool, clock: node.engine.clock.clone() });
+        let (memstores, clock) = (node.engine.memstores.clone(), node.engine.clock.clone());
+        let pins = Arc::new(Self { pins: Mutex::default(), pool, memstores, clock });
         let (swept, tick) = (pins.clone(), node.config.tick);
         actix::spawn(async move {
             loop {
@@ -82,6 +82,10 @@ impl Pins {
             // One that is locked is being read.
             pin.try_lock().is_none_or(|mut pin| {
                 pin.recharge();
+                let holds_up_writes = self.memstores.is_full() && pin.memstore_charge.bytes() > 0;
+                if holds_up_writes && uptime.saturating_sub(pin.pinned_at) > SHORT_PATIENCE {
+                    return false;
+                }
                 let idle = uptime.saturating_sub(pin.used_at);
                 if is_short { pin.rest.is_some() && idle < SHORT_PATIENCE } else { idle < PATIENCE }
             })
@@ -103,9 +107,11 @@ impl Pins {
             previous: None,
             used_at: self.clock.uptime(),
             block_memory,
+            pinned_at: self.clock.uptime(),
             unflushed_memory,
             memstores,
             charge: self.pool.charge(0),
+            memstore_charge: self.memstores.charge(0),
         };
         pin.recharge();
         // Not from a counter: a client may hold an id from before a restart.

@@ -29,8 +29,8 @@ pub struct Summary {
 /// Stops at the first error. The summary holds either way.
 pub async fn load(table: &Table, source: &mut impl Source) -> (Summary, Result<()>) {
     let mut loader = Loader::default();
-    let buffer = table.write_buffer();
-    let read = loader.send_all(&buffer, source).await;
+    let mut buffer = table.write_buffer();
+    let read = loader.send_all(&mut buffer, source).await;
     if let Err(FailedWrites(failed)) = buffer.close().await {
         loader.failed.extend(failed);
     }
@@ -72,7 +72,7 @@ struct Loader {
 }
 
 impl Loader {
-    async fn send_all(&mut self, buffer: &WriteBuffer, source: &mut impl Source) -> Result<()> {
+    async fn send_all(&mut self, buffer: &mut WriteBuffer, source: &mut impl Source) -> Result<()> {
         while self.failed.is_empty()
             && let Some(SourceRow { line, put, cells }) = source.next_row()?
         {

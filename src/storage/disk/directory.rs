@@ -75,7 +75,8 @@ fn remove_unfinished_objects(folder: &Path) -> io::Result<()> {
         let entry = entry?;
         let path = entry.path();
         let is_ours = |name| {
-            let extensions = [layout::CATALOG, layout::MANIFEST, layout::STORE_FILE];
+            let extensions =
+                [layout::CATALOG, layout::MANIFEST, layout::STORE_FILE, layout::RESERVE];
             extensions.iter().any(|extension| layout::number_of(name, extension).is_some())
         };
         if entry.file_type()?.is_dir() {
@@ -93,7 +94,8 @@ impl Disk for Directory {
     }
 
     fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>> {
-        Ok(Box::new(wait(self.objects.put_multipart(&name.into()))?))
+        let parts = wait(self.objects.put_multipart(&name.into()))?;
+        Ok(Box::new(LocalUpload { parts, staged: self.root.join(format!("{name}#1")) }))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>> {
@@ -116,7 +118,9 @@ impl Disk for Directory {
     }
 
     fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>> {
-        create_folder(&self.root.join(layout::LOG_FOLDER))?;
+        let folder = self.root.join(layout::LOG_FOLDER);
+        fs::create_dir_all(&folder)?;
+        sync_parent(&folder)?;
         Ok(Box::new(open_for_writing(&self.root.join(name))?))
     }
 
@@ -136,13 +140,19 @@ impl Disk for Directory {
     }
 }
 
-impl Upload for Box<dyn MultipartUpload> {
+struct LocalUpload {
+    parts: Box<dyn MultipartUpload>,
+    /// Where `object_store` writes it. That stays behind if completing fails.
+    staged: PathBuf,
+}
+
+impl Upload for LocalUpload {
     fn write(&mut self, part: Vec<u8>) -> io::Result<()> {
-        wait(self.put_part(part.into()))
+        wait(self.parts.put_part(part.into()))
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        wait(self.complete()).map(drop)
+        wait(self.parts.complete()).map(drop).inspect_err(|_| drop(fs::remove_file(&self.staged)))
     }
 }
 

@@ -1,199 +1,171 @@
-//! The unit of reading, checksumming and caching: sorted row keys, each with a payload.
+//! A block as it is read and cached.
 //!
-//! In a data block a payload is a run, and a wide row has several. In an index block it points to
-//! another block.
+//! A cached get spends most of its time waiting for memory. So a block is one allocation, and a
+//! search runs over four bytes of each key, packed together, before it looks at any whole key:
+//!
+//! ```text
+//! spans: 12 bytes an item | heads: 4 bytes an item | whole keys | the stored block, uncompressed
+//! ```
 
+use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Compression, varint};
+use super::block_writer::{Extent, PLAIN, SNAPPY};
+use crate::model::varint;
 use crate::storage::format;
 
-const PLAIN: u8 = 0;
-const SNAPPY: u8 = 1;
+/// Where an item's key ends, and its payload starts and ends.
+const SPAN_LEN: usize = 12;
+/// In a payload's end: the next item has the same key.
+const CONTINUES: u32 = 1 << 31;
+const HEAD_LEN: usize = 4;
+/// A thread keeps no buffer larger than this.
+pub const REUSED_BUFFER: usize = 256 << 10;
 
-/// Where a block lies in its file.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub offset: u64,
-    pub len: u64,
-}
-
-#[derive(Default)]
-pub struct BlockWriter {
-    items: Vec<u8>,
-    key: Vec<u8>,
-    count: usize,
-    decoded_size: usize,
-}
-
-impl BlockWriter {
-    /// `continues` says that the next item, which may be in the next block, has the same key.
-    pub fn push(&mut self, key: &[u8], payload: &[u8], continues: bool) {
-        let shared = match self.count {
-            0 => 0,
-            _ => key.iter().zip(&self.key).take_while(|(one, other)| one == other).count(),
-        };
-        varint::put(&mut self.items, (shared as u64) << 1 | u64::from(continues));
-        varint::put_bytes(&mut self.items, &key[shared..]);
-        varint::put_bytes(&mut self.items, payload);
-        self.key.truncate(shared);
-        self.key.extend_from_slice(&key[shared..]);
-        self.count += 1;
-        self.decoded_size += key.len() + payload.len() + 4;
-    }
-
-    /// Adds to an index the block that ends at this row and qualifier.
-    pub fn push_pointer(&mut self, row: &[u8], qualifier: &[u8], block: Extent) {
-        let mut payload = Vec::with_capacity(qualifier.len() + 16);
-        varint::put_bytes(&mut payload, qualifier);
-        varint::put(&mut payload, block.offset);
-        varint::put(&mut payload, block.len);
-        self.push(row, &payload, false);
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    /// With keys at their full length, as they are in the cache.
-    pub fn decoded_size(&self) -> usize {
-        self.decoded_size
-    }
-
-    /// Moves the block, with `preface` before its items, into `plain`, and starts a new one.
-    pub fn finish(&mut self, preface: &[u8], plain: &mut Vec<u8>) {
-        plain.clear();
-        varint::put(plain, self.count as u64);
-        varint::put_bytes(plain, preface);
-        plain.append(&mut self.items);
-        (self.count, self.decoded_size) = (0, 0);
-    }
-}
-
-/// Compresses and checksums blocks.
-pub struct Sealer {
-    encoder: snap::raw::Encoder,
-    compressed: Vec<u8>,
-}
-
-impl Default for Sealer {
-    fn default() -> Self {
-        Self { encoder: snap::raw::Encoder::new(), compressed: Vec::new() }
-    }
-}
-
-impl Sealer {
-    /// Appends a block as it is stored at `offset`, which its checksum covers, so that a block in
-    /// the wrong place is caught too.
-    pub fn seal(&mut self, plain: &[u8], compression: Compression, offset: u64, out: &mut Vec<u8>) {
-        let start = out.len();
-        let mut stored = (plain, PLAIN);
-        if compression == Compression::Snappy {
-            let room = snap::raw::max_compress_len(plain.len());
-            self.compressed.resize(self.compressed.len().max(room), 0);
-            // A small saving is not worth decompressing for.
-            if let Ok(len) = self.encoder.compress(plain, &mut self.compressed)
-                && len < plain.len() - plain.len() / 8
-            {
-                stored = (&self.compressed[..len], SNAPPY);
-            }
-        }
-        out.extend_from_slice(stored.0);
-        out.push(stored.1);
-        format::append_checksum(out, start, offset as u32);
-    }
-}
-
-struct Item {
-    key: Range<u32>,
-    payload: Range<u32>,
-    continues: bool,
-}
-
-/// A decoded block. It has at least one item.
+/// It has at least one item. Cloning it is cheap.
+#[derive(Clone)]
 pub struct Block {
     bytes: Arc<[u8]>,
-    preface: Range<usize>,
-    keys: Vec<u8>,
-    items: Vec<Item>,
+    count: u32,
+    /// Bytes that all keys start with. The heads are what follows them.
+    prefix_len: u32,
+    preface: Range<u32>,
 }
 
-fn widen(range: &Range<u32>) -> Range<usize> {
-    range.start as usize..range.end as usize
+fn head(key_after_prefix: &[u8]) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|at| key_after_prefix.get(at).copied().unwrap_or(0)))
+}
+
+/// The items of an uncompressed block: the bytes that a key shares with the one before, whether
+/// the next has the same key, the rest of the key, and the payload's range.
+fn items(
+    plain: &[u8],
+    start: usize,
+) -> impl Iterator<Item = Option<(usize, bool, &[u8], Range<usize>)>> {
+    let mut rest = &plain[start..];
+    std::iter::repeat_with(move || {
+        let lead = varint::take(&mut rest)?;
+        let suffix = varint::take_bytes(&mut rest)?;
+        let len = varint::take_bytes(&mut rest)?.len();
+        let end = plain.len() - rest.len();
+        Some((usize::try_from(lead >> 1).ok()?, lead & 1 == 1, suffix, end - len..end))
+    })
 }
 
 impl Block {
     /// `None` if the bytes are not a block that was stored at `offset`.
     pub fn unseal(stored: &[u8], offset: u64) -> Option<Self> {
-        let bytes = match format::verified(stored, offset as u32)?.split_last()? {
-            (&PLAIN, plain) => plain.into(),
-            (&SNAPPY, compressed) => {
-                let len = snap::raw::decompress_len(compressed).ok()?;
-                let mut plain: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
-                snap::raw::Decoder::new().decompress(compressed, Arc::get_mut(&mut plain)?).ok()?;
-                plain
-            }
-            _ => return None,
-        };
-        Self::parse(bytes)
+        thread_local! {
+            static PLAIN_BYTES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+        }
+        match format::verified(stored, offset as u32)?.split_last()? {
+            (&PLAIN, plain) => Self::parse(plain),
+            (&SNAPPY, compressed) => PLAIN_BYTES.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(snap::raw::decompress_len(compressed).ok()?), 0);
+                let len = snap::raw::Decoder::new().decompress(compressed, buffer).ok();
+                let block = len.and_then(|len| Self::parse(&buffer[..len]));
+                if buffer.len() > REUSED_BUFFER {
+                    *buffer = Vec::new();
+                }
+                block
+            }),
+            _ => None,
+        }
     }
 
-    fn parse(bytes: Arc<[u8]>) -> Option<Self> {
-        let mut rest = &bytes[..];
-        let count = usize::try_from(varint::take(&mut rest)?).ok()?;
+    fn parse(plain: &[u8]) -> Option<Self> {
+        let mut rest = plain;
+        let count = usize::try_from(varint::take(&mut rest)?).ok().filter(|count| *count > 0)?;
         let preface_len = varint::take_bytes(&mut rest)?.len();
-        let preface = bytes.len() - rest.len() - preface_len..bytes.len() - rest.len();
-        let mut items: Vec<Item> = Vec::with_capacity(count.min(rest.len()));
-        let mut keys = Vec::with_capacity(items.capacity() * 24);
-        let mut previous = 0..0;
-        for _ in 0..count {
-            let head = varint::take(&mut rest)?;
-            let shared = usize::try_from(head >> 1).ok().filter(|&len| len <= previous.len())?;
-            let start = keys.len();
-            keys.extend_from_within(previous.start..previous.start + shared);
-            keys.extend_from_slice(varint::take_bytes(&mut rest)?);
-            previous = start..keys.len();
-            let len = varint::take_bytes(&mut rest)?.len() as u32;
-            let end = (bytes.len() - rest.len()) as u32;
-            let key = start as u32..keys.len() as u32;
-            items.push(Item { key, payload: end - len..end, continues: head & 1 == 1 });
+        let items_at = plain.len() - rest.len();
+
+        let (mut key_bytes, mut key_len, mut prefix_len) = (0, 0, 0);
+        for (index, item) in items(plain, items_at).take(count).enumerate() {
+            let (shared, _, suffix, _) = item.filter(|(shared, ..)| *shared <= key_len)?;
+            key_len = shared + suffix.len();
+            key_bytes += key_len;
+            prefix_len = if index == 0 { key_len } else { prefix_len.min(shared) };
         }
-        (count > 0).then_some(Self { bytes, preface, keys, items })
+        let (heads_at, keys_at) = (count * SPAN_LEN, count * (SPAN_LEN + HEAD_LEN));
+        let plain_at = keys_at + key_bytes;
+        let size = Some(plain_at + plain.len()).filter(|size| *size < CONTINUES as usize)?;
+
+        let mut shared_bytes: Arc<[u8]> = std::iter::repeat_n(0, size).collect();
+        let bytes = Arc::get_mut(&mut shared_bytes)?;
+        bytes[plain_at..].copy_from_slice(plain);
+        let mut key = keys_at..keys_at;
+        for (index, item) in items(plain, items_at).take(count).enumerate() {
+            let (shared, continues, suffix, payload) = item?;
+            bytes.copy_within(key.start..key.start + shared, key.end);
+            key = key.end..key.end + shared + suffix.len();
+            bytes[key.start + shared..key.end].copy_from_slice(suffix);
+            let head = head(&bytes[key.start + prefix_len..key.end]);
+            bytes[heads_at + index * HEAD_LEN..][..HEAD_LEN].copy_from_slice(&head.to_ne_bytes());
+            let end = (plain_at + payload.end) as u32 | if continues { CONTINUES } else { 0 };
+            let span =
+                [key.end as u32, (plain_at + payload.start) as u32, end].map(u32::to_ne_bytes);
+            bytes[index * SPAN_LEN..][..SPAN_LEN].copy_from_slice(span.as_flattened());
+        }
+        let preface = (plain_at + items_at - preface_len) as u32..(plain_at + items_at) as u32;
+        Some(Self {
+            bytes: shared_bytes,
+            count: count as u32,
+            prefix_len: prefix_len as u32,
+            preface,
+        })
     }
 
     pub fn memory(&self) -> usize {
-        let parts = self.bytes.len() + self.keys.capacity() + self.items.len() * size_of::<Item>();
-        // Allocators round a size up by as much as a quarter.
-        parts + parts / 8 + 2 * size_of::<Self>()
+        // Allocators round a size up by as much as a quarter, and the cache has its own entry.
+        self.bytes.len() + self.bytes.len() / 8 + 128
     }
 
+    #[inline]
     pub fn count(&self) -> usize {
-        self.items.len()
+        self.count as usize
     }
 
     pub fn preface(&self) -> &[u8] {
-        &self.bytes[self.preface.clone()]
+        &self.bytes[self.preface.start as usize..self.preface.end as usize]
+    }
+
+    #[inline]
+    fn span_field(&self, index: usize, field: usize) -> u32 {
+        u32::from_ne_bytes(self.bytes.as_chunks().0[index * SPAN_LEN / 4 + field])
+    }
+
+    fn keys_at(&self) -> usize {
+        self.count() * (SPAN_LEN + HEAD_LEN)
     }
 
     #[inline]
     pub fn key(&self, index: usize) -> &[u8] {
-        &self.keys[widen(&self.items[index].key)]
+        let start =
+            index.checked_sub(1).map_or(self.keys_at(), |it| self.span_field(it, 0) as usize);
+        &self.bytes[start..self.span_field(index, 0) as usize]
     }
 
+    #[inline]
     pub fn continues(&self, index: usize) -> bool {
-        self.items[index].continues
+        self.span_field(index, 2) & CONTINUES != 0
     }
 
     /// The block's bytes, and where an item's payload lies in them.
     #[inline]
     pub fn payload_in_place(&self, index: usize) -> (&Arc<[u8]>, Range<usize>) {
-        (&self.bytes, widen(&self.items[index].payload))
+        let (start, end) = (self.span_field(index, 1), self.span_field(index, 2) & !CONTINUES);
+        (&self.bytes, start as usize..end as usize)
+    }
+
+    fn payload(&self, index: usize) -> &[u8] {
+        &self.bytes[self.payload_in_place(index).1]
     }
 
     /// The block that an item of an index points to.
     pub fn pointer(&self, index: usize) -> Option<Extent> {
-        let mut payload = &self.bytes[widen(&self.items[index].payload)];
+        let mut payload = self.payload(index);
         varint::take_bytes(&mut payload)?;
         Some(Extent { offset: varint::take(&mut payload)?, len: varint::take(&mut payload)? })
     }
@@ -205,12 +177,24 @@ impl Block {
         qualifier: &[u8],
         qualifier_of: impl Fn(&[u8]) -> &[u8],
     ) -> usize {
-        self.items.partition_point(|item| match self.keys[widen(&item.key)].cmp(row) {
-            std::cmp::Ordering::Equal if !qualifier.is_empty() => {
-                qualifier_of(&self.bytes[widen(&item.payload)]) < qualifier
-            }
-            order => order.is_lt(),
-        })
+        let prefix = &self.bytes[self.keys_at()..][..self.prefix_len as usize];
+        let Some(wanted) = row.strip_prefix(prefix).map(head) else {
+            return if row < prefix { 0 } else { self.count() };
+        };
+        let heads = self.bytes[self.count() * SPAN_LEN..self.keys_at()].as_chunks().0;
+        let mut low = heads.partition_point(|head| u32::from_ne_bytes(*head) < wanted);
+        let mut high = low + heads[low..].partition_point(|it| u32::from_ne_bytes(*it) == wanted);
+        while low < high {
+            let middle = low.midpoint(high);
+            let is_before = match self.key(middle).cmp(row) {
+                Ordering::Equal if !qualifier.is_empty() => {
+                    qualifier_of(self.payload(middle)) < qualifier
+                }
+                order => order.is_lt(),
+            };
+            (low, high) = if is_before { (middle + 1, high) } else { (low, middle) };
+        }
+        low
     }
 
     /// In an index, the first block that ends at or after this row and qualifier.

@@ -15,9 +15,9 @@ pub struct FileCursor {
 
 struct Place {
     partition_number: usize,
-    partition: Arc<Block>,
+    partition: Block,
     block_number: usize,
-    block: Arc<Block>,
+    block: Block,
     run: usize,
 }
 
@@ -58,7 +58,7 @@ impl FileCursor {
         let choose = |partition: &Block| partition.find_pointer(row, qualifier).unwrap_or(0);
         let place = self.enter(partition, choose, access)?;
         let before = place.block.count_before(row, qualifier, entry::first_qualifier);
-        let within_row = before > 0 && place.block.key(before - 1) == row;
+        let within_row = !qualifier.is_empty() && before > 0 && place.block.key(before - 1) == row;
         place.run = (before - usize::from(within_row)).min(place.block.count() - 1);
         Ok(())
     }

@@ -5,6 +5,7 @@
 //! takes memory in proportion to its size.
 
 mod block;
+mod block_writer;
 mod bloom;
 mod cursor;
 mod writer;
@@ -13,7 +14,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use block::Block;
-use block::Extent;
+use block::REUSED_BUFFER;
+use block_writer::Extent;
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
 pub use writer::FileWriter;
@@ -30,8 +32,6 @@ use crate::model::{Error, Result, Timestamp};
 const FOOTER_LEN: usize = 8 + STAMP_LEN;
 /// The preface of the top index, if the Bloom filters hold columns as well as rows.
 const HAS_COLUMN_FILTER: &[u8] = &[1];
-/// A larger block gets a buffer of its own, which no thread then keeps.
-const REUSED_BUFFER: usize = 256 << 10;
 
 /// What a manifest records of a file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl StoreFile {
         self.cache.forget_file(self.cache_id);
     }
 
-    fn partition(&self, number: usize, access: &mut Access) -> Step<Arc<Block>> {
+    fn partition(&self, number: usize, access: &mut Access) -> Step<Block> {
         self.block(&self.top, number, true, access)
     }
 
@@ -102,7 +102,7 @@ impl StoreFile {
         item: usize,
         is_index: bool,
         access: &mut Access,
-    ) -> Step<Arc<Block>> {
+    ) -> Step<Block> {
         let extent = index
             .pointer(item)
             .ok_or_else(|| format::damaged(&self.path, "its index is unreadable"))?;
@@ -113,7 +113,7 @@ impl StoreFile {
             return Ok(block);
         }
         access.spend(extent.len as usize)?;
-        let block = Arc::new(read_block(&*self.reader, &self.path, extent, access.may_block())?);
+        let block = read_block(&*self.reader, &self.path, extent, access.may_block())?;
         if access.uses_cache() {
             self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
         }
@@ -142,6 +142,14 @@ impl StoreFile {
             }
         }
         Ok(false)
+    }
+}
+
+impl Drop for StoreFile {
+    fn drop(&mut self) {
+        if self.in_memory {
+            self.cache.release_resident(self.cache_id);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::block::{BlockWriter, Extent, Sealer};
+use super::block_writer::{BlockWriter, Extent, Sealer};
 use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
 use crate::model::{BloomFilter, Compression, FamilySchema};
 use crate::storage::disk::Upload;

@@ -40,7 +40,8 @@ fn seed(file: u64, offset: u64) -> u32 {
 pub fn write(tail: &mut Vec<u8>, file: u64, synced: u64, tag: Tag, record: Record<'_>) {
     let start = tail.len();
     tail.extend((tag as u32).to_le_bytes());
-    tail.extend((record.payload.len() as u32).to_le_bytes());
+    let len = u32::try_from(record.payload.len()).expect("a group is far smaller than 4 GiB");
+    tail.extend(len.to_le_bytes());
     for number in [synced, record.region, record.sequence] {
         tail.extend(number.to_le_bytes());
     }

@@ -16,7 +16,7 @@ use frame::Tag;
 
 use super::catalog::RegionId;
 use super::disk::{Disk, DiskExt};
-use super::{format, layout};
+use super::{format, layout, reserve};
 use crate::model::Result;
 
 /// Bytes of weakly durable records after which the log syncs anyway, since it keeps them in memory.
@@ -253,10 +253,11 @@ fn recover_file(disk: &dyn Disk, number: u64, is_last: bool) -> Result<Option<Fi
         // What was just read may be only in the page cache, and is about to be relied on.
         bytes.resize(end.offset as usize, 0);
         let tail = bytes.split_off(end.synced as usize);
-        let closed = disk
-            .open_log(&name)
-            .and_then(|file| Appender::new(number, file, end.synced, tail).vouch(Tag::Closed));
-        closed.map_err(|error| disk.failure(&name, &error))?;
+        reserve::spending(disk, || {
+            let appender = |file| Appender::new(number, file, end.synced, tail.clone());
+            let closed = disk.open_log(&name).and_then(|file| appender(file).vouch(Tag::Closed));
+            closed.map_err(|error| disk.failure(&name, &error))
+        })?;
     }
     Ok(Some(FileUse { end: end.offset, size, needed }))
 }

@@ -22,7 +22,7 @@ use crate::model::KeyRange;
 pub type RowKey = SmallVec<[u8; 32]>;
 
 /// A row's share of the nodes of its map, which are about two thirds full.
-const ROW_OVERHEAD: usize = 128;
+const ROW_OVERHEAD: usize = 136;
 /// Rows that a writer applies before it lets readers in.
 const ROWS_PER_LOCK: usize = 64;
 

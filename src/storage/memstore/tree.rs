@@ -20,13 +20,15 @@ const NODE_OVERHEAD: usize = 48;
 /// No node is empty.
 #[derive(Clone)]
 pub enum Tree {
-    Leaf(Arc<[u8]>),
+    /// A run, and its least timestamp.
+    Leaf(Arc<[u8]>, Timestamp),
     Branch(Arc<Branch>),
 }
 
 pub struct Branch {
     children: Vec<Tree>,
     memory: usize,
+    oldest: Timestamp,
 }
 
 type Nodes = SmallVec<[Tree; 1]>;
@@ -75,7 +77,7 @@ impl Tree {
         out: &mut Nodes,
     ) {
         let branch = match self {
-            Self::Leaf(run) => return merge_leaf(run, newer, shadow, versions, out),
+            Self::Leaf(run, _) => return merge_leaf(run, newer, shadow, versions, out),
             Self::Branch(branch) => branch,
         };
         let mut children = Nodes::with_capacity(branch.children.len() + 1);
@@ -88,8 +90,7 @@ impl Tree {
                 _ => newer.len(),
             };
             let (own, later) = newer.split_at(count);
-            let shadowed = shadow.family.is_some()
-                || shadow.column.is_some_and(|(name, _)| name == child.first_position().0);
+            let shadowed = shadow.up_to(child.first_position().0) >= Some(child.oldest());
             if own.is_empty() && !shadowed {
                 children.push(child.clone());
             } else {
@@ -103,21 +104,28 @@ impl Tree {
 
     fn first_position(&self) -> (&[u8], u64) {
         match self {
-            Self::Leaf(run) => entry::entries(run).next().map_or((&[], 0), |it| it.position()),
+            Self::Leaf(run, _) => entry::entries(run).next().map_or((&[], 0), |it| it.position()),
             Self::Branch(branch) => branch.children[0].first_position(),
+        }
+    }
+
+    fn oldest(&self) -> Timestamp {
+        match self {
+            Self::Leaf(_, oldest) => *oldest,
+            Self::Branch(branch) => branch.oldest,
         }
     }
 
     pub fn memory(&self) -> usize {
         match self {
-            Self::Leaf(run) => run.len() + run.len() / 8 + NODE_OVERHEAD,
+            Self::Leaf(run, _) => run.len() + run.len() / 8 + NODE_OVERHEAD,
             Self::Branch(branch) => branch.memory,
         }
     }
 
     pub fn for_each_run<'a>(&'a self, visit: &mut impl FnMut(&'a [u8])) {
         match self {
-            Self::Leaf(run) => visit(run),
+            Self::Leaf(run, _) => visit(run),
             Self::Branch(branch) => branch.children.iter().for_each(|it| it.for_each_run(visit)),
         }
     }
@@ -129,7 +137,8 @@ fn group(children: &[Tree], out: &mut Nodes) {
         [only] => only.clone(),
         _ => {
             let memory = children.iter().map(Tree::memory).sum::<usize>() + NODE_OVERHEAD;
-            Tree::Branch(Arc::new(Branch { children: children.to_vec(), memory }))
+            let oldest = children.iter().map(Tree::oldest).min().unwrap_or(0);
+            Tree::Branch(Arc::new(Branch { children: children.to_vec(), memory, oldest }))
         }
     }));
 }
@@ -146,6 +155,7 @@ fn merge_leaf<'a>(
     let mut writer = RunWriter::with_capacity(total.min(LEAF_BYTES) + 32);
     let (mut older, mut newer) = (entry::entries(run).peekable(), newer.iter().peekable());
     let mut column: (&[u8], u32) = (&[], 0);
+    let mut oldest = Timestamp::MAX;
     loop {
         let order = match (older.peek(), newer.peek()) {
             (None, None) => break,
@@ -170,13 +180,15 @@ fn merge_leaf<'a>(
             }
         }
         if !writer.bytes().is_empty() && writer.bytes().len() + entry.size() > limit {
-            out.push(Tree::Leaf(writer.bytes().into()));
+            out.push(Tree::Leaf(writer.bytes().into(), oldest));
             writer.clear();
+            oldest = Timestamp::MAX;
         }
+        oldest = oldest.min(entry.timestamp);
         writer.push(&entry);
     }
     if !writer.bytes().is_empty() {
-        out.push(Tree::Leaf(writer.bytes().into()));
+        out.push(Tree::Leaf(writer.bytes().into(), oldest));
     }
 }
 
@@ -219,7 +231,7 @@ impl TreeCursor {
     fn descend(&mut self, mut tree: Tree, qualifier: &[u8]) -> Arc<[u8]> {
         loop {
             match tree {
-                Tree::Leaf(run) => return run,
+                Tree::Leaf(run, _) => return run,
                 Tree::Branch(branch) => {
                     let before = |child: &Tree| child.first_position().0 < qualifier;
                     let index = if qualifier.is_empty() {

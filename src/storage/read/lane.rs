@@ -19,7 +19,7 @@ pub enum Source {
 
 pub struct Lane {
     pub source: Source,
-    bytes: Arc<[u8]>,
+    bytes: Option<Arc<[u8]>>,
     run_end: usize,
     /// The current entry. `None` once the row has no more.
     pub head: Option<Span>,
@@ -31,18 +31,23 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(source: Source) -> Self {
-        let bytes = Arc::default();
+        let bytes = None;
         Self { source, bytes, run_end: 0, head: None, family_tombstone: None, hidden_up_to: None }
     }
 
     #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.bytes.as_deref().unwrap_or_default()
+    }
+
+    #[inline]
     pub fn qualifier(&self) -> Option<&[u8]> {
-        self.head.as_ref().map(|head| &self.bytes[head.qualifier.clone()])
+        Some(&self.bytes.as_ref()?[self.head.as_ref()?.qualifier.clone()])
     }
 
     #[inline]
     pub fn value(&self) -> &[u8] {
-        self.head.as_ref().map_or(&[], |head| &self.bytes[head.value.clone()])
+        self.head.as_ref().map_or(&[], |head| &self.bytes()[head.value.clone()])
     }
 
     pub fn start_tree(&mut self, tree: &Tree, access: &mut Access) -> Step<()> {
@@ -59,8 +64,8 @@ impl Lane {
             && cursor.row() == Some(row)
             && let Some((bytes, run)) = cursor.run()
         {
-            if !Arc::ptr_eq(bytes, &self.bytes) {
-                self.bytes = bytes.clone();
+            if !self.bytes.as_ref().is_some_and(|held| Arc::ptr_eq(held, bytes)) {
+                self.bytes = Some(bytes.clone());
             }
             self.enter(run, access)?;
         }
@@ -70,21 +75,22 @@ impl Lane {
     fn enter_leaf(&mut self, run: Option<Arc<[u8]>>, access: &mut Access) -> Step<()> {
         self.head = None;
         let Some(run) = run else { return Ok(()) };
-        self.bytes = run;
-        self.enter(0..self.bytes.len(), access)
+        let len = run.len();
+        self.bytes = Some(run);
+        self.enter(0..len, access)
     }
 
     #[inline]
     fn enter(&mut self, run: Range<usize>, access: &mut Access) -> Step<()> {
         self.run_end = run.end;
-        self.head = Span::parse(&self.bytes[..run.end], run.start, 0);
+        self.head = Span::parse(&self.bytes()[..run.end], run.start, 0);
         access.spend(run.len() + RUN_COST)
     }
 
     /// Moves on within the current run. False at its end.
     #[inline]
     fn step_in_run(&mut self) -> bool {
-        let run = &self.bytes[..self.run_end];
+        let run = &self.bytes.as_deref().unwrap_or_default()[..self.run_end];
         self.head = self.head.take().and_then(|it| Span::parse(run, it.value.end, it.timestamp));
         self.head.is_some()
     }

@@ -1,0 +1,153 @@
+//! Writes that wait to be judged, and the requests that they belong to.
+//!
+//! A write that cannot be judged at once *holds* its row: later writes to that row queue behind
+//! it while other rows go on.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::actors::{Reply, answer};
+use crate::model::{Error, Mutation, Row};
+use crate::rpc::message::{Answer, Sender};
+use crate::storage::ledger::Contact;
+
+/// Writes judged on other threads at once. Their results are not known in advance, so their number
+/// is what bounds the memory that they take.
+const MOST_SLOW_WRITES: usize = 8;
+
+pub type JobId = u64;
+
+/// The writes of one request to one region, each with its sequence number.
+pub struct WriteBatch {
+    pub sender: Sender,
+    pub writes: Vec<(u64, Mutation)>,
+    pub reply: Reply<Vec<Answer>>,
+}
+
+pub struct Job {
+    pub contact: Contact,
+    /// The uptime after which the ledger may no longer know its earlier attempts.
+    pub too_old_at: Duration,
+    pub unjudged: usize,
+    pub result_bytes: usize,
+    /// Once set, the answer to every write that is left, so that no write to a row overtakes an
+    /// earlier one that must be sent again.
+    pub refusal: Option<Answer>,
+    answers: Vec<Answer>,
+    reply: Option<Reply<Vec<Answer>>>,
+}
+
+pub struct Write {
+    pub job: JobId,
+    index: usize,
+    pub sequence: u64,
+    pub mutation: Mutation,
+    pub has_waited: bool,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    jobs: HashMap<JobId, Job>,
+    last_job: JobId,
+    ready: VecDeque<Write>,
+    held: HashMap<Bytes, VecDeque<Write>>,
+    slow_writes: usize,
+    /// Held rows whose first write waits for its turn among the slow ones.
+    parked: VecDeque<Bytes>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn add(&mut self, batch: WriteBatch, contact: Contact, too_old_at: Duration) {
+        self.last_job += 1;
+        let (id, count) = (self.last_job, batch.writes.len());
+        let job = Job {
+            contact,
+            too_old_at,
+            unjudged: count,
+            result_bytes: 0,
+            refusal: None,
+            answers: vec![Answer::Deferred; count],
+            reply: Some(batch.reply),
+        };
+        self.jobs.insert(id, job);
+        for (index, (sequence, mutation)) in batch.writes.into_iter().enumerate() {
+            self.ready.push_back(Write { job: id, index, sequence, mutation, has_waited: false });
+        }
+    }
+
+    pub fn job(&mut self, id: JobId) -> &mut Job {
+        self.jobs.get_mut(&id).expect("a job outlives its writes")
+    }
+
+    pub fn may_have_ready(&self) -> bool {
+        !self.ready.is_empty() || (!self.parked.is_empty() && self.slow_writes < MOST_SLOW_WRITES)
+    }
+
+    /// The next write, unless it had to join the queue of a held row.
+    pub fn take_ready(&mut self) -> Option<Write> {
+        if self.slow_writes < MOST_SLOW_WRITES
+            && let Some(row) = self.parked.pop_front()
+        {
+            self.release(&row);
+        }
+        let write = self.ready.pop_front()?;
+        let Some(waiting) = self.held.get_mut(&write.mutation.row) else { return Some(write) };
+        waiting.push_back(write);
+        None
+    }
+
+    /// Puts a write back, to be judged once its row is released.
+    pub fn hold(&mut self, write: Write) {
+        self.held.insert(write.mutation.row.clone(), [write].into());
+    }
+
+    pub fn release(&mut self, row: &Bytes) {
+        let waiting = self.held.remove(row).unwrap_or_default();
+        waiting.into_iter().rev().for_each(|write| self.ready.push_front(write));
+    }
+
+    /// Holds the write's row, and gives the write back if it may go to another thread now.
+    pub fn start_slow(&mut self, write: Write) -> Option<Write> {
+        if self.slow_writes == MOST_SLOW_WRITES {
+            self.parked.push_back(write.mutation.row.clone());
+            self.hold(write);
+            return None;
+        }
+        self.slow_writes += 1;
+        self.held.insert(write.mutation.row.clone(), VecDeque::new());
+        Some(write)
+    }
+
+    pub fn end_slow(&mut self, write: &Write) {
+        self.slow_writes -= 1;
+        self.release(&write.mutation.row);
+    }
+
+    /// True if it was the last write of its job.
+    pub fn settle(&mut self, write: &Write, answer: Answer) -> bool {
+        let job = self.job(write.job);
+        job.result_bytes += answer.row().map_or(0, Row::size);
+        job.answers[write.index] = answer;
+        job.unjudged -= 1;
+        job.unjudged == 0
+    }
+
+    pub fn reply(&mut self, id: JobId) {
+        if let Some(Job { reply: Some(reply), answers, .. }) = self.jobs.remove(&id) {
+            answer(reply, Ok(answers));
+        }
+    }
+
+    /// Stops every client from waiting. The writes stay in order, and may yet be applied.
+    pub fn reply_unknown(&mut self, cause: &Error) {
+        for reply in self.jobs.values_mut().filter_map(|job| job.reply.take()) {
+            answer(reply, Err(Error::OutcomeUnknown(cause.to_string())));
+        }
+    }
+}
