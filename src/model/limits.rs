@@ -8,6 +8,14 @@ pub const MAX_ROW_KEY: usize = 64 << 10;
 pub const MAX_QUALIFIER: usize = 64 << 10;
 /// Bytes in the families and columns that one get or scan names.
 pub const MAX_COLUMN_LIST: usize = 4 << 20;
+/// Bytes in a filter.
+pub const MAX_FILTER: usize = 2 << 20;
+/// Levels of filters within filters.
+pub const MAX_FILTER_DEPTH: usize = 100;
+/// Filters within one filter, itself included.
+pub const MAX_FILTER_NODES: usize = 10_000;
+/// Bytes in a regular expression.
+pub const MAX_REGEX: usize = 16 << 10;
 /// Bytes in the name of a table or family.
 pub const MAX_NAME: usize = 127;
 /// Families in a table.

@@ -2,8 +2,10 @@
 
 mod action;
 mod bounded;
+pub(crate) mod codec;
 mod error;
 mod escape;
+mod filter;
 pub mod limits;
 mod mutation;
 pub(crate) mod packed;
@@ -17,6 +19,8 @@ pub use action::{Action, ActionResult, Outcome};
 pub(crate) use bounded::at_most;
 pub use error::{Error, Result};
 pub use escape::Escaped;
+pub(crate) use filter::EncodedFilter;
+pub use filter::{BitOp, ColumnTest, Comparator, Comparison, Filter, FuzzyKey};
 pub use mutation::{
     Append, CompareOp, Condition, Delete, Edit, EditKind, Increment, Mutation, Put,
 };

@@ -61,7 +61,7 @@ pub struct Edit<'a> {
     pub value: &'a [u8],
 }
 
-/// How a cell's value must compare, byte by byte, with that of a [`Condition`].
+/// How stored bytes must compare with those of a [`Condition`] or a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CompareOp {
     Less,
@@ -70,10 +70,12 @@ pub enum CompareOp {
     NotEqual,
     GreaterOrEqual,
     Greater,
+    /// Holds of nothing.
+    NoOp,
 }
 
 impl CompareOp {
-    fn accepts(self, ordering: Ordering) -> bool {
+    pub(crate) fn accepts(self, ordering: Ordering) -> bool {
         match self {
             Self::Less => ordering.is_lt(),
             Self::LessOrEqual => ordering.is_le(),
@@ -81,6 +83,7 @@ impl CompareOp {
             Self::NotEqual => ordering.is_ne(),
             Self::GreaterOrEqual => ordering.is_ge(),
             Self::Greater => ordering.is_gt(),
+            Self::NoOp => false,
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::{self, MAX_COLUMN_LIST, MAX_ROW_KEY};
 use super::packed::{Item, Packed};
 use super::value::owned;
-use super::{Error, Result, Timestamp, ToBytes};
+use super::{EncodedFilter, Error, Filter, Result, Timestamp, ToBytes};
 
 const WHOLE_FAMILY: u8 = 0;
 const ONE_COLUMN: u8 = 1;
@@ -37,6 +37,15 @@ impl KeyRange {
             end.into()
         });
         Self { start, end }
+    }
+
+    /// The keys between two bounds, each a key and whether it is inside. An empty key is no bound.
+    pub fn between(low: (impl ToBytes, bool), high: (impl ToBytes, bool)) -> Self {
+        let (start, end) = (owned(low.0), owned(high.0));
+        Self {
+            start: if low.1 || start.is_empty() { start } else { successor(&start) },
+            end: (!end.is_empty()).then(|| if high.1 { successor(&end) } else { end }),
+        }
     }
 
     /// Whether the key is inside.
@@ -79,12 +88,13 @@ pub struct Query {
     pub(crate) time: TimeRange,
     pub(crate) versions: u32,
     pub(crate) keys_only: bool,
+    pub(crate) filter: Option<Box<EncodedFilter>>,
 }
 
 impl Default for Query {
     fn default() -> Self {
         let time = TimeRange { start: 0, end: Timestamp::MAX };
-        Self { columns: Packed::default(), time, versions: 1, keys_only: false }
+        Self { columns: Packed::default(), time, versions: 1, keys_only: false, filter: None }
     }
 }
 
@@ -98,7 +108,7 @@ impl Query {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.columns.as_bytes().len()
+        self.columns.as_bytes().len() + self.filter.as_ref().map_or(0, |filter| filter.size())
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -108,7 +118,8 @@ impl Query {
         if self.time.start > self.time.end {
             return Err(Error::Invalid("the time range ends before it starts".into()));
         }
-        limits::check_size("the list of columns", self.size(), MAX_COLUMN_LIST)
+        self.filter.iter().try_for_each(|filter| filter.bytes().map(drop))?;
+        limits::check_size("the list of columns", self.columns.as_bytes().len(), MAX_COLUMN_LIST)
     }
 }
 
@@ -149,6 +160,12 @@ macro_rules! query_methods {
         /// Reads every version that is kept.
         pub fn all_versions(self) -> Self {
             self.versions(u32::MAX)
+        }
+
+        /// Reads only what the filter passes. It replaces any earlier one.
+        pub fn filter(mut self, filter: &Filter) -> Self {
+            self.query.filter = Some(Box::new(EncodedFilter::new(filter)));
+            self
         }
 
         /// Gives each row that has a matching cell as its key alone.
@@ -277,11 +294,8 @@ impl Scan {
     pub fn range(&self) -> KeyRange {
         let (low, high) =
             if self.reverse { (&self.stop, &self.start) } else { (&self.start, &self.stop) };
-        let start =
-            if low.inclusive || low.key.is_empty() { low.key.clone() } else { successor(&low.key) };
-        let end = (!high.key.is_empty())
-            .then(|| if high.inclusive { successor(&high.key) } else { high.key.clone() });
-        KeyRange { start, end }.intersect(&self.within)
+        KeyRange::between((&low.key, low.inclusive), (&high.key, high.inclusive))
+            .intersect(&self.within)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 
-use super::codec;
 use crate::model::limits::{self, MAX_FRAME};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, codec};
 
 /// The version of the protocol that this build speaks.
 pub const VERSION: u32 = 1;

@@ -11,10 +11,9 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use super::codec;
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use super::message::{Request, Response};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, codec};
 
 /// Frames that wait for the socket before callers do.
 const QUEUED_FRAMES: usize = 256;

@@ -1,7 +1,6 @@
 //! The wire protocol, and the [`Service`] that a server implements. `docs/wire-format.md`
 //! describes the bytes.
 
-pub(crate) mod codec;
 pub mod frame;
 pub(crate) mod link;
 pub mod message;

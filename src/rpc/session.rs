@@ -18,11 +18,11 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::Service;
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use super::message::{Request, Response};
-use super::{Service, codec};
 use crate::memory::{Charge, Pool};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, codec};
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;

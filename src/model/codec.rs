@@ -1,12 +1,12 @@
 //! The only module that names bincode.
 //!
-//! No message type is recursive, so the types themselves bound the depth of what is decoded.
+//! Filters are the only recursive type, and they limit their own depth as they are decoded.
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::limits::MAX_FRAME;
+use super::limits::MAX_FRAME;
 
 /// bincode charges each integer at its full width against the limit, however short it was.
 const DECODE_LIMIT: usize = MAX_FRAME + (8 << 20);
