@@ -33,6 +33,7 @@
 //! ```
 
 pub mod client;
+pub mod filter;
 pub mod model;
 #[doc(hidden)]
 pub mod rpc;

@@ -15,7 +15,7 @@ mod table;
 pub use admin::Admin;
 pub use buffer::{BufferOptions, FailedWrites, WriteBuffer};
 pub use connection::{ClientOptions, Connection};
-pub use scan::Rows;
+pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
 pub use crate::rpc::message::{Status, TableInfo};

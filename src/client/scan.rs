@@ -1,39 +1,61 @@
 //! Scans. The client holds the position, so a scan outlives any pause, flush or restart.
 
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Table;
-use super::connection::unexpected_response;
+use super::connection::{lock, unexpected_response};
 use super::retry::Retry;
 use crate::model::packed::Packed;
-use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
-use crate::rpc::message::{Next, Page, PieceId, Request, Response, ScanRequest};
+use crate::model::{Error, Escaped, Result, Row, Scan};
+use crate::rpc::message::{Next, Page, PieceId, RegionId, Request, Response, Rest, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
 #[must_use = "a scan reads nothing until it is polled"]
-pub struct Rows(BoxStream<'static, Result<Row>>);
+pub struct Rows {
+    stream: BoxStream<'static, Result<Row>>,
+    metrics: Arc<Mutex<ScanMetrics>>,
+}
+
+/// The work that a scan has caused so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScanMetrics {
+    /// Rows that regions went through, whether or not they passed.
+    pub rows_read: u64,
+    /// Rows sent to the client.
+    pub rows_returned: u64,
+    /// Blocks of data that regions went through, cached or not.
+    pub blocks_read: u64,
+    /// Requests answered.
+    pub requests: u64,
+    /// Regions asked.
+    pub regions: u64,
+}
 
 impl Rows {
     pub(super) fn new(table: Table, scan: Scan) -> Self {
+        let metrics = Arc::default();
         if let Err(error) = scan.validate() {
-            return Self(stream::iter([Err(error)]).boxed());
+            return Self { stream: stream::iter([Err(error)]).boxed(), metrics };
         }
         let position = Position {
             table,
             table_id: None,
-            range: scan.range(),
+            region: None,
+            metrics: Arc::clone(&metrics),
+            rest: Rest { range: scan.range(), progress: Vec::new() },
             rows_left: scan.limit.unwrap_or(u64::MAX),
             scan,
-            pages: 0,
             piece: None,
             cut_row: None,
         };
         let pages = stream::try_unfold(position, |mut position| async move {
-            if position.rows_left == 0 || position.range.is_empty() {
+            if position.rows_left == 0 || position.rest.range.is_empty() {
                 return Ok::<_, Error>(None);
             }
             let rows = position.fetch().await?;
@@ -41,17 +63,22 @@ impl Rows {
             let pieces = rows.into_iter().flat_map(move |row| cut(row, piece_cells));
             Ok(Some((stream::iter(pieces.map(Ok)), position)))
         });
-        Self(pages.try_flatten().fuse().boxed())
+        Self { stream: pages.try_flatten().fuse().boxed(), metrics }
+    }
+
+    /// What the scan has cost so far. It may have fetched rows that it has yet to hand over.
+    pub fn metrics(&self) -> ScanMetrics {
+        *lock(&self.metrics)
     }
 
     /// The next row, or `None` at the end. If the future is dropped, no row is lost.
     pub async fn next_row(&mut self) -> Result<Option<Row>> {
-        self.0.try_next().await
+        self.stream.try_next().await
     }
 
     /// All the rows that are left.
     pub async fn collect_rows(self) -> Result<Vec<Row>> {
-        self.0.try_collect().await
+        self.stream.try_collect().await
     }
 }
 
@@ -59,7 +86,7 @@ impl Stream for Rows {
     type Item = Result<Row>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next_unpin(context)
+        self.stream.poll_next_unpin(context)
     }
 }
 
@@ -82,10 +109,11 @@ struct Position {
     table: Table,
     table_id: Option<u64>,
     scan: Scan,
-    /// The keys not yet read, starting with the cut row if there is one.
-    range: KeyRange,
+    region: Option<RegionId>,
+    metrics: Arc<Mutex<ScanMetrics>>,
+    /// It starts with the cut row, if there is one.
+    rest: Rest,
     rows_left: u64,
-    pages: u32,
     piece: Option<PieceId>,
     /// The key of a row that the server has cut, and those of its cells not yet handed over.
     cut_row: Option<(bytes::Bytes, Vec<u8>)>,
@@ -97,7 +125,7 @@ impl Position {
         let mut retry = Retry::new(&connection.options);
         loop {
             match self.attempt(&retry).await {
-                Ok((page, region)) => return self.advance(page, region),
+                Ok(page) => return self.advance(page),
                 Err(error) => {
                     connection.forget_locations(&self.table.name);
                     if !error.is_transient() || !retry.pause().await {
@@ -108,27 +136,27 @@ impl Position {
         }
     }
 
-    /// Gives a page, and the keys of the region that it came from.
-    async fn attempt(&mut self, retry: &Retry) -> Result<(Page, KeyRange)> {
+    async fn attempt(&mut self, retry: &Retry) -> Result<Page> {
         let connection = &self.table.connection.0;
         let locations = connection.locate(&self.table.name, retry).await?;
         if self.table_id.is_some_and(|id| id != locations.table_id) {
             // Going on would join the start of one table to the end of its namesake.
             return Err(Error::TableNotFound(self.table.name.to_string()));
         }
-        let after = locations.regions.partition_point(|location| match &self.range.end {
-            _ if !self.scan.reverse => location.range.start <= self.range.start,
+        let after = locations.regions.partition_point(|location| match &self.rest.range.end {
+            _ if !self.scan.reverse => location.range.start <= self.rest.range.start,
             Some(end) => location.range.start < end,
             None => true,
         });
         let location = &locations.regions[after.saturating_sub(1)];
+        let pages = lock(&self.metrics).requests.try_into().unwrap_or(u32::MAX);
         let request = Request::Scan(ScanRequest {
             region: location.region,
-            range: self.range.clone(),
+            rest: self.rest.clone(),
             reverse: self.scan.reverse,
             query: self.scan.query.clone(),
             max_rows: self.rows_left.min(self.scan.fetch_size.unwrap_or(u32::MAX).into()) as u32,
-            pages: self.pages,
+            pages,
             piece: self.piece,
         });
         let Response::Scan(page) =
@@ -137,15 +165,18 @@ impl Position {
             return Err(unexpected_response());
         };
         self.table_id = Some(locations.table_id);
-        Ok((page, location.range.clone()))
+        let metrics = &mut *lock(&self.metrics);
+        metrics.requests += 1;
+        metrics.regions += u64::from(self.region.replace(location.region) != Some(location.region));
+        metrics.rows_read += page.rows_read;
+        metrics.blocks_read += page.blocks_read;
+        metrics.rows_returned += page.rows.iter().filter(|row| !row.partial).count() as u64;
+        Ok(page)
     }
 
-    fn advance(&mut self, Page { rows, next }: Page, region: KeyRange) -> Result<Vec<Row>> {
-        let reverse = self.scan.reverse;
+    fn advance(&mut self, Page { rows, next, .. }: Page) -> Result<Vec<Row>> {
         let in_pieces = self.scan.piece_cells.is_some();
-        if let Some(last_whole) = rows.iter().rfind(|row| !row.partial) {
-            self.range.skip_past(&last_whole.key, reverse);
-        }
+
         let mut ready = Vec::with_capacity(rows.len());
         for mut row in rows {
             if row.partial {
@@ -164,16 +195,10 @@ impl Position {
             ready.push(row);
         }
 
-        self.pages = self.pages.saturating_add(1);
         self.piece = None;
         match next {
-            Next::Piece(piece) => self.piece = Some(piece),
-            Next::After(key) => self.range.skip_past(&key, reverse),
-            Next::RegionDone if reverse => self.range.end = Some(region.start),
-            Next::RegionDone => match region.end {
-                Some(end) => self.range.start = end,
-                None => self.rows_left = 0,
-            },
+            Next::Piece(piece, rest) => (self.piece, self.rest) = (Some(piece), rest),
+            Next::Rows(rest) => self.rest = rest,
             Next::RestartRow => {
                 if let Some((key, _)) = self.cut_row.take().filter(|_| in_pieces) {
                     return Err(Error::RowInterrupted(Escaped(&key).to_string()));

@@ -241,14 +241,16 @@ impl<'de> Deserialize<'de> for Nested {
         }
         DECODING.set((depth + 1, nodes + 1));
         let filter = Filter::deserialize(deserializer);
-        DECODING.update(|(_, nodes)| (depth, nodes));
+        DECODING.set((depth, DECODING.get().1));
         filter.map(Self)
     }
 }
 
 /// The outermost filter starts the count of parts afresh.
 fn start_count() {
-    DECODING.update(|(depth, nodes)| (depth, if depth == 1 { 1 } else { nodes }));
+    if DECODING.get().0 == 1 {
+        DECODING.set((1, 1));
+    }
 }
 
 fn nested<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Filter>, D::Error> {
@@ -285,6 +287,7 @@ impl EncodedFilter {
         self.0.as_ref().map_err(|cause| Error::Invalid(cause.clone()))
     }
 
+    #[cfg(feature = "server")]
     pub fn decode(&self) -> Result<Filter> {
         codec::decode(self.bytes()?)
             .map_err(|cause| Error::Invalid(format!("the filter is malformed: {cause}")))

@@ -14,8 +14,10 @@ pub const MAX_FILTER: usize = 2 << 20;
 pub const MAX_FILTER_DEPTH: usize = 100;
 /// Filters within one filter, itself included.
 pub const MAX_FILTER_NODES: usize = 10_000;
-/// Bytes in a regular expression.
+/// Bytes in the regular expressions of one filter.
 pub const MAX_REGEX: usize = 16 << 10;
+/// Regular expressions in one filter.
+pub const MAX_REGEXES: usize = 64;
 /// Bytes in the name of a table or family.
 pub const MAX_NAME: usize = 127;
 /// Families in a table.

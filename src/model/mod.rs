@@ -3,6 +3,7 @@
 mod action;
 mod bounded;
 pub(crate) mod codec;
+mod condition;
 mod error;
 mod escape;
 mod filter;
@@ -17,13 +18,12 @@ pub(crate) mod varint;
 
 pub use action::{Action, ActionResult, Outcome};
 pub(crate) use bounded::at_most;
+pub use condition::{CompareOp, Condition};
 pub use error::{Error, Result};
 pub use escape::Escaped;
 pub(crate) use filter::EncodedFilter;
 pub use filter::{BitOp, ColumnTest, Comparator, Comparison, Filter, FuzzyKey};
-pub use mutation::{
-    Append, CompareOp, Condition, Delete, Edit, EditKind, Increment, Mutation, Put,
-};
+pub use mutation::{Append, Delete, Edit, EditKind, Increment, Mutation, Put};
 pub use query::{Get, KeyRange, Query, Scan, TimeRange};
 pub use row::{Cell, Row};
 pub use schema::{BloomFilter, Compression, Durability, FamilySchema, TableSchema};

@@ -1,7 +1,7 @@
 //! Writes. [`Put`], [`Delete`], [`Increment`] and [`Append`] all build one thing: a [`Mutation`],
 //! which is a list of edits applied to one row, in order and atomically.
 
-use std::cmp::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::{self, MAX_ACTION, MAX_QUALIFIER, MAX_TIMESTAMP};
 use super::packed::{Item, Packed};
 use super::value::owned;
-use super::{Durability, Error, Escaped, Result, Timestamp, ToBytes};
+use super::{Condition, Durability, Error, Escaped, Result, Timestamp, ToBytes};
 
 /// What an [`Edit`] does. "Up to" includes the edit's timestamp, and is now if it has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,79 +57,10 @@ pub struct Edit<'a> {
     pub qualifier: &'a [u8],
     /// `None` leaves the timestamp to the server.
     pub timestamp: Option<Timestamp>,
+    /// Milliseconds after its timestamp at which the cell expires, whatever its family keeps.
+    pub ttl: Option<u64>,
     /// The bytes to put, add or append.
     pub value: &'a [u8],
-}
-
-/// How stored bytes must compare with those of a [`Condition`] or a filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CompareOp {
-    Less,
-    LessOrEqual,
-    Equal,
-    NotEqual,
-    GreaterOrEqual,
-    Greater,
-    /// Holds of nothing.
-    NoOp,
-}
-
-impl CompareOp {
-    pub(crate) fn accepts(self, ordering: Ordering) -> bool {
-        match self {
-            Self::Less => ordering.is_lt(),
-            Self::LessOrEqual => ordering.is_le(),
-            Self::Equal => ordering.is_eq(),
-            Self::NotEqual => ordering.is_ne(),
-            Self::GreaterOrEqual => ordering.is_ge(),
-            Self::Greater => ordering.is_gt(),
-            Self::NoOp => false,
-        }
-    }
-}
-
-/// A test of the newest version of one column, which a mutation can depend on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Condition {
-    pub(crate) family: String,
-    pub(crate) qualifier: Bytes,
-    /// `None` asks that the column have no cell.
-    expected: Option<(CompareOp, Bytes)>,
-}
-
-impl Condition {
-    /// Holds if the column has no cell.
-    pub fn absent(family: &str, qualifier: impl ToBytes) -> Self {
-        Self { family: family.into(), qualifier: owned(qualifier), expected: None }
-    }
-
-    /// Holds if the column has exactly this value.
-    pub fn equals(family: &str, qualifier: impl ToBytes, value: impl ToBytes) -> Self {
-        Self::compare(family, qualifier, CompareOp::Equal, value)
-    }
-
-    /// Holds if the column has a cell, and `cell op value` is true.
-    pub fn compare(
-        family: &str,
-        qualifier: impl ToBytes,
-        op: CompareOp,
-        value: impl ToBytes,
-    ) -> Self {
-        Self { expected: Some((op, owned(value))), ..Self::absent(family, qualifier) }
-    }
-
-    /// Whether it holds of a column with this newest value.
-    pub fn holds(&self, stored: Option<&[u8]>) -> bool {
-        match (&self.expected, stored) {
-            (Some((op, value)), Some(stored)) => op.accepts(stored.cmp(value)),
-            (expected, stored) => expected.is_none() && stored.is_none(),
-        }
-    }
-
-    fn size(&self) -> usize {
-        let value = self.expected.as_ref().map_or(0, |(_, value)| value.len());
-        self.family.len() + self.qualifier.len() + value
-    }
 }
 
 /// Edits to one row that are applied together or not at all. Cloning it is cheap.
@@ -182,9 +113,9 @@ impl Mutation {
 
     /// The edits, in order.
     pub fn edits(&self) -> impl Iterator<Item = Edit<'_>> + Clone {
-        self.edits.iter().filter_map(|Item { tag, family, qualifier, timestamp, value }| {
+        self.edits.iter().filter_map(|Item { tag, family, qualifier, timestamp, ttl, value }| {
             let kind = *EditKind::ALL.get(usize::from(tag))?;
-            Some(Edit { kind, family, qualifier, timestamp, value })
+            Some(Edit { kind, family, qualifier, timestamp, ttl, value })
         })
     }
 
@@ -198,6 +129,7 @@ impl Mutation {
     pub fn validate(&self) -> Result<()> {
         limits::check_row_key(&self.row)?;
         limits::check_size("the mutation", self.size(), MAX_ACTION)?;
+        self.condition.iter().try_for_each(|condition| condition.query.validate())?;
         if self.edits.as_bytes().is_empty() {
             return Err(no_edits());
         }
@@ -230,6 +162,7 @@ fn no_edits() -> Error {
 struct Draft {
     row: Bytes,
     edits: Vec<u8>,
+    ttl: Option<u64>,
     durability: Option<Durability>,
 }
 
@@ -244,8 +177,17 @@ impl Draft {
     ) -> Self {
         let (qualifier, value) = (qualifier.to_bytes(), value.to_bytes());
         let (qualifier, value) = (qualifier.as_ref(), value.as_ref());
-        Item { tag: kind as u8, family, qualifier, timestamp, value }.write(&mut self.edits);
+        Item { tag: kind as u8, family, qualifier, timestamp, ttl: self.ttl, value }
+            .write(&mut self.edits);
         self
+    }
+
+    fn with_ttl(self, ttl: Duration) -> Self {
+        let (ttl, mut edits) = (Some(ttl.as_millis().try_into().unwrap_or(u64::MAX)), Vec::new());
+        Packed::from_written(self.edits)
+            .iter()
+            .for_each(|item| Item { ttl, ..item }.write(&mut edits));
+        Self { edits, ttl, ..self }
     }
 }
 
@@ -259,7 +201,7 @@ macro_rules! builder {
         impl $name {
             /// Starts one for this row, with no columns yet.
             pub fn new(row: impl ToBytes) -> Self {
-                Self(Draft { row: owned(row), edits: Vec::new(), durability: None })
+                Self(Draft { row: owned(row), edits: Vec::new(), ttl: None, durability: None })
             }
 
             /// Overrides the table's durability.
@@ -269,7 +211,7 @@ macro_rules! builder {
         }
 
         impl From<$name> for Mutation {
-            fn from($name(Draft { row, edits, durability }): $name) -> Self {
+            fn from($name(Draft { row, edits, durability, .. }): $name) -> Self {
                 Self { row, edits: Packed::from_written(edits), condition: None, durability }
             }
         }
@@ -301,6 +243,12 @@ builder! {
 }
 
 impl Put {
+    /// Makes each of its cells expire this long after its timestamp, or with its family's TTL if
+    /// that is sooner. `MIN_VERSIONS` does not keep such a cell.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(self.0.with_ttl(ttl))
+    }
+
     /// Sets a column, at the server's time.
     pub fn cell(self, family: &str, qualifier: impl ToBytes, value: impl ToBytes) -> Self {
         Self(self.0.with(EditKind::Put, family, qualifier, None, value))
@@ -366,6 +314,11 @@ impl Delete {
 }
 
 impl Increment {
+    /// As [`Put::ttl`]. Without it, a counter keeps the TTL that it has.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(self.0.with_ttl(ttl))
+    }
+
     /// Adds an amount, which may be negative, to a column.
     pub fn column(self, family: &str, qualifier: impl ToBytes, amount: i64) -> Self {
         Self(self.0.with(EditKind::Increment, family, qualifier, None, amount))
@@ -373,6 +326,11 @@ impl Increment {
 }
 
 impl Append {
+    /// As [`Put::ttl`]. Without it, a cell keeps the TTL that it has.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(self.0.with_ttl(ttl))
+    }
+
     /// Adds bytes to the end of a column's value.
     pub fn column(self, family: &str, qualifier: impl ToBytes, suffix: impl ToBytes) -> Self {
         Self(self.0.with(EditKind::Append, family, qualifier, None, suffix))

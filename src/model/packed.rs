@@ -10,25 +10,35 @@ use serde::{Deserialize, Serialize};
 use super::{Timestamp, varint};
 
 const HAS_TIMESTAMP: u8 = 0x80;
+const HAS_TTL: u8 = 0x40;
 
 #[derive(Clone, Copy, Default)]
 pub struct Item<'a> {
-    /// Seven bits whose meaning depends on the list.
+    /// Six bits whose meaning depends on the list.
     pub tag: u8,
     pub family: &'a str,
     pub qualifier: &'a [u8],
     pub timestamp: Option<Timestamp>,
+    /// In milliseconds.
+    pub ttl: Option<u64>,
     pub value: &'a [u8],
 }
 
 impl<'a> Item<'a> {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.push(self.tag | if self.timestamp.is_some() { HAS_TIMESTAMP } else { 0 });
+        out.push(
+            self.tag
+                | self.timestamp.map_or(0, |_| HAS_TIMESTAMP)
+                | self.ttl.map_or(0, |_| HAS_TTL),
+        );
         varint::put_bytes(out, self.family.as_bytes());
         varint::put_bytes(out, self.qualifier);
         if let Some(timestamp) = self.timestamp {
             out.extend_from_slice(&timestamp.to_le_bytes());
+        }
+        if let Some(ttl) = self.ttl {
+            varint::put(out, ttl);
         }
         varint::put_bytes(out, self.value);
     }
@@ -42,8 +52,16 @@ impl<'a> Item<'a> {
             0 => None,
             _ => Some(u64::from_le_bytes(input.split_off(..8)?.try_into().ok()?)),
         };
+        let ttl = if tag & HAS_TTL == 0 { None } else { Some(varint::take(input)?) };
         let value = varint::take_bytes(input)?;
-        Some(Self { tag: tag & !HAS_TIMESTAMP, family, qualifier, timestamp, value })
+        Some(Self {
+            tag: tag & !(HAS_TIMESTAMP | HAS_TTL),
+            family,
+            qualifier,
+            timestamp,
+            ttl,
+            value,
+        })
     }
 }
 

@@ -48,6 +48,30 @@ impl KeyRange {
         }
     }
 
+    /// The keys greater than this one.
+    pub fn after(key: impl ToBytes) -> Self {
+        Self { start: successor(key.to_bytes().as_ref()), end: None }
+    }
+
+    /// No keys.
+    pub fn empty() -> Self {
+        Self { start: Bytes::new(), end: Some(Bytes::new()) }
+    }
+
+    /// The same keys as these ranges have, in ranges that are in order and apart.
+    pub fn union(ranges: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+        ranges.sort_by(|one, other| one.start.cmp(&other.start));
+        ranges.dedup_by(|later, earlier| {
+            let touches = earlier.end.as_ref().is_none_or(|end| *end >= later.start);
+            if touches {
+                earlier.end = earlier.end.take().zip(later.end.take()).map(|(a, b)| a.max(b));
+            }
+            touches
+        });
+        ranges
+    }
+
     /// Whether the key is inside.
     pub fn contains(&self, key: &[u8]) -> bool {
         *key >= self.start && self.end.as_ref().is_none_or(|end| key < &end[..])
@@ -67,6 +91,7 @@ impl KeyRange {
     }
 
     /// Leaves out `key` and what a scan in this direction meets before it.
+    #[cfg(feature = "server")]
     pub(crate) fn skip_past(&mut self, key: &[u8], reverse: bool) {
         if reverse {
             self.end = Some(Bytes::copy_from_slice(key));

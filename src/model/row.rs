@@ -30,7 +30,7 @@ impl Cell<'_> {
     #[inline]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let Self { family, qualifier, timestamp, value } = *self;
-        Item { tag: 0, family, qualifier, timestamp: Some(timestamp), value }.write(out);
+        Item { tag: 0, family, qualifier, timestamp: Some(timestamp), ttl: None, value }.write(out);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::limits::{MAX_ACTIONS, MAX_INITIAL_REGIONS};
+use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES, MAX_INITIAL_REGIONS};
 use crate::model::{Action, ActionResult, KeyRange, Query, Result, Row, TableSchema, at_most};
 
 /// Names a region for as long as its storage root exists.
@@ -104,8 +104,7 @@ impl Answer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScanRequest {
     pub region: RegionId,
-    /// What is left to read.
-    pub range: KeyRange,
+    pub rest: Rest,
     pub reverse: bool,
     pub query: Query,
     pub max_rows: u32,
@@ -113,6 +112,15 @@ pub struct ScanRequest {
     pub pages: u32,
     /// Asks for a piece of a cut row instead.
     pub piece: Option<PieceId>,
+}
+
+/// What is left of a scan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rest {
+    pub range: KeyRange,
+    /// What its filter remembers of the rows before, such as how many a Page has passed.
+    #[serde(deserialize_with = "at_most::<MAX_FILTER_NODES, _, _>")]
+    pub progress: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,17 +135,19 @@ pub struct Page {
     /// Only the last can be partial. There may be none although the scan goes on.
     pub rows: Vec<Row>,
     pub next: Next,
+    /// Rows that the region went through, passed or not.
+    pub rows_read: u64,
+    /// Blocks of data that it went through, cached or not.
+    pub blocks_read: u64,
 }
 
-/// Where a scan goes on after a [`Page`].
+/// How a scan goes on after a [`Page`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Next {
-    /// In the next region.
-    RegionDone,
-    /// Past this key.
-    After(Bytes),
-    /// With this piece of the last row.
-    Piece(PieceId),
+    /// With these rows, in whichever region has the first of them.
+    Rows(Rest),
+    /// With this piece of the last row, or else from the start of that row.
+    Piece(PieceId, Rest),
     /// From the start of the cut row, whose rest the server no longer holds.
     RestartRow,
 }

@@ -8,6 +8,7 @@ use crate::model::{Timestamp, varint};
 const KIND_BITS: u8 = 0b11;
 /// The timestamp is left out, since it is that of the entry before.
 const SAME_TIMESTAMP: u8 = 0b100;
+const HAS_TTL: u8 = 0b1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -26,11 +27,28 @@ pub struct Entry<'a> {
     pub qualifier: &'a [u8],
     pub timestamp: Timestamp,
     pub value: &'a [u8],
+    /// Milliseconds after its timestamp for which a put shows. It keeps its place among the
+    /// column's versions after that, so that what it evicted stays gone.
+    pub ttl: Option<u64>,
+}
+
+#[inline]
+pub fn has_expired(timestamp: Timestamp, ttl: Option<u64>, now: Timestamp) -> bool {
+    ttl.is_some_and(|ttl| timestamp.saturating_add(ttl) < now)
 }
 
 impl<'a> Entry<'a> {
     pub fn tombstone(kind: Kind, qualifier: &'a [u8], timestamp: Timestamp) -> Self {
-        Self { kind, qualifier, timestamp, value: &[] }
+        Self { kind, qualifier, timestamp, value: &[], ttl: None }
+    }
+
+    pub fn put(
+        qualifier: &'a [u8],
+        timestamp: Timestamp,
+        value: &'a [u8],
+        ttl: Option<u64>,
+    ) -> Self {
+        Self { kind: Kind::Put, qualifier, timestamp, value, ttl }
     }
 
     /// Orders a source: the family's tombstone, then each column's tombstone and its versions,
@@ -65,11 +83,15 @@ impl RunWriter {
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) {
         let same = entry.timestamp == self.timestamp;
-        self.bytes.push(entry.kind as u8 | if same { SAME_TIMESTAMP } else { 0 });
+        let flags = if same { SAME_TIMESTAMP } else { 0 } | entry.ttl.map_or(0, |_| HAS_TTL);
+        self.bytes.push(entry.kind as u8 | flags);
         varint::put_bytes(&mut self.bytes, entry.qualifier);
         if !same {
             varint::put(&mut self.bytes, entry.timestamp);
             self.timestamp = entry.timestamp;
+        }
+        if let Some(ttl) = entry.ttl {
+            varint::put(&mut self.bytes, ttl);
         }
         varint::put_bytes(&mut self.bytes, entry.value);
     }
@@ -89,6 +111,7 @@ impl RunWriter {
 pub struct Span {
     pub kind: Kind,
     pub timestamp: Timestamp,
+    pub ttl: Option<u64>,
     pub qualifier: Range<usize>,
     /// Its end is where the next entry starts.
     pub value: Range<usize>,
@@ -113,16 +136,17 @@ impl Span {
         };
         let qualifier = take_range(&mut rest)?;
         let timestamp = if tag & SAME_TIMESTAMP == 0 { varint::take(&mut rest)? } else { previous };
-        Some(Self { kind, timestamp, qualifier, value: take_range(&mut rest)? })
+        let ttl = if tag & HAS_TTL == 0 { None } else { Some(varint::take(&mut rest)?) };
+        Some(Self { kind, timestamp, ttl, qualifier, value: take_range(&mut rest)? })
     }
 }
 
 pub fn entries(run: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     let (mut at, mut previous) = (0, 0);
     std::iter::from_fn(move || {
-        let Span { kind, timestamp, qualifier, value } = Span::parse(run, at, previous)?;
+        let Span { kind, timestamp, ttl, qualifier, value } = Span::parse(run, at, previous)?;
         (at, previous) = (value.end, timestamp);
-        Some(Entry { kind, timestamp, qualifier: &run[qualifier], value: &run[value] })
+        Some(Entry { kind, timestamp, ttl, qualifier: &run[qualifier], value: &run[value] })
     })
 }
 

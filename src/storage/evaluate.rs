@@ -4,9 +4,11 @@ use smallvec::SmallVec;
 
 use super::entry::{self, Entry, Kind};
 use super::memstore::RowState;
-use super::read::{Access, Reader, Selection, Step, View};
+use super::read::{Access, FilteredReader, Reader, Selection, Step, View};
 use crate::model::limits::{self, MAX_ACTION};
-use crate::model::{Cell, Edit, EditKind, Error, Escaped, Mutation, Outcome, Row, Timestamp};
+use crate::model::{
+    Cell, Condition, Edit, EditKind, Error, Escaped, Mutation, Outcome, Row, Timestamp,
+};
 
 /// The circumstances of a mutation. Its row must not change until its effect is applied.
 #[derive(Clone, Copy)]
@@ -45,9 +47,7 @@ pub fn evaluate(
         Draft { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
 
     if let Some(condition) = &mutation.condition {
-        let family = table.family_index(&condition.family)?;
-        let newest = draft.newest(family, &condition.qualifier)?;
-        if !condition.holds(newest.as_ref().map(|(_, value)| &value[..])) {
+        if !draft.meets(condition)? {
             let outcome = Outcome { applied: false, row: None };
             return Ok(Effect { changes: RowState::default(), outcome });
         }
@@ -56,7 +56,7 @@ pub fn evaluate(
     let mut computed = Vec::new();
     let mut computed_bytes = 0;
     for edit in mutation.edits() {
-        if let Some((timestamp, value)) = draft.apply(edit)? {
+        if let Some(Version { timestamp, value, .. }) = draft.apply(edit)? {
             computed_bytes += edit.family.len() + edit.qualifier.len() + value.len() + 24;
             limits::check_size("the result of the mutation", computed_bytes, MAX_ACTION)?;
             computed.push((edit, timestamp, value));
@@ -78,7 +78,23 @@ pub fn evaluate(
     Ok(Effect { changes: draft.changes, outcome: Outcome { applied: true, row } })
 }
 
-type Version = (Timestamp, Vec<u8>);
+struct Version {
+    timestamp: Timestamp,
+    value: Vec<u8>,
+    ttl: Option<u64>,
+}
+
+impl Version {
+    /// The one that a reader is on.
+    fn at(reader: &Reader) -> Self {
+        let Cell { timestamp, value, .. } = reader.cell();
+        Self { timestamp, value: value.to_vec(), ttl: reader.rank_and_ttl().1 }
+    }
+
+    fn entry<'a>(&'a self, qualifier: &'a [u8]) -> Entry<'a> {
+        Entry::put(qualifier, self.timestamp, &self.value, self.ttl)
+    }
+}
 
 struct Draft<'a> {
     view: &'a View,
@@ -106,9 +122,7 @@ impl<'a> Draft<'a> {
         }
         let family = table.family_index(edit.family)?;
         match edit.kind {
-            EditKind::Put => {
-                self.queue(family, Entry { kind: Kind::Put, qualifier, timestamp, value })
-            }
+            EditKind::Put => self.queue(family, Entry::put(qualifier, timestamp, value, edit.ttl)),
             EditKind::DeleteRow | EditKind::DeleteFamily => self.queue(family, family_tombstone),
             EditKind::DeleteColumn => {
                 self.queue(family, Entry::tombstone(Kind::ColumnTombstone, qualifier, timestamp));
@@ -125,20 +139,21 @@ impl<'a> Draft<'a> {
     fn compute(&mut self, family: usize, edit: Edit<'_>) -> Step<Version> {
         let stored = self.newest(family, edit.qualifier)?;
         // An older timestamp would leave the result beneath the cell that it replaces.
-        let timestamp = self.moment.timestamp.max(stored.as_ref().map_or(0, |(at, _)| *at));
-        let value = match (edit.kind, stored) {
+        let timestamp = self.moment.timestamp.max(stored.as_ref().map_or(0, |it| it.timestamp));
+        let ttl = edit.ttl.or(stored.as_ref().and_then(|it| it.ttl));
+        let value = match (edit.kind, stored.map(|it| it.value)) {
             (_, None) => edit.value.to_vec(),
-            (EditKind::Increment, Some((_, counter))) => add(&counter, edit)?.into(),
-            (_, Some((_, mut value))) => {
+            (EditKind::Increment, Some(counter)) => add(&counter, edit)?.into(),
+            (_, Some(mut value)) => {
                 let size = value.len() + edit.value.len();
                 limits::check_size("the appended cell", size, self.moment.max_cell_size)?;
                 value.extend_from_slice(edit.value);
                 value
             }
         };
-        let put = Entry { kind: Kind::Put, qualifier: edit.qualifier, timestamp, value: &value };
-        self.add(family, &[put]);
-        Ok((timestamp, value))
+        let version = Version { timestamp, value, ttl };
+        self.add(family, &[version.entry(edit.qualifier)]);
+        Ok(version)
     }
 
     /// Deletes the version at `timestamp`, or the newest, from one column or from each.
@@ -157,7 +172,7 @@ impl<'a> Draft<'a> {
         let mut reader = self.read(Selection::of_family(family, column, u32::MAX))?;
         let mut current = ColumnSurvey::default();
         loop {
-            let cell = reader.next_cell()?;
+            let cell = reader.advance()?.then(|| reader.cell());
             if cell.is_none_or(|cell| cell.qualifier != current.qualifier) {
                 let finished = std::mem::take(&mut current);
                 self.add(family, &finished.entries());
@@ -168,8 +183,8 @@ impl<'a> Draft<'a> {
             let Some(cell) = cell else { break };
             if timestamp.map_or(current.versions == 0, |timestamp| timestamp == cell.timestamp) {
                 current.deleted = Some(cell.timestamp);
-            } else if current.deleted.is_some() && current.versions == protected {
-                current.promoted = Some((cell.timestamp, cell.value.to_vec()));
+            } else if current.deleted.is_some() && reader.rank_and_ttl().0 == protected {
+                current.promoted = Some(Version::at(&reader));
             }
             current.oldest = cell.timestamp;
             current.versions += 1;
@@ -178,9 +193,19 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    fn meets(&mut self, condition: &Condition) -> Step<bool> {
+        self.access.spend(READ_COST)?;
+        let (newer, now) = ((self.unpublished)(), self.moment.now);
+        let mut found =
+            FilteredReader::row(self.view, self.key, &newer, &condition.query, now, *self.access)?;
+        let holds = condition.holds(found.next_cell()?.map(|cell| cell.value));
+        *self.access = *found.reader.access();
+        Ok(holds)
+    }
+
     fn newest(&mut self, family: usize, qualifier: &[u8]) -> Step<Option<Version>> {
         let mut reader = self.read(Selection::of_family(family, Some(qualifier), 1))?;
-        let newest = reader.next_cell()?.map(|cell| (cell.timestamp, cell.value.to_vec()));
+        let newest = reader.advance()?.then(|| Version::at(&reader));
         *self.access = *reader.access();
         Ok(newest)
     }
@@ -242,12 +267,7 @@ impl ColumnSurvey {
         let gone = if deleted == self.oldest { Some(deleted) } else { self.oldest.checked_sub(1) };
         let below = gone.map(|up_to| Entry::tombstone(Kind::ColumnTombstone, qualifier, up_to));
         let exact = Entry::tombstone(Kind::VersionTombstone, qualifier, deleted);
-        let promoted = self.promoted.as_ref().map(|(timestamp, value)| Entry {
-            kind: Kind::Put,
-            qualifier,
-            timestamp: *timestamp,
-            value,
-        });
+        let promoted = self.promoted.as_ref().map(|version| version.entry(qualifier));
         [below, (deleted != self.oldest).then_some(exact), promoted].into_iter().flatten().collect()
     }
 }

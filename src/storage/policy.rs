@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::catalog::Family;
-use super::file::FileInfo;
+use super::file::{FileInfo, Lifetimes};
 use crate::model::Timestamp;
 
 /// Files that one minor compaction merges at most, unless the threshold is higher.
@@ -53,9 +53,14 @@ pub fn reclaim(
     let patience = patience.as_millis() as u64;
     let expiry = family.expiry(now);
     let has_expired = |file: &&FileInfo| {
-        file.expirable.is_some_and(|(least, greatest)| {
-            least.midpoint(greatest) < expiry || least.saturating_add(patience) < expiry
-        })
+        let Lifetimes { expirable, deadlines, puts_with_ttl } = file.lifetimes;
+        let is_due = |pair: Option<(u64, u64)>, limit, are_many| {
+            pair.is_some_and(|(least, greatest)| {
+                (are_many && least.midpoint(greatest) < limit)
+                    || least.saturating_add(patience) < limit
+            })
+        };
+        is_due(expirable, expiry, true) || is_due(deadlines, now, puts_with_ttl * 4 > file.puts)
     };
     if let Some(oldest) = files.iter().rposition(has_expired) {
         return Some(oldest..oldest + 1);

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Engine;
 use super::catalog::Family;
 use super::disk::DiskExt;
-use super::entry::{Entry, Kind};
-use super::file::{FileInfo, FileWriter, StoreFile};
+use super::entry::{Entry, Kind, has_expired};
+use super::file::{FileInfo, FileWriter, Lifetimes, StoreFile};
 use super::memstore::Memstore;
 use super::read::{Access, RowMerge};
-use crate::model::{Error, KeyRange, Result, Timestamp};
+use crate::model::{Error, KeyRange, Result};
 
 pub struct Rewrite {
     family: Family,
@@ -63,7 +63,7 @@ impl Rewrite {
         rows.add_family(self.family.id, &self.files, &[])?;
         let upload = engine.disk.upload(&self.output_name).map_err(failure)?;
         let mut writer = FileWriter::new(upload, schema);
-        let mut expirable: Option<(Timestamp, Timestamp)> = None;
+        let (mut lifetimes, mut expired, mut placeholders) = (Lifetimes::default(), Vec::new(), 0);
 
         while rows.next_row()? {
             if cancelled.load(Ordering::Relaxed) {
@@ -83,23 +83,32 @@ impl Rewrite {
                     keep(Entry::tombstone(Kind::ColumnTombstone, merge.column(), up_to))?;
                 }
                 let mut kept = 0;
+                expired.clear();
                 while kept < schema.max_versions()
                     && let Some((kind, timestamp)) = merge.next_version(key, access)?
                 {
-                    if kind == Kind::Put && kept >= schema.min_versions {
-                        if timestamp < expiry {
-                            break;
-                        }
-                        let (least, greatest) = expirable.unwrap_or((timestamp, timestamp));
-                        expirable = Some((least.min(timestamp), greatest.max(timestamp)));
+                    let (qualifier, ttl) = (merge.column(), merge.ttl());
+                    let is_protected = kept < schema.min_versions;
+                    if kind != Kind::Put {
+                        keep(Entry::tombstone(kind, qualifier, timestamp))?;
+                        continue;
+                    } else if timestamp < expiry && !is_protected {
+                        break;
                     }
-                    kept += u32::from(kind == Kind::Put);
-                    keep(Entry {
-                        kind,
-                        qualifier: merge.column(),
-                        timestamp,
-                        value: merge.value(),
-                    })?;
+                    kept += 1;
+                    if !has_expired(timestamp, ttl, now) {
+                        // Expired puts hold their places only while a version is beneath them.
+                        expired
+                            .drain(..)
+                            .try_for_each(|at| keep(Entry::put(qualifier, at, &[], Some(0))))?;
+                        keep(Entry::put(qualifier, timestamp, merge.value(), ttl))?;
+                        lifetimes.note(timestamp, is_protected, ttl);
+                    } else if self.is_bottom {
+                        expired.push(timestamp);
+                    } else {
+                        keep(Entry::put(qualifier, timestamp, &[], Some(0)))?;
+                        placeholders += 1;
+                    }
                 }
             }
         }
@@ -108,6 +117,10 @@ impl Rewrite {
         let dirty_since = inherited.filter(|_| !self.is_bottom).unwrap_or(now);
         let name = self.output_name.clone();
         let info = writer.finish().map_err(failure)?;
-        Ok(info.map(|info| FileInfo { name, dirty_since, expirable, ..info }))
+        Ok(info.map(|info| {
+            // Like a tombstone, an expired put is garbage that only a major compaction removes.
+            let column_tombstones = info.column_tombstones + placeholders;
+            FileInfo { name, dirty_since, lifetimes, column_tombstones, ..info }
+        }))
     }
 }

@@ -6,6 +6,7 @@ mod concurrency;
 mod damage;
 mod durability;
 mod faults;
+mod filters;
 mod formats;
 mod import_export;
 mod memory;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use minke::limits::MAX_FRAME;
 use minke::rpc::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use minke::rpc::message::{Answer, Batch, Request, Response, RoutedAction, Sender};
-use minke::{Action, Connection, Error, Get, Increment};
+use minke::rpc::message::{Answer, Batch, Request, Response, Rest, RoutedAction, Sender};
+use minke::{Action, Connection, Error, Filter, Get, Increment};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -106,11 +106,13 @@ async fn mangled_requests_get_an_answer_and_harm_nobody() {
     rig.create("f").await;
     let mut raw = Raw::connect(&rig).await;
     let region = raw.region().await;
+    let parts = vec![Filter::prefix("r"), Filter::Page(3), Filter::column_equals("f", "q", "v")];
+    let filter = Filter::Skip(Box::new(Filter::OneOf(parts)));
     let scan = minke::rpc::message::ScanRequest {
         region,
-        range: minke::KeyRange::prefix("r"),
+        rest: Rest { range: minke::KeyRange::prefix("r"), progress: vec![0, 1] },
         reverse: true,
-        query: Get::new("r").column("f", "q").query().clone(),
+        query: Get::new("r").column("f", "q").filter(&filter).query().clone(),
         max_rows: 5,
         pages: 0,
         piece: None,
@@ -228,4 +230,21 @@ async fn outcomes_forgotten_for_lack_of_memory_are_refused_and_not_applied() {
     })
     .await;
     assert_eq!(text(&table, "r").await.unwrap().len(), (1 << 20) + 1);
+}
+
+#[tokio::test]
+async fn a_filter_nested_without_end_is_refused_as_it_is_decoded() {
+    let rig = Rig::new().await;
+    rig.create("f").await;
+    let mut raw = Raw::connect(&rig).await;
+    let region = raw.region().await;
+    // A prefix of a million bytes is turned into a million Skips of the same length.
+    let skip = Filter::Skip(Box::new(Filter::FirstKeyOnly));
+    let skip = bincode::serde::encode_to_vec(skip, bincode::config::standard()).unwrap()[0];
+    let get = Get::new("r").filter(&Filter::prefix(vec![skip; 1_000_000]));
+    let mut body = batch(region, SENDER, 0, get);
+    let start = body.len() - 1_000_006;
+    body[start..start + 6].fill(skip);
+    let answer = format!("{:?}", raw.call(&body).await);
+    assert!(answer.contains("nested more than 100 deep"), "{answer}");
 }

@@ -124,3 +124,14 @@ async fn an_outcome_kept_for_retries_leaves_the_disk_with_its_row() {
     rig.stop(Ending::Clean);
     assert!(!is_on_disk(&rig, &noise(1, 64)));
 }
+
+#[tokio::test]
+async fn a_cell_with_its_own_ttl_leaves_the_disk() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    table.put(put("r", noise(1, 64)).ttl(std::time::Duration::from_secs(1))).await.unwrap();
+    rig.flush().await;
+    assert_eq!(rig.files("store").len(), 1);
+    rig.advance(1001);
+    eventually("no file is left", async || rig.files("store").is_empty()).await;
+}

@@ -136,3 +136,34 @@ async fn expired_cells_stay_hidden_from_checks_and_counters() {
     assert_eq!(table.exists(Get::new("r")).await, Ok(false));
     assert_eq!(table.increment_column("r", "f", "q", 1).await, Ok(1));
 }
+
+#[tokio::test]
+async fn a_cell_with_its_own_ttl_expires_and_what_it_evicted_stays_gone() {
+    let mut rig = Rig::new().await;
+    let table = rig.create(FamilySchema::new("f").versions(2).min_versions(1)).await;
+    let second = std::time::Duration::from_secs(1);
+    put_at(&table, EPOCH - 3, "evicted").await;
+    put_at(&table, EPOCH - 2, "beneath").await;
+    rig.flush().await;
+    table.put(Put::new("r").cell_at("f", "q", EPOCH - 1, "brief").ttl(second)).await.unwrap();
+    table.increment(Increment::new("n").ttl(second).column("f", "q", 1)).await.unwrap();
+    rig.restart(Ending::PowerCut(0)).await;
+    let table = rig.table();
+    rig.advance(999);
+    assert_eq!(text(&table, "r").await.unwrap(), "brief");
+    // A counter keeps its TTL, counted from its last change.
+    assert_eq!(table.increment_column("n", "f", "q", 1).await, Ok(2));
+    rig.advance(1);
+    let beneath = format!("beneath@{}", EPOCH - 2);
+    rig.at_each_stage(async |stage| {
+        assert_eq!(versions(&table, "r").await, [&*beneath], "{stage}")
+    })
+    .await;
+    assert_eq!(table.exists(Get::new("n")).await, Ok(true));
+    rig.advance(1000);
+    assert_eq!(table.exists(Get::new("n")).await, Ok(false));
+
+    // The expired cell still has its place, compacted or not.
+    put_at(&table, EPOCH, "newest").await;
+    assert_eq!(versions(&table, "r").await, [format!("newest@{EPOCH}")]);
+}

@@ -10,7 +10,7 @@ use crate::model::packed::Packed;
 use crate::model::{ActionResult, Get, Row};
 use crate::rpc::message::Answer;
 use crate::storage::catalog::RegionId;
-use crate::storage::read::{Access, Halt, Reader, Selection, Step};
+use crate::storage::read::{Access, FilteredReader, Halt, Step};
 
 /// A larger row is left to a scan, which reads it in pieces.
 const WIDE_ROW: usize = 2 << 20;
@@ -75,9 +75,8 @@ fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> St
     if !view.region.range.contains(get.row()) {
         return Err(not_serving(region).into());
     }
-    let selection = Selection::new(&get.query, &view.region.table)?;
-    let mut reader =
-        Reader::row(view, get.row(), &[], selection, node.engine.clock.now(), *access)?;
+    let now = node.engine.clock.now();
+    let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
     let (mut cells, mut found) = (Vec::new(), false);
     while let Some(cell) = reader.next_cell()? {
         found = true;
@@ -92,7 +91,7 @@ fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> St
         }
         cell.write(&mut cells);
     }
-    *access = *reader.access();
+    *access = *reader.reader.access();
     let row = found.then(|| Row {
         key: get.row.clone(),
         cells: Packed::from_written(cells),

@@ -12,17 +12,20 @@ use crate::actors::Node;
 use crate::memory::{Charge, Pool};
 use crate::model::packed::Packed;
 use crate::model::{Error, Result, Row};
-use crate::rpc::message::{Next, Page, PieceId};
+use crate::rpc::message::{Next, Page, PieceId, Rest};
 use crate::storage::clock::Clock;
 use crate::storage::memstore::Memstore;
-use crate::storage::read::{Access, Reader};
+use crate::storage::read::{Access, FilteredReader};
 
 /// How long a pin waits for its reader to ask for the next piece, and how long if memory is short.
 const PATIENCE: Duration = Duration::from_secs(60);
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct CutRow {
-    pub reader: Reader,
+    pub rows: FilteredReader,
+    /// The scan from the start of this row, and from past it.
+    pub again: Rest,
+    pub after: Rest,
     /// The first cell of the next piece.
     pub overflow: Vec<u8>,
 }
@@ -100,7 +103,7 @@ impl Pins {
         if self.pool.is_full() {
             return Err(Error::Busy("too many wide rows are being read".into()));
         }
-        let (block_memory, unflushed_memory) = row.reader.keep_only_this_row();
+        let (block_memory, unflushed_memory) = row.rows.reader.keep_only_this_row();
         let mut pin = Pin {
             rest: Some(row),
             next_number: 1,
@@ -122,7 +125,8 @@ impl Pins {
 
     /// May block.
     pub fn piece(&self, id: PieceId) -> Result<Page> {
-        let lost = || Page { rows: Vec::new(), next: Next::RestartRow };
+        let lost =
+            || Page { rows: Vec::new(), next: Next::RestartRow, rows_read: 0, blocks_read: 0 };
         let Some(pin) = self.pins.lock().get(&id.pin).cloned() else { return Ok(lost()) };
         let pin = &mut *pin.lock();
         pin.used_at = self.clock.uptime();
@@ -130,20 +134,21 @@ impl Pins {
             let is_repeat = id.number == pin.next_number - 1;
             return Ok(pin.previous.clone().filter(|_| is_repeat).unwrap_or_else(lost));
         }
-        let Some(CutRow { mut reader, overflow: mut cells }) = pin.rest.take() else {
-            return Ok(lost());
-        };
-        *reader.access() = Access::BLOCKING.sweeping();
-        let overflow = read_piece(&mut reader, &mut cells, 0)?;
-        let key = Bytes::copy_from_slice(reader.key());
+        let Some(mut cut) = pin.rest.take() else { return Ok(lost()) };
+        *cut.rows.reader.access() = Access::BLOCKING.sweeping();
+        let mut cells = std::mem::take(&mut cut.overflow);
+        let overflow = read_piece(&mut cut.rows, &mut cells, 0)?;
+        let key = Bytes::copy_from_slice(cut.rows.reader.key());
+        let blocks_read = cut.rows.reader.access().take_blocks();
         pin.next_number += 1;
         let next = match overflow {
-            Some(_) => Next::Piece(PieceId { number: pin.next_number, ..id }),
-            None => Next::After(key.clone()),
+            Some(_) => Next::Piece(PieceId { number: pin.next_number, ..id }, cut.again.clone()),
+            None => Next::Rows(cut.after.clone()),
         };
-        let row = Row { key, cells: Packed::from_written(cells), partial: overflow.is_some() };
-        pin.rest = overflow.map(|overflow| CutRow { reader, overflow });
-        let page = pin.previous.insert(Page { rows: vec![row], next }).clone();
+        let rows =
+            vec![Row { key, cells: Packed::from_written(cells), partial: overflow.is_some() }];
+        pin.rest = overflow.map(|overflow| CutRow { overflow, ..cut });
+        let page = pin.previous.insert(Page { rows, next, rows_read: 0, blocks_read }).clone();
         pin.recharge();
         Ok(page)
     }

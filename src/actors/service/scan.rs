@@ -9,9 +9,9 @@ use super::Router;
 use super::pins::{CutRow, Pins};
 use crate::actors::Node;
 use crate::model::packed::Packed;
-use crate::model::{Result, Row};
-use crate::rpc::message::{Next, Page, ScanRequest};
-use crate::storage::read::{Access, Halt, Reader, Selection, Step};
+use crate::model::{KeyRange, Result, Row};
+use crate::rpc::message::{Next, Page, Rest, ScanRequest};
+use crate::storage::read::{Access, FilteredReader, Halt, Step};
 
 /// A page ends with the row that takes it past this size, and a row is cut into pieces of it.
 const PAGE_BYTES: usize = 1 << 20;
@@ -44,48 +44,76 @@ impl Router {
 }
 
 fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) -> Step<Page> {
-    let ScanRequest { region, range, reverse, query, max_rows, pages, .. } = request;
+    let ScanRequest { region, rest, reverse, query, max_rows, pages, .. } = request;
     let view = &node.region(*region)?.view;
     let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
     let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
-    let selection = Selection::new(query, &view.region.table)?;
-    let mut reader =
-        Reader::scan(view, range, *reverse, selection, node.engine.clock.now(), access)?;
+    let (mut range, now) = (rest.range.clone(), node.engine.clock.now());
+    let mut rows =
+        FilteredReader::scan(view, (&mut range, *reverse), query, &rest.progress, now, access)?;
 
-    let mut page = PageBuffer::default();
-    let next = loop {
-        if !reader.next_row()? {
-            break Next::RegionDone;
+    let (mut page, mut rows_read, mut overflow) = (PageBuffer::default(), 0, None);
+    let later = loop {
+        if !rows.next_row(&mut range)? {
+            break beyond(&view.region.range, *reverse);
         }
+        rows_read += 1;
         let start = page.bytes.len();
-        if query.keys_only {
-            if reader.next_cell()?.is_some() {
-                page.end_row(reader.key());
-            }
-        } else if let Some(overflow) = read_piece(&mut reader, &mut page.bytes, start)? {
-            page.end_row(reader.key());
-            let memstores = view.memstores.iter().map(Arc::downgrade).collect();
-            break Next::Piece(pins.pin(CutRow { reader, overflow }, memstores)?);
-        } else if page.bytes.len() > start {
-            page.end_row(reader.key());
+        let is_shown = if query.keys_only {
+            rows.next_cell()?.is_some()
+        } else {
+            overflow = read_piece(&mut rows, &mut page.bytes, start)?;
+            page.bytes.len() > start
+        };
+        if is_shown {
+            page.end_row(rows.reader.key());
         }
-        if page.ends.len() >= *max_rows as usize
+        if overflow.is_some()
+            || page.ends.len() >= *max_rows as usize
             || page.bytes.len() + page.ends.len() * size_of::<Row>() >= PAGE_BYTES
-            || reader.access().spent() >= most_work
+            || rows.reader.access().spent() >= most_work
         {
-            break Next::After(Bytes::copy_from_slice(reader.key()));
+            let mut later = KeyRange::default();
+            later.skip_past(rows.reader.key(), *reverse);
+            break later;
         }
     };
-    let mut rows = page.into_rows();
-    if let (Next::Piece(_), Some(last)) = (&next, rows.last_mut()) {
-        last.partial = true;
+    let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
+    let after = Rest { range: unread, progress: rows.progress() };
+    let (mut found, blocks_read) = (page.into_rows(), rows.reader.access().take_blocks());
+    let next = match (overflow, found.last_mut()) {
+        (Some(overflow), Some(last)) => {
+            last.partial = true;
+            let (row, none) = ((last.key(), true), (&[][..], true));
+            let from_row =
+                if *reverse { KeyRange::between(none, row) } else { KeyRange::between(row, none) };
+            let again =
+                Rest { range: range.intersect(&from_row), progress: rows.progress_before_row() };
+            let memstores = view.memstores.iter().map(Arc::downgrade).collect();
+            let cut = CutRow { rows, overflow, again: again.clone(), after };
+            Next::Piece(pins.pin(cut, memstores)?, again)
+        }
+        _ => Next::Rows(after),
+    };
+    Ok(Page { rows: found, next, rows_read, blocks_read })
+}
+
+/// The keys that a scan meets after those of a region.
+fn beyond(region: &KeyRange, reverse: bool) -> KeyRange {
+    match region.end.clone() {
+        _ if reverse => KeyRange { start: Bytes::new(), end: Some(region.start.clone()) },
+        Some(start) => KeyRange { start, end: None },
+        None => KeyRange::empty(),
     }
-    Ok(Page { rows, next })
 }
 
 /// Appends cells of the current row to the piece that begins at `start`. If the row goes on, gives
 /// the cell that did not fit.
-pub fn read_piece(reader: &mut Reader, out: &mut Vec<u8>, start: usize) -> Step<Option<Vec<u8>>> {
+pub fn read_piece(
+    reader: &mut FilteredReader,
+    out: &mut Vec<u8>,
+    start: usize,
+) -> Step<Option<Vec<u8>>> {
     while let Some(cell) = reader.next_cell()? {
         if out.len() > start && out.len() - start + cell.value.len() > PAGE_BYTES {
             let mut overflow = Vec::new();

@@ -145,6 +145,14 @@ impl FileCursor {
         Ok(())
     }
 
+    /// Goes back to the first run of `row`, if the cursor is on any.
+    pub fn rewind(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
+        if self.row() != Some(row) || self.is_at_start_of(row) {
+            return Ok(());
+        }
+        self.seek(row, &[], access)
+    }
+
     fn is_at_start_of(&self, row: &[u8]) -> bool {
         self.row() == Some(row)
             && self.place.as_ref().is_some_and(|it| it.run > 0 && !it.block.continues(it.run - 1))
@@ -166,7 +174,10 @@ impl FileCursor {
         let block_number = choose_block(&partition);
         let block = match loaded {
             Some((number, block)) if number == block_number => block,
-            _ => self.file.block(&partition, block_number, false, access)?,
+            _ => {
+                access.count_block();
+                self.file.block(&partition, block_number, false, access)?
+            }
         };
         Ok(self.place.insert(Place { partition_number, partition, block_number, block, run: 0 }))
     }

@@ -44,8 +44,35 @@ pub struct FileInfo {
     pub column_tombstones: u64,
     /// When its oldest content was flushed or last rid of garbage.
     pub dirty_since: Timestamp,
-    /// The least and greatest timestamp among the puts that `MIN_VERSIONS` does not protect.
+    #[serde(flatten)]
+    pub lifetimes: Lifetimes,
+}
+
+/// When the puts of a file expire. Each pair is the least and the greatest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lifetimes {
+    /// The timestamps of those that `MIN_VERSIONS` does not protect from the family's TTL.
     pub expirable: Option<(Timestamp, Timestamp)>,
+    /// The last moments of those with a TTL of their own, and their number.
+    pub deadlines: Option<(Timestamp, Timestamp)>,
+    pub puts_with_ttl: u64,
+}
+
+impl Lifetimes {
+    #[inline]
+    pub fn note(&mut self, timestamp: Timestamp, is_protected: bool, ttl: Option<u64>) {
+        let widen = |pair: &mut Option<(u64, u64)>, at: u64| {
+            *pair = Some(pair.map_or((at, at), |(least, most)| (least.min(at), most.max(at))));
+        };
+        if !is_protected {
+            widen(&mut self.expirable, timestamp);
+        }
+        if let Some(ttl) = ttl {
+            widen(&mut self.deadlines, timestamp.saturating_add(ttl));
+            self.puts_with_ttl += 1;
+        }
+    }
 }
 
 pub struct StoreFile {

@@ -26,6 +26,9 @@ const ROW_OVERHEAD: usize = 136;
 /// Rows that a writer applies before it lets readers in.
 const ROWS_PER_LOCK: usize = 64;
 
+/// Rows that a cursor copies at first, in case it wants few.
+const FIRST_BATCH: usize = 4;
+
 /// One row in one source. Cloning it is cheap.
 #[derive(Clone, Default)]
 pub struct RowState(SmallVec<[(FamilyId, Tree); 1]>);
@@ -149,7 +152,7 @@ pub struct MemstoreCursor {
 impl MemstoreCursor {
     pub fn new(memstore: Arc<Memstore>, range: KeyRange, reverse: bool) -> Self {
         let memstore = Some(memstore);
-        Self { memstore, uncopied: range, reverse, copied: VecDeque::new(), batch: 4 }
+        Self { memstore, uncopied: range, reverse, copied: VecDeque::new(), batch: FIRST_BATCH }
     }
 
     /// The key of the next row.
@@ -164,6 +167,15 @@ impl MemstoreCursor {
     pub fn take(&mut self, key: &[u8]) -> Option<RowState> {
         self.copied.front().filter(|(front, _)| front[..] == *key)?;
         self.copied.pop_front().map(|(_, row)| row)
+    }
+
+    /// Leaves out the rows that are not in this range.
+    pub fn narrow(&mut self, range: &KeyRange) {
+        while self.copied.front().is_some_and(|(key, _)| !range.contains(key)) {
+            self.copied.pop_front();
+        }
+        self.uncopied = self.uncopied.intersect(range);
+        self.batch = FIRST_BATCH;
     }
 
     fn copy_more(&mut self) {

@@ -38,11 +38,13 @@ pub struct Access {
     uses_cache: bool,
     may_evict: bool,
     spent: usize,
+    blocks: u64,
 }
 
 impl Access {
     /// On a thread that serves requests.
-    pub const INLINE: Self = Self { may_block: false, uses_cache: true, may_evict: true, spent: 0 };
+    pub const INLINE: Self =
+        Self { may_block: false, uses_cache: true, may_evict: true, spent: 0, blocks: 0 };
     /// On a thread of its own.
     pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
     /// For a flush or compaction, whose inputs are about to go.
@@ -63,6 +65,15 @@ impl Access {
 
     pub fn may_evict(&self) -> bool {
         self.may_evict && self.spent <= EVICTING_BYTES
+    }
+
+    pub fn count_block(&mut self) {
+        self.blocks += 1;
+    }
+
+    /// Blocks of data gone through since this was last called.
+    pub fn take_blocks(&mut self) -> u64 {
+        std::mem::take(&mut self.blocks)
     }
 
     /// Bytes gone through so far.

@@ -162,6 +162,12 @@ impl Merge {
         self.version.map_or(&[], |(_, lane)| self.lanes[lane].value())
     }
 
+    /// The TTL of the current version, if it has one of its own.
+    #[inline]
+    pub fn ttl(&self) -> Option<u64> {
+        self.lanes[self.version?.1].head.as_ref()?.ttl
+    }
+
     /// How far the row's family tombstones reach into sources older than these.
     pub fn family_tombstone(&self) -> Option<Timestamp> {
         self.family_tombstone

@@ -1,6 +1,7 @@
 //! Reading: from the entries of single sources up to the cells that a query asks for.
 
 mod access;
+mod filtered;
 mod lane;
 mod merge;
 mod reader;
@@ -9,6 +10,7 @@ mod rows;
 use std::sync::Arc;
 
 pub use access::{Access, Halt, Step};
+pub use filtered::FilteredReader;
 pub use merge::Merge;
 pub use reader::{Reader, Selection};
 pub use rows::RowMerge;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{Access, RowMerge, Step, View};
+use crate::filter::eval::{Place, Then};
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::catalog::TableSpec;
-use crate::storage::entry::Kind;
+use crate::storage::entry::{self, Kind};
 use crate::storage::memstore::{RowKey, RowState};
 
 /// A [`Query`] resolved against a table.
@@ -40,6 +42,10 @@ impl Selection {
         Ok(Self { families, time: query.time, versions: query.versions })
     }
 
+    pub fn of_all_versions(self) -> Self {
+        Self { versions: u32::MAX, ..self }
+    }
+
     /// Up to `versions` versions of one column, or of each column of the family.
     pub fn of_family(family: usize, column: Option<&[u8]>, versions: u32) -> Self {
         let columns = column.map(RowKey::from_slice).into_iter().collect();
@@ -61,6 +67,12 @@ pub struct Reader {
 struct Position {
     family: usize,
     family_started: bool,
+    family_skipped: bool,
+    /// Counts the columns of the row, from 1.
+    column: u64,
+    /// Columns before this are skipped.
+    from: Option<Bytes>,
+    timestamp: Timestamp,
     /// Versions older than this are past the family's TTL.
     expiry: Timestamp,
     /// The first of the family's selected columns that is still to come.
@@ -112,6 +124,17 @@ impl Reader {
         self.rows.next_row()
     }
 
+    /// Makes the scan go on within this range, which must lie past the current row.
+    pub fn seek(&mut self, range: &KeyRange) {
+        self.rows.seek(range);
+    }
+
+    /// Goes back to before the first cell of the row, as it was then.
+    pub fn restart_row(&mut self) -> Step<()> {
+        self.at = Position::default();
+        self.rows.rewind_row()
+    }
+
     pub fn key(&self) -> &[u8] {
         &self.rows.key
     }
@@ -128,14 +151,42 @@ impl Reader {
 
     #[inline]
     pub fn next_cell(&mut self) -> Step<Option<Cell<'_>>> {
-        let Some(timestamp) = self.advance()? else { return Ok(None) };
+        Ok(self.advance()?.then(|| self.cell()))
+    }
+
+    /// The cell that [`Self::advance`] last found.
+    #[inline]
+    pub fn cell(&self) -> Cell<'_> {
         let family = &self.table.families[self.selection.families[self.at.family].0].schema.name;
-        let merge = &self.rows.families[self.at.family].1;
-        Ok(Some(Cell { family, qualifier: merge.column(), timestamp, value: merge.value() }))
+        let (merge, timestamp) = (&self.rows.families[self.at.family].1, self.at.timestamp);
+        Cell { family, qualifier: merge.column(), timestamp, value: merge.value() }
     }
 
     #[inline]
-    fn advance(&mut self) -> Step<Option<Timestamp>> {
+    pub fn place(&self) -> Place {
+        Place { family: self.at.family, column: self.at.column }
+    }
+
+    /// How many versions of its column are newer than that cell, and its own TTL.
+    pub fn rank_and_ttl(&self) -> (u32, Option<u64>) {
+        (self.at.versions_seen - 1, self.rows.families[self.at.family].1.ttl())
+    }
+
+    /// Says where the next cell is to come from.
+    #[inline]
+    pub fn skip(&mut self, to: Then) {
+        match to {
+            Then::NextCell => return,
+            Then::NextColumn => {}
+            Then::Qualifier(qualifier) => self.at.from = Some(qualifier),
+            Then::NextFamily => self.at.family_skipped = true,
+        }
+        self.at.in_column = false;
+    }
+
+    /// Moves to the next cell of the row, if there is one.
+    #[inline]
+    pub fn advance(&mut self) -> Step<bool> {
         let (at, time) = (&mut self.at, self.selection.time);
         while let Some((index, columns)) = self.selection.families.get(at.family) {
             let family = &self.table.families[*index];
@@ -146,7 +197,7 @@ impl Reader {
             let RowMerge { key, families, access, .. } = &mut self.rows;
             let (key, merge) = (&key[..], &mut families[at.family].1);
 
-            loop {
+            while !at.family_skipped {
                 while at.in_column {
                     let timestamp = match merge.next_version(key, access)? {
                         Some((Kind::Put, timestamp)) => timestamp,
@@ -160,22 +211,30 @@ impl Reader {
                         break;
                     }
                     at.in_column = at.versions_seen < family.schema.max_versions();
-                    if timestamp < time.end {
+                    if timestamp < time.end && !entry::has_expired(timestamp, merge.ttl(), self.now)
+                    {
                         at.versions_given += 1;
                         at.in_column &= at.versions_given < self.selection.versions;
-                        return Ok(Some(timestamp));
+                        at.timestamp = timestamp;
+                        return Ok(true);
                     }
                 }
 
+                let least = at.from.take();
+                let least = least.as_deref().unwrap_or_default();
+                if !least.is_empty() {
+                    at.wanted += columns[at.wanted..].partition_point(|column| column[..] < *least);
+                }
                 let from = match columns.get(at.wanted) {
                     Some(column) => &column[..],
-                    None if columns.is_empty() => &[],
+                    None if columns.is_empty() => least,
                     None => break,
                 };
                 if !merge.next_column(key, from, access)? {
                     break;
                 }
                 (at.in_column, at.versions_seen, at.versions_given) = (true, 0, 0);
+                at.column += 1;
                 if !columns.is_empty() {
                     let found =
                         columns[at.wanted..].binary_search_by(|it| it[..].cmp(merge.column()));
@@ -183,8 +242,8 @@ impl Reader {
                     at.wanted += found.map_or_else(|next| next, |this| this + 1);
                 }
             }
-            *at = Position { family: at.family + 1, ..Position::default() };
+            *at = Position { family: at.family + 1, column: at.column, ..Position::default() };
         }
-        Ok(None)
+        Ok(false)
     }
 }

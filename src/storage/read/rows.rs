@@ -25,6 +25,8 @@ struct Scanning {
     memstores: Vec<MemstoreCursor>,
     range: KeyRange,
     reverse: bool,
+    /// Whether the range has been narrowed since the last row.
+    must_seek: bool,
 }
 
 impl RowMerge {
@@ -43,7 +45,12 @@ impl RowMerge {
     ) -> Self {
         let cursor = |it: &Arc<Memstore>| MemstoreCursor::new(it.clone(), range.clone(), reverse);
         let in_memory = memstores.iter().map(|_| RowState::default()).collect();
-        let scan = Scanning { memstores: memstores.iter().map(cursor).collect(), range, reverse };
+        let scan = Scanning {
+            memstores: memstores.iter().map(cursor).collect(),
+            range,
+            reverse,
+            must_seek: false,
+        };
         Self { scan: Some(Box::new(scan)), ..Self::at_row(&[], in_memory, access) }
     }
 
@@ -56,7 +63,8 @@ impl RowMerge {
     ) -> Step<()> {
         let access = &mut self.access;
         let mut merge = Merge::new(self.in_memory.len());
-        for file in files {
+        let is_empty = self.scan.as_ref().is_some_and(|scan| scan.range.is_empty());
+        for file in files.iter().filter(|_| !is_empty) {
             if self.scan.is_none() && !file.may_hold(&self.key, columns, access)? {
                 continue;
             }
@@ -79,6 +87,7 @@ impl RowMerge {
     /// Moves to the next row that any source has, whether or not anything in it shows.
     pub fn next_row(&mut self) -> Step<bool> {
         let Some(scan) = self.scan.as_deref_mut() else { return Ok(false) };
+        let (must_seek, end) = (std::mem::take(&mut scan.must_seek), scan.range.end.as_deref());
         let mut next: Option<&[u8]> = None;
         let mut consider = |key| {
             if let Some(key) = key
@@ -90,6 +99,12 @@ impl RowMerge {
         for cursor in self.families.iter_mut().flat_map(|(_, merge)| merge.files()) {
             match cursor.row() {
                 _ if self.key.is_empty() => {}
+                Some(row) if must_seek && !scan.reverse && *row < scan.range.start => {
+                    cursor.seek(&scan.range.start, &[], &mut self.access)?;
+                }
+                Some(row) if must_seek && scan.reverse && end.is_some_and(|end| row >= end) => {
+                    cursor.seek_row_before(end, &mut self.access)?;
+                }
                 Some(row) if scan.reverse && *row >= *self.key => {
                     cursor.seek_row_before(Some(&self.key), &mut self.access)?;
                 }
@@ -110,6 +125,21 @@ impl RowMerge {
             *state = cursor.take(&self.key).unwrap_or_default();
         }
         Ok(true)
+    }
+
+    /// Makes the scan go on within this range, which must lie past the current row.
+    pub fn seek(&mut self, range: &KeyRange) {
+        if let Some(scan) = &mut self.scan {
+            (scan.range, scan.must_seek) = (scan.range.intersect(range), true);
+            scan.memstores.iter_mut().for_each(|cursor| cursor.narrow(&scan.range));
+        }
+        self.scan.take_if(|scan| scan.range.is_empty());
+    }
+
+    /// Lets the families of the current row be started again.
+    pub fn rewind_row(&mut self) -> Step<()> {
+        let mut cursors = self.families.iter_mut().flat_map(|(_, merge)| merge.files());
+        cursors.try_for_each(|cursor| cursor.rewind(&self.key, &mut self.access))
     }
 
     /// Starts on one family of the current row.

@@ -1,0 +1,4 @@
+//! Filters: what they do to rows and cells, and how they are written as text.
+
+#[cfg(feature = "server")]
+pub(crate) mod eval;

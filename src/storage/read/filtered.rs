@@ -1,0 +1,180 @@
+//! The rows and cells of a [`Reader`] that pass a query's filter.
+
+use super::{Access, Halt, Reader, Selection, Step, View};
+use crate::filter::eval::{Program, Run, Then};
+use crate::model::{Cell, Error, Escaped, KeyRange, Query, Timestamp};
+use crate::storage::memstore::RowState;
+
+/// Reads with or without a filter.
+pub struct FilteredReader {
+    pub reader: Reader,
+    filter: Option<Box<Filtering>>,
+}
+
+struct Filtering {
+    run: Run,
+    reverse: bool,
+    /// The query's count of versions, which applies to those that pass.
+    versions: u32,
+    /// The last column that had a cell pass, and how many.
+    passed: (u64, u32),
+    is_refused: bool,
+    length: [u8; 4],
+}
+
+/// A filter sees every version that is kept.
+fn prepare(
+    view: &View,
+    query: &Query,
+    reverse: bool,
+    progress: &[u64],
+    access: Access,
+) -> Step<(Selection, Option<Box<Filtering>>)> {
+    let selection = Selection::new(query, &view.region.table)?;
+    let Some(encoded) = &query.filter else { return Ok((selection, None)) };
+    let program = Program::of(encoded, access.may_block())?.ok_or(Halt::WouldBlock)?;
+    let (run, versions) = (Run::new(program, reverse, progress), query.versions);
+    let filtering =
+        Filtering { run, reverse, versions, passed: (0, 0), is_refused: false, length: [0; 4] };
+    Ok((selection.of_all_versions(), Some(Box::new(filtering))))
+}
+
+impl FilteredReader {
+    /// Reads one row. `unpublished` are its states that are newer than the view, newest first.
+    pub fn row(
+        view: &View,
+        key: &[u8],
+        unpublished: &[RowState],
+        query: &Query,
+        now: Timestamp,
+        access: Access,
+    ) -> Step<Self> {
+        let (selection, filter) = prepare(view, query, false, &[], access)?;
+        let reader = Reader::row(view, key, unpublished, selection, now, access)?;
+        let mut filtered = Self { reader, filter };
+        filtered.judge_row()?;
+        Ok(filtered)
+    }
+
+    /// Reads a range, which it first narrows to what the filter can pass. `progress` is the
+    /// filter's, after the rows before the range.
+    pub fn scan(
+        view: &View,
+        (range, reverse): (&mut KeyRange, bool),
+        query: &Query,
+        progress: &[u64],
+        now: Timestamp,
+        access: Access,
+    ) -> Step<Self> {
+        let (selection, filter) = prepare(view, query, reverse, progress, access)?;
+        if let Some(filter) = &filter {
+            *range = filter.run.program.narrow(range.clone(), reverse);
+        }
+        Ok(Self { reader: Reader::scan(view, range, reverse, selection, now, access)?, filter })
+    }
+
+    /// Moves to the next row, which may turn out to have no cells. It takes out of `range` any
+    /// later keys that it will seek over.
+    pub fn next_row(&mut self, range: &mut KeyRange) -> Step<bool> {
+        let Some(filter) = &mut self.filter else { return self.reader.next_row() };
+        if filter.run.is_finished() || !self.reader.next_row()? {
+            return Ok(false);
+        }
+        let (program, key) = (&filter.run.program, self.reader.key());
+        if program.admits(key, filter.reverse) {
+            self.judge_row()?;
+        } else {
+            filter.is_refused = true;
+            range.skip_past(key, filter.reverse);
+            *range = program.narrow(range.clone(), filter.reverse);
+            self.reader.access().spend(program.cost(0))?;
+            self.reader.seek(range);
+        }
+        Ok(true)
+    }
+
+    /// Whether the filter has ended the whole scan.
+    pub fn is_finished(&self) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.run.is_finished())
+    }
+
+    /// What the scan must carry past the current row.
+    pub fn progress(&self) -> Vec<u64> {
+        self.filter.as_ref().map_or(Vec::new(), |filter| filter.run.progress())
+    }
+
+    /// What it must carry in order to read the current row again.
+    pub fn progress_before_row(&self) -> Vec<u64> {
+        self.filter.as_ref().map_or(Vec::new(), |filter| filter.run.progress_before_row())
+    }
+
+    fn judge_row(&mut self) -> Step<()> {
+        let (Some(filter), reader) = (&mut self.filter, &mut self.reader) else { return Ok(()) };
+        let cost = filter.run.program.cost(reader.key().len());
+        reader.access().spend(cost)?;
+        filter.passed = (0, 0);
+        filter.is_refused =
+            !filter.run.start_row(reader.key()).map_err(|error| at_row(reader, error))?;
+        if filter.is_refused || !filter.run.judges_rows() {
+            return Ok(());
+        }
+        while filter.next_passing(reader)? {
+            filter.run.note_passed(&reader.cell());
+        }
+        filter.is_refused = !filter.run.end_row();
+        if !filter.is_refused {
+            filter.passed = (0, 0);
+            reader.restart_row()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn next_cell(&mut self) -> Step<Option<Cell<'_>>> {
+        let Some(filter) = &mut self.filter else { return self.reader.next_cell() };
+        while !filter.is_refused && filter.next_passing(&mut self.reader)? {
+            if !filter.run.keeps(&self.reader.cell()) {
+                continue;
+            }
+            let cell = self.reader.cell();
+            let value = match filter.run.substitute(cell.value.len()) {
+                None => cell.value,
+                Some(None) => &[],
+                Some(Some(length)) => {
+                    filter.length = length.to_be_bytes();
+                    &filter.length
+                }
+            };
+            return Ok(Some(Cell { value, ..cell }));
+        }
+        Ok(None)
+    }
+}
+
+impl Filtering {
+    /// Leaves the reader on the next cell of the row that passes.
+    #[inline]
+    fn next_passing(&mut self, reader: &mut Reader) -> Step<bool> {
+        while !self.run.is_finished_within_row() && reader.advance()? {
+            let (cell, place) = (reader.cell(), reader.place());
+            let cost = self.run.program.cost(cell.value.len());
+            let verdict = self.run.judge(&cell, place).map_err(|error| at_row(reader, error))?;
+            reader.access().spend(cost)?;
+            if verdict.passes {
+                let earlier = if self.passed.0 == place.column { self.passed.1 } else { 0 };
+                self.passed = (place.column, earlier.saturating_add(1));
+            }
+            let is_one_too_many = verdict.passes && self.passed.1 > self.versions;
+            reader.skip(if is_one_too_many { Then::NextColumn } else { verdict.then });
+            if verdict.passes && !is_one_too_many {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn at_row(reader: &Reader, error: Error) -> Error {
+    let key = reader.key();
+    Error::WrongType(format!("filtering row '{}': {error}", Escaped(&key[..key.len().min(256)])))
+}
