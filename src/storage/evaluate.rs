@@ -46,11 +46,11 @@ pub fn evaluate(
     let mut draft =
         Draft { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
 
-    if let Some(condition) = &mutation.condition {
-        if !draft.meets(condition)? {
-            let outcome = Outcome { applied: false, row: None };
-            return Ok(Effect { changes: RowState::default(), outcome });
-        }
+    if let Some(condition) = &mutation.condition
+        && !draft.meets(condition)?
+    {
+        let outcome = Outcome { applied: false, row: None };
+        return Ok(Effect { changes: RowState::default(), outcome });
     }
 
     let mut computed = Vec::new();

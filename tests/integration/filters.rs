@@ -202,8 +202,10 @@ fn random_key(random: &mut Rng) -> Bytes {
         .into()
 }
 
+type Meaning = Box<dyn Fn(&[u8]) -> bool>;
+
 /// A filter of keys alone, and what it means.
-fn random_key_filter(random: &mut Rng, depth: u32) -> (Filter, Box<dyn Fn(&[u8]) -> bool>) {
+fn random_key_filter(random: &mut Rng, depth: u32) -> (Filter, Meaning) {
     let (key, other) = (random_key(random), random_key(random));
     match random.u8(..if depth == 0 { 4 } else { 7 }) {
         0 => (Filter::Prefix(key.clone()), Box::new(move |row| row.starts_with(&key))),

@@ -22,6 +22,8 @@ struct Shape {
     cells_per_put: usize,
     value_len: usize,
     steps: usize,
+    /// Rules out back-dated puts, which can tell when an expired cell was compacted away.
+    cell_ttls: bool,
 }
 
 struct Run {
@@ -116,9 +118,13 @@ impl Run {
                     let (family, qualifier, value) =
                         (self.family(), self.qualifier(), self.value());
                     put = match self.random.u8(..4) {
+                        _ if self.shape.cell_ttls => put.cell(family, qualifier, value),
                         0 => put.cell(family, qualifier, value),
                         _ => put.cell_at(family, qualifier, self.timestamp(), value),
                     };
+                }
+                if self.shape.cell_ttls && self.random.bool() {
+                    put = put.ttl(std::time::Duration::from_millis(self.random.u64(..150)));
                 }
                 put.into()
             }
@@ -265,8 +271,15 @@ async fn check(default_seeds: u64, shape: Shape) {
 
 #[tokio::test]
 async fn few_cells_with_many_collisions() {
-    let shape =
-        Shape { rows: 3, columns: 2, timestamps: 6, cells_per_put: 3, value_len: 4, steps: 500 };
+    let shape = Shape {
+        rows: 3,
+        columns: 2,
+        timestamps: 6,
+        cells_per_put: 3,
+        value_len: 4,
+        steps: 500,
+        cell_ttls: false,
+    };
     check(16, shape).await;
 }
 
@@ -279,6 +292,7 @@ async fn many_rows_across_blocks() {
         cells_per_put: 6,
         value_len: 400,
         steps: 400,
+        cell_ttls: false,
     };
     check(4, shape).await;
 }
@@ -292,6 +306,7 @@ async fn wide_rows_across_runs() {
         cells_per_put: 200,
         value_len: 600,
         steps: 150,
+        cell_ttls: false,
     };
     check(4, shape).await;
 }
@@ -305,6 +320,21 @@ async fn deep_columns_across_runs() {
         cells_per_put: 100,
         value_len: 900,
         steps: 150,
+        cell_ttls: false,
     };
     check(6, shape).await;
+}
+
+#[tokio::test]
+async fn cells_with_ttls_of_their_own() {
+    let shape = Shape {
+        rows: 2,
+        columns: 2,
+        timestamps: 6,
+        cells_per_put: 2,
+        value_len: 4,
+        steps: 500,
+        cell_ttls: true,
+    };
+    check(8, shape).await;
 }

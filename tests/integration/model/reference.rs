@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use minke::{Cell, Condition, EditKind, FamilySchema, Mutation, Outcome, Row, TimeRange};
 
-type Column = BTreeMap<u64, Vec<u8>>;
+/// Each version has a value, and may have a TTL of its own.
+type Column = BTreeMap<u64, (Vec<u8>, Option<u64>)>;
 type Columns = BTreeMap<(String, Vec<u8>), Column>;
 
 pub struct Reference {
@@ -18,6 +19,18 @@ pub struct Wanted {
     pub columns: Vec<(String, Option<Vec<u8>>)>,
     pub time: TimeRange,
     pub versions: u32,
+}
+
+/// The versions whose own TTL has not passed, newest first.
+fn visible(column: &Column, now: u64) -> impl Iterator<Item = (u64, &[u8], Option<u64>)> {
+    let versions = column.iter().rev().map(|(at, (value, ttl))| (*at, &value[..], *ttl));
+    versions.filter(move |(at, _, ttl)| ttl.is_none_or(|ttl| at + ttl >= now))
+}
+
+fn remove_visible(column: &mut Column, at: u64, now: u64) {
+    if visible(column, now).any(|version| version.0 == at) {
+        column.remove(&at);
+    }
 }
 
 impl Reference {
@@ -44,7 +57,7 @@ impl Reference {
         row.iter_mut().for_each(|((family, _), column)| self.trim(family, column, now));
         if let Some((family, qualifier, condition)) = check {
             let column = row.get(&(family.clone(), qualifier.clone()));
-            if !condition.holds(column.and_then(|it| it.values().next_back()).map(Vec::as_slice)) {
+            if !condition.holds(column.and_then(|it| visible(it, now).next()).map(|it| it.1)) {
                 return Some(Outcome { applied: false, row: None });
             }
         }
@@ -57,7 +70,7 @@ impl Reference {
                     EditKind::DeleteRow => column.retain(|version, _| *version > at),
                     _ if family != edit.family => {}
                     EditKind::DeleteFamily => column.retain(|version, _| *version > at),
-                    EditKind::DeleteFamilyVersion => drop(column.remove(&at)),
+                    EditKind::DeleteFamilyVersion => remove_visible(column, at, now),
                     _ => {}
                 }
             }
@@ -66,23 +79,30 @@ impl Reference {
             }
             let column = row.entry(name.clone()).or_default();
             match edit.kind {
-                EditKind::Put => drop(column.insert(at, edit.value.to_vec())),
+                EditKind::Put => drop(column.insert(at, (edit.value.to_vec(), edit.ttl))),
                 EditKind::DeleteColumn => column.retain(|version, _| *version > at),
-                EditKind::DeleteVersion if edit.timestamp.is_some() => drop(column.remove(&at)),
-                EditKind::DeleteVersion => drop(column.pop_last()),
+                EditKind::DeleteVersion if edit.timestamp.is_some() => {
+                    remove_visible(column, at, now)
+                }
+                EditKind::DeleteVersion => {
+                    let newest = visible(column, now).next().map(|it| it.0);
+                    column.retain(|version, _| Some(*version) != newest);
+                }
                 EditKind::Increment | EditKind::Append => {
                     let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
-                    let (at, value) = match column.last_key_value() {
+                    let newest = visible(column, now).next();
+                    let ttl = newest.and_then(|it| it.2);
+                    let (at, value) = match newest {
                         None => (now, edit.value.to_vec()),
-                        Some((at, old)) if edit.kind == EditKind::Append => {
-                            (now.max(*at), [old, edit.value].concat())
+                        Some((at, old, _)) if edit.kind == EditKind::Append => {
+                            (now.max(at), [old, edit.value].concat())
                         }
-                        Some((at, old)) => {
+                        Some((at, old, _)) => {
                             let sum = number(old)?.checked_add(number(edit.value)?)?;
-                            (now.max(*at), sum.to_be_bytes().to_vec())
+                            (now.max(at), sum.to_be_bytes().to_vec())
                         }
                     };
-                    column.insert(at, value.clone());
+                    column.insert(at, (value.clone(), ttl));
                     computed.insert(name, (at, value));
                 }
                 _ => {}
@@ -110,8 +130,9 @@ impl Reference {
             wanted.columns.is_empty() || wanted.columns.iter().any(names_it)
         });
         let cells = row.iter().flat_map(|((family, qualifier), column)| {
-            let versions = column.range(wanted.time.start..wanted.time.end).rev();
-            versions.take(wanted.versions as usize).map(|(&timestamp, value)| Cell {
+            let versions = visible(column, now)
+                .filter(|it| (wanted.time.start..wanted.time.end).contains(&it.0));
+            versions.take(wanted.versions as usize).map(|(timestamp, value, _)| Cell {
                 family,
                 qualifier,
                 timestamp,
