@@ -175,7 +175,8 @@ fn main() -> Result<()> {
     let mut family = FamilySchema::new("f");
     family.block_size = block_size.unwrap_or(family.block_size);
     let (mut catalog, schema) = (Catalog::default(), TableSchema::new("t").family(family));
-    let region = catalog.create_table(schema, Vec::new(), 1)?.regions().next().unwrap();
+    catalog.create_table(schema, Vec::new(), 1)?;
+    let region = catalog.table("t")?.regions().next().unwrap();
     Manifest::create(&*engine.disk, region.id)?;
     let manifest = Mutex::new(Manifest::load(&engine, &region)?);
     let store = Store { engine, region, config: Config::default(), manifest };

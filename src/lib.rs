@@ -56,7 +56,7 @@ mod server;
 #[doc(hidden)]
 pub mod storage;
 
-pub use client::{Admin, ClientOptions, Connection, Table};
+pub use client::{Admin, ClientOptions, Connection, RowLock, Table};
 pub use model::*;
 #[cfg(feature = "server")]
 pub use {config::Config, server::Server};

@@ -2,7 +2,6 @@
 //! whole of what should be, and deletes what no longer is. Both are idempotent and are done at
 //! every start, so a change that was cut short needs no record and no repair.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
@@ -91,40 +90,56 @@ impl Master {
             return Ok(Vec::new());
         }
         let disk = &*engine.disk;
-        let frees_space = matches!(request, AdminRequest::Disable(_) | AdminRequest::Drop(_));
-        let (mut created, mut dropped) = (Vec::new(), Vec::new());
-        match request {
-            AdminRequest::Create { schema, split_keys } => {
-                let table = catalog.create_table(schema, split_keys, config.default_versions)?;
-                created.extend(table.regions().map(|region| region.id));
-            }
-            AdminRequest::Disable(table) => catalog.set_enabled(&table, false)?,
-            AdminRequest::Enable(table) => catalog.set_enabled(&table, true)?,
-            AdminRequest::Drop(table) => {
-                dropped.extend(catalog.table(&table)?.regions().map(|region| region.id));
-                catalog.drop_table(&table)?;
-            }
-            _ => return Err(Error::Invalid("the request does not change the catalog".into())),
-        }
+        let frees_space = matches!(
+            request,
+            AdminRequest::Disable(_)
+                | AdminRequest::Drop(_)
+                | AdminRequest::Truncate { .. }
+                | AdminRequest::Alter { .. }
+                | AdminRequest::Modify(_)
+        );
+        let before = catalog.region_ids();
+        apply(&mut catalog, request, config.default_versions)?;
+        let after = catalog.region_ids();
         catalog.note_change(id);
 
         // The ids are spent even if the rest fails.
         let mut unchanged = Catalog::clone(&current.load());
         unchanged.last_id = catalog.last_id;
         current.store(Arc::new(unchanged));
-        created.into_iter().try_for_each(|region| Manifest::create(disk, region))?;
-        let commit = || self.series.lock().commit(disk, &catalog, &[]);
-        let committed = if frees_space { reserve::spending(disk, commit) } else { commit() };
-        committed.map_err(|error| Error::OutcomeUnknown(error.to_string()))?;
+        let write = |step: &dyn Fn() -> Result<()>| {
+            if frees_space { reserve::spending(disk, step) } else { step() }
+        };
+        for region in after.difference(&before) {
+            write(&|| Manifest::create(disk, *region))?;
+        }
+        write(&|| self.series.lock().commit(disk, &catalog, &[]))
+            .map_err(|error| Error::OutcomeUnknown(error.to_string()))?;
         current.store(Arc::new(catalog));
-        Ok(dropped)
+        Ok(before.difference(&after).copied().collect())
     }
 }
 
-/// Deletes what a drop or a create left when it was cut short.
+fn apply(catalog: &mut Catalog, request: AdminRequest, versions: u32) -> Result<()> {
+    use AdminRequest::*;
+    match request {
+        Create { schema, split_keys } => catalog.create_table(schema, split_keys, versions),
+        Disable(table) => catalog.set_enabled(&table, false),
+        Enable(table) => catalog.set_enabled(&table, true),
+        Drop(table) => catalog.drop_table(&table),
+        Alter { table, changes } => catalog.alter_table(&table, changes, versions),
+        Modify(schema) => catalog.modify_table(schema, versions),
+        Truncate { table, preserve_splits } => catalog.truncate_table(&table, preserve_splits),
+        CreateNamespace { name, properties } => catalog.create_namespace(name, properties),
+        AlterNamespace { name, changes } => catalog.alter_namespace(&name, changes),
+        DropNamespace(name) => catalog.drop_namespace(&name),
+        _ => Err(Error::Invalid("the request does not change the catalog".into())),
+    }
+}
+
+/// Deletes what a drop, a truncate or a create left when it was cut short.
 fn delete_unknown_regions(disk: &dyn Disk, catalog: &Catalog) -> Result<()> {
-    let known: HashSet<_> =
-        catalog.tables.values().flat_map(|table| table.regions()).map(|it| it.id).collect();
+    let known = catalog.region_ids();
     let mut garbage = disk.names(layout::REGIONS_FOLDER)?;
     garbage.retain(|name| layout::region_of(name).is_some_and(|region| !known.contains(&region)));
     // A region gets no data until the catalog has it.

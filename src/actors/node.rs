@@ -8,7 +8,7 @@ use dashmap::DashMap;
 use tokio::sync::Semaphore;
 
 use super::off_thread;
-use super::region::Region;
+use super::region::{Locks, Region};
 use crate::config::Config;
 use crate::memory::Pool;
 use crate::model::{Error, Result};
@@ -25,6 +25,9 @@ pub struct Node {
     pub config: Config,
     pub engine: Engine,
     pub ledgers: Arc<Pool>,
+    pub lock_memory: Arc<Pool>,
+    /// The row locks of each region that has stopped, until it is open again.
+    pub kept_locks: DashMap<RegionId, Locks>,
     /// The master's latest.
     pub catalog: ArcSwap<Catalog>,
     /// The regions that are open, and why the others that should be are not.
@@ -48,6 +51,8 @@ impl Node {
             config,
             engine: Engine::new(disk, clock, shares.cache, shares.memstores),
             ledgers: Pool::new(shares.ledgers),
+            lock_memory: Pool::new(shares.ledgers / 4),
+            kept_locks: DashMap::new(),
             catalog: ArcSwap::default(),
             regions: DashMap::new(),
             log_failure: ArcSwapOption::empty(),

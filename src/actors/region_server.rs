@@ -1,7 +1,8 @@
 //! Owns the lifetimes of the log writer and the regions, and keeps memstores within their budget.
 //!
 //! It has one routine, which makes what runs equal to what the master assigned. A first start, a
-//! new table, a region that panicked and a log writer that did are all the same to it.
+//! new table, an altered one, a region that panicked and a log writer that did are all the same
+//! to it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -89,6 +90,8 @@ struct Children {
     parent: Addr<RegionServer>,
     log: Option<Child<LogWriter>>,
     regions: HashMap<RegionId, Child<Region>>,
+    /// The revision of its table under which each region was last opened. Absent is 0.
+    revisions: HashMap<RegionId, u64>,
     started: usize,
 }
 
@@ -119,6 +122,7 @@ impl RegionServer {
                 parent: context.address(),
                 log: None,
                 regions: HashMap::new(),
+                revisions: HashMap::new(),
                 started: 0,
             }),
             node,
@@ -215,19 +219,28 @@ impl Children {
     async fn converge(&mut self, assignment: &Assignment) -> Result<()> {
         let log = self.running_log().await?;
         let serving: HashSet<_> = assignment.serving.iter().map(|spec| spec.id).collect();
-        if let Err(error) = self.close_regions(|id| !serving.contains(&id)).await {
+        let altered = self.altered_regions(assignment);
+        // Writers are turned away while a region closes, so most of its flush is done before.
+        let open = altered.iter().filter_map(|id| self.regions.get(id));
+        join_all(open.map(|region| ask(&region.address, ToRegion::Flush))).await;
+        let should_close = |id| !serving.contains(&id) || altered.contains(&id);
+        if let Err(error) = self.close_regions(should_close).await {
             tracing::warn!(
                 "a region closed without flushing, and its writes stay in the log: {error}"
             );
         }
         self.node.regions.retain(|id, _| serving.contains(id));
+        self.node.kept_locks.retain(|id, _| serving.contains(id));
 
         let mut logged = ask(&log, ToLog::Regions).await?;
         logged.retain(|id| !serving.contains(id));
-        // A disabled region is opened just to flush it, or it would hold on to its log files.
-        let unflushed = assignment.disabled.iter().filter(|spec| logged.remove(&spec.id));
+        // A disabled region is opened just to free its log files, or those of a dropped family.
+        let untidy = assignment
+            .disabled
+            .iter()
+            .filter(|spec| logged.remove(&spec.id) || altered.contains(&spec.id));
         let missing = assignment.serving.iter().filter(|it| !self.regions.contains_key(&it.id));
-        let specs: Vec<_> = missing.chain(unflushed).cloned().collect();
+        let specs: Vec<_> = missing.chain(untidy).cloned().collect();
         logged.into_iter().for_each(|dropped| log.do_send(ToLog::Release(dropped, u64::MAX)));
         if specs.is_empty() {
             return Ok(());
@@ -237,6 +250,7 @@ impl Children {
         for (id, recovered) in self.recover(specs, serving.clone(), &log).await? {
             match recovered {
                 Ok(recovered) => {
+                    self.revisions.insert(id, recovered.spec.table.revision);
                     log.do_send(ToLog::Release(id, recovered.manifest.checkpoint.sequence));
                     started
                         .extend(serving.contains(&id).then(|| self.start_region(recovered, &log)));
@@ -249,6 +263,15 @@ impl Children {
         }
         join_all(started.iter().map(|region| ask(region, ToRegion::Ping))).await;
         Ok(())
+    }
+
+    /// Also forgets the regions that no longer exist.
+    fn altered_regions(&mut self, assignment: &Assignment) -> HashSet<RegionId> {
+        let specs = assignment.serving.iter().chain(&assignment.disabled);
+        let wanted: HashMap<_, _> = specs.map(|spec| (spec.id, spec.table.revision)).collect();
+        self.revisions.retain(|id, _| wanted.contains_key(id));
+        let is_altered = |id: &RegionId| *self.revisions.get(id).unwrap_or(&0) != wanted[id];
+        wanted.keys().copied().filter(is_altered).collect()
     }
 
     async fn recover(

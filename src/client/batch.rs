@@ -135,8 +135,11 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
             _ => None,
         });
         if let Some(error) = failure {
-            connection.forget_locations(&table.name);
-            if !retry.pause().await {
+            let may_have_moved = |slot: &Slot| matches!(&slot.state, State::Waiting(Some(it)) if !matches!(it, Error::RowLocked(_)));
+            if slots.iter().any(may_have_moved) {
+                connection.forget_locations(&table.name);
+            }
+            if !retry.pause_after(&error).await {
                 let deferred = |slot: &&mut Slot| matches!(slot.state, State::Waiting(None));
                 slots.iter_mut().filter(deferred).for_each(|slot| slot.fail(error.clone()));
                 return;
@@ -161,8 +164,7 @@ async fn attempt(
 ) {
     let mut shares: Vec<Share> = Vec::new();
     for (index, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.is_waiting()) {
-        let after = locations.regions.partition_point(|it| it.range.start <= slot.action.row());
-        let location = &locations.regions[after.saturating_sub(1)];
+        let location = locations.of(slot.action.row());
         let server = location.server.as_deref();
         let share = shares.iter().position(|share| share.server == server).unwrap_or_else(|| {
             shares.push(Share { server, slots: Vec::new(), actions: Vec::new() });
@@ -173,6 +175,7 @@ async fn attempt(
             region: location.region,
             sequence: reservation.map_or(0, |it| it.first + index as u64),
             action: slot.action.clone(),
+            lock: table.locks.as_ref().and_then(|locks| locks.get(slot.action.row()).copied()),
         });
     }
 

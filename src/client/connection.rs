@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use super::retry::Retry;
 use super::sequence::Sequences;
 use super::{Admin, Table};
+use crate::model::namespace::canonical;
 use crate::model::{Error, Result};
 use crate::rpc::link::Link;
 use crate::rpc::message::{Locations, Request, Response};
@@ -95,7 +96,7 @@ impl Connection {
 
     /// A handle on a table. This asks the server nothing, so the table need not exist yet.
     pub fn table(&self, name: &str) -> Table {
-        Table { connection: self.clone(), name: name.into() }
+        Table { connection: self.clone(), name: canonical(name).into(), locks: None }
     }
 
     /// A handle for creating and managing tables.

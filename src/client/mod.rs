@@ -7,6 +7,8 @@ mod admin;
 mod batch;
 mod buffer;
 mod connection;
+mod lock;
+mod range_delete;
 mod retry;
 mod scan;
 mod sequence;
@@ -15,7 +17,8 @@ mod table;
 pub use admin::Admin;
 pub use buffer::{BufferOptions, FailedWrites, WriteBuffer};
 pub use connection::{ClientOptions, Connection};
+pub use lock::RowLock;
 pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
-pub use crate::rpc::message::{Status, TableInfo};
+pub use crate::rpc::message::{RegionInfo, Status, TableInfo};

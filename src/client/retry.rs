@@ -9,6 +9,8 @@ use crate::model::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How late a writer may notice that a row lock has ended.
+const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);
 /// Stands for "no timeout" without overflowing an `Instant`.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -43,6 +45,14 @@ impl Retry {
 
     pub fn attempt_deadline(&self) -> Instant {
         self.deadline.min(Instant::now() + self.request_timeout)
+    }
+
+    /// As [`Self::pause`], but briefly if the attempt met a row lock.
+    pub async fn pause_after(&mut self, error: &Error) -> bool {
+        if matches!(error, Error::RowLocked(_)) {
+            self.pause = self.pause.min(LONGEST_LOCK_PAUSE);
+        }
+        self.pause().await
     }
 
     /// Waits before the next attempt. False if there is no time for one.
@@ -80,6 +90,7 @@ impl Doubt {
         match error {
             Invalid(_) | TooLarge { .. } | NoSuchFamily { .. } | NotACounter { .. } => error,
             Overflow { .. } | TableExists(_) | TableNotDisabled(_) | OutcomeUnknown(_) => error,
+            LockLost(_) | NamespaceExists(_) | NamespaceNotEmpty { .. } => error,
             _ if self.0 => OutcomeUnknown(error.to_string()),
             // Only a request that carried no write can have failed like this.
             Timeout(cause) | Interrupted(cause) => Unavailable(cause),

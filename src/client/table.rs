@@ -1,4 +1,7 @@
+use std::collections::HashMap;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::connection::unexpected_response;
 use super::{BufferOptions, Connection, Rows, WriteBuffer, batch};
@@ -6,6 +9,7 @@ use crate::model::{
     Action, ActionResult, Append, Condition, Delete, Error, Get, Increment, Mutation, Outcome, Put,
     Result, Row, Scan, ToBytes, limits,
 };
+use crate::rpc::message::LockId;
 
 /// Reads and writes one table. It is cheap to make and to clone, and any number of tasks can use
 /// one at once.
@@ -13,10 +17,12 @@ use crate::model::{
 pub struct Table {
     pub(super) connection: Connection,
     pub(super) name: Arc<str>,
+    /// The locks under which it writes, by row.
+    pub(super) locks: Option<Arc<HashMap<Bytes, LockId>>>,
 }
 
 impl Table {
-    /// The table's name.
+    /// The table's name, without `default:`.
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -68,6 +68,21 @@ pub enum Error {
     /// A scan has handed over pieces of a row, and the server no longer holds the rest.
     #[error("the rest of row '{0}' is no longer held by the server; scan again from that row")]
     RowInterrupted(String),
+    /// No namespace has this name.
+    #[error("namespace '{0}' does not exist")]
+    NamespaceNotFound(String),
+    /// A namespace has this name already.
+    #[error("namespace '{0}' already exists")]
+    NamespaceExists(String),
+    /// Only an empty namespace can be dropped.
+    #[error("namespace '{namespace}' still has {tables} table(s); drop them first")]
+    NamespaceNotEmpty { namespace: String, tables: u64 },
+    /// Another holder has locked the row. The client retries until its operation timeout.
+    #[error("row '{0}' is locked")]
+    RowLocked(String),
+    /// The call was made under a row lock that has expired, was released, or ended with a restart.
+    #[error("the lock on row '{0}' has expired or is no longer held")]
+    LockLost(String),
 }
 
 impl Error {
@@ -75,7 +90,11 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
-            Self::Busy(_) | Self::Unavailable(_) | Self::Interrupted(_) | Self::Timeout(_)
+            Self::Busy(_)
+                | Self::Unavailable(_)
+                | Self::Interrupted(_)
+                | Self::Timeout(_)
+                | Self::RowLocked(_)
         )
     }
 }

@@ -1,5 +1,7 @@
 //! Sizes past which a request is refused.
 
+use std::time::Duration;
+
 use super::{Error, Result, Timestamp};
 
 /// Bytes in a row key.
@@ -18,10 +20,18 @@ pub const MAX_FILTER_NODES: usize = 10_000;
 pub const MAX_REGEX: usize = 16 << 10;
 /// Regular expressions in one filter.
 pub const MAX_REGEXES: usize = 64;
-/// Bytes in the name of a table or family.
+/// Bytes in the name of a namespace, a table within it, or a family.
 pub const MAX_NAME: usize = 127;
 /// Families in a table.
 pub const MAX_FAMILIES: usize = 256;
+/// Changes in one alteration of a table.
+pub const MAX_TABLE_CHANGES: usize = 4 * MAX_FAMILIES;
+/// Properties of a namespace.
+pub const MAX_PROPERTIES: usize = 256;
+/// Bytes in the properties of a namespace.
+pub const MAX_PROPERTY_BYTES: usize = 64 << 10;
+/// The longest lease of a row lock.
+pub const MAX_LEASE: Duration = Duration::from_secs(3600);
 /// Regions that a table is created with.
 pub const MAX_INITIAL_REGIONS: usize = 10_000;
 /// Bytes in one request or response.
@@ -45,4 +55,12 @@ pub(crate) fn check_row_key(key: &[u8]) -> Result<()> {
         return Err(Error::Invalid("a row key cannot be empty".into()));
     }
     check_size("the row key", key.len(), MAX_ROW_KEY)
+}
+
+pub(crate) fn check_lease(lease: Duration) -> Result<Duration> {
+    if !(Duration::from_millis(1)..=MAX_LEASE).contains(&lease) {
+        let most = MAX_LEASE.as_secs();
+        return Err(Error::Invalid(format!("the lease of a lock must be from 1 ms to {most} s")));
+    }
+    Ok(lease)
 }

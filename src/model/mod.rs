@@ -9,10 +9,12 @@ mod escape;
 mod filter;
 pub mod limits;
 mod mutation;
+pub(crate) mod namespace;
 pub(crate) mod packed;
 mod query;
 mod row;
 mod schema;
+mod splits;
 mod value;
 pub(crate) mod varint;
 
@@ -24,9 +26,11 @@ pub use escape::Escaped;
 pub(crate) use filter::EncodedFilter;
 pub use filter::{BitOp, ColumnTest, Comparator, Comparison, Filter, FuzzyKey};
 pub use mutation::{Append, Delete, Edit, EditKind, Increment, Mutation, Put};
+pub use namespace::Namespace;
 pub use query::{Get, KeyRange, Query, Scan, TimeRange};
 pub use row::{Cell, Row};
-pub use schema::{BloomFilter, Compression, Durability, FamilySchema, TableSchema};
+pub use schema::{BloomFilter, Compression, Durability, FamilySchema, TableChange, TableSchema};
+pub use splits::SplitAlgorithm;
 pub use value::{FromBytes, ToBytes};
 
 /// Milliseconds since 1970, unless the writer of a cell chose a meaning of its own.

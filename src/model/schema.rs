@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::limits::{MAX_FAMILIES, MAX_NAME};
-use super::{Error, Escaped, Result};
+use super::{Error, Escaped, Result, namespace};
 
 /// Defines an enum whose variants are written, shown and parsed by HBase's names for them.
 macro_rules! named_enum {
@@ -80,7 +80,7 @@ named_enum! {
 pub struct FamilySchema {
     /// The family's name.
     pub name: String,
-    /// Versions kept per column. `None` asks for the server's default when a table is created.
+    /// Versions kept per column. `None` asks for the server's default when it is stored.
     pub versions: Option<u32>,
     /// Versions kept per column even when their TTL has passed.
     pub min_versions: u32,
@@ -177,19 +177,26 @@ impl FamilySchema {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TableSchema {
-    /// The table's name.
+    /// The table's name, as `namespace:table` unless its namespace is the default.
     pub name: String,
     /// Its column families. The server gives them in order of name.
     #[serde(deserialize_with = "super::at_most::<MAX_FAMILIES, _, _>")]
     pub families: Vec<FamilySchema>,
     /// The durability of writes that ask for none.
     pub durability: Durability,
+    /// Whether writes are refused.
+    pub read_only: bool,
 }
 
 impl TableSchema {
     /// A table with no families yet.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), families: Vec::new(), durability: Durability::default() }
+        Self {
+            name: name.into(),
+            families: Vec::new(),
+            durability: Durability::default(),
+            read_only: false,
+        }
     }
 
     /// Adds a family, given by its name alone or as a [`FamilySchema`].
@@ -203,17 +210,14 @@ impl TableSchema {
         Self { durability, ..self }
     }
 
+    /// Sets `READONLY`.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
     /// Checks names and settings as the server does.
     pub fn validate(&self) -> Result<()> {
-        let name = &self.name;
-        let legal = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
-        if !legal || name.is_empty() || name.len() > MAX_NAME || name.starts_with(['-', '.']) {
-            return Err(Error::Invalid(format!(
-                "'{}' is not a table name: use 1 to {MAX_NAME} letters, digits, '_', '-' and '.', \
-                 and do not start with the last two",
-                Escaped(name.as_bytes())
-            )));
-        }
+        namespace::check_table_name(&self.name)?;
         if !(1..=MAX_FAMILIES).contains(&self.families.len()) {
             return Err(Error::Invalid(format!(
                 "a table needs 1 to {MAX_FAMILIES} column families"
@@ -230,6 +234,22 @@ impl TableSchema {
         }
         Ok(())
     }
+}
+
+/// One step of [`Admin::alter_table`](crate::Admin::alter_table).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum TableChange {
+    /// Adds a family, which starts empty.
+    AddFamily(FamilySchema),
+    /// Replaces all the settings of a family.
+    ModifyFamily(FamilySchema),
+    /// Removes a family and its data.
+    DropFamily(String),
+    /// Sets `DURABILITY`.
+    Durability(Durability),
+    /// Sets `READONLY`.
+    ReadOnly(bool),
 }
 
 impl From<&str> for FamilySchema {

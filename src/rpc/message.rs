@@ -5,8 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES, MAX_INITIAL_REGIONS};
-use crate::model::{Action, ActionResult, KeyRange, Query, Result, Row, TableSchema, at_most};
+use crate::model::limits::{
+    MAX_ACTIONS, MAX_FILTER_NODES, MAX_INITIAL_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
+};
+use crate::model::{
+    Action, ActionResult, KeyRange, Namespace, Query, Result, Row, TableChange, TableSchema,
+    at_most,
+};
 
 /// Names a region for as long as its storage root exists.
 pub type RegionId = u64;
@@ -27,6 +32,7 @@ pub enum Request {
         id: u128,
         request: AdminRequest,
     },
+    Lock(LockRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +44,9 @@ pub enum Response {
     Tables(Vec<TableInfo>),
     Status(Status),
     Done,
+    Namespaces(Vec<Namespace>),
+    Available(bool),
+    Regions(Vec<RegionInfo>),
 }
 
 /// Actions for any regions of one server.
@@ -68,6 +77,32 @@ pub struct RoutedAction {
     /// With the client's id, names a write across its retries. Unused in a get.
     pub sequence: u64,
     pub action: Action,
+    /// The lock on its row under which a write is made.
+    pub lock: Option<LockId>,
+}
+
+/// Names one grant of a row lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockId {
+    /// Random, and the same in every attempt to take the lock.
+    pub owner: u64,
+    /// Keeps an attempt that was delayed from reviving a lock that has ended.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LockRequest {
+    pub region: RegionId,
+    pub row: Bytes,
+    pub id: LockId,
+    pub step: LockStep,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LockStep {
+    Take { lease_ms: u64 },
+    Renew { lease_ms: u64 },
+    Release,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -160,6 +195,14 @@ pub struct Locations {
     pub regions: Vec<Location>,
 }
 
+impl Locations {
+    /// The region that holds a row.
+    pub fn of(&self, row: &[u8]) -> &Location {
+        let after = self.regions.partition_point(|it| it.range.start <= *row);
+        &self.regions[after.saturating_sub(1)]
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {
     pub region: RegionId,
@@ -176,22 +219,63 @@ pub enum AdminRequest {
         split_keys: Vec<Bytes>,
     },
     Describe(String),
-    List,
+    List {
+        namespace: Option<String>,
+        /// A regular expression for the whole name.
+        pattern: Option<String>,
+    },
     Disable(String),
     Enable(String),
     Drop(String),
-    Flush(String),
+    Flush {
+        table: String,
+        family: Option<String>,
+    },
     Compact {
         table: String,
+        family: Option<String>,
         major: bool,
     },
     Status,
+    Alter {
+        table: String,
+        #[serde(deserialize_with = "at_most::<MAX_TABLE_CHANGES, _, _>")]
+        changes: Vec<TableChange>,
+    },
+    Modify(TableSchema),
+    Truncate {
+        table: String,
+        preserve_splits: bool,
+    },
+    IsAvailable(String),
+    ListRegions(String),
+    CreateNamespace {
+        name: String,
+        #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
+        properties: Vec<(String, String)>,
+    },
+    AlterNamespace {
+        name: String,
+        /// A property without a value is removed.
+        #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
+        changes: Vec<(String, Option<String>)>,
+    },
+    DropNamespace(String),
+    DescribeNamespace(String),
+    ListNamespaces,
 }
 
 impl AdminRequest {
     /// Whether it changes the catalog.
     pub fn is_change(&self) -> bool {
-        matches!(self, Self::Create { .. } | Self::Disable(_) | Self::Enable(_) | Self::Drop(_))
+        use AdminRequest::*;
+        match self {
+            Create { .. } | Disable(_) | Enable(_) | Drop(_) => true,
+            Alter { .. } | Modify(_) | Truncate { .. } => true,
+            CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => true,
+            Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
+            IsAvailable(_) | ListRegions(_) | DescribeNamespace(_) | ListNamespaces => false,
+        }
     }
 }
 
@@ -205,6 +289,22 @@ pub struct TableInfo {
     pub enabled: bool,
     /// The keys at which its regions after the first begin.
     pub split_keys: Vec<Bytes>,
+}
+
+/// A region of an enabled table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RegionInfo {
+    /// Also the name of its folder.
+    pub id: RegionId,
+    /// The keys that it holds.
+    pub range: KeyRange,
+    /// Whether it is open, under the table's current schema.
+    pub available: bool,
+    /// Its store files.
+    pub store_files: u64,
+    /// Bytes in those files.
+    pub store_file_bytes: u64,
 }
 
 /// The state of a database as a whole.

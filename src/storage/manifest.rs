@@ -68,7 +68,8 @@ impl Manifest {
         series(&names, region).commit(disk, &Stored::default(), &[])
     }
 
-    /// Opens a region's files, and deletes those that an interrupted flush or compaction left.
+    /// Opens a region's files, and deletes those of dropped families and those that an interrupted
+    /// flush or compaction left.
     pub fn load(engine: &Engine, region: &RegionSpec) -> Result<Self> {
         let (disk, folder) = (&*engine.disk, layout::region_folder(region.id));
         let present = disk.names(&folder)?;

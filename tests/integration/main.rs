@@ -1,6 +1,7 @@
 //! Every test that drives a whole server, in one binary.
 
 mod admin;
+mod alter;
 mod bench;
 mod concurrency;
 mod damage;
@@ -9,8 +10,10 @@ mod faults;
 mod filters;
 mod formats;
 mod import_export;
+mod locks;
 mod memory;
 mod model;
+mod namespaces;
 mod operations;
 mod process;
 mod protocol;

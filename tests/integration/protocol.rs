@@ -61,7 +61,7 @@ fn encode(request: &Request) -> Vec<u8> {
 const SENDER: Sender = Sender { client: 1, lowest_unanswered: 0, age_ms: 0, patience_ms: 0 };
 
 fn batch(region: u64, sender: Sender, sequence: u64, action: impl Into<Action>) -> Vec<u8> {
-    let actions = vec![RoutedAction { region, sequence, action: action.into() }];
+    let actions = vec![RoutedAction { region, sequence, action: action.into(), lock: None }];
     encode(&Request::Batch(Batch { sender, actions }))
 }
 
@@ -97,7 +97,7 @@ async fn the_documented_request_has_the_documented_bytes() {
     frame::write(5, &Request::Locate { table: "t".into() }, &mut bytes).unwrap();
     assert_eq!(bytes, b"\x03\0\0\0\x05\0\0\0\0\0\0\0\x02\x01t");
     let put = batch(3, SENDER, 9, put("r", "v"));
-    assert_eq!(put, b"\0\x01\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0");
+    assert_eq!(put, b"\0\x01\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0\0");
 }
 
 #[tokio::test]
@@ -149,7 +149,7 @@ async fn mangled_requests_get_an_answer_and_harm_nobody() {
 async fn oversized_frames_and_lists_are_refused_at_once() {
     let rig = Rig::new().await;
     let mut raw = Raw::connect(&rig).await;
-    let action = RoutedAction { region: 0, sequence: 0, action: Get::new("r").into() };
+    let action = RoutedAction { region: 0, sequence: 0, action: Get::new("r").into(), lock: None };
     let crowd = Batch { sender: SENDER, actions: vec![action; 10_001] };
     let error = raw.call(&encode(&Request::Batch(crowd))).await.unwrap_err().to_string();
     assert!(error.contains("more than 10000 items"), "{error}");
@@ -243,7 +243,7 @@ async fn a_filter_nested_without_end_is_refused_as_it_is_decoded() {
     let skip = bincode::serde::encode_to_vec(skip, bincode::config::standard()).unwrap()[0];
     let get = Get::new("r").filter(&Filter::prefix(vec![skip; 1_000_000]));
     let mut body = batch(region, SENDER, 0, get);
-    let start = body.len() - 1_000_006;
+    let start = body.len() - 1_000_007;
     body[start..start + 6].fill(skip);
     let answer = format!("{:?}", raw.call(&body).await);
     assert!(answer.contains("nested more than 100 deep"), "{answer}");

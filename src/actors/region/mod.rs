@@ -3,6 +3,7 @@
 
 mod files;
 mod groups;
+mod locks;
 mod queue;
 mod writes;
 
@@ -13,10 +14,12 @@ use std::time::Duration;
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
 };
+use bytes::Bytes;
 use files::Files;
 pub use files::Replacement;
 use futures::future::try_join_all;
 use groups::Groups;
+pub use locks::Locks;
 use queue::Queue;
 pub use queue::WriteBatch;
 
@@ -28,7 +31,8 @@ use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
 use crate::memory::Charge;
 use crate::model::Error;
-use crate::storage::catalog::RegionSpec;
+use crate::rpc::message::{Answer, LockId};
+use crate::storage::catalog::{FamilyId, RegionSpec};
 use crate::storage::ledger::Ledger;
 use crate::storage::read::View;
 use crate::storage::recovery::Recovered;
@@ -36,6 +40,24 @@ use crate::storage::stamps::Stamps;
 
 pub enum ToRegion {
     Write(WriteBatch),
+    /// Takes its turn among the writes to its row, and is answered as one of them.
+    Lock {
+        row: Bytes,
+        id: LockId,
+        lease: Duration,
+        reply: Reply<Vec<Answer>>,
+    },
+    RenewLock {
+        row: Bytes,
+        id: LockId,
+        lease: Duration,
+        reply: Reply<()>,
+    },
+    Unlock {
+        row: Bytes,
+        id: LockId,
+        reply: Reply<()>,
+    },
     Advance,
     Logged(u64),
     LogStopped(Error),
@@ -43,6 +65,8 @@ pub enum ToRegion {
     /// Flushes unless a flush is under way.
     FlushIfIdle,
     Compact {
+        /// `None` is every family.
+        family: Option<FamilyId>,
         major: bool,
         reply: Reply<()>,
     },
@@ -79,6 +103,7 @@ pub struct Region {
     stalled_families: BTreeSet<usize>,
 
     queue: Queue,
+    locks: Locks,
     /// Whether a call of `advance` is on its way.
     is_scheduled: bool,
     groups: Groups,
@@ -121,6 +146,7 @@ impl Region {
             published: Arc::new(Published { view, address: parent.region, is_stalled: false }),
             stalled_families: BTreeSet::new(),
             queue: Queue::default(),
+            locks: node.kept_locks.remove(&spec.id).map(|(_, locks)| locks).unwrap_or_default(),
             is_scheduled: false,
             groups: Groups::after(sequence, node.engine.memstores.charge(0)),
             stamps: Stamps::after(timestamp_floor),
@@ -196,6 +222,7 @@ impl Region {
 
     fn tick(&mut self, context: &mut Context<Self>) {
         self.sweep_ledger();
+        self.locks.sweep(self.node.engine.clock.uptime());
         self.advance_files(context);
         self.review();
     }
@@ -213,6 +240,7 @@ impl Actor for Region {
 impl Drop for Region {
     fn drop(&mut self) {
         self.node.regions.remove(&self.spec.id);
+        self.node.kept_locks.insert(self.spec.id, std::mem::take(&mut self.locks));
         self.life.cancel();
         self.stores.iter().for_each(|store| store.do_send(ToStore::Stop));
     }
@@ -224,6 +252,16 @@ impl Handler<ToRegion> for Region {
     fn handle(&mut self, message: ToRegion, context: &mut Context<Self>) {
         match message {
             ToRegion::Write(batch) => self.accept(batch, context),
+            ToRegion::Lock { row, id, lease, reply } => {
+                self.accept_lock(&row, id, lease, reply, context);
+            }
+            ToRegion::RenewLock { row, id, lease, reply } => {
+                answer(reply, self.locks.renew(&row, id, self.node.engine.clock.uptime(), lease));
+            }
+            ToRegion::Unlock { row, id, reply } => {
+                self.locks.release(&row, id);
+                answer(reply, Ok(()));
+            }
             ToRegion::Advance => self.advance_scheduled(context),
             ToRegion::Logged(sequence) => {
                 self.groups.confirm(sequence);
@@ -235,9 +273,11 @@ impl Handler<ToRegion> for Region {
             }
             ToRegion::Flush(reply) => self.request_flush(reply, context),
             ToRegion::FlushIfIdle => self.start_flush(context),
-            ToRegion::Compact { major, reply } => {
+            ToRegion::Compact { family, major, reply } => {
                 let compact = |store| ask(store, |reply| ToStore::Compact { major, reply });
-                let compacting = try_join_all(self.stores.iter().map(compact));
+                let stores = self.stores.iter().zip(&self.spec.table.families);
+                let chosen = stores.filter(|(_, it)| family.is_none_or(|id| id == it.id));
+                let compacting = try_join_all(chosen.map(|(store, _)| compact(store)));
                 actix::spawn(async move { answer(reply, compacting.await.map(drop)) });
             }
             ToRegion::Replace(replacement, reply) => self.replace(replacement, reply, context),

@@ -3,14 +3,14 @@
 //! A write that cannot be judged at once *holds* its row: later writes to that row queue behind
 //! it while other rows go on.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::actors::{Reply, answer};
-use crate::model::{Error, Mutation, Row};
-use crate::rpc::message::{Answer, Sender};
+use crate::model::{Error, Mutation, Put, Row};
+use crate::rpc::message::{Answer, LockId, Sender};
 use crate::storage::ledger::Contact;
 
 /// Writes judged on other threads at once. Their results are not known in advance, so their number
@@ -19,10 +19,10 @@ const MOST_SLOW_WRITES: usize = 8;
 
 pub type JobId = u64;
 
-/// The writes of one request to one region, each with its sequence number.
+/// The writes of one request to one region, each with its sequence number and its lock.
 pub struct WriteBatch {
     pub sender: Sender,
-    pub writes: Vec<(u64, Mutation)>,
+    pub writes: Vec<(u64, Mutation, Option<LockId>)>,
     pub reply: Reply<Vec<Answer>>,
 }
 
@@ -35,6 +35,10 @@ pub struct Job {
     /// Once set, the answer to every write that is left, so that no write to a row overtakes an
     /// earlier one that must be sent again.
     pub refusal: Option<Answer>,
+    /// Rows for which a write was turned away by a lock. Those after it must not overtake it.
+    pub locked_rows: HashSet<Bytes>,
+    /// Set if the job asks for a lease of this length, in which case its one write has no edits.
+    pub lease: Option<Duration>,
     answers: Vec<Answer>,
     reply: Option<Reply<Vec<Answer>>>,
 }
@@ -44,6 +48,7 @@ pub struct Write {
     index: usize,
     pub sequence: u64,
     pub mutation: Mutation,
+    pub lock: Option<LockId>,
     pub has_waited: bool,
 }
 
@@ -72,13 +77,30 @@ impl Queue {
             unjudged: count,
             result_bytes: 0,
             refusal: None,
+            locked_rows: HashSet::new(),
+            lease: None,
             answers: vec![Answer::Deferred; count],
             reply: Some(batch.reply),
         };
         self.jobs.insert(id, job);
-        for (index, (sequence, mutation)) in batch.writes.into_iter().enumerate() {
-            self.ready.push_back(Write { job: id, index, sequence, mutation, has_waited: false });
+        for (index, (sequence, mutation, lock)) in batch.writes.into_iter().enumerate() {
+            self.ready.push_back(Write {
+                job: id,
+                index,
+                sequence,
+                mutation,
+                lock,
+                has_waited: false,
+            });
         }
+    }
+
+    /// Queues a request for a lock behind the writes to its row.
+    pub fn add_lock(&mut self, row: &[u8], id: LockId, lease: Duration, reply: Reply<Vec<Answer>>) {
+        let writes = vec![(0, Put::new(row).into(), Some(id))];
+        let nobody = Contact { client: 0, lowest_unanswered: 0, at: 0 };
+        self.add(WriteBatch { sender: Sender::default(), writes, reply }, nobody, Duration::MAX);
+        self.job(self.last_job).lease = Some(lease);
     }
 
     pub fn job(&mut self, id: JobId) -> &mut Job {

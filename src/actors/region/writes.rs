@@ -7,12 +7,12 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 
 use super::groups::Submission;
 use super::queue::{Job, Write, WriteBatch};
-use super::{Region, ToRegion};
+use super::{Region, ToRegion, locks};
 use crate::actors::log_writer::{Append, ToLog};
 use crate::actors::node::not_serving;
-use crate::actors::{Node, answer};
+use crate::actors::{Node, Reply, answer};
 use crate::model::{ActionResult, Durability, Error, Outcome, Result};
-use crate::rpc::message::{Answer, RETRY_WINDOW};
+use crate::rpc::message::{Answer, LockId, RETRY_WINDOW};
 use crate::storage::evaluate::{Effect, Moment, evaluate};
 use crate::storage::ledger::{Contact, WriteId};
 use crate::storage::read::{Access, Halt};
@@ -27,11 +27,8 @@ const MOST_RESULT_BYTES: usize = 8 << 20;
 
 impl Region {
     pub(super) fn accept(&mut self, batch: WriteBatch, context: &mut Context<Self>) {
-        if self.closing.is_some() {
-            return answer(batch.reply, Err(not_serving(self.spec.id)));
-        }
-        if let Some(error) = self.node.log_failure.load().as_deref() {
-            return answer(batch.reply, Err(error.clone()));
+        if let Err(error) = self.check_accepting() {
+            return answer(batch.reply, Err(error));
         }
         let (sender, clock) = (batch.sender, &self.node.engine.clock);
         let Some(window) = RETRY_WINDOW.checked_sub(Duration::from_millis(sender.age_ms)) else {
@@ -41,6 +38,33 @@ impl Region {
         let contact = Contact { client, lowest_unanswered, at: clock.now() };
         self.ledger.hear_from(contact);
         self.queue.add(batch, contact, clock.uptime() + window);
+        self.schedule(context);
+    }
+
+    /// The reply leaves with the open group, so the holder sees every write ordered before it.
+    pub(super) fn accept_lock(
+        &mut self,
+        row: &[u8],
+        id: LockId,
+        lease: Duration,
+        reply: Reply<Vec<Answer>>,
+        context: &mut Context<Self>,
+    ) {
+        if let Err(error) = self.check_accepting() {
+            return answer(reply, Err(error));
+        }
+        self.queue.add_lock(row, id, lease, reply);
+        self.schedule(context);
+    }
+
+    fn check_accepting(&self) -> Result<()> {
+        if self.closing.is_some() {
+            return Err(not_serving(self.spec.id));
+        }
+        self.node.log_failure.load().as_deref().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    fn schedule(&mut self, context: &mut Context<Self>) {
         if !std::mem::replace(&mut self.is_scheduled, true) {
             // This runs once the mailbox is empty, so that what is in it makes one group.
             context.notify(ToRegion::Advance);
@@ -78,13 +102,27 @@ impl Region {
 
     /// Gives the bytes that it read.
     fn judge(&mut self, mut write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
-        let job = self.queue.job(write.job);
+        let (job, row) = (self.queue.job(write.job), &write.mutation.row);
+        if let Some((lease, id)) = job.lease.zip(write.lock) {
+            let taken = self.locks.take(row, id, uptime, lease, &self.node.lock_memory);
+            self.settle(&write, written(taken.map(|()| Outcome { applied: true, row: None })));
+            return 0;
+        }
         if job.refusal.is_none() {
             job.refusal = refusal(job, &self.node, uptime);
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
         if let Some(settled) = self.ledger.earlier_answer(id).map(written).or(job.refusal.clone()) {
             self.settle(&write, settled);
+            return 0;
+        }
+        let allowed = match job.locked_rows.contains(row) {
+            true => Err(locks::locked(row)),
+            false => self.locks.check(row, write.lock, uptime),
+        };
+        if let Err(error) = allowed {
+            job.locked_rows.extend(error.is_transient().then(|| row.clone()));
+            self.settle(&write, written(Err(error)));
             return 0;
         }
 
@@ -104,7 +142,9 @@ impl Region {
         };
         let moment = Moment { timestamp, now, max_cell_size: self.node.config.max_cell_size };
         let mut access = Access::INLINE;
-        let judged = if mutation.size() > LARGE_MUTATION {
+        let judged = if table.read_only {
+            Err(Error::Invalid(format!("table '{}' is read-only", table.name)).into())
+        } else if mutation.size() > LARGE_MUTATION {
             Err(Halt::WouldBlock)
         } else {
             let unpublished = || self.groups.unpublished(mutation.row());

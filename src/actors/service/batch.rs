@@ -9,7 +9,7 @@ use crate::actors::ask;
 use crate::actors::node::not_serving;
 use crate::actors::region::{ToRegion, WriteBatch};
 use crate::model::{Action, Mutation, Result, Row};
-use crate::rpc::message::{Answer, Batch, RoutedAction, Sender};
+use crate::rpc::message::{Answer, Batch, LockId, RoutedAction, Sender};
 use crate::storage::catalog::RegionId;
 
 /// Bytes of rows after which the rest of a response is deferred.
@@ -19,7 +19,7 @@ pub const RESPONSE_BYTES: usize = 4 << 20;
 #[derive(Default)]
 struct Share {
     places: Vec<usize>,
-    writes: Vec<(u64, Mutation)>,
+    writes: Vec<(u64, Mutation, Option<LockId>)>,
 }
 
 impl Router {
@@ -27,14 +27,15 @@ impl Router {
         let mut answers = vec![Answer::Deferred; actions.len()];
         let mut shares = BTreeMap::<RegionId, Share>::new();
         let mut gets = Vec::new();
-        for (place, RoutedAction { region, sequence, action }) in actions.into_iter().enumerate() {
+        for (place, routed) in actions.into_iter().enumerate() {
+            let RoutedAction { region, sequence, action, lock } = routed;
             match (action.validate(), action) {
                 (Err(error), _) => answers[place] = Answer::Done(Err(error)),
                 (Ok(()), Action::Get(get)) => gets.push((place, region, get)),
                 (Ok(()), Action::Mutate(mutation)) => {
                     let share = shares.entry(region).or_default();
                     share.places.push(place);
-                    share.writes.push((sequence, mutation));
+                    share.writes.push((sequence, mutation, lock));
                 }
             }
         }
@@ -71,10 +72,12 @@ impl Router {
         &self,
         region: RegionId,
         sender: Sender,
-        writes: Vec<(u64, Mutation)>,
+        writes: Vec<(u64, Mutation, Option<LockId>)>,
     ) -> Result<Vec<Answer>> {
         let published = self.admit(region, &sender).await?;
-        if !writes.iter().all(|(_, mutation)| published.view.region.range.contains(mutation.row()))
+        if !writes
+            .iter()
+            .all(|(_, mutation, _)| published.view.region.range.contains(mutation.row()))
         {
             return Err(not_serving(region));
         }

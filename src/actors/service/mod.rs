@@ -5,6 +5,7 @@ mod admin;
 mod admit;
 mod batch;
 mod gets;
+mod locks;
 mod pins;
 mod scan;
 
@@ -67,6 +68,10 @@ impl Service for Router {
             Request::Admin { id, request } => {
                 self.others.increment(1);
                 Box::pin(self.admin(id, request)).await
+            }
+            Request::Lock(request) => {
+                self.others.increment(1);
+                Box::pin(self.lock(request)).await.map(|()| Response::Done)
             }
         }
     }

@@ -1,6 +1,9 @@
-//! Which tables and regions exist.
+//! Which namespaces, tables and regions exist.
 
-use std::collections::{BTreeMap, VecDeque};
+mod alter;
+mod namespaces;
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::disk::{Disk, DiskExt};
 use super::document::Series;
 use super::{format, layout};
+use crate::model::namespace::canonical;
 use crate::model::{
-    Durability, Error, FamilySchema, KeyRange, Result, TableSchema, Timestamp, limits,
+    Durability, Error, FamilySchema, KeyRange, Namespace, Result, TableSchema, Timestamp, limits,
 };
 
 pub type TableId = u64;
@@ -20,7 +24,7 @@ pub type RegionId = u64;
 /// Changes whose retries are recognized. Each takes a sync, so this many outlast a retry.
 const REMEMBERED_CHANGES: usize = 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Family {
     pub id: FamilyId,
     pub schema: FamilySchema,
@@ -33,11 +37,16 @@ impl Family {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableSpec {
     pub id: TableId,
     pub name: String,
+    /// Counts its alterations. A region that is open under another must be opened again.
+    #[serde(default)]
+    pub revision: u64,
     pub durability: Durability,
+    #[serde(default)]
+    pub read_only: bool,
     /// In order of name.
     pub families: Vec<Family>,
 }
@@ -45,8 +54,7 @@ pub struct TableSpec {
 impl TableSpec {
     pub fn family_index(&self, name: &str) -> Result<usize> {
         self.families.iter().position(|family| family.schema.name == name).ok_or_else(|| {
-            let family = name.chars().take(2 * limits::MAX_NAME).collect();
-            Error::NoSuchFamily { table: self.name.clone(), family }
+            Error::NoSuchFamily { table: self.name.clone(), family: shortened(name) }
         })
     }
 
@@ -55,7 +63,8 @@ impl TableSpec {
     }
 
     pub fn schema(&self) -> TableSchema {
-        let empty = TableSchema::new(&self.name).durability(self.durability);
+        let empty =
+            TableSchema::new(&self.name).durability(self.durability).read_only(self.read_only);
         self.families.iter().fold(empty, |schema, family| schema.family(family.schema.clone()))
     }
 }
@@ -77,6 +86,10 @@ pub struct TableEntry {
 }
 
 impl TableEntry {
+    pub fn split_keys(&self) -> Vec<Bytes> {
+        self.regions.iter().skip(1).map(|(_, start)| start.clone()).collect()
+    }
+
     pub fn regions(&self) -> impl Iterator<Item = RegionSpec> {
         self.regions.iter().enumerate().map(|(index, (id, start))| {
             let end = self.regions.get(index + 1).map(|(_, next)| next.clone());
@@ -91,7 +104,11 @@ pub struct Catalog {
     /// Tables, families and regions draw on one counter, and no id is used twice: otherwise the
     /// log of a dropped table could be replayed into its namesake.
     pub last_id: u64,
+    /// By canonical name.
     pub tables: BTreeMap<String, TableEntry>,
+    /// The properties of each.
+    #[serde(default)]
+    namespaces: BTreeMap<String, BTreeMap<String, String>>,
     /// The request ids of the latest changes, in hexadecimal.
     changes: VecDeque<String>,
 }
@@ -117,43 +134,46 @@ impl Catalog {
     }
 
     pub fn table(&self, name: &str) -> Result<&TableEntry> {
-        self.tables
-            .get(name)
-            .ok_or_else(|| Error::TableNotFound(name.chars().take(2 * limits::MAX_NAME).collect()))
+        let name = canonical(name);
+        self.tables.get(name).ok_or_else(|| Error::TableNotFound(shortened(name)))
     }
 
     pub fn enabled_table(&self, name: &str) -> Result<&TableEntry> {
         let table = self.table(name)?;
-        table.enabled.then_some(table).ok_or_else(|| Error::TableDisabled(name.into()))
+        table.enabled.then_some(table).ok_or_else(|| Error::TableDisabled(table.spec.name.clone()))
     }
 
     pub fn disabled_table(&self, name: &str) -> Result<&TableEntry> {
         let table = self.table(name)?;
-        (!table.enabled).then_some(table).ok_or_else(|| Error::TableNotDisabled(name.into()))
+        (!table.enabled)
+            .then_some(table)
+            .ok_or_else(|| Error::TableNotDisabled(table.spec.name.clone()))
+    }
+
+    pub fn region_ids(&self) -> HashSet<RegionId> {
+        self.tables.values().flat_map(|table| table.regions.iter().map(|(id, _)| *id)).collect()
     }
 
     pub fn set_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
         let table = if enabled { self.disabled_table(name) } else { self.enabled_table(name) }?;
-        self.tables.insert(name.into(), TableEntry { enabled, ..table.clone() });
+        self.tables.insert(table.spec.name.clone(), TableEntry { enabled, ..table.clone() });
         Ok(())
     }
 
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         self.disabled_table(name)?;
-        self.tables.remove(name);
+        self.tables.remove(canonical(name));
         Ok(())
     }
 
     pub fn create_table(
         &mut self,
-        mut schema: TableSchema,
+        schema: TableSchema,
         mut split_keys: Vec<Bytes>,
         default_versions: u32,
-    ) -> Result<&TableEntry> {
-        for family in &mut schema.families {
-            family.versions.get_or_insert(default_versions);
-        }
-        schema.validate()?;
+    ) -> Result<()> {
+        let schema = settled(schema, default_versions)?;
+        self.check_takes_tables(Namespace::split(&schema.name).0)?;
         if self.tables.contains_key(&schema.name) {
             return Err(Error::TableExists(schema.name));
         }
@@ -162,16 +182,39 @@ impl Catalog {
         if split_keys.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(Error::Invalid("a split key is given twice".into()));
         }
+        self.put_new_table(schema, split_keys);
+        Ok(())
+    }
 
-        schema.families.sort_by(|one, other| one.name.cmp(&other.name));
-        let TableSchema { name, families, durability } = schema;
+    /// Puts an empty, enabled table in the place of this one. They share no id.
+    pub fn truncate_table(&mut self, name: &str, preserve_splits: bool) -> Result<()> {
+        let table = self.table(name)?;
+        let split_keys = if preserve_splits { table.split_keys() } else { Vec::new() };
+        self.put_new_table(table.spec.schema(), split_keys);
+        Ok(())
+    }
+
+    fn put_new_table(&mut self, schema: TableSchema, split_keys: Vec<Bytes>) {
         let id = self.new_id();
-        let families =
-            families.into_iter().map(|schema| Family { id: self.new_id(), schema }).collect();
+        let spec = Arc::new(self.spec_of(id, schema, &HashMap::new()));
         let starts = [Bytes::new()].into_iter().chain(split_keys);
         let regions = starts.map(|start| (self.new_id(), start)).collect();
-        let spec = Arc::new(TableSpec { id, name: name.clone(), durability, families });
-        Ok(self.tables.entry(name).or_insert(TableEntry { spec, enabled: true, regions }))
+        self.tables.insert(spec.name.clone(), TableEntry { spec, enabled: true, regions });
+    }
+
+    /// Gives a new id to each family that is not among those `kept`.
+    fn spec_of(
+        &mut self,
+        id: TableId,
+        schema: TableSchema,
+        kept: &HashMap<String, FamilyId>,
+    ) -> TableSpec {
+        let TableSchema { name, families, durability, read_only } = schema;
+        let families = families.into_iter().map(|schema| Family {
+            id: kept.get(&schema.name).copied().unwrap_or_else(|| self.new_id()),
+            schema,
+        });
+        TableSpec { id, name, revision: 0, durability, read_only, families: families.collect() }
     }
 
     pub fn has_change(&self, request: u128) -> bool {
@@ -187,4 +230,20 @@ impl Catalog {
         self.last_id += 1;
         self.last_id
     }
+}
+
+/// A valid schema in the form that the catalog keeps.
+fn settled(mut schema: TableSchema, default_versions: u32) -> Result<TableSchema> {
+    for family in &mut schema.families {
+        family.versions.get_or_insert(default_versions);
+    }
+    schema.validate()?;
+    schema.name = canonical(&schema.name).into();
+    schema.families.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(schema)
+}
+
+/// A name that a request gave, of any length, for an error.
+fn shortened(name: &str) -> String {
+    name.chars().take(3 * limits::MAX_NAME).collect()
 }
