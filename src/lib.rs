@@ -56,7 +56,11 @@ mod server;
 #[doc(hidden)]
 pub mod storage;
 
-pub use client::{Admin, ClientOptions, Connection, RowLock, Table};
+pub use client::{Admin, ClientOptions, Connection, RowLock, Table, keys};
 pub use model::*;
 #[cfg(feature = "server")]
 pub use {config::Config, server::Server};
+
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../docs/schema-design.md")]
+struct SchemaDesign;

@@ -7,6 +7,7 @@ mod admin;
 mod batch;
 mod buffer;
 mod connection;
+pub mod keys;
 mod lock;
 mod range_delete;
 mod retry;

@@ -20,6 +20,7 @@ mod protocol;
 mod reclaim;
 mod retries;
 mod rig;
+mod salting;
 mod scans;
 mod shell;
 mod shell_terminal;
