@@ -72,6 +72,11 @@ fn tables() {
 }
 
 #[test]
+fn admin() {
+    check_transcript("admin.txt");
+}
+
+#[test]
 fn reads() {
     check_transcript("reads.txt");
 }

@@ -55,7 +55,7 @@ impl rustyline::Helper for Completion<'_> {}
 
 /// How many bytes at the end of `typed` to replace, and with what.
 fn complete(typed: &str, table_names: impl FnOnce() -> Vec<String>) -> (usize, Vec<String>) {
-    let before = typed.trim_end_matches(|c: char| c.is_alphanumeric() || "_-.".contains(c));
+    let before = typed.trim_end_matches(|c: char| c.is_alphanumeric() || "_-.:".contains(c));
     let word = &typed[before.len()..];
     let outside = match last_statement(before) {
         Some(_) => before,
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn option_keys_are_those_of_the_command() {
         assert_eq!(completed("scan 'zoo', {\n li"), ["scan 'zoo', {\n LIMIT => "]);
-        assert_eq!(completed("create 'zoo',\nSP"), ["create 'zoo',\nSPLITS => "]);
+        assert_eq!(completed("create 'zoo',\nNU"), ["create 'zoo',\nNUMREGIONS => "]);
         assert_eq!(completed("get 'zoo', 'r', {LI"), [""; 0]);
     }
 }

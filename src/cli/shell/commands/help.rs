@@ -25,7 +25,7 @@ fn overview(out: &mut Output) -> Result<()> {
         for command in *commands {
             let names = command.names().collect::<Vec<_>>().join(", ");
             let summary = command.help.lines().next().unwrap_or_default();
-            out.line(format_args!("  {names:18}{summary}"))?;
+            out.line(format_args!("  {names:23}{summary}"))?;
         }
         out.line("")?;
     }
@@ -34,7 +34,7 @@ fn overview(out: &mut Output) -> Result<()> {
 
 fn explain(command: &Command, out: &mut Output) -> Result<()> {
     out.line(format_args!("Usage: {}\n\n{}", command.usage(), command.help))?;
-    if !command.options.is_empty() {
+    if !command.options.concat().is_empty() {
         out.line("\nOptions:")?;
         for keys in command.options {
             out.line(format_args!("  {}", keys.join(", ")))?;

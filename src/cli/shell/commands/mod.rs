@@ -1,14 +1,21 @@
 //! The commands. Each is described once, for running it, for `help` and for completion.
 
+mod alter;
+mod attributes;
 mod general;
 mod help;
+mod locks;
+mod many;
+mod namespaces;
 mod reads;
 mod schema;
+mod splits;
 mod tables;
 mod writes;
 
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
+pub use many::Question;
 
 use super::arguments::Arguments;
 use super::session::Session;
@@ -92,8 +99,12 @@ impl Command {
 const GROUPS: &[(&str, &[Command])] = &[
     ("General", general::COMMANDS),
     ("Tables", tables::COMMANDS),
+    ("Changing tables", alter::COMMANDS),
+    ("Many tables", many::COMMANDS),
+    ("Namespaces", namespaces::COMMANDS),
     ("Reading", reads::COMMANDS),
     ("Writing", writes::COMMANDS),
+    ("Locks", locks::COMMANDS),
 ];
 
 fn all() -> impl Iterator<Item = &'static Command> {

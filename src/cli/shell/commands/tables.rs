@@ -1,14 +1,16 @@
 //! Commands that create, inspect and manage tables.
 
-use anyhow::{Context, Result};
-use regex::Regex;
+use anyhow::Result;
 
+use super::attributes::Notes;
 use super::schema::{self, FAMILY_OPTIONS, TABLE_OPTIONS};
+use super::splits::SPLIT_OPTIONS;
 use super::{Command, run};
 use crate::Escaped;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
+use crate::client::RegionInfo;
 
 pub const COMMANDS: &[Command] = &[
     Command::new(
@@ -17,51 +19,85 @@ pub const COMMANDS: &[Command] = &[
          A family is a name, or a hash with NAME and its settings. A hash with no NAME\n\
          holds options of the table. TTL is in seconds, or FOREVER. COMPRESSION is\n\
          SNAPPY or NONE. BLOOMFILTER is ROW, ROWCOL or NONE. DURABILITY is FSYNC_WAL,\n\
-         SYNC_WAL, ASYNC_WAL or SKIP_WAL. A region starts at each key of SPLITS.",
+         SYNC_WAL, ASYNC_WAL or SKIP_WAL. A region starts at each key of SPLITS, or\n\
+         at each line of SPLITS_FILE. NUMREGIONS cuts evenly, by a SPLITALGO of\n\
+         HexStringSplit, DecimalStringSplit or UniformSplit.",
         run!(create),
     )
     .takes("TABLE, FAMILY... [, OPTIONS]", usize::MAX)
-    .options(&[FAMILY_OPTIONS, TABLE_OPTIONS])
+    .options(&[FAMILY_OPTIONS, TABLE_OPTIONS, SPLIT_OPTIONS])
     .examples(&[
         "create 'whales', 'body', 'seen'",
         "create 'dives', {NAME => 'd', VERSIONS => 5, TTL => 86400}, SPLITS => ['g', 'p']",
+        "create 'tags', 't', NUMREGIONS => 16, SPLITALGO => 'HexStringSplit'",
     ]),
+    Command::new(
+        "clone_table_schema",
+        "Creates an empty table like another.\nWith false, it has one region and not the other's splits.",
+        run!(clone_table_schema),
+    )
+    .takes("TABLE, NEW_TABLE [, KEEP_SPLITS]", 3)
+    .examples(&["clone_table_schema 'whales', 'dolphins'"]),
     Command::new(
         "list",
         "Lists the tables.\nWith a regular expression, lists those whose whole name matches it.",
         run!(list),
     )
     .takes("[PATTERN]", 1)
-    .examples(&["list", "list 'wh.*'"]),
+    .examples(&["list", "list 'wh.*'", "list 'sea:.*'"]),
     Command::new("describe", "Shows a table's state, families and settings.", run!(describe))
         .alias("desc"),
     Command::new("exists", "Says whether a table exists.", run!(exists)),
     Command::new("get_splits", "Shows the keys at which a table's regions meet.", run!(get_splits)),
+    Command::new("list_regions", "Shows a table's regions, their keys and sizes.", run!(list_regions)),
+    Command::new("locate_region", "Shows the region that holds a row.", run!(locate_region))
+        .takes("TABLE, ROW", 2)
+        .examples(&["locate_region 'whales', 'minke'"]),
     Command::new("disable", "Takes a table out of service, and keeps its data.", run!(disable)),
     Command::new("enable", "Puts a disabled table back in service.", run!(enable)),
     Command::new("is_enabled", "Says whether a table is in service.", run!(is_enabled)),
     Command::new("is_disabled", "Says whether a table is out of service.", run!(is_disabled)),
+    Command::new("is_available", "Says whether all of a table's regions are open.", run!(is_available)),
     Command::new("drop", "Removes a disabled table and its data.", run!(drop_table)),
-    Command::new("flush", "Writes what a table holds in memory to store files.", run!(flush)),
-    Command::new("compact", "Merges a table's smaller store files.", run!(compact)),
+    Command::new(
+        "flush",
+        "Writes what a table holds in memory to store files.\n\
+         A family may be named, but is flushed together with the others.",
+        run!(flush),
+    )
+    .takes("TABLE [, FAMILY]", 2),
+    Command::new("compact", "Merges the smaller store files of a table or family.", run!(compact))
+        .takes("TABLE [, FAMILY]", 2)
+        .examples(&["compact 'whales'", "compact 'whales', 'seen'"]),
     Command::new(
         "major_compact",
-        "Rewrites a table's files without deleted or expired data.",
+        "Rewrites a table or family without deleted or expired data.",
         run!(major_compact),
-    ),
+    )
+    .takes("TABLE [, FAMILY]", 2),
 ];
 
 async fn create(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let name = arguments.table_name()?;
-    let (schema, split_keys) = schema::read_table(name.clone(), arguments.rest())?;
+    let mut notes = Notes::default();
+    let (schema, split_keys) = schema::read_table(name.clone(), arguments.rest(), &mut notes)?;
     session.admin().create_split_table(schema, &split_keys).await?;
+    notes.show(&mut session.out)?;
     session.out.line(format_args!("Created table {}", Escaped(name.as_bytes())))
 }
 
+async fn clone_table_schema(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, new_table) =
+        (arguments.table_name()?, arguments.required("the new table's name", Value::name)?);
+    let keep_splits = arguments.optional("whether to keep the splits", Value::boolean)?;
+    Ok(session.admin().clone_table_schema(&table, &new_table, keep_splits.unwrap_or(true)).await?)
+}
+
 async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let pattern = arguments.optional("the pattern", whole_name_pattern)?;
-    let mut tables = session.admin().list_tables().await?;
-    tables.retain(|table| pattern.as_ref().is_none_or(|regex| regex.is_match(&table.schema.name)));
+    let tables = match arguments.optional("the pattern", Value::name)? {
+        Some(pattern) => session.admin().list_tables_matching(&pattern).await?,
+        None => session.admin().list_tables().await?,
+    };
     session.out.line("TABLE")?;
     for table in &tables {
         session.out.line(Escaped(table.schema.name.as_bytes()))?;
@@ -69,21 +105,16 @@ async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     session.out.footer(tables.len())
 }
 
-fn whole_name_pattern(value: &Value, what: &str) -> Result<Regex> {
-    let pattern = value.name(what)?;
-    // Checked alone first, so that an error shows only what the user wrote.
-    Regex::new(&pattern)
-        .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
-        .with_context(|| format!("{value} is not a regular expression"))
-}
-
 async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let table = session.admin().describe_table(&arguments.table_name()?).await?;
     let (name, durability) = (Escaped(table.schema.name.as_bytes()), table.schema.durability);
     let state = if table.enabled { "ENABLED" } else { "DISABLED" };
+    let read_only = if table.schema.read_only { ", READONLY => 'true'" } else { "" };
     let out = &mut session.out;
     out.line(format_args!("Table {name} is {state}"))?;
-    out.line(format_args!("{name}, {{TABLE_ATTRIBUTES => {{DURABILITY => '{durability}'}}}}"))?;
+    out.line(format_args!(
+        "{name}, {{TABLE_ATTRIBUTES => {{DURABILITY => '{durability}'{read_only}}}}}"
+    ))?;
     out.line("COLUMN FAMILIES DESCRIPTION")?;
     for family in &table.schema.families {
         out.line(format_args!("{}\n", schema::show_family(family)))?;
@@ -102,6 +133,36 @@ async fn get_splits(session: &mut Session, mut arguments: Arguments) -> Result<(
     // HBase counts the regions here, not the keys.
     session.out.line(format_args!("Total number of splits = {}", keys.len() + 1))?;
     keys.iter().try_for_each(|key| session.out.line(Escaped(key)))
+}
+
+async fn list_regions(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let regions = session.admin().list_regions(&arguments.table_name()?).await?;
+    show_regions(session, &regions)
+}
+
+async fn locate_region(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let (table, row) = (arguments.table_name()?, arguments.row()?);
+    let mut regions = session.admin().list_regions(&table).await?;
+    regions.retain(|region| region.range.contains(&row));
+    show_regions(session, &regions)
+}
+
+fn show_regions(session: &mut Session, regions: &[RegionInfo]) -> Result<()> {
+    session.out.line("REGION")?;
+    for RegionInfo { id, range, available, store_files, store_file_bytes } in regions {
+        let (start, end) = (Escaped(&range.start), Escaped(range.end.as_deref().unwrap_or(&[])));
+        let state = if *available { "OPEN" } else { "CLOSED" };
+        session.out.line(format_args!(
+            "{{ID => {id}, STARTKEY => '{start}', ENDKEY => '{end}', STATE => '{state}', \
+             FILES => {store_files}, BYTES => {store_file_bytes}}}"
+        ))?;
+    }
+    session.out.footer(regions.len())
+}
+
+async fn is_available(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let available = session.admin().is_table_available(&arguments.table_name()?).await?;
+    session.out.line(available)
 }
 
 async fn is_enabled(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -126,14 +187,28 @@ async fn drop_table(session: &mut Session, mut arguments: Arguments) -> Result<(
     Ok(session.admin().drop_table(&arguments.table_name()?).await?)
 }
 
-async fn flush(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    Ok(session.admin().flush(&arguments.table_name()?).await?)
+/// Reads `TABLE [, FAMILY]`.
+fn table_and_family(mut arguments: Arguments) -> Result<(String, Option<String>)> {
+    Ok((arguments.table_name()?, arguments.optional("the column family", Value::name)?))
 }
 
-async fn compact(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    Ok(session.admin().compact(&arguments.table_name()?).await?)
+async fn flush(session: &mut Session, arguments: Arguments) -> Result<()> {
+    Ok(match table_and_family(arguments)? {
+        (table, Some(family)) => session.admin().flush_family(&table, &family).await,
+        (table, None) => session.admin().flush(&table).await,
+    }?)
 }
 
-async fn major_compact(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    Ok(session.admin().major_compact(&arguments.table_name()?).await?)
+async fn compact(session: &mut Session, arguments: Arguments) -> Result<()> {
+    Ok(match table_and_family(arguments)? {
+        (table, Some(family)) => session.admin().compact_family(&table, &family).await,
+        (table, None) => session.admin().compact(&table).await,
+    }?)
+}
+
+async fn major_compact(session: &mut Session, arguments: Arguments) -> Result<()> {
+    Ok(match table_and_family(arguments)? {
+        (table, Some(family)) => session.admin().major_compact_family(&table, &family).await,
+        (table, None) => session.admin().major_compact(&table).await,
+    }?)
 }

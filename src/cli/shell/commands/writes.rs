@@ -3,10 +3,12 @@
 use anyhow::Result;
 
 use super::{Command, run};
-use crate::cli::shell::arguments::Arguments;
+use crate::cli::shell::arguments::{Arguments, Options};
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::{Column, Value};
-use crate::{Append, Condition, Delete, Escaped, Put};
+use crate::{Append, Condition, Delete, Escaped, Put, Scan, Timestamp};
+
+const PREFIX_OPTIONS: &[&[&str]] = &[&["ROWPREFIXFILTER", "CACHE"]];
 
 pub const COMMANDS: &[Command] = &[
     Command::new(
@@ -36,14 +38,17 @@ pub const COMMANDS: &[Command] = &[
     Command::new(
         "deleteall",
         "Removes a row, a family or a column, with all versions.\n\
-         With a timestamp, it removes only the versions up to and including that one.",
+         With a timestamp, it removes only the versions up to and including that one.\n\
+         With ROWPREFIXFILTER for the row, it does so to each row that starts with that.",
         run!(deleteall),
     )
     .takes("TABLE, ROW [, COLUMN [, TIMESTAMP]]", 4)
+    .options(PREFIX_OPTIONS)
     .examples(&[
         "deleteall 'whales', 'minke'",
         "deleteall 'whales', 'minke', 'seen'",
         "deleteall 'whales', 'minke', '', 1500",
+        "deleteall 'whales', {ROWPREFIXFILTER => 'm'}, 'seen'",
     ]),
     Command::new(
         "incr",
@@ -94,8 +99,30 @@ async fn delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
 }
 
 async fn deleteall(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
-    Ok(table.delete(deleteall_of(&row, arguments)?).await?)
+    let table = session.table(&mut arguments)?;
+    if !matches!(arguments.rest().first(), Some(Value::Hash(_))) {
+        let row = arguments.row()?;
+        return Ok(table.delete(deletion_of(arguments)?.of_row(&row)).await?);
+    }
+    let mut scan = arguments.required("the rows", rows_with_prefix)?;
+    let deletion = deletion_of(arguments)?;
+    scan = match &deletion.column {
+        Some(Column { family, qualifier: Some(qualifier) }) => scan.column(family, qualifier),
+        Some(Column { family, qualifier: None }) => scan.family(family),
+        None => scan,
+    };
+    Ok(table.delete_rows(scan, |row| deletion.of_row(row)).await.map(drop)?)
+}
+
+fn rows_with_prefix(value: &Value, what: &str) -> Result<Scan> {
+    let mut options = Options::default();
+    if let Value::Hash(pairs) = value {
+        options.add(pairs, "deleteall", PREFIX_OPTIONS)?;
+    }
+    let prefix = options.get("ROWPREFIXFILTER", Value::bytes)?;
+    let prefix = prefix.ok_or_else(|| value.is_not("{ROWPREFIXFILTER => 'prefix'}", what))?;
+    let cache = options.get("CACHE", |value, what| value.integer_in(1..=u32::MAX, what))?;
+    Ok(Scan::new().prefix(prefix).fetch_size(cache.unwrap_or(u32::MAX)))
 }
 
 async fn incr(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -126,7 +153,7 @@ async fn check_and_put(session: &mut Session, mut arguments: Arguments) -> Resul
 async fn check_and_delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
     let condition = condition_of(&mut arguments)?;
-    session.out.line(table.check_and_delete(condition, deleteall_of(&row, arguments)?).await?)
+    session.out.line(table.check_and_delete(condition, deletion_of(arguments)?.of_row(&row)).await?)
 }
 
 /// Reads `CHECKED_COLUMN, EXPECTED`.
@@ -150,22 +177,34 @@ fn put_of(row: &[u8], mut arguments: Arguments) -> Result<Put> {
 }
 
 /// Reads `[COLUMN [, TIMESTAMP]]`, where an empty column is the whole row.
-fn deleteall_of(row: &[u8], mut arguments: Arguments) -> Result<Delete> {
+fn deletion_of(mut arguments: Arguments) -> Result<Deletion> {
     let column = arguments.optional("the column", |value, what| match value {
         Value::Text(text) if text.is_empty() => Ok(None),
         _ => value.column(what).map(Some),
     })?;
     let timestamp = arguments.optional("the timestamp", Value::timestamp)?;
-    let Some(Column { family, qualifier }) = column.flatten() else {
-        return Ok(
-            timestamp.map_or_else(|| Delete::row(row), |up_to| Delete::row_up_to(row, up_to))
-        );
-    };
-    let delete = Delete::new(row);
-    Ok(match (qualifier, timestamp) {
-        (None, None) => delete.family(&family),
-        (None, Some(up_to)) => delete.family_up_to(&family, up_to),
-        (Some(qualifier), None) => delete.column(&family, qualifier),
-        (Some(qualifier), Some(up_to)) => delete.column_up_to(&family, qualifier, up_to),
-    })
+    Ok(Deletion { column: column.flatten(), timestamp })
+}
+
+/// What to remove from a row.
+struct Deletion {
+    column: Option<Column>,
+    timestamp: Option<Timestamp>,
+}
+
+impl Deletion {
+    fn of_row(&self, row: &[u8]) -> Delete {
+        let Some(Column { family, qualifier }) = &self.column else {
+            return self
+                .timestamp
+                .map_or_else(|| Delete::row(row), |up_to| Delete::row_up_to(row, up_to));
+        };
+        let delete = Delete::new(row);
+        match (qualifier, self.timestamp) {
+            (None, None) => delete.family(family),
+            (None, Some(up_to)) => delete.family_up_to(family, up_to),
+            (Some(qualifier), None) => delete.column(family, qualifier),
+            (Some(qualifier), Some(up_to)) => delete.column_up_to(family, qualifier, up_to),
+        }
+    }
 }

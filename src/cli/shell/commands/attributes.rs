@@ -1,0 +1,145 @@
+//! The attributes of HBase's tables and families that Minke lacks.
+//!
+//! One that only tunes HBase is ignored with a note. One that would change what is read, or what
+//! is safe, is refused unless it has the value at which it does nothing.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+use super::schema::{FAMILY_OPTIONS, TABLE_OPTIONS};
+use crate::Escaped;
+use crate::cli::shell::output::Output;
+use crate::cli::shell::value::Value;
+
+pub type Pairs = Vec<(Vec<u8>, Value)>;
+
+pub const IGNORED_OF_FAMILY: &[&str] = &[
+    "BLOCKCACHE",
+    "CACHE_BLOOMS_ON_WRITE",
+    "CACHE_DATA_IN_L1",
+    "CACHE_DATA_ON_WRITE",
+    "CACHE_INDEX_ON_WRITE",
+    "COMPRESSION_COMPACT",
+    "COMPRESSION_COMPACT_MAJOR",
+    "COMPRESSION_COMPACT_MINOR",
+    "COMPRESS_TAGS",
+    "DATA_BLOCK_ENCODING",
+    "DFS_REPLICATION",
+    "ENCODE_ON_DISK",
+    "EVICT_BLOCKS_ON_CLOSE",
+    "INDEX_BLOCK_ENCODING",
+    "IN_MEMORY_COMPACTION",
+    "IS_MOB",
+    "MOB_COMPACT_PARTITION_POLICY",
+    "MOB_THRESHOLD",
+    // Always on here. Off is HBase's default, which every pasted schema has.
+    "NEW_VERSION_BEHAVIOR",
+    "PREFETCH_BLOCKS_ON_OPEN",
+    "REPLICATION_SCOPE",
+    "STORAGE_POLICY",
+];
+
+pub const IGNORED_OF_TABLE: &[&str] = &[
+    "COMPACTION_ENABLED",
+    "ERASURE_CODING_POLICY",
+    "FLUSH_POLICY",
+    "MAX_FILESIZE",
+    "MEMSTORE_FLUSHSIZE",
+    "MERGE_ENABLED",
+    "NORMALIZATION_ENABLED",
+    "NORMALIZER_TARGET_REGION_COUNT",
+    "NORMALIZER_TARGET_REGION_SIZE",
+    "NORMALIZER_TARGET_REGION_SIZE_MB",
+    "OWNER",
+    "PRIORITY",
+    "REGION_MEMSTORE_REPLICATION",
+    "REGION_REPLICATION",
+    "REOPEN_REGIONS",
+    "SPLIT_ENABLED",
+    "SPLIT_POLICY",
+];
+
+/// Hashes of any keys, on a table or a family.
+const FREE_FORM: &[&str] = &["CONFIGURATION", "METADATA"];
+
+/// A setting, those of HBase's values for it that Minke lacks, and what stands in for them.
+const STAND_INS: &[(&str, &[&str], &str)] = &[
+    ("COMPRESSION", &["BROTLI", "BZIP2", "GZ", "LZ4", "LZMA", "LZO", "ZSTD"], "SNAPPY"),
+    ("BLOOMFILTER", &["ROWPREFIX_FIXED_LENGTH"], "ROW"),
+    ("DURABILITY", &["USE_DEFAULT"], "FSYNC_WAL"),
+];
+
+/// What a command did not take as written. It is shown once the command has succeeded.
+#[derive(Default)]
+pub struct Notes {
+    ignored: BTreeSet<String>,
+    replaced: BTreeSet<String>,
+}
+
+impl Notes {
+    /// Gives the pairs that are left for Minke's own settings.
+    pub fn sift(&mut self, pairs: &[(Vec<u8>, Value)], ignored: &[&str]) -> Result<Pairs> {
+        let mut left = Vec::new();
+        for (key, value) in pairs {
+            let name = Escaped(key).to_string();
+            if is_harmless_default(&name, value)? {
+                continue;
+            }
+            if FREE_FORM.contains(&&name[..]) {
+                check_free_form(&name, value)?;
+                self.ignore(name);
+            } else if ignored.contains(&&name[..]) {
+                self.ignore(name);
+            } else {
+                left.push((key.clone(), self.stand_in(&name, value)));
+            }
+        }
+        Ok(left)
+    }
+
+    pub fn ignore(&mut self, name: String) {
+        self.ignored.insert(name);
+    }
+
+    fn stand_in(&mut self, name: &str, value: &Value) -> Value {
+        let given = value.setting(name).unwrap_or_default().to_ascii_uppercase();
+        let found = STAND_INS.iter().find(|(key, all, _)| *key == name && all.contains(&&*given));
+        let Some((_, _, used)) = found else { return value.clone() };
+        self.replaced.insert(format!("{name} {given} is taken as {used}"));
+        Value::Word((*used).into())
+    }
+
+    pub fn show(self, out: &mut Output) -> Result<()> {
+        if !self.ignored.is_empty() {
+            let names = Vec::from_iter(self.ignored).join(", ");
+            out.line(format_args!("Note: ignored, having no meaning in Minke: {names}"))?;
+        }
+        self.replaced.iter().try_for_each(|note| out.line(format_args!("Note: {note}")))
+    }
+}
+
+/// Fails for an attribute that is refused.
+fn is_harmless_default(name: &str, value: &Value) -> Result<bool> {
+    let reason = match &name.trim().to_ascii_uppercase()[..] {
+        "KEEP_DELETED_CELLS" if matches!(value.boolean(name), Ok(false)) => return Ok(true),
+        "KEEP_DELETED_CELLS" => "a deleted cell cannot be read again",
+        "ENCRYPTION" | "ENCRYPTION_KEY" => "files would be stored in the clear",
+        other if other.starts_with("COPROCESSOR") => "Java coprocessors cannot run here",
+        _ => return Ok(false),
+    };
+    bail!("{name} is not supported: {reason}")
+}
+
+/// HBase reads its settings from these hashes too, so one that is there cannot be ignored.
+fn check_free_form(name: &str, value: &Value) -> Result<()> {
+    let Value::Hash(pairs) = value else { return Err(value.is_not("a hash", name)) };
+    for (key, value) in pairs {
+        let key = Escaped(key).to_string();
+        is_harmless_default(&key, value)?;
+        if key != "NAME" && [FAMILY_OPTIONS, TABLE_OPTIONS].concat().contains(&&key[..]) {
+            bail!("{key} has no effect within {name}; give it beside {name}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Commands on every table that matches a pattern. Each asks first, and the next statement is its
+//! answer, on a terminal and in a script alike.
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Command, run};
+use crate::Escaped;
+use crate::cli::shell::arguments::Arguments;
+use crate::cli::shell::parser::Statement;
+use crate::cli::shell::session::Session;
+use crate::cli::shell::value::Value;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new(
+        "disable_all",
+        "Disables the tables that match a regular expression.\n\
+         It lists them, and waits for y or n as the next command.",
+        run!(disable_all),
+    )
+    .takes("PATTERN", 1)
+    .examples(&["disable_all 'wh.*'; n"])
+    .untimed(),
+    Command::new(
+        "enable_all",
+        "Enables the tables that match a regular expression.\n\
+         It lists them, and waits for y or n as the next command.",
+        run!(enable_all),
+    )
+    .takes("PATTERN", 1)
+    .examples(&["enable_all 'sea:.*'; y"])
+    .untimed(),
+    Command::new(
+        "drop_all",
+        "Drops the disabled tables that match a regular expression.\n\
+         It lists them, and waits for y or n as the next command.",
+        run!(drop_all),
+    )
+    .takes("PATTERN", 1)
+    .examples(&["drop_all 'tmp_.*'; y"])
+    .untimed(),
+];
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Disable,
+    Enable,
+    Drop,
+}
+
+impl Verb {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Disable => ("Disable", "disabled"),
+            Self::Enable => ("Enable", "enabled"),
+            Self::Drop => ("Drop", "dropped"),
+        }
+    }
+}
+
+/// It holds the tables that were shown, so that none made since is touched.
+pub struct Question {
+    verb: Verb,
+    tables: Vec<String>,
+}
+
+async fn disable_all(session: &mut Session, arguments: Arguments) -> Result<()> {
+    ask(session, arguments, Verb::Disable).await
+}
+
+async fn enable_all(session: &mut Session, arguments: Arguments) -> Result<()> {
+    ask(session, arguments, Verb::Enable).await
+}
+
+async fn drop_all(session: &mut Session, arguments: Arguments) -> Result<()> {
+    ask(session, arguments, Verb::Drop).await
+}
+
+async fn ask(session: &mut Session, mut arguments: Arguments, verb: Verb) -> Result<()> {
+    let pattern = arguments.required("the pattern", Value::name)?;
+    let tables = session.admin().list_tables_matching(&pattern).await?;
+    let tables: Vec<_> = tables.into_iter().map(|table| table.schema.name).collect();
+    if tables.is_empty() {
+        // A script answers all the same.
+        session.out.line(format_args!("No tables matched the regex {pattern}"))?;
+    } else {
+        tables.iter().try_for_each(|table| session.out.line(Escaped(table.as_bytes())))?;
+        session.out.line("")?;
+        let (verb, count) = (verb.words().0, tables.len());
+        session.out.line(format_args!("{verb} the above {count} tables (y/n)?"))?;
+    }
+    session.question = Some(Question { verb, tables });
+    Ok(())
+}
+
+impl Question {
+    /// False if the statement is no answer and none was needed.
+    pub async fn answer(self, session: &mut Session, statement: &Statement) -> Result<bool> {
+        let done = self.verb.words().1;
+        match &statement.command.to_ascii_lowercase()[..] {
+            "y" | "yes" if !self.tables.is_empty() => {}
+            "y" | "yes" | "n" | "no" => return Ok(true),
+            _ if self.tables.is_empty() => return Ok(false),
+            _ => bail!("expected y or n, found {}; no table was {done}", statement.command),
+        }
+        let (admin, mut failures) = (session.admin(), Vec::new());
+        for table in &self.tables {
+            let result = match self.verb {
+                Verb::Disable if admin.is_table_disabled(table).await == Ok(true) => Ok(()),
+                Verb::Enable if admin.is_table_enabled(table).await == Ok(true) => Ok(()),
+                Verb::Disable => admin.disable_table(table).await,
+                Verb::Enable => admin.enable_table(table).await,
+                Verb::Drop => admin.drop_table(table).await,
+            };
+            failures.extend(result.err().map(|error| error.to_string()));
+        }
+        let succeeded = self.tables.len() - failures.len();
+        session.out.line(format_args!("{succeeded} tables successfully {done}"))?;
+        ensure!(
+            failures.is_empty(),
+            "{} tables not {done}: {}",
+            failures.len(),
+            failures.join(", ")
+        );
+        Ok(true)
+    }
+}
