@@ -37,6 +37,7 @@ pub mod filter;
 pub mod model;
 #[doc(hidden)]
 pub mod rpc;
+mod suggest;
 
 #[cfg(feature = "server")]
 mod actors;

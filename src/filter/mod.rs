@@ -2,3 +2,4 @@
 
 #[cfg(feature = "server")]
 pub(crate) mod eval;
+pub mod language;

@@ -1,15 +1,16 @@
 //! Commands that read cells.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tokio::task::coop::consume_budget;
 
 use super::{Command, run};
 use crate::cli::shell::arguments::{Arguments, Options};
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::{Column, Value};
-use crate::{Error, Escaped, Get, Query, Scan, Timestamp};
+use crate::filter::language;
+use crate::{Error, Escaped, Filter, Get, Query, Scan, Timestamp};
 
-const CELL_OPTIONS: &[&str] = &["COLUMNS", "TIMESTAMP", "TIMERANGE", "VERSIONS"];
+const CELL_OPTIONS: &[&str] = &["COLUMNS", "TIMESTAMP", "TIMERANGE", "VERSIONS", "FILTER"];
 const ROW_OPTIONS: &[&str] =
     &["STARTROW", "STOPROW", "ROWPREFIXFILTER", "LIMIT", "REVERSED", "CACHE"];
 /// What HBase's shell reads as a way to show a value, at the end of a column's name.
@@ -188,7 +189,14 @@ fn query<'a>(options: &Options<'a>, columns: Vec<&'a Value>) -> Result<Query> {
         (None, Some((start, end))) => scan = scan.time_range(start, end),
         (None, None) => {}
     }
+    if let Some(filter) = options.get("FILTER", filter)? {
+        scan = scan.filter(&filter);
+    }
     Ok(scan.versions(options.get("VERSIONS", positive)?.unwrap_or(1)).query().clone())
+}
+
+fn filter(value: &Value, what: &str) -> Result<Filter> {
+    language::parse(&value.bytes(what)?).map_err(|error| anyhow!("{error}\n{}", error.pointer()))
 }
 
 fn time_range(value: &Value, what: &str) -> Result<(Timestamp, Timestamp)> {
