@@ -3,6 +3,7 @@
 mod bench;
 mod export;
 mod import;
+mod json;
 mod serve;
 mod shell;
 mod target;
@@ -20,7 +21,7 @@ enum Command {
     Serve(serve::Serve),
     /// Run HBase shell commands from a terminal, a file or a pipe
     Shell(shell::Shell),
-    /// Load a CSV or TSV file into a table
+    /// Load a CSV, TSV or JSON Lines file into a table
     Import(import::Import),
     /// Write a table to standard output
     Export(export::Export),

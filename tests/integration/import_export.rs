@@ -17,7 +17,7 @@ impl Tool {
         self.run_with_input(&format!("import {table} - --create --family f {options}"), file)
     }
 
-    async fn contents(&self, table: &str) -> Vec<String> {
+    pub async fn contents(&self, table: &str) -> Vec<String> {
         let text = |bytes| str::from_utf8(bytes).unwrap();
         let rows = self.rows(table).await;
         let lines = rows.iter().map(|row| {
@@ -28,7 +28,7 @@ impl Tool {
     }
 
     /// The table `t`, whose family `f` keeps three versions, and `g` one.
-    async fn table_of(&self, puts: impl IntoIterator<Item = Put>) -> Table {
+    pub async fn table_of(&self, puts: impl IntoIterator<Item = Put>) -> Table {
         let schema = TableSchema::new("t").family(FamilySchema::new("f").versions(3)).family("g");
         self.connection.admin().create_table(schema).await.unwrap();
         let table = self.connection.table("t");
@@ -39,7 +39,7 @@ impl Tool {
     }
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Default::default());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()

@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD;
 
+use crate::cli::json::JsonBytes;
 use crate::{Cell, Scan, Table};
 
 /// A row's line is written piece by piece, so no row is ever held whole.
@@ -44,8 +43,5 @@ fn write_cell(cell: Cell, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn write_bytes(bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
-    match str::from_utf8(bytes) {
-        Ok(text) => Ok(serde_json::to_writer(out, text)?),
-        Err(_) => write!(out, r#"{{"base64":"{}"}}"#, Base64Display::new(bytes, &STANDARD)),
-    }
+    Ok(serde_json::to_writer(out, &JsonBytes(bytes))?)
 }

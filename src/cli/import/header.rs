@@ -12,20 +12,38 @@ use super::records::{Dialect, Record, Records, later_line_starts, not_utf8};
 use crate::limits::MAX_QUALIFIER;
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
-const SEARCHED_BYTES: usize = 1 << 20;
+pub const SEARCHED_BYTES: usize = 1 << 20;
 const SEARCHED_LINES: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Layout {
-    /// One ASCII character, or 'tab' [default: the comma, tab, ';' or '|' of the header]
+    /// One ASCII character, or 'tab' [default: the comma, tab, ';' or '|' of the first line]
     #[arg(long, value_name = "CHAR", value_parser = parse_separator)]
     separator: Option<u8>,
     /// Take quotes as plain text
     #[arg(long)]
     no_quotes: bool,
-    /// The line that names the columns [default: the first that has the key columns]
+    /// The line that names the columns [default: the first that has the key columns]. With
+    /// --columns, the last line to skip
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    header_line: Option<u64>,
+    pub header_line: Option<u64>,
+}
+
+impl Layout {
+    pub fn is_default(&self) -> bool {
+        self.separator.is_none() && !self.no_quotes && self.header_line.is_none()
+    }
+
+    /// Those that the file may have, the commonest first.
+    pub fn dialects(&self) -> Vec<Dialect> {
+        let separators = self.separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
+        let dialect = |&separator: &u8| Dialect {
+            separator,
+            quotes: !self.no_quotes,
+            padded: separator != b' ',
+        };
+        separators.iter().map(dialect).collect()
+    }
 }
 
 fn parse_separator(text: &str) -> Result<u8> {
@@ -76,15 +94,7 @@ pub fn find(
         .filter(|line| layout.header_line.is_none_or(|wanted| line.number == wanted))
         .take(SEARCHED_LINES)
         .collect();
-    let separators = layout.separator.as_ref().map_or(&SEPARATORS[..], std::slice::from_ref);
-    let dialects: Vec<_> = separators
-        .iter()
-        .map(|&separator| Dialect {
-            separator,
-            quotes: !layout.no_quotes,
-            padded: separator != b' ',
-        })
-        .collect();
+    let dialects = layout.dialects();
 
     let found = lines.iter().enumerate().find_map(|(index, line)| {
         let splits = dialects.iter().filter_map(|&it| Some((it, line.split(it).ok()?)));

@@ -1,7 +1,8 @@
 //! Opens the file to import, whatever its format.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -22,22 +23,55 @@ pub struct Input {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let open = || -> Result<_> {
-            let (source, size): (Box<dyn Read>, _) = if is_stdin {
-                (Box::new(io::stdin()), None)
-            } else {
-                let file = File::open(path)?;
-                let metadata = file.metadata()?;
-                (Box::new(file), metadata.is_file().then_some(metadata.len()))
-            };
-            let progress = progress_bar(size)?;
-            Ok((unwrap_text(progress.wrap_read(source))?, progress))
-        };
-        let (text, progress) = open().with_context(|| format!("cannot read {name}"))?;
-        Ok(Self { name, text, progress })
+        let name = name_of(path);
+        Self::new(open(path), &name)
     }
+
+    fn new(file: io::Result<File>, name: &str) -> Result<Self> {
+        let read = || -> Result<_> {
+            let file = file?;
+            let metadata = file.metadata()?;
+            let progress = progress_bar(metadata.is_file().then_some(metadata.len()))?;
+            Ok(Self { name: name.into(), text: unwrap_text(progress.wrap_read(file))?, progress })
+        };
+        read().with_context(|| format!("cannot read {name}"))
+    }
+}
+
+/// A file to read more than once. A pipe is copied to a temporary file.
+pub struct Rereadable {
+    name: String,
+    file: File,
+}
+
+impl Rereadable {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = name_of(path);
+        let mut file = open(path).with_context(|| format!("cannot read {name}"))?;
+        // Standard input may be a file that is already partly read.
+        if path == Path::new("-") || !path.is_file() {
+            let copied = tempfile::tempfile()
+                .and_then(|mut copy| io::copy(&mut file, &mut copy).map(|_| copy));
+            file = copied.with_context(|| format!("cannot copy {name} to a temporary file"))?;
+        }
+        Ok(Self { name, file })
+    }
+
+    /// From the start.
+    pub fn input(&self) -> Result<Input> {
+        Input::new((&self.file).rewind().and_then(|()| self.file.try_clone()), &self.name)
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if path == Path::new("-") {
+        return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
+    }
+    File::open(path)
 }
 
 fn progress_bar(size: Option<u64>) -> Result<ProgressBar> {

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::header::{Header, excerpt};
 use super::load::{Source, SourceRow};
 use super::records::{Record, Records};
+use super::tally::Tally;
 use crate::Put;
 
 const KEY_JOINER: char = '|';
@@ -19,27 +20,6 @@ pub struct Mapping<'a> {
 impl Mapping<'_> {
     fn is_missing(&self, field: &str) -> bool {
         field.is_empty() || self.null == Some(field)
-    }
-}
-
-/// How often something was met, and where first.
-#[derive(Default)]
-struct Tally {
-    count: u64,
-    first_line: u64,
-}
-
-impl Tally {
-    fn add(&mut self, line: u64) {
-        if self.count == 0 {
-            self.first_line = line;
-        }
-        self.count += 1;
-    }
-
-    fn note(&self, verb: &str, what: &str) -> Option<String> {
-        let Self { count, first_line } = self;
-        (*count > 0).then(|| format!("{verb} {count} {what}, first on line {first_line}."))
     }
 }
 
@@ -68,21 +48,6 @@ impl<'a, R: BufRead> Rows<'a, R> {
             repeated_headers: Tally::default(),
             spaced_values: Tally::default(),
         }
-    }
-
-    /// What the user should know about how the file was read.
-    pub fn notes(&self) -> Vec<String> {
-        let Header { line, title_lines, .. } = self.header;
-        let notes = [
-            (title_lines > 0)
-                .then(|| format!("Skipped {title_lines} line(s) above the header on line {line}.")),
-            self.records.dialect.padded.then(|| {
-                "Dropped the spaces around fields, since the header is padded with them.".into()
-            }),
-            self.repeated_headers.note("Skipped", "repeat(s) of the header"),
-            self.spaced_values.note("Kept", "value(s) with white space at an end"),
-        ];
-        notes.into_iter().flatten().collect()
     }
 
     fn repeats_header(&self) -> bool {
@@ -154,7 +119,7 @@ impl<'a, R: BufRead> Rows<'a, R> {
             put = put.cell(self.mapping.family, name, value);
             cells += 1;
         }
-        Ok(SourceRow { line, put, cells })
+        Ok(SourceRow { line, put, cells, continues: false })
     }
 }
 
@@ -173,5 +138,19 @@ impl<R: BufRead> Source for Rows<'_, R> {
             return self.build_row().map(Some);
         }
         Ok(None)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let Header { line, title_lines, .. } = self.header;
+        let notes = [
+            (title_lines > 0)
+                .then(|| format!("Skipped {title_lines} line(s) above the header on line {line}.")),
+            self.records.dialect.padded.then(|| {
+                "Dropped the spaces around fields, since the header is padded with them.".into()
+            }),
+            self.repeated_headers.note("Skipped", "repeat(s) of the header"),
+            self.spaced_values.note("Kept", "value(s) with white space at an end"),
+        ];
+        notes.into_iter().flatten().collect()
     }
 }

@@ -1,0 +1,55 @@
+//! ImportTsv's list of columns, such as `HBASE_ROW_KEY,f:a,f:b`.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::suggest::hint;
+
+const ROW_KEY: &str = "HBASE_ROW_KEY";
+const TIMESTAMP: &str = "HBASE_TS_KEY";
+
+#[derive(Clone)]
+pub struct Spec {
+    /// The fields of a line.
+    pub width: usize,
+    pub key: usize,
+    pub timestamp: Option<usize>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub field: usize,
+    pub family: String,
+    pub qualifier: String,
+}
+
+impl Spec {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (mut key, mut timestamp, mut columns) = (None, None, Vec::new());
+        let mut seen = HashSet::new();
+        for (field, entry) in text.split(',').map(str::trim).enumerate() {
+            // A family alone is its empty qualifier.
+            let (family, qualifier) = entry.split_once(':').unwrap_or((entry, ""));
+            ensure!(!family.is_empty(), "column {} has no family", field + 1);
+            ensure!(seen.insert((family, qualifier)), "{entry} is given twice");
+            match entry {
+                ROW_KEY => key = Some(field),
+                TIMESTAMP => timestamp = Some(field),
+                _ if entry.to_uppercase().starts_with("HBASE_") && !entry.contains(':') => {
+                    let help = hint(entry, [ROW_KEY, TIMESTAMP])
+                        .unwrap_or(format!("the special columns are {ROW_KEY} and {TIMESTAMP}"));
+                    bail!("{entry} is not supported; {help}");
+                }
+                _ => {
+                    let (family, qualifier) = (family.into(), qualifier.into());
+                    columns.push(Column { field, family, qualifier });
+                }
+            }
+        }
+        let key = key.with_context(|| format!("one column must be {ROW_KEY}"))?;
+        ensure!(!columns.is_empty(), "at least one column must be family:qualifier");
+        Ok(Self { width: seen.len(), key, timestamp, columns })
+    }
+}

@@ -1,0 +1,88 @@
+//! `minke import` of the JSON Lines that `minke export` writes.
+
+use minke::Put;
+
+use crate::import_export::gzip;
+use crate::tool::{Ran, Tool};
+
+const CELL: &str = r#"{"family":"f","qualifier":"q","timestamp":1,"value":"v"}"#;
+
+impl Tool {
+    fn import_jsonl(&self, table: &str, file: impl AsRef<[u8]>) -> Ran {
+        self.run_with_input(&format!("import {table} - --create --format jsonl"), file)
+    }
+
+    fn export_jsonl(&self, table: &str) -> String {
+        self.run(&format!("export {table} --format jsonl")).succeeded().stdout
+    }
+}
+
+fn row(key: &str) -> String {
+    format!("{{\"row\":\"{key}\",\"cells\":[{CELL}]}}\n")
+}
+
+#[tokio::test]
+async fn an_export_comes_back_with_every_byte_version_and_column() {
+    let tool = Tool::start().await;
+    let versions = [0, 7, minke::limits::MAX_TIMESTAMP]
+        .map(|at| Put::new(b"\xFF\0").cell_at("f", b"\x80\n", at, at).cell_at("g", "", 1, ""));
+    let wide = (0..30_000u32).fold(Put::new("wide"), |put, n| put.cell("f", n, [b'"'; 50]));
+    tool.table_of(versions.into_iter().chain([wide])).await;
+    let exported = tool.export_jsonl("t");
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t.jsonl.gz");
+    std::fs::write(&path, gzip(&exported)).unwrap();
+    let ran = tool.run(&format!("import u {} --create", path.display())).succeeded();
+    assert_eq!(ran.stdout, "Loaded 2 row(s) and 30004 cell(s) into 'u'.\n");
+    assert!(tool.export_jsonl("u") == exported);
+}
+
+#[tokio::test]
+async fn layout_and_the_order_of_fields_do_not_matter() {
+    let tool = Tool::start().await;
+    let clean = row("a") + &row("b");
+    let files = [
+        format!("\u{FEFF}\n{}", clean.replace('\n', " \r\n\r\n")),
+        clean.replace(',', " ,\n  ").replace(':', ": "),
+        format!("{{\"cells\":[{CELL}],\"row\":{{\"base64\":\"YQ==\"}}}}\n{}", row("b").trim_end()),
+    ];
+    for (index, file) in files.iter().enumerate() {
+        tool.import_jsonl(&format!("t{index}"), file).succeeded();
+        assert_eq!(tool.export_jsonl(&format!("t{index}")), clean);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_line_is_named_before_anything_is_loaded() {
+    let tool = Tool::start().await;
+    tool.table_of([]).await;
+    let good = row("b");
+    for (bad, message) in [
+        (good.replace("\"f\"", "\"h\""), "table 't' has no column family 'h'"),
+        (good[..40].into(), "line 3: the file ends inside this row"),
+        ("id,name".into(), "line 3: expected a row such as"),
+        (r#"{"id":1}"#.into(), "line 3: unknown field \"id\""),
+        (r#"{"row":"b"}"#.into(), "line 3: the row has no \"cells\""),
+        (r#"{"row":"b","cells":[]}"#.into(), "line 3: the row has no cells"),
+        (format!("{{\"cells\":[{CELL}]}}"), "line 3: the row has no \"row\""),
+        (row(""), "line 3: a row key cannot be empty"),
+        (good.replace("\"v\"", "5"), "line 3: invalid type: integer `5`, expected a string or"),
+        (good.replace("\"v\"", r#"{"base64":"!"}"#), "line 3: bad base64"),
+        (good.replace(":1,", ":-1,"), "line 3: invalid value: integer `-1`"),
+        (good.replace("timestamp", "time"), "line 3: unknown field `time`"),
+    ] {
+        tool.import_jsonl("t", format!("{}\n{bad}", row("a"))).failed_with(message);
+    }
+    assert_eq!(tool.rows("t").await, []);
+}
+
+#[tokio::test]
+async fn the_summary_tells_of_repeated_keys_and_dropped_versions() {
+    let tool = Tool::start().await;
+    tool.import_jsonl("t", row("a")).succeeded();
+    let two_versions = row("a").replace(CELL, &format!("{CELL},{}", CELL.replace('1', "2")));
+    let summary = tool.import_jsonl("t", row("a") + &two_versions).succeeded().stdout;
+    assert!(summary.contains("keeps 1 version(s), and the file has up to 2"), "{summary}");
+    assert!(summary.contains("Line 2 is the first, and repeats line 1"), "{summary}");
+}
