@@ -13,6 +13,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use self::shell::check_syntax as parse_shell;
+
 /// A wide-column database with HBase's data model.
 #[derive(Parser)]
 #[command(name = "minke", version)]

@@ -92,6 +92,66 @@ fn errors() {
 }
 
 #[test]
+fn filters() {
+    check_transcript("filters.txt");
+}
+
+#[test]
+fn formatters() {
+    check_transcript("formatters.txt");
+}
+
+#[test]
+fn variables() {
+    check_transcript("variables.txt");
+}
+
+#[test]
+fn a_random_row_filter_passes_about_its_share() {
+    let puts: String = (0..400).map(|row| format!("put 't', {row}, 'f:q', 'v'\n")).collect();
+    let script = format!(
+        "create 't', 'f', DURABILITY => SKIP_WAL\n{puts}count 't', FILTER => 'RandomRowFilter(0.5)'"
+    );
+    let text = printed(&feed(&mut shell(&tempdir().unwrap()), script));
+    let rows: u32 = replace(&text, r"(?s).*\n(\d+) row.*", "$1").parse().unwrap();
+    assert!((130..=270).contains(&rows), "{text}");
+}
+
+#[test]
+fn variables_cannot_nest_without_end() {
+    for (start, step) in [("[]", "[a]"), ("FirstKeyOnlyFilter.new", "SkipFilter.new(a)")] {
+        let script = format!("a = {start}\n{}", format!("a = {step}\n").repeat(200));
+        let text = printed(&feed(&mut shell(&tempdir().unwrap()), script));
+        assert!(text.contains("line 101: ") && text.contains("more than 100 deep"), "{text}");
+    }
+}
+
+#[test]
+fn json_keeps_every_byte_and_ends_each_command() {
+    let script = r#"create 't', 'f'
+        put 't', "\xFF", "f:\e", "é\u009B", 5
+        scan 't'
+        get 't', "\xFF", FORMATTER => 'toHex'
+        incr 't', 'r', 'f:n'
+        count 't', 2
+        exists 'u'; get 'u', 'r'"#;
+    let output = feed(shell(&tempdir().unwrap()).args(["--format", "json"]), script);
+    assert_eq!(output.status.code(), Some(1));
+    let text = replace(str::from_utf8(&output.stdout).unwrap(), r#","seconds":[^}]+"#, "");
+    let cell = r#"{"row":{"base64":"/w=="},"family":"f","qualifier":"\u001b","timestamp":5,"value":"é\u009b""#;
+    let expected = [
+        r#"{"message":"Created table t"} {"done":"create"} {"done":"put"}"#,
+        &format!(r#"{cell}}} {{"rows":1}} {{"done":"scan"}}"#),
+        &format!(r#"{cell},"formatted":"c3a9c29b"}} {{"rows":1}} {{"done":"get"}}"#),
+        r#"{"counter":1} {"done":"incr"}"#,
+        r#"{"count":2,"row":{"base64":"/w=="}} {"rows":2} {"done":"count"}"#,
+        r#"{"message":"Table u does not exist"} {"done":"exists"}"#,
+        r#"{"error":"standard input: line 7: table 'u' does not exist"}"#,
+    ];
+    assert_eq!(text.lines().collect::<Vec<_>>().join(" "), expected.join(" "));
+}
+
+#[test]
 fn the_lesson_runs_however_it_was_saved() {
     let lesson = fs::read_to_string(fixture("lesson.hbase")).unwrap();
     let from_windows = format!("\u{FEFF}{}", lesson.trim_end().replace('\n', " \r\n\t"));
@@ -142,6 +202,11 @@ fn every_command_has_help_whose_examples_run() {
     assert!(examples.len() > 20, "{examples:?}");
     let output = feed(&mut shell(&dir), examples.join("\n"));
     assert!(output.status.success(), "{}", printed(&output));
+
+    let script = format!("{}\nhelp; status 'detailed'; whoami; show_filters", examples.join("\n"));
+    for line in printed(&feed(shell(&tempdir().unwrap()).arg("--format=json"), script)).lines() {
+        assert!(serde_json::from_str::<serde_json::Value>(line).unwrap().is_object(), "{line}");
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::commands::Command;
 use super::value::{Column, Value};
 use crate::Escaped;
+use crate::suggest::hint;
 
 pub struct Arguments {
     command: &'static Command,
@@ -64,6 +65,23 @@ impl Arguments {
         self.required("the column", Value::column)
     }
 
+    /// Reads the options of a command that has them as its last argument, before any other is taken.
+    pub fn last_options<T>(&mut self, read: impl FnOnce(&Options) -> Result<T>) -> Result<T> {
+        let Command { name, options: known, max_arguments, .. } = self.command;
+        let pairs = match self.rest().last() {
+            Some(Value::Hash(_)) => self.values.next_back(),
+            Some(extra) if self.rest().len() == *max_arguments => {
+                bail!("{extra} is one argument too many; usage: {}", self.command.usage())
+            }
+            _ => None,
+        };
+        let mut options = Options::default();
+        if let Some(Value::Hash(pairs)) = &pairs {
+            options.add(pairs, name, known)?;
+        }
+        read(&options)
+    }
+
     /// The arguments not yet taken.
     pub fn rest(&self) -> &[Value] {
         self.values.as_slice()
@@ -104,7 +122,12 @@ impl<'a> Options<'a> {
             let synonym = SYNONYMS.iter().find(|(other, _)| other.as_bytes() == key);
             let wanted = synonym.map_or(&key[..], |(_, name)| name.as_bytes());
             let Some(&name) = known.iter().find(|name| name.as_bytes() == wanted) else {
-                bail!("{owner} has no option {}; it has {}", Escaped(key), known.join(", "));
+                let key = Escaped(key).to_string();
+                if matches!(key.as_str(), "VISIBILITY" | "AUTHORIZATIONS") {
+                    bail!("{key} is not supported: cells have no visibility labels");
+                }
+                let help = hint(&key, &known).unwrap_or(format!("it has {}", known.join(", ")));
+                bail!("{owner} has no option {key}; {help}");
             };
             ensure!(self.value(name).is_none(), "{name} is given twice");
             self.0.push((name, value));

@@ -49,6 +49,7 @@ pub fn converse(database: &Database, session: &mut Session) -> Result<()> {
             history.attempt(|path| editor.append_history(path));
         }
         if let Err(error) = run_entry(database, session, &entry) {
+            session.out.failed(&error);
             complain(format_args!("ERROR: {error:#}"));
         }
     }

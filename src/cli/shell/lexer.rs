@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::io::{BufRead, ErrorKind};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::value::Value;
 
@@ -36,7 +39,7 @@ pub type Result<T> = std::result::Result<T, SyntaxError>;
 pub enum Token {
     /// A string, a number or a bare word.
     Atom(Value),
-    /// A bracket, a comma or a semicolon.
+    /// A bracket, a comma, a semicolon, `=`, or a dot, which also stands for `::`.
     Mark(char),
     Arrow,
     Newline,
@@ -56,6 +59,12 @@ impl fmt::Display for Token {
 }
 
 const BYTE_ORDER_MARK: char = '\u{FEFF}';
+
+/// What is copied along with a command from a tutorial or a terminal.
+static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[ \t]*(hbase ?(\(main\))?(:[0-9]+:[0-9]+ ?[>*]|>)|minke>|\.\.\.>)")
+        .expect("the pattern is valid")
+});
 
 /// Reads a line only when it needs a character of it.
 pub struct Lexer<R> {
@@ -78,6 +87,7 @@ impl<R: BufRead> Lexer<R> {
 
     pub fn token(&mut self) -> Result<(Token, Position)> {
         loop {
+            self.skip_prompt()?;
             let at = self.at;
             let Some(first) = self.next()? else { return Ok((Token::End, at)) };
             let token = match first {
@@ -93,6 +103,8 @@ impl<R: BufRead> Lexer<R> {
                 _ if first.is_whitespace() || first == BYTE_ORDER_MARK => continue,
                 '(' | ')' | '[' | ']' | '{' | '}' | ',' | ';' => Token::Mark(first),
                 '=' if self.eat('>')? => Token::Arrow,
+                '=' | '.' => Token::Mark(first),
+                ':' if self.eat(':')? => Token::Mark('.'),
                 '\'' | '"' => Token::Atom(Value::Text(self.string(first, at)?)),
                 '0'..='9' | '-' | '+' => {
                     let text = self.run(first, |c| c.is_alphanumeric() || "_.".contains(c))?;
@@ -105,6 +117,17 @@ impl<R: BufRead> Lexer<R> {
             };
             return Ok((token, at));
         }
+    }
+
+    fn skip_prompt(&mut self) -> Result<()> {
+        if self.at.column == 1
+            && self.peek()?.is_some()
+            && let Some(prompt) = PROMPT.find(&self.line[self.taken..])
+        {
+            self.taken += prompt.len();
+            self.at.column += prompt.len();
+        }
+        Ok(())
     }
 
     fn string(&mut self, quote: char, start: Position) -> Result<Vec<u8>> {
@@ -270,9 +293,6 @@ fn stray(character: char) -> String {
         }
         '，' | '；' | '（' | '）' | '｛' | '｝' | '［' | '］' => {
             format!("{character} is full-width punctuation; use the ASCII form")
-        }
-        '=' => {
-            "unexpected '='; an option is written KEY => value, and there are no variables".into()
         }
         '\0' => "unexpected zero byte; save the script as UTF-8".into(),
         _ if character.is_ascii_graphic() => format!("unexpected '{character}'"),

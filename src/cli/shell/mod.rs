@@ -4,12 +4,15 @@ mod arguments;
 mod commands;
 mod completion;
 mod editor;
+mod formatter;
+mod java;
 mod lexer;
 mod output;
 mod parser;
 mod session;
 mod units;
 mod value;
+mod variables;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
@@ -17,7 +20,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use self::output::Output;
+use self::output::{Format, Output};
 use self::parser::Parser;
 use self::session::Session;
 use super::target::{Database, Target};
@@ -29,13 +32,16 @@ pub struct Shell {
     /// Show timestamps as the numbers that commands take, not as local times
     #[arg(long)]
     epoch: bool,
+    /// How to show results
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
     #[command(flatten)]
     target: Target,
 }
 
 impl Shell {
     pub fn run(self) -> Result<()> {
-        let Self { file, epoch, target } = self;
+        let Self { file, epoch, format, target } = self;
         // Opened first, so that a mistyped name creates no data directory.
         let script: Option<(String, Box<dyn BufRead>)> = match file {
             Some(path) => {
@@ -48,9 +54,11 @@ impl Shell {
         };
         let mut exit_status = None;
         target.with_database(|database| {
-            let mut session = Session::new(database.connection.clone(), Output::new(epoch));
+            let mut session = Session::new(database.connection.clone(), Output::new(format, epoch));
             match script {
-                Some((name, script)) => run_script(database, &mut session, script).context(name)?,
+                Some((name, script)) => run_script(database, &mut session, script)
+                    .context(name)
+                    .inspect_err(|error| session.out.failed(error))?,
                 None => editor::converse(database, &mut session)?,
             }
             exit_status = session.exit_status;
@@ -74,4 +82,15 @@ fn run_script(database: &Database, session: &mut Session, script: impl BufRead) 
         result.with_context(|| format!("line {line}"))?;
     }
     Ok(())
+}
+
+/// Parses a script and runs none of it, for fuzzing. Gives the number of its statements.
+pub fn check_syntax(script: &[u8]) -> Result<usize> {
+    let (mut parser, mut count) = (Parser::new(script), 0);
+    while let Some(statement) = parser.statement()? {
+        // Constructors are part of the syntax. Whether one suits its place is for the command.
+        let _ = variables::Variables::default().evaluate(statement.body);
+        count += 1;
+    }
+    Ok(count)
 }

@@ -1,19 +1,34 @@
-//! Standard output, laid out as HBase's shell does.
+//! Standard output, laid out as HBase's shell does, or as one JSON object per line.
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Stdout, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::json;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::{Cell, Escaped, Timestamp};
+use super::formatter::{Formatter, Style, is_unsafe};
+use crate::cli::json::JsonBytes;
+use crate::{Cell, Timestamp};
 
 /// Below this many columns, a terminal gets the layout of a pipe.
 const NARROWEST: usize = 20;
 const WRITE_FAILED: &str = "cannot write to standard output";
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// As HBase's shell shows them
+    Text,
+    /// One object per line, with exact bytes
+    Json,
+}
+
 pub struct Output {
     out: BufWriter<Stdout>,
+    format: Format,
     /// `None` unless the output is a terminal.
     width: Option<usize>,
     /// `None` shows timestamps as numbers.
@@ -21,9 +36,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(epoch_timestamps: bool) -> Self {
+    pub fn new(format: Format, epoch_timestamps: bool) -> Self {
         let zone = (!epoch_timestamps).then(TimeZone::system);
-        Self { out: BufWriter::new(io::stdout()), width: None, zone }
+        Self { out: BufWriter::new(io::stdout()), format, width: None, zone }
     }
 
     /// Follows a window that has changed its size.
@@ -33,7 +48,34 @@ impl Output {
     }
 
     pub fn line(&mut self, line: impl Display) -> Result<()> {
-        writeln!(self.out, "{line}").context(WRITE_FAILED)
+        match self.format {
+            Format::Text => self.write(line),
+            Format::Json => match line.to_string().trim_matches('\n') {
+                "" => Ok(()),
+                message => self.object(json!({ "message": message })),
+            },
+        }
+    }
+
+    /// A line that has a form of its own in JSON.
+    pub fn result(&mut self, line: impl Display, object: impl Serialize) -> Result<()> {
+        match self.format {
+            Format::Text => self.write(line),
+            Format::Json => self.object(object),
+        }
+    }
+
+    /// A line under a [header](Self::header).
+    pub fn entry(
+        &mut self,
+        left: impl Display,
+        right: impl Display,
+        object: impl Serialize,
+    ) -> Result<()> {
+        match self.format {
+            Format::Text => self.pair(left, right),
+            Format::Json => self.object(object),
+        }
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -42,33 +84,84 @@ impl Output {
 
     pub fn header(&mut self, left: &str, right: &str) -> Result<()> {
         let left_width = self.width.map_or(0, |width| width / 4);
-        self.line(format_args!("{left:left_width$}  {right}"))
+        match self.format {
+            Format::Text => self.write(format_args!("{left:left_width$}  {right}")),
+            Format::Json => Ok(()),
+        }
     }
 
-    pub fn footer(&mut self, rows: impl Display) -> Result<()> {
-        self.line(format_args!("{rows} row(s)"))
+    pub fn footer(&mut self, rows: impl Display + Serialize) -> Result<()> {
+        self.result(format_args!("{rows} row(s)"), json!({ "rows": rows }))
+    }
+
+    /// Ends the output of a command that succeeded. In JSON, every command's ends so.
+    pub fn finished(&mut self, command: &str, took: Option<Duration>) -> Result<()> {
+        match (self.format, took.map(|took| took.as_secs_f64())) {
+            (Format::Text, None) => Ok(()),
+            (Format::Text, Some(seconds)) => self.write(format_args!("Took {seconds:.4} seconds")),
+            (Format::Json, seconds) => self.object(json!({ "done": command, "seconds": seconds })),
+        }
+    }
+
+    /// Tells a reader of JSON about an error, which also goes to standard error.
+    pub fn failed(&mut self, error: &anyhow::Error) {
+        if self.format == Format::Json {
+            // The error may be that the output is closed.
+            let _ = self.object(json!({ "error": format!("{error:#}") })).and(self.flush());
+        }
     }
 
     /// A cell as `get` shows it.
-    pub fn cell(&mut self, cell: Cell) -> Result<()> {
-        let (time, value) = (self.time(cell.timestamp), Escaped(cell.value));
-        self.pair(column(cell), format_args!("timestamp={time}, value={value}"))
+    pub fn cell(&mut self, row: &[u8], cell: Cell, style: &Style) -> Result<()> {
+        if self.format == Format::Json {
+            return self.object(JsonCell::new(row, cell, style)?);
+        }
+        self.pair(column(cell, style), self.contents(row, cell, style)?)
     }
 
     /// A cell as `scan` shows it.
-    pub fn cell_of_row(&mut self, row: &[u8], cell: Cell) -> Result<()> {
-        let (column, time, value) = (column(cell), self.time(cell.timestamp), Escaped(cell.value));
-        self.pair(Escaped(row), format_args!("column={column}, timestamp={time}, value={value}"))
+    pub fn cell_of_row(&mut self, row: &[u8], cell: Cell, style: &Style) -> Result<()> {
+        if self.format == Format::Json {
+            return self.cell(row, cell, style);
+        }
+        let (column, contents) = (column(cell, style), self.contents(row, cell, style)?);
+        self.pair(style.formatter.show_name(row), format_args!("column={column}, {contents}"))
+    }
+
+    fn contents(&self, row: &[u8], cell: Cell, style: &Style) -> Result<String> {
+        let (time, value) = (self.time(cell.timestamp), style.value(row, cell)?);
+        let mut text = format!("timestamp={time}, value={value}");
+        if let Some((end, _)) = style.max_length.and_then(|most| text.char_indices().nth(most)) {
+            text.truncate(end);
+        }
+        Ok(text)
     }
 
     fn pair(&mut self, left: impl Display, right: impl Display) -> Result<()> {
         match self.width {
-            None => self.line(format_args!(" {left} {right}")),
+            None => self.write(format_args!(" {left} {right}")),
             Some(width) => {
                 let (left, right) = (left.to_string(), right.to_string());
-                side_by_side(&left, &right, width).try_for_each(|line| self.line(line))
+                side_by_side(&left, &right, width).try_for_each(|line| self.write(line))
             }
         }
+    }
+
+    fn object(&mut self, object: impl Serialize) -> Result<()> {
+        let mut line = String::new();
+        // JSON itself escapes only some of what a terminal acts on.
+        for c in serde_json::to_string(&object)?.chars() {
+            if is_unsafe(c) {
+                line += &format!("\\u{:04x}", u32::from(c));
+            } else {
+                line.push(c);
+            }
+        }
+        self.write(line)
+    }
+
+    fn write(&mut self, line: impl Display) -> Result<()> {
+        writeln!(self.out, "{line}").context(WRITE_FAILED)
     }
 
     fn time(&self, timestamp: Timestamp) -> Time {
@@ -80,25 +173,60 @@ impl Output {
     }
 }
 
-fn column(cell: Cell) -> String {
-    format!("{}:{}", Escaped(cell.family.as_bytes()), Escaped(cell.qualifier))
+#[derive(Serialize)]
+struct JsonCell<'a> {
+    row: JsonBytes<&'a [u8]>,
+    family: &'a str,
+    qualifier: JsonBytes<&'a [u8]>,
+    timestamp: Timestamp,
+    value: JsonBytes<&'a [u8]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    formatted: Option<String>,
 }
 
-/// Wraps two escaped, and so ASCII, texts: the left in a quarter of the width, the right in the
-/// rest.
+impl<'a> JsonCell<'a> {
+    fn new(row: &'a [u8], cell: Cell<'a>, style: &Style) -> Result<Self> {
+        let has_formatter = style.formatter_of(cell) != Formatter::default();
+        Ok(Self {
+            row: JsonBytes(row),
+            family: cell.family,
+            qualifier: JsonBytes(cell.qualifier),
+            timestamp: cell.timestamp,
+            value: JsonBytes(cell.value),
+            formatted: has_formatter.then(|| style.value(row, cell)).transpose()?,
+        })
+    }
+}
+
+fn column(cell: Cell, style: &Style) -> String {
+    let show = |name: &[u8]| style.formatter.show_name(name);
+    format!("{}:{}", show(cell.family.as_bytes()), show(cell.qualifier))
+}
+
+/// Wraps two texts: the left in a quarter of the width, the right in the rest.
 fn side_by_side(mut left: &str, mut right: &str, width: usize) -> impl Iterator<Item = String> {
     let left_width = width / 4;
     let right_width = width - left_width - 2;
     std::iter::from_fn(move || {
         let (left_part, right_part);
-        (left_part, left) = left.split_at(left_width.min(left.len()));
-        (right_part, right) = right.split_at(right_width.min(right.len()));
+        (left_part, left) = split_at_width(left, left_width);
+        (right_part, right) = split_at_width(right, right_width);
+        let padding = left_width.saturating_sub(left_part.width());
         match (left_part, right_part) {
             ("", "") => None,
             (_, "") => Some(format!(" {left_part}")),
-            _ => Some(format!(" {left_part:left_width$} {right_part}")),
+            _ => Some(format!(" {left_part}{:padding$} {right_part}", "")),
         }
     })
+}
+
+fn split_at_width(text: &str, width: usize) -> (&str, &str) {
+    let mut used = 0;
+    let end = text.find(|c: char| {
+        used += c.width().unwrap_or(0);
+        used > width
+    });
+    text.split_at(end.unwrap_or(text.len()))
 }
 
 enum Time {
@@ -127,5 +255,7 @@ mod tests {
     fn each_side_wraps_in_its_own_column() {
         let lines: Vec<_> = side_by_side("a-long-row-key", "column=f:q, value=1", 20).collect();
         assert_eq!(lines, [" a-lon column=f:q, v", " g-row alue=1", " -key"]);
+        let lines: Vec<_> = side_by_side("小须鲸", "value=小须鲸和座头鲸", 20).collect();
+        assert_eq!(lines, [" 小须  value=小须鲸", " 鲸    和座头鲸"]);
     }
 }

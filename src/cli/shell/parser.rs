@@ -1,19 +1,20 @@
-//! Turns tokens into statements: a command's name, then literals.
+//! Turns tokens into statements: a command and its arguments, a call of a method, or an assignment.
 
 use std::io::BufRead;
 
 use super::lexer::{Lexer, Position, Result, Token};
-use super::value::Value;
+use super::value::{Call, Value};
 
 /// Bounds the recursion of parsing, showing and dropping a value.
-const MAX_NESTING: usize = 100;
+pub const MAX_NESTING: usize = 100;
 
 #[derive(Debug, PartialEq)]
 pub struct Statement {
     /// The line on which it starts.
     pub line: usize,
-    pub command: String,
-    pub arguments: Vec<Value>,
+    /// The variable that takes its value.
+    pub variable: Option<String>,
+    pub body: Value,
 }
 
 /// Reads no further than the line on which a statement ends.
@@ -44,27 +45,53 @@ impl<R: BufRead> Parser<R> {
     }
 
     fn call(&mut self) -> Result<Option<Statement>> {
-        let (command, start) = loop {
+        let (word, start) = loop {
             match self.next()? {
                 (Token::End, _) => return Ok(None),
                 (Token::Newline | Token::Mark(';'), _) => {}
-                (Token::Atom(Value::Word(command)), at) => break (command, at),
+                (Token::Atom(Value::Word(word)), at) => break (word, at),
                 (token, at) => return Err(at.error(format!("expected a command, found {token}"))),
             }
         };
-        let (arguments, expected) = match self.peek()? {
-            Token::Newline | Token::Mark(';') | Token::End => (Vec::new(), "an argument"),
-            Token::Mark('(') => {
-                let (_, at) = self.next()?;
-                (self.bracketed('(', ')', at)?, "the end of the command")
-            }
-            _ => (self.items(None)?, "a comma"),
+        let (variable, first) = if self.eat(&Token::Mark('='))? {
+            (Some(word), self.operand()?.0)
+        } else {
+            (None, Value::Word(word))
         };
+        let (mut body, takes_arguments) = self.calls(first)?;
+        let mut expected = "the end of the command";
+        if takes_arguments && !ends_statement(self.peek()?) {
+            (body, expected) = (with_arguments(body, self.items(None)?), "a comma");
+        }
         match self.next()? {
-            (Token::Newline | Token::Mark(';') | Token::End, _) => {
-                Ok(Some(Statement { line: start.line, command, arguments }))
+            (token, _) if ends_statement(&token) => {
+                Ok(Some(Statement { line: start.line, variable, body }))
             }
             (token, at) => Err(at.error(format!("expected {expected}, found {token}"))),
+        }
+    }
+
+    /// Adds the calls that follow a value. Also says whether it ends in a name without arguments.
+    fn calls(&mut self, mut value: Value) -> Result<(Value, bool)> {
+        let mut ends_in_name = matches!(value, Value::Word(_));
+        loop {
+            let (_, at) = *self.fill()?;
+            if ends_in_name && self.eat(&Token::Mark('('))? {
+                value = with_arguments(value, self.bracketed('(', ')', at)?);
+                ends_in_name = false;
+            } else if self.eat(&Token::Mark('.'))? {
+                let call = match self.next()? {
+                    (Token::Atom(Value::Word(name)), _) => Call { name, arguments: Vec::new() },
+                    (token, at) => return Err(at.error(format!("expected a name, found {token}"))),
+                };
+                match &mut value {
+                    Value::Methods(_, calls) => calls.push(call),
+                    _ => value = Value::Methods(value.into(), vec![call]),
+                }
+                ends_in_name = true;
+            } else {
+                return Ok((value, ends_in_name));
+            }
         }
     }
 
@@ -92,6 +119,9 @@ impl<R: BufRead> Parser<R> {
         let (mut items, mut pairs) = (Vec::new(), Vec::new());
         while close.map(Token::Mark).as_ref() != Some(self.peek()?) {
             let (value, at) = self.value()?;
+            if let (Token::Mark('='), at) = self.fill()? {
+                return Err(at.error("unexpected '='; an option is written KEY => value"));
+            }
             if self.eat(&Token::Arrow)? {
                 let key = match value {
                     Value::Word(word) => word.into_bytes(),
@@ -120,6 +150,11 @@ impl<R: BufRead> Parser<R> {
     }
 
     fn value(&mut self) -> Result<(Value, Position)> {
+        let (operand, at) = self.operand()?;
+        Ok((self.calls(operand)?.0, at))
+    }
+
+    fn operand(&mut self) -> Result<(Value, Position)> {
         // A line that ends in a comma or an arrow goes on in the next.
         let (_, line_end) = *self.fill()?;
         while self.eat(&Token::Newline)? {}
@@ -172,6 +207,23 @@ impl<R: BufRead> Parser<R> {
             }
         }
     }
+}
+
+fn ends_statement(token: &Token) -> bool {
+    matches!(token, Token::Newline | Token::Mark(';') | Token::End)
+}
+
+/// Gives arguments to the name in which a value ends.
+fn with_arguments(mut value: Value, arguments: Vec<Value>) -> Value {
+    if let Value::Word(name) = value {
+        return Value::Function(Call { name, arguments });
+    }
+    if let Value::Methods(_, calls) = &mut value
+        && let Some(last) = calls.last_mut()
+    {
+        last.arguments = arguments;
+    }
+    value
 }
 
 /// Every statement of a text.

@@ -1,12 +1,13 @@
-//! The literals of the shell's language, and what each can stand for.
+//! The values of the shell's language, and what each can stand for.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
 use anyhow::{Error, Result, anyhow};
 
+use crate::filter::language;
 use crate::limits::MAX_TIMESTAMP;
-use crate::{Escaped, Timestamp};
+use crate::{Escaped, Filter, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -20,6 +21,21 @@ pub enum Value {
     Word(String),
     Array(Vec<Value>),
     Hash(Vec<(Vec<u8>, Value)>),
+    /// A command or `name(…)`. Like `Methods`, it is worked out before a command sees it.
+    Function(Call),
+    /// `value.a(…).b`.
+    Methods(Box<Value>, Vec<Call>),
+    /// What `get_table` gives.
+    Table(String),
+    Filter(Box<Filter>),
+    /// As the filter language writes it, without the quotes.
+    Comparator(Vec<u8>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub name: String,
+    pub arguments: Vec<Value>,
 }
 
 /// `family:qualifier`, or a family alone.
@@ -96,6 +112,16 @@ impl Value {
         boolean.ok_or_else(|| self.is_not("true or false", what))
     }
 
+    pub fn filter(&self, what: &str) -> Result<Filter> {
+        match self {
+            Self::Filter(filter) => Ok((**filter).clone()),
+            Self::Text(text) => {
+                language::parse(text).map_err(|error| anyhow!("{error}\n{}", error.pointer()))
+            }
+            _ => Err(self.is_not(r#"a filter, such as "PrefixFilter('a')""#, what)),
+        }
+    }
+
     /// The items of an array, however nested; any other value is a list of one.
     pub fn flatten(&self) -> Vec<&Self> {
         match self {
@@ -139,6 +165,21 @@ impl fmt::Display for Value {
                     .collect();
                 write!(out, "{{{}}}", pairs.join(", "))
             }
+            Self::Function(call) => call.fmt(out),
+            Self::Methods(receiver, calls) => {
+                receiver.fmt(out)?;
+                calls.iter().try_for_each(|call| write!(out, ".{call}"))
+            }
+            Self::Table(name) => write!(out, "Hbase::Table - {name}"),
+            Self::Filter(_) => out.write_str("a filter"),
+            Self::Comparator(_) => out.write_str("a comparator"),
         }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arguments: Vec<_> = self.arguments.iter().map(Value::to_string).collect();
+        write!(out, "{}({})", self.name, arguments.join(", "))
     }
 }

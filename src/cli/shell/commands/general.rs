@@ -1,6 +1,7 @@
 //! Commands about the shell and the database as a whole.
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
 use super::help::help;
 use super::{Command, run};
@@ -8,6 +9,7 @@ use crate::Escaped;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
+use crate::filter::language;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("help", "Lists the commands, or explains one.", run!(help))
@@ -21,6 +23,32 @@ pub const COMMANDS: &[Command] = &[
     )
     .takes("['summary' | 'simple' | 'detailed']", 1),
     Command::new("version", "Shows the version of this shell.", run!(version)).takes("", 0),
+    Command::new(
+        "whoami",
+        "Shows the user who runs this shell.\nThe server does not ask who its clients are.",
+        run!(whoami),
+    )
+    .takes("", 0),
+    Command::new(
+        "show_filters",
+        "Lists the filters that FILTER takes.\n\
+         Join them with AND, OR and parentheses, and put SKIP or WHILE before one. OP is\n\
+         <, <=, =, !=, >= or >. A comparator is 'binary:x', 'binaryprefix:x', 'substring:x',\n\
+         'regexstring:x', 'regexstringnocase:x', 'long:1', 'bigdecimal:1.5',\n\
+         'binarycomponent:OFFSET:x', 'bit:and:x' or 'null'.\n\
+         The Java classes of filters and comparators work too, with FilterList,\n\
+         CompareOperator, Bytes.toBytes, Bytes.toBytesBinary, Arrays.asList and Pair.",
+        run!(show_filters),
+    )
+    .takes("", 0),
+    Command::new(
+        "get_table",
+        "Gives a reference to a table, to keep in a variable.\nSee table_help.",
+        run!(get_table),
+    ),
+    Command::new("table_help", "Explains references to tables.", run!(table_help))
+        .takes("", 0)
+        .untimed(),
     Command::new("exit", "Leaves the shell.", run!(exit))
         .takes("[STATUS]", 1)
         .alias("quit")
@@ -35,11 +63,16 @@ async fn status(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     };
     let status = session.admin().status().await?;
     let (servers, load) = (status.servers, status.regions as f64 / status.servers.max(1) as f64);
-    session.out.line(format_args!(
-        "1 active master, 0 backup masters, {servers} servers, 0 dead, {load:.4} average load"
-    ))?;
+    session.out.result(
+        format_args!(
+            "1 active master, 0 backup masters, {servers} servers, 0 dead, {load:.4} average load"
+        ),
+        json!({ "servers": servers, "averageLoad": load }),
+    )?;
     if detailed {
-        session.out.line(format_args!("    version={}", Escaped(status.version.as_bytes())))?;
+        let version = Escaped(status.version.as_bytes());
+        let object = json!({ "version": status.version });
+        session.out.result(format_args!("    version={version}"), object)?;
         for (name, figure) in [
             ("tables", status.tables),
             ("regions", status.regions),
@@ -49,14 +82,46 @@ async fn status(session: &mut Session, mut arguments: Arguments) -> Result<()> {
             ("cacheBytes", status.cache_bytes),
             ("blocksRead", status.blocks_read),
         ] {
-            session.out.line(format_args!("    {name}={figure}"))?;
+            session.out.result(format_args!("    {name}={figure}"), json!({ name: figure }))?;
         }
     }
     Ok(())
 }
 
 async fn version(session: &mut Session, _: Arguments) -> Result<()> {
-    session.out.line(concat!("Minke ", env!("CARGO_PKG_VERSION")))
+    let version = env!("CARGO_PKG_VERSION");
+    session.out.result(format_args!("Minke {version}"), json!({ "version": version }))
+}
+
+async fn whoami(session: &mut Session, _: Arguments) -> Result<()> {
+    let uid = || format!("uid {}", rustix::process::getuid().as_raw());
+    let user = std::env::var("USER").unwrap_or_else(|_| uid());
+    let line = format!("{} (auth:NONE)", Escaped(user.as_bytes()));
+    session.out.result(line, json!({ "user": user, "auth": "NONE" }))
+}
+
+async fn show_filters(session: &mut Session, _: Arguments) -> Result<()> {
+    language::filters().try_for_each(|(name, arguments)| {
+        let object = json!({ "filter": name, "arguments": arguments });
+        session.out.result(format_args!("{name}({arguments})"), object)
+    })
+}
+
+/// The session makes the reference.
+async fn get_table(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    session.admin().describe_table(&arguments.table_name()?).await?;
+    Ok(())
+}
+
+async fn table_help(session: &mut Session, _: Arguments) -> Result<()> {
+    session.out.line(
+        "create and get_table give a reference to a table. Every command whose first\n\
+         argument is a table is a method of it:\n\n  \
+         t = get_table 'whales'\n  \
+         t.put 'minke', 'body:length', '8 m'\n  \
+         t.scan LIMIT => 10\n  \
+         t.help 'scan'",
+    )
 }
 
 async fn exit(session: &mut Session, mut arguments: Arguments) -> Result<()> {

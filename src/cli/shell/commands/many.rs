@@ -96,11 +96,18 @@ impl Question {
     /// False if the statement is no answer and none was needed.
     pub async fn answer(self, session: &mut Session, statement: &Statement) -> Result<bool> {
         let done = self.verb.words().1;
-        match &statement.command.to_ascii_lowercase()[..] {
+        let found = match (&statement.variable, &statement.body) {
+            (Some(_), _) => "an assignment".into(),
+            (None, Value::Function(call)) if !call.arguments.is_empty() => {
+                call.name.clone() + " ..."
+            }
+            (None, body) => body.to_string(),
+        };
+        match &found.to_ascii_lowercase()[..] {
             "y" | "yes" if !self.tables.is_empty() => {}
             "y" | "yes" | "n" | "no" => return Ok(true),
             _ if self.tables.is_empty() => return Ok(false),
-            _ => bail!("expected y or n, found {}; no table was {done}", statement.command),
+            _ => bail!("expected y or n, found {found}; no table was {done}"),
         }
         let (admin, mut failures) = (session.admin(), Vec::new());
         for table in &self.tables {

@@ -6,6 +6,7 @@ mod general;
 mod help;
 mod locks;
 mod many;
+mod metrics;
 mod namespaces;
 mod reads;
 mod schema;
@@ -19,6 +20,7 @@ pub use many::Question;
 
 use super::arguments::Arguments;
 use super::session::Session;
+use crate::suggest::hint;
 
 pub struct Command {
     pub name: &'static str,
@@ -116,7 +118,8 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn find(name: &str) -> Result<&'static Command> {
-    all()
-        .find(|command| command.names().any(|known| known == name))
-        .with_context(|| format!("unknown command '{name}'; type help for the list"))
+    all().find(|command| command.names().any(|known| known == name)).with_context(|| {
+        let help = hint(name, names()).unwrap_or("type help for the list".into());
+        format!("unknown command '{name}'; {help}")
+    })
 }

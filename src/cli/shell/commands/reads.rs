@@ -1,31 +1,27 @@
 //! Commands that read cells.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
 use tokio::task::coop::consume_budget;
 
+use super::metrics::{self, METRICS_OPTIONS};
 use super::{Command, run};
+use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::{Arguments, Options};
+use crate::cli::shell::formatter::{self, Formatter, Style};
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::{Column, Value};
-use crate::filter::language;
-use crate::{Error, Escaped, Filter, Get, Query, Scan, Timestamp};
+use crate::{Error, Escaped, Get, Query, Scan, Timestamp};
 
 const CELL_OPTIONS: &[&str] = &["COLUMNS", "TIMESTAMP", "TIMERANGE", "VERSIONS", "FILTER"];
 const ROW_OPTIONS: &[&str] =
     &["STARTROW", "STOPROW", "ROWPREFIXFILTER", "LIMIT", "REVERSED", "CACHE"];
-/// What HBase's shell reads as a way to show a value, at the end of a column's name.
-const FORMATTERS: &[&str] = &[
-    ":toBigDecimal",
-    ":toBoolean",
-    ":toDouble",
-    ":toFloat",
-    ":toHex",
-    ":toInt",
-    ":toLong",
-    ":toShort",
-    ":toString",
-    ":toStringBinary",
-];
+const STYLE_OPTIONS: &[&str] = &["FORMATTER", "FORMATTER_CLASS", "MAXLENGTH"];
+/// These tune HBase and change no result, so they are taken and have no effect. `RAW` is one of
+/// them when it is false.
+const IDLE_OPTIONS: &[&str] = &["ATTRIBUTES", "CACHE_BLOCKS", "CONSISTENCY", "REGION_REPLICA_ID"];
+const IDLE_SCAN_OPTIONS: &[&str] =
+    &["ALLOW_PARTIAL_RESULTS", "ISOLATION_LEVEL", "MAX_RESULT_SIZE", "READ_TYPE", "RAW"];
 const CELLS_PER_PIECE: u32 = 1000;
 const ROWS_PER_REPORT: u32 = 1000;
 
@@ -34,30 +30,44 @@ pub const COMMANDS: &[Command] = &[
         "get",
         "Shows the cells of one row.\n\
          A column is 'family:qualifier', or 'family' for all of it. TIMERANGE includes\n\
-         its start and not its end. VERSIONS is the most to show of each column.",
+         its start and not its end. VERSIONS is the most to show of each column.\n\
+         FILTER takes what show_filters lists. A formatter such as toString, toLong or\n\
+         toHex shows the values of one column, as in 'f:q:toLong', or with FORMATTER all.",
         run!(get),
     )
     .takes("TABLE, ROW [, COLUMN...] [, OPTIONS]", usize::MAX)
-    .options(&[CELL_OPTIONS])
+    .options(&[CELL_OPTIONS, STYLE_OPTIONS, IDLE_OPTIONS])
     .examples(&[
         "get 'whales', 'minke'",
         "get 'whales', 'minke', 'body:length', 'seen'",
         "get 'whales', 'minke', {COLUMN => 'seen:at', TIMERANGE => [0, 5000], VERSIONS => 3}",
+        "get 'whales', 'minke', 'seen:times:toLong', {FORMATTER => 'toString'}",
     ]),
     Command::new(
         "scan",
         "Shows the cells of many rows, in order of key.\n\
          It starts at STARTROW and stops short of STOPROW, so a REVERSED scan starts at\n\
          the greater key. LIMIT counts rows. CACHE is the most rows to fetch at once, and\n\
-         BATCH the most cells in a piece of a row. The other options are those of get.",
+         BATCH the most cells in a piece of a row. ALL_METRICS or METRICS shows what the\n\
+         scan cost. The other options are those of get.",
         run!(scan),
     )
     .takes("TABLE [, OPTIONS]", usize::MAX)
-    .options(&[CELL_OPTIONS, ROW_OPTIONS, &["BATCH"]])
+    .options(&[
+        CELL_OPTIONS,
+        ROW_OPTIONS,
+        &["BATCH"],
+        STYLE_OPTIONS,
+        METRICS_OPTIONS,
+        IDLE_OPTIONS,
+        IDLE_SCAN_OPTIONS,
+    ])
     .examples(&[
         "scan 'whales'",
         "scan 'whales', {COLUMNS => ['body:length', 'seen'], STARTROW => 'f', LIMIT => 10}",
         "scan 'whales', ROWPREFIXFILTER => 'mi', REVERSED => true",
+        r#"scan 'whales', FILTER => "ValueFilter(=, 'substring:bay') AND PageFilter(5)""#,
+        "scan 'whales', FILTER => PrefixFilter.new(Bytes.toBytes('m')), ALL_METRICS => true",
     ]),
     Command::new(
         "count",
@@ -67,7 +77,14 @@ pub const COMMANDS: &[Command] = &[
         run!(count),
     )
     .takes("TABLE [, INTERVAL] [, OPTIONS]", usize::MAX)
-    .options(&[&["INTERVAL"], CELL_OPTIONS, ROW_OPTIONS])
+    .options(&[
+        &["INTERVAL"],
+        CELL_OPTIONS,
+        ROW_OPTIONS,
+        METRICS_OPTIONS,
+        IDLE_OPTIONS,
+        IDLE_SCAN_OPTIONS,
+    ])
     .examples(&["count 'whales'", "count 'whales', INTERVAL => 100000, ROWPREFIXFILTER => 'm'"]),
     Command::new("get_counter", "Shows a counter as a number.", run!(get_counter))
         .takes("TABLE, ROW, COLUMN", 3)
@@ -75,12 +92,13 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 async fn get(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
+    let (table, key) = (session.table(&mut arguments)?, arguments.row()?);
     let (options, columns) = arguments.options()?;
-    let row = table.get(Get::new(row).with_query(query(&options, columns)?)).await?;
+    let (query, style) = query(&options, columns)?;
+    let row = table.get(Get::new(&key).with_query(query)).await?;
     session.out.header("COLUMN", "CELL")?;
     for cell in row.iter().flat_map(|row| row.cells()) {
-        session.out.cell(cell)?;
+        session.out.cell(&key, cell, &style)?;
         // Lets Ctrl-C in while there is nothing to wait for.
         consume_budget().await;
     }
@@ -94,20 +112,22 @@ async fn scan(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         return Err(other.is_not("options such as {COLUMNS => 'f'}", "what follows the table"));
     }
     let piece_cells = options.get("BATCH", positive)?.unwrap_or(CELLS_PER_PIECE);
-    let mut pieces = table.scan(scan_of(&options)?.pieces(piece_cells as usize));
+    let ((scan, style), wanted) = (scan_of(&options)?, metrics::wanted(&options)?);
+    let mut pieces = table.scan(scan.pieces(piece_cells as usize));
     // A scan that cannot start prints no header.
     let mut next = pieces.next_row().await?;
     session.out.header("ROW", "COLUMN+CELL")?;
     let mut rows = 0u64;
     while let Some(piece) = next {
         for cell in piece.cells() {
-            session.out.cell_of_row(piece.key(), cell)?;
+            session.out.cell_of_row(piece.key(), cell, &style)?;
             consume_budget().await;
         }
         rows += u64::from(!piece.is_partial());
         next = pieces.next_row().await?;
     }
-    session.out.footer(rows)
+    session.out.footer(rows)?;
+    wanted.map_or(Ok(()), |wanted| metrics::show(pieces.metrics(), &wanted, &mut session.out))
 }
 
 async fn count(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -119,19 +139,22 @@ async fn count(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         [interval] => positive(interval, "INTERVAL")?,
         [one, other, ..] => bail!("count takes one interval, but has both {one} and {other}"),
     };
-    let mut rows = table.scan(scan_of(&options)?.keys_only());
+    let ((scan, _), wanted) = (scan_of(&options)?, metrics::wanted(&options)?);
+    let mut rows = table.scan(scan.keys_only());
     let mut count = 0u64;
     while let Some(row) = rows.next_row().await? {
         count += 1;
         if count.is_multiple_of(interval.into()) {
-            session
-                .out
-                .line(format_args!("Current count: {count}, row: {}", Escaped(row.key())))?;
+            session.out.result(
+                format_args!("Current count: {count}, row: {}", Escaped(row.key())),
+                json!({ "count": count, "row": JsonBytes(row.key()) }),
+            )?;
             session.out.flush()?;
             consume_budget().await;
         }
     }
-    session.out.footer(count)
+    session.out.footer(count)?;
+    wanted.map_or(Ok(()), |wanted| metrics::show(rows.metrics(), &wanted, &mut session.out))
 }
 
 async fn get_counter(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -140,19 +163,25 @@ async fn get_counter(session: &mut Session, mut arguments: Arguments) -> Result<
     let (family, qualifier) = (&column.family, column.qualifier_or_empty());
     let row = table.get(Get::new(row).column(family, qualifier)).await?;
     let Some(cell) = row.as_ref().and_then(|row| row.cell(family, qualifier)) else {
-        return session.out.line("No counter found at specified coordinates");
+        let line = "No counter found at specified coordinates";
+        return session.out.result(line, json!({ "counter": null }));
     };
     let value: i64 = cell.get().map_err(|_| Error::NotACounter {
         column: format!("{family}:{}", Escaped(qualifier)),
         len: cell.value.len() as u64,
     })?;
-    session.out.line(format_args!("COUNTER VALUE = {value}"))
+    session.out.result(format_args!("COUNTER VALUE = {value}"), json!({ "counter": value }))
 }
 
-fn scan_of(options: &Options) -> Result<Scan> {
+fn scan_of(options: &Options) -> Result<(Scan, Style)> {
+    ensure!(
+        options.get("RAW", Value::boolean)? != Some(true),
+        "RAW is not supported: delete markers and the cells that they hide cannot be read"
+    );
+    let (query, style) = query(options, Vec::new())?;
     let key = |name| options.get(name, Value::bytes).map(Option::unwrap_or_default);
     let mut scan = Scan::new()
-        .with_query(query(options, Vec::new())?)
+        .with_query(query)
         .start(key("STARTROW")?)
         .stop(key("STOPROW")?)
         .prefix(key("ROWPREFIXFILTER")?);
@@ -166,20 +195,22 @@ fn scan_of(options: &Options) -> Result<Scan> {
     if let Some(rows) = options.get("CACHE", positive)? {
         scan = scan.fetch_size(rows);
     }
-    Ok(scan)
+    Ok((scan, style))
 }
 
-/// The cells that [`CELL_OPTIONS`] choose, with any columns named outside the options.
-fn query<'a>(options: &Options<'a>, columns: Vec<&'a Value>) -> Result<Query> {
-    let mut scan = Scan::new();
+/// The cells that [`CELL_OPTIONS`] choose, with any columns named outside the options, and how to
+/// show them.
+fn query<'a>(options: &Options<'a>, columns: Vec<&'a Value>) -> Result<(Query, Style)> {
+    let (mut scan, mut style) = (Scan::new(), style_of(options)?);
     for column in columns.into_iter().chain(options.value("COLUMNS")).flat_map(Value::flatten) {
         let Column { family, qualifier } = column.column("a column")?;
         let Some(qualifier) = qualifier else {
             scan = scan.family(&family);
             continue;
         };
-        if FORMATTERS.iter().any(|formatter| qualifier.ends_with(formatter.as_bytes())) {
-            bail!("{column} ends in a formatter, and those are not supported");
+        let (qualifier, formatter) = Formatter::split(&qualifier)?;
+        if let Some(formatter) = formatter {
+            style.columns.entry(family.clone()).or_default().insert(qualifier.into(), formatter);
         }
         scan = scan.column(&family, qualifier);
     }
@@ -189,14 +220,20 @@ fn query<'a>(options: &Options<'a>, columns: Vec<&'a Value>) -> Result<Query> {
         (None, Some((start, end))) => scan = scan.time_range(start, end),
         (None, None) => {}
     }
-    if let Some(filter) = options.get("FILTER", filter)? {
-        scan = scan.filter(&filter);
+    if let Some(filter) = options.value("FILTER").filter(|filter| **filter != Value::Nil) {
+        scan = scan.filter(&filter.filter("FILTER")?);
     }
-    Ok(scan.versions(options.get("VERSIONS", positive)?.unwrap_or(1)).query().clone())
+    Ok((scan.versions(options.get("VERSIONS", positive)?.unwrap_or(1)).query().clone(), style))
 }
 
-fn filter(value: &Value, what: &str) -> Result<Filter> {
-    language::parse(&value.bytes(what)?).map_err(|error| anyhow!("{error}\n{}", error.pointer()))
+fn style_of(options: &Options) -> Result<Style> {
+    options.get("FORMATTER_CLASS", |class, what| formatter::check_class(&class.setting(what)?))?;
+    let formatter =
+        options.get("FORMATTER", |name, what| Formatter::named(&name.setting(what)?))?;
+    // As in HBase, -1 is no limit.
+    let length = options.get("MAXLENGTH", |most, what| most.integer_in(-1..=i64::MAX, what))?;
+    let max_length = length.and_then(|most| most.try_into().ok());
+    Ok(Style { formatter: formatter.unwrap_or_default(), max_length, ..Style::default() })
 }
 
 fn time_range(value: &Value, what: &str) -> Result<(Timestamp, Timestamp)> {

@@ -1,8 +1,12 @@
 //! Commands that change cells.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Command, run};
+use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::{Arguments, Options};
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::{Column, Value};
@@ -10,16 +14,22 @@ use crate::{Append, Condition, Delete, Escaped, Put, Scan, Timestamp};
 
 const PREFIX_OPTIONS: &[&[&str]] = &[&["ROWPREFIXFILTER", "CACHE"]];
 
+/// In HBase these are for coprocessors to read, so alone they change nothing.
+const ATTRIBUTES: &[&str] = &["ATTRIBUTES"];
+
 pub const COMMANDS: &[Command] = &[
     Command::new(
         "put",
         "Writes a cell.\n\
          A column is 'family:qualifier', or 'family' for its empty qualifier. A number is\n\
-         stored as its text. The timestamp is in milliseconds, and is now by default.",
+         stored as its text. The timestamp is in milliseconds, and is now by default.\n\
+         TTL is the milliseconds after its timestamp at which the cell expires.",
         run!(put),
     )
-    .takes("TABLE, ROW, COLUMN, VALUE [, TIMESTAMP]", 5)
+    .takes("TABLE, ROW, COLUMN, VALUE [, TIMESTAMP] [, OPTIONS]", 6)
+    .options(&[&["TTL"], ATTRIBUTES])
     .examples(&[
+        "put 'whales', 'minke', 'seen:now', 'diving', {TTL => 60000}",
         "put 'whales', 'minke', 'body:length', '8 m'",
         r#"put 'whales', "\x00\x01", 'seen:at', 'Skjalfandi', 1500"#,
     ]),
@@ -56,13 +66,15 @@ pub const COMMANDS: &[Command] = &[
          The amount is 1 by default. A counter is 8 bytes, big-endian, and starts at 0.",
         run!(incr),
     )
-    .takes("TABLE, ROW, COLUMN [, AMOUNT]", 4)
+    .takes("TABLE, ROW, COLUMN [, AMOUNT] [, OPTIONS]", 5)
+    .options(&[ATTRIBUTES])
     .examples(&[
         "incr 'whales', 'minke', 'seen:times'",
         "incr 'whales', 'minke', 'seen:times', -5",
     ]),
     Command::new("append", "Adds bytes to the end of a cell.", run!(append))
-        .takes("TABLE, ROW, COLUMN, VALUE", 4)
+        .takes("TABLE, ROW, COLUMN, VALUE [, OPTIONS]", 5)
+        .options(&[ATTRIBUTES])
         .examples(&["append 'whales', 'minke', 'seen:by', ', Ines'"]),
     Command::new(
         "check_and_put",
@@ -83,8 +95,15 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 async fn put(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    let ttl = arguments.last_options(|options| {
+        options.get("TTL", |ttl, what| ttl.integer_in(1..=i64::MAX as u64, what))
+    })?;
     let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
-    Ok(table.put(put_of(&row, arguments)?).await?)
+    let mut put = put_of(&row, arguments)?;
+    if let Some(milliseconds) = ttl {
+        put = put.ttl(Duration::from_millis(milliseconds));
+    }
+    Ok(table.put(put).await?)
 }
 
 async fn delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -126,34 +145,39 @@ fn rows_with_prefix(value: &Value, what: &str) -> Result<Scan> {
 }
 
 async fn incr(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    arguments.last_options(|_| Ok(()))?;
     let (table, row, column) =
         (session.table(&mut arguments)?, arguments.row()?, arguments.column()?);
     let amount = arguments.optional("the amount", Value::integer)?.unwrap_or(1);
     let value =
         table.increment_column(row, &column.family, column.qualifier_or_empty(), amount).await?;
-    session.out.line(format_args!("COUNTER VALUE = {value}"))
+    session.out.result(format_args!("COUNTER VALUE = {value}"), json!({ "counter": value }))
 }
 
 async fn append(session: &mut Session, mut arguments: Arguments) -> Result<()> {
+    arguments.last_options(|_| Ok(()))?;
     let (table, row, column) =
         (session.table(&mut arguments)?, arguments.row()?, arguments.column()?);
     let (family, qualifier) = (&column.family, column.qualifier_or_empty());
     let suffix = arguments.required("the value", Value::bytes)?;
     let row = table.append(Append::new(row).column(family, qualifier, suffix)).await?;
     let value = row.value(family, qualifier).unwrap_or_default();
-    session.out.line(format_args!("CURRENT VALUE = {}", Escaped(value)))
+    let object = json!({ "value": JsonBytes(value) });
+    session.out.result(format_args!("CURRENT VALUE = {}", Escaped(value)), object)
 }
 
 async fn check_and_put(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
     let condition = condition_of(&mut arguments)?;
-    session.out.line(table.check_and_put(condition, put_of(&row, arguments)?).await?)
+    let applied = table.check_and_put(condition, put_of(&row, arguments)?).await?;
+    session.out.result(applied, json!({ "applied": applied }))
 }
 
 async fn check_and_delete(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let (table, row) = (session.table(&mut arguments)?, arguments.row()?);
     let condition = condition_of(&mut arguments)?;
-    session.out.line(table.check_and_delete(condition, deletion_of(arguments)?.of_row(&row)).await?)
+    let applied = table.check_and_delete(condition, deletion_of(arguments)?.of_row(&row)).await?;
+    session.out.result(applied, json!({ "applied": applied }))
 }
 
 /// Reads `CHECKED_COLUMN, EXPECTED`.

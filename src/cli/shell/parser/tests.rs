@@ -2,14 +2,24 @@ use super::*;
 
 /// Each statement as "line: command [arguments]", in one spelling.
 fn read(text: &str) -> Vec<String> {
-    let show = |Statement { line, command, arguments }| {
-        format!("{line}: {command} {}", Value::Array(arguments))
+    let show = |Statement { line, variable, body }| {
+        let variable = variable.map(|name| format!("{name} = ")).unwrap_or_default();
+        match body {
+            Value::Word(name) => format!("{line}: {variable}{name} []"),
+            Value::Function(Call { name, arguments }) => {
+                format!("{line}: {variable}{name} {}", Value::Array(arguments))
+            }
+            other => format!("{line}: {variable}{other}"),
+        }
     };
     parse(text).unwrap().into_iter().map(show).collect()
 }
 
 fn literal(text: &str) -> Value {
-    parse(&format!("c {text}")).unwrap().remove(0).arguments.remove(0)
+    match parse(&format!("c {text}")).unwrap().remove(0).body {
+        Value::Function(mut call) => call.arguments.remove(0),
+        other => panic!("{other}"),
+    }
 }
 
 fn error(text: &str) -> String {
@@ -73,7 +83,9 @@ fn errors_give_the_place_and_the_cause() {
         ("get 'a' 'b'", "line 1, column 9: expected a comma, found 'b'"),
         ("list\nscan ‘t’", "line 2, column 6: ‘ is a curly quote"),
         ("get 'a'，'b'", "line 1, column 8: ， is full-width punctuation"),
-        ("t = create 't'", "line 1, column 3: unexpected '='"),
+        ("a {LIMIT = 1}", "line 1, column 10: unexpected '='; an option is written"),
+        ("t.'a'", "line 1, column 3: expected a name, found 'a'"),
+        ("hbase> a ?", "line 1, column 10: unexpected '?'"),
         ("a \x1B", "line 1, column 3: unexpected character U+001B"),
         ("'t'", "line 1, column 1: expected a command, found 't'"),
         ("a 1,,2", "line 1, column 5: expected a value, found ','"),
@@ -128,7 +140,7 @@ fn nesting_is_limited() {
 #[test]
 fn a_statement_is_given_before_the_next_line_is_read() {
     let mut parser = Parser::new(&b"list 'a'\n\xFF\n"[..]);
-    assert_eq!(parser.statement().unwrap().unwrap().command, "list");
+    assert_eq!(parser.statement().unwrap().unwrap().body.to_string(), "list('a')");
     let error = parser.statement().unwrap_err().to_string();
     assert!(error.starts_with("line 2, column 1: this line is not UTF-8"), "{error}");
 }
@@ -144,8 +156,55 @@ fn any_input_gives_statements_or_an_error_within_it() {
         let tail = (0..random.usize(..12)).map(|_| parts[random.usize(..parts.len())]);
         let text: String = ["a "].into_iter().chain(tail).collect();
         match parse(&text) {
-            Ok(statements) => assert_eq!(statements[0].command, "a", "{text}"),
+            Ok(statements) => assert_eq!(statements[0].line, 1, "{text}"),
             Err(error) => assert!(error.at.line <= text.lines().count(), "{text} gave {error}"),
         }
     }
+}
+
+#[test]
+fn assignments_and_methods() {
+    for (text, expected) in [
+        ("t = get_table 't'", "1: t = get_table ['t']"),
+        ("x =\n [1]", "1: x = [1]"),
+        ("t.put 'r', 'v'.to_s", "1: t.put('r', 'v'.to_s())"),
+        ("get_table('t').scan LIMIT => 1", "1: get_table('t').scan({LIMIT => 1})"),
+        ("a F => b.C::D.new(1, E.new)", "1: a [{F => b.C().D().new(1, E.new())}]"),
+    ] {
+        assert_eq!(read(text), [expected]);
+    }
+}
+
+#[test]
+fn a_pasted_prompt_is_dropped_outside_strings() {
+    for prompt in ["hbase(main):001:0>", "hbase:012:0> ", "  hbase> ", "minke> "] {
+        let text = format!("{prompt}a 1,\nhbase(main):002:0* '\nhbase>'\n{prompt}");
+        assert_eq!(read(&text), [r"1: a [1, '\x0Ahbase>']"]);
+    }
+}
+
+#[test]
+fn mutated_scripts_parse_or_fail_cleanly() {
+    let seeds: Vec<_> = include_str!("../../../../tests/shell/filters.txt")
+        .lines()
+        .filter_map(|line| line.strip_prefix("> "))
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for _ in 0..20_000 {
+        let mut script = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..script.len());
+            match random.u8(..3) {
+                0 => drop(script.remove(at)),
+                1 => script.insert(at, random.choice(*b"'\"\\()[]{},.:=> \n0\xFF").unwrap()),
+                _ => script[at] = random.u8(..),
+            }
+        }
+        match crate::cli::parse_shell(&script) {
+            Ok(_) => accepted += 1,
+            Err(error) => assert!(!error.to_string().contains(char::is_control), "{error:?}"),
+        }
+    }
+    assert!(accepted > 2000, "{accepted}");
 }
