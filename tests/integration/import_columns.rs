@@ -32,11 +32,11 @@ async fn a_column_gives_the_timestamp_and_a_family_alone_is_its_empty_qualifier(
     let tool = Tool::start().await;
     tool.table_of([]).await;
     let command = "import t - --columns g,HBASE_TS_KEY,HBASE_ROW_KEY";
-    tool.run_with_input(command, "v\t17\tk\nw\tnoon\tl\n")
+    tool.run_with_input(command, "v\0\t17.0\tk\nw\tnoon\tl\n")
         .failed_with("line 2: the timestamp must be a whole number of milliseconds, not \"noon\"");
     let rows = tool.rows("t").await;
     let cell = rows[0].cell("g", "").unwrap();
-    assert_eq!((rows[0].key(), cell.timestamp, cell.value), (&b"k"[..], 17, &b"v"[..]));
+    assert_eq!((rows[0].key(), cell.timestamp, cell.value), (&b"k"[..], 17, &b"v\0"[..]));
 }
 
 #[tokio::test]
@@ -50,6 +50,7 @@ async fn a_quoted_separator_is_part_of_the_value_and_a_wrong_one_is_an_error() {
     import("", "k:a\n").failed_with("line 1 has 1 field(s)");
     import("", "k,a,b\n").failed_with("put quotes around a value that holds ','");
     import("", "k,a;b\n").failed_with("at ',' and at ';'; pass --separator");
+    import("", "k\0,\0a\0\n\0").failed_with("line 1 is not UTF-8");
     import("", ",a\n").failed_with("line 1: the row key has no value");
     assert_eq!(tool.rows("t").await, []);
     import("", "k,\"a,b\"\n").succeeded();
@@ -77,11 +78,12 @@ async fn bad_columns_are_named_before_anything_is_loaded() {
 #[tokio::test]
 async fn the_summary_tells_of_every_row_that_is_skipped_repeated_or_suspect() {
     let tool = Tool::start().await;
-    let file = "id,A,g:b\nk,1,NA\nl,NA,NA\nk,2, 3\n";
+    let file = "id,A,g:b\nk,1,NA\nl,NA,NA\nk,2, 3\nTitle,,\n";
     let ran = tool.run_with_input(&format!("import t - --create --null NA {COLUMNS}"), file);
     let summary = ran.succeeded().stdout;
     for note in [
-        "Loaded 3 row(s) and 5 cell(s)",
+        "Loaded 4 row(s) and 7 cell(s)",
+        "1 row(s) of empty values, like a title, first on line 5",
         "1 row(s) that look like a header (see --header-line), first on line 1",
         "Skipped 1 row(s) with nothing but null values, first on line 3",
         "Kept 1 field(s) with white space at an end, first on line 4",

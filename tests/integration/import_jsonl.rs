@@ -44,6 +44,7 @@ async fn layout_and_the_order_of_fields_do_not_matter() {
     let clean = row("a") + &row("b");
     let files = [
         format!("\u{FEFF}\n{}", clean.replace('\n', " \r\n\r\n")),
+        clean.replacen(":1,", ":1.0,", 1).replace(":1,", ":\"1\","),
         clean.replace(',', " ,\n  ").replace(':', ": "),
         format!("{{\"cells\":[{CELL}],\"row\":{{\"base64\":\"YQ==\"}}}}\n{}", row("b").trim_end()),
     ];
@@ -69,7 +70,9 @@ async fn a_bad_line_is_named_before_anything_is_loaded() {
         (row(""), "line 3: a row key cannot be empty"),
         (good.replace("\"v\"", "5"), "line 3: invalid type: integer `5`, expected a string or"),
         (good.replace("\"v\"", r#"{"base64":"!"}"#), "line 3: bad base64"),
-        (good.replace(":1,", ":-1,"), "line 3: invalid value: integer `-1`"),
+        (good.replace(":1,", ":-1,"), "line 3: the timestamp must be a whole number"),
+        (good.replace(":1,", ":9007199254740993.0,"), "has been rounded"),
+        (format!("[{good}]"), "line 3: this is one JSON array"),
         (good.replace("timestamp", "time"), "line 3: unknown field `time`"),
     ] {
         tool.import_jsonl("t", format!("{}\n{bad}", row("a"))).failed_with(message);

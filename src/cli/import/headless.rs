@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::header::{Layout, SEARCHED_BYTES, excerpt};
+use super::header::{Layout, SEARCHED_BYTES};
 use super::input::read_up_to;
 use super::load::{Source, SourceRow};
 use super::records::{Dialect, Record, Records, later_line_starts, not_utf8};
 use super::spec::{Column, Spec};
 use super::tally::Tally;
-use crate::limits::MAX_TIMESTAMP;
-use crate::{Put, Timestamp};
+use super::timestamp;
+use crate::Put;
 
 pub struct Headless<'a> {
     spec: &'a Spec,
@@ -20,6 +20,7 @@ pub struct Headless<'a> {
     record: Record,
     skipped_lines: u64,
     likely_headers: Tally,
+    likely_titles: Tally,
     empty_rows: Tally,
     spaced_fields: Tally,
 }
@@ -47,6 +48,7 @@ impl<'a> Headless<'a> {
             record: Record::default(),
             skipped_lines,
             likely_headers: Tally::default(),
+            likely_titles: Tally::default(),
             empty_rows: Tally::default(),
             spaced_fields: Tally::default(),
         })
@@ -65,7 +67,8 @@ impl<'a> Headless<'a> {
         let key = field(spec.key);
         let has_key = !key.trim().is_empty() && self.null != Some(key);
         ensure!(has_key, "line {line}: the row key has no value");
-        let timestamp = spec.timestamp.map(|index| timestamp(field(index), line)).transpose()?;
+        let timestamp = spec.timestamp.map(|index| timestamp::parse(field(index)));
+        let timestamp = timestamp.transpose().with_context(|| format!("line {line}"))?;
         let (mut put, mut cells) = (Put::new(key), 0);
         for Column { field: index, family, qualifier } in &spec.columns {
             let value = field(*index);
@@ -86,6 +89,9 @@ impl<'a> Headless<'a> {
         if cells == 0 {
             self.empty_rows.add(line);
             return Ok(None);
+        }
+        if spec.columns.iter().all(|column| field(column.field).is_empty()) {
+            self.likely_titles.add(line);
         }
         Ok(Some(SourceRow { line, put, cells, continues: false }))
     }
@@ -109,6 +115,7 @@ impl Source for Headless<'_> {
                 .then(|| format!("Skipped the first {} line(s).", self.skipped_lines)),
             self.likely_headers
                 .note("WARNING: loaded", "row(s) that look like a header (see --header-line)"),
+            self.likely_titles.note("WARNING: loaded", "row(s) of empty values, like a title"),
             self.empty_rows.note("Skipped", "row(s) with nothing but null values"),
             self.spaced_fields.note("Kept", "field(s) with white space at an end"),
         ];
@@ -118,14 +125,13 @@ impl Source for Headless<'_> {
 
 /// The dialect that cuts the first record into the columns. A tab, as ImportTsv expects, wins.
 fn find_dialect(text: &[u8], line: u64, spec: &Spec, layout: &Layout) -> Result<Dialect> {
+    // UTF-16 without a byte-order mark is valid UTF-8, with a zero beside each ASCII character.
+    ensure!(text.iter().filter(|&&byte| byte == 0).count() * 3 <= text.len(), not_utf8(line));
     let (mut fitting, mut others, mut first_error) = (Vec::new(), Vec::new(), None);
     for dialect in layout.dialects() {
         let dialect = Dialect { padded: false, ..dialect };
         match first_record(text, line, dialect) {
             Ok(None) => return Ok(dialect),
-            Ok(Some(record)) if record.fields().all(|field| field.contains('\0')) => {
-                return Err(not_utf8(record.line));
-            }
             Ok(Some(record)) if fits(&record, spec) => fitting.push((dialect, record.line)),
             Ok(Some(record)) => others.push((dialect, record)),
             Err(error) => first_error = first_error.or(Some(error)),
@@ -179,16 +185,6 @@ fn misfit(record: &Record, dialect: Dialect, spec: &Spec) -> anyhow::Error {
         "line {line} has {width} field(s) separated by {separator:?}, but --columns has {}{advice}",
         spec.width
     )
-}
-
-fn timestamp(field: &str, line: u64) -> Result<Timestamp> {
-    let timestamp = field.trim().parse().ok().filter(|&timestamp| timestamp <= MAX_TIMESTAMP);
-    timestamp.with_context(|| {
-        format!(
-            "line {line}: the timestamp must be a whole number of milliseconds, not {:?}",
-            excerpt(field)
-        )
-    })
 }
 
 fn is_name(value: &str, Column { family, qualifier, .. }: &Column) -> bool {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::header::excerpt;
 use super::load::{Source, SourceRow};
+use super::timestamp;
 use crate::cli::json::JsonBytes;
 use crate::limits::MAX_FRAME;
 use crate::{Escaped, Put, Timestamp};
@@ -25,6 +26,7 @@ const MAX_CELL_TEXT: u64 = 6 * MAX_FRAME as u64;
 struct Cell {
     family: String,
     qualifier: JsonBytes<Vec<u8>>,
+    #[serde(default, deserialize_with = "timestamp::from_json")]
     timestamp: Option<Timestamp>,
     value: JsonBytes<Vec<u8>>,
 }
@@ -71,8 +73,10 @@ impl JsonLines {
         let Self { text, place, row } = self;
         match place {
             Place::BetweenRows => {
-                if text.peek()?.is_none() {
-                    return Ok(false);
+                match text.peek()? {
+                    None => return Ok(false),
+                    Some(b'[') => bail!("this is one JSON array; put each row on its own line"),
+                    Some(_) => {}
                 }
                 text.expect(b"{", r#"a row such as {"row": …, "cells": […]}"#)?;
                 (*row, *place) = (Row { line: text.line, ..Row::default() }, Place::BeforeField);

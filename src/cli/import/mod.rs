@@ -11,6 +11,7 @@ mod repeats;
 mod rows;
 mod spec;
 mod tally;
+mod timestamp;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,0 +1,37 @@
+//! Timestamps as files hold them.
+
+use anyhow::{Context, Result};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::header::excerpt;
+use crate::Timestamp;
+use crate::limits::MAX_TIMESTAMP;
+
+/// Past this, a float has lost digits.
+const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
+
+/// Takes the `.0` that data frames add. An exponent is refused, since digits are lost with it.
+pub fn parse(text: &str) -> Result<Timestamp> {
+    let digits = match text.trim().split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
+        _ => text.trim(),
+    };
+    digits.parse().ok().filter(|&timestamp| timestamp <= MAX_TIMESTAMP).with_context(|| {
+        format!("the timestamp must be a whole number of milliseconds, not {:?}", excerpt(text))
+    })
+}
+
+/// A number, or a string, in which programs keep large numbers from being rounded.
+pub fn from_json<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Timestamp>, D::Error> {
+    let text = match Value::deserialize(json)? {
+        Value::Null => return Ok(None),
+        Value::String(text) => text,
+        value if value.is_f64() && value.as_f64() >= Some(EXACT_FLOATS) => {
+            return Err(Error::custom(format!("the timestamp {value} has been rounded")));
+        }
+        value => value.to_string(),
+    };
+    parse(&text).map(Some).map_err(Error::custom)
+}
