@@ -4,9 +4,13 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
+use bigdecimal::num_bigint::BigInt;
 
 use crate::suggest::hint;
 use crate::{Cell, Escaped};
+
+/// Writing more as a decimal number takes too long.
+const MAX_DECIMAL_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Formatter {
@@ -158,13 +162,12 @@ fn float(number: f64) -> String {
 /// As Java writes it. The bytes are a scale, then the digits in two's complement.
 fn big_decimal(bytes: &[u8]) -> Result<String> {
     let (scale, digits) = match bytes.split_first_chunk() {
-        Some((scale, digits)) if (1..=16).contains(&digits.len()) => (scale, digits),
-        _ => bail!("it has {} byte(s), not from 5 to 20", bytes.len()),
+        Some((scale, digits)) if (5..=MAX_DECIMAL_BYTES).contains(&bytes.len()) => (scale, digits),
+        _ => bail!("it has {} byte(s), not from 5 to {MAX_DECIMAL_BYTES}", bytes.len()),
     };
     let scale = i64::from(i32::from_be_bytes(*scale));
-    let (fill, sign) = if digits[0] < 0x80 { (0, "") } else { (-1, "-") };
-    let number = digits.iter().fold(fill, |number: i128, &byte| number << 8 | i128::from(byte));
-    let digits = number.unsigned_abs().to_string();
+    let sign = if digits[0] < 0x80 { "" } else { "-" };
+    let digits = BigInt::from_signed_bytes_be(digits).magnitude().to_string();
     let exponent = digits.len() as i64 - 1 - scale;
     let pointed = |digits: &str, whole: usize| match digits.split_at(whole) {
         (whole, "") => format!("{sign}{whole}"),
