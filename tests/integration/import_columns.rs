@@ -92,3 +92,11 @@ async fn the_summary_tells_of_every_row_that_is_skipped_repeated_or_suspect() {
         assert!(summary.contains(note), "{summary}");
     }
 }
+
+#[tokio::test]
+async fn a_column_gives_the_ttl() {
+    let tool = Tool::start().await;
+    let command = "import t - --create --columns HBASE_ROW_KEY,HBASE_TS_KEY,HBASE_CELL_TTL,f:q";
+    tool.run_with_input(command, "a,1,1000,v\nb,1,0,v\nc,1,,v\n").succeeded();
+    assert_eq!(tool.contents("t").await, ["b: q=v", "c: q=v"]);
+}

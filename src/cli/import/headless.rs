@@ -1,6 +1,7 @@
 //! Turns the records of a file without a header into puts, as `--columns` says.
 
 use std::io::{BufRead, BufReader, Cursor, Read};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -67,9 +68,17 @@ impl<'a> Headless<'a> {
         let key = field(spec.key);
         let has_key = !key.trim().is_empty() && self.null != Some(key);
         ensure!(has_key, "line {line}: the row key has no value");
-        let timestamp = spec.timestamp.map(|index| timestamp::parse(field(index)));
-        let timestamp = timestamp.transpose().with_context(|| format!("line {line}"))?;
+        let milliseconds = |index: Option<usize>, what| {
+            let parsed = index.map(|index| timestamp::parse(field(index), what));
+            parsed.transpose().with_context(|| format!("line {line}"))
+        };
+        let timestamp = milliseconds(spec.timestamp, "the timestamp")?;
         let (mut put, mut cells) = (Put::new(key), 0);
+        // An empty TTL is none, and as in ImportTsv so is 0.
+        let ttl = spec.ttl.filter(|&index| !field(index).trim().is_empty());
+        if let Some(ttl @ 1..) = milliseconds(ttl, "the TTL")? {
+            put = put.ttl(Duration::from_millis(ttl));
+        }
         for Column { field: index, family, qualifier } in &spec.columns {
             let value = field(*index);
             if self.null != Some(value) {

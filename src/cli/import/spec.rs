@@ -8,6 +8,7 @@ use crate::suggest::hint;
 
 const ROW_KEY: &str = "HBASE_ROW_KEY";
 const TIMESTAMP: &str = "HBASE_TS_KEY";
+const TTL: &str = "HBASE_CELL_TTL";
 
 #[derive(Clone)]
 pub struct Spec {
@@ -15,6 +16,7 @@ pub struct Spec {
     pub width: usize,
     pub key: usize,
     pub timestamp: Option<usize>,
+    pub ttl: Option<usize>,
     pub columns: Vec<Column>,
 }
 
@@ -27,7 +29,7 @@ pub struct Column {
 
 impl Spec {
     pub fn parse(text: &str) -> Result<Self> {
-        let (mut key, mut timestamp, mut columns) = (None, None, Vec::new());
+        let (mut key, mut timestamp, mut ttl, mut columns) = (None, None, None, Vec::new());
         let mut seen = HashSet::new();
         for (field, entry) in text.split(',').map(str::trim).enumerate() {
             // A family alone is its empty qualifier.
@@ -37,9 +39,10 @@ impl Spec {
             match entry {
                 ROW_KEY => key = Some(field),
                 TIMESTAMP => timestamp = Some(field),
+                TTL => ttl = Some(field),
                 _ if entry.to_uppercase().starts_with("HBASE_") && !entry.contains(':') => {
-                    let help = hint(entry, [ROW_KEY, TIMESTAMP])
-                        .unwrap_or(format!("the special columns are {ROW_KEY} and {TIMESTAMP}"));
+                    let help = hint(entry, [ROW_KEY, TIMESTAMP, TTL])
+                        .unwrap_or(format!("there are {ROW_KEY}, {TIMESTAMP} and {TTL}"));
                     bail!("{entry} is not supported; {help}");
                 }
                 _ => {
@@ -50,6 +53,6 @@ impl Spec {
         }
         let key = key.with_context(|| format!("one column must be {ROW_KEY}"))?;
         ensure!(!columns.is_empty(), "at least one column must be family:qualifier");
-        Ok(Self { width: seen.len(), key, timestamp, columns })
+        Ok(Self { width: seen.len(), key, timestamp, ttl, columns })
     }
 }

@@ -13,13 +13,13 @@ use crate::limits::MAX_TIMESTAMP;
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
 
 /// Takes the `.0` that data frames add. An exponent is refused, since digits are lost with it.
-pub fn parse(text: &str) -> Result<Timestamp> {
+pub fn parse(text: &str, what: &str) -> Result<Timestamp> {
     let digits = match text.trim().split_once('.') {
         Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
         _ => text.trim(),
     };
     digits.parse().ok().filter(|&timestamp| timestamp <= MAX_TIMESTAMP).with_context(|| {
-        format!("the timestamp must be a whole number of milliseconds, not {:?}", excerpt(text))
+        format!("{what} must be a whole number of milliseconds, not {:?}", excerpt(text))
     })
 }
 
@@ -33,5 +33,5 @@ pub fn from_json<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Timestamp>
         }
         value => value.to_string(),
     };
-    parse(&text).map(Some).map_err(Error::custom)
+    parse(&text, "the timestamp").map(Some).map_err(Error::custom)
 }
