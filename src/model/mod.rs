@@ -2,7 +2,8 @@
 
 mod action;
 mod bounded;
-pub(crate) mod codec;
+#[doc(hidden)]
+pub mod codec;
 mod condition;
 mod error;
 mod escape;

@@ -39,8 +39,8 @@ impl Test {
             BigDecimal(text) => {
                 let number =
                     Some(text).filter(|it| it.len() <= MOST_DECIMAL).and_then(|it| it.parse().ok());
-                let shown: String = text.chars().take(40).collect();
-                let invalid = || Error::Invalid(format!("'{shown}' is not a decimal number"));
+                let invalid =
+                    || Error::Invalid(format!("'{}' is not a decimal number", shown(text)));
                 Operand::Decimal(number.ok_or_else(invalid)?)
             }
             RegexString(pattern) => Operand::Regex(compile(pattern)?),
@@ -106,14 +106,21 @@ fn decimal(stored: &[u8]) -> Result<BigDecimal> {
     }
 }
 
+/// The start of a user's text, safe to print.
+fn shown(text: &str) -> String {
+    text.chars()
+        .take(60)
+        .map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c })
+        .collect()
+}
+
 fn compile(pattern: &str) -> Result<Regex> {
     let mut builder = RegexBuilder::new(&from_java(pattern));
     builder.dot_matches_new_line(true).size_limit(REGEX_MEMORY).dfa_size_limit(REGEX_MEMORY);
     builder.build().map_err(|error| {
         // The rest of the message repeats the pattern.
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        let shown: String = pattern.chars().take(60).collect();
-        Error::Invalid(format!("cannot use the regular expression '{shown}': {cause}"))
+        Error::Invalid(format!("cannot use the regular expression '{}': {cause}", shown(pattern)))
     })
 }
 
