@@ -22,7 +22,8 @@ static VIEW: LazyLock<View> = LazyLock::new(|| {
     let memstores = vec![Memstore::new(&Engine::new(disk, clock, 0, usize::MAX).memstores)];
     let schema = TableSchema::new("t").family(FamilySchema::new("f").versions(3)).family("g");
     let mut catalog = Catalog::default();
-    let region = catalog.create_table(schema, Vec::new(), 1).unwrap().regions().next().unwrap();
+    catalog.create_table(schema, Vec::new(), 1).unwrap();
+    let region = catalog.table("t").unwrap().regions().next().unwrap();
     let view = View { region, memstores, files: vec![Vec::new(); 2] };
     for key in ["a", "r", "ra"] {
         let put = Put::new(key).cell_at("f", "q", 1, "old").cell("f", "q", "v").cell("g", "", 7i64);
