@@ -3,6 +3,7 @@
 //! every start, so a change that was cut short needs no record and no repair.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use parking_lot::Mutex;
@@ -33,6 +34,8 @@ pub struct Master {
     node: Arc<Node>,
     server: Addr<RegionServer>,
     series: Arc<Mutex<Series>>,
+    /// Whether storage may hold a change that was reported as failed.
+    is_in_doubt: Arc<AtomicBool>,
 }
 
 impl Master {
@@ -46,7 +49,8 @@ impl Master {
         })
         .await?;
         node.catalog.store(Arc::new(catalog));
-        let master = Self { node, server, series: Arc::new(series.into()) };
+        let master =
+            Self { node, server, series: Arc::new(series.into()), is_in_doubt: Arc::default() };
         master.assign().await?;
         Ok(master.start())
     }
@@ -113,10 +117,22 @@ impl Master {
         for region in after.difference(&before) {
             write(&|| Manifest::create(disk, *region))?;
         }
-        write(&|| self.series.lock().commit(disk, &catalog, &[]))
-            .map_err(|error| Error::OutcomeUnknown(error.to_string()))?;
+        let committed = write(&|| self.series.lock().commit(disk, &catalog, &[]));
+        self.is_in_doubt.store(committed.is_err(), Ordering::SeqCst);
+        if let Err(error) = committed {
+            let is_undone = self.reassert().is_ok();
+            return Err(if is_undone { error } else { Error::OutcomeUnknown(error.to_string()) });
+        }
         current.store(Arc::new(catalog));
         Ok(before.difference(&after).copied().collect())
+    }
+
+    /// Stores the catalog in use again. Otherwise a truncate that failed could take effect at the
+    /// next start, and take with it all that was written meanwhile.
+    fn reassert(&self) -> Result<()> {
+        self.series.lock().commit(&*self.node.engine.disk, &**self.node.catalog.load(), &[])?;
+        self.is_in_doubt.store(false, Ordering::SeqCst);
+        Ok(())
     }
 }
 
@@ -157,6 +173,17 @@ fn delete_unknown_regions(disk: &dyn Disk, catalog: &Catalog) -> Result<()> {
 
 impl Actor for Master {
     type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(self.node.config.tick, |master, context| {
+            if master.is_in_doubt.load(Ordering::SeqCst) {
+                let again = master.clone();
+                context.wait(
+                    off_thread(move || again.reassert()).into_actor(master).map(|_, _, _| ()),
+                );
+            }
+        });
+    }
 }
 
 impl Handler<Change> for Master {

@@ -54,7 +54,7 @@ impl Series {
     }
 
     /// Makes this the current state. After an error it may or may not be; either way the next
-    /// commit takes a greater number and supersedes it.
+    /// commit supersedes it.
     pub fn commit(
         &mut self,
         disk: &dyn Disk,
@@ -69,7 +69,13 @@ impl Series {
         let number = self.numbers.last().map_or(1, |last| last + 1);
         self.numbers.push(number);
         let name = self.name(number);
-        disk.create(&name, bytes).map_err(|error| disk.failure(&name, &error))?;
+        if let Err(error) = disk.create(&name, bytes) {
+            // So that a commit which is repeated for hours does not make the list grow.
+            if disk.open(&name).is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) {
+                self.numbers.pop();
+            }
+            return Err(disk.failure(&name, &error));
+        }
         for older in std::mem::replace(&mut self.numbers, vec![number]) {
             if older != number {
                 disk.discard(&self.name(older));

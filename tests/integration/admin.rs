@@ -129,3 +129,25 @@ async fn a_catalog_write_that_fails_after_taking_effect_is_superseded() {
     assert_eq!(rig.admin().list_tables().await.unwrap().len(), 1);
     assert_eq!(text(&rig.table(), "r").await.unwrap(), "x");
 }
+
+#[tokio::test]
+async fn a_truncate_that_failed_does_not_take_effect_at_the_next_start() {
+    let mut rig = Rig::new().await;
+    let table = rig.create("f").await;
+    let has_failed = std::sync::atomic::AtomicBool::new(false);
+    rig.disk.intercept(move |operation, name| {
+        use std::sync::atomic::Ordering::SeqCst;
+        let fails = match operation {
+            Operation::Created => name.ends_with("catalog") && !has_failed.swap(true, SeqCst),
+            _ => operation == Operation::Create && has_failed.load(SeqCst),
+        };
+        if fails { Err(std::io::Error::other("injected fault")) } else { Ok(()) }
+    });
+    let truncated = rig.admin().truncate_table("t", false).await;
+    assert!(matches!(truncated, Err(Error::OutcomeUnknown(_))), "{truncated:?}");
+    rig.disk.stop_intercepting();
+    table.put(put("r", "written since")).await.unwrap();
+    eventually("one catalog is left", async || rig.files("catalog").len() == 1).await;
+    rig.restart(Ending::Killed).await;
+    assert_eq!(text(&rig.table(), "r").await.as_deref(), Some("written since"));
+}
