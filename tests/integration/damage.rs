@@ -115,8 +115,9 @@ async fn one_damaged_block_leaves_the_rest_serving_and_compacting() {
         table.put(put("new", round.to_string())).await.unwrap();
         rig.flush().await;
         rig.advance(11_000);
+        // In every round: past ten files, a merge would leave out the damaged one anyway.
+        eventually("newer files compact", async || rig.files("store").len() < 5).await;
     }
     assert_eq!(text(&table, "new").await.unwrap(), "39");
-    eventually("newer files compact", async || rig.files("store").len() < 5).await;
     assert!(rig.files("store").contains(&name));
 }

@@ -117,9 +117,13 @@ async fn old_records_in_a_reused_log_file_are_not_replayed() {
         }
     }
     assert!(reuses.load(SeqCst) > 2);
-    rig.restart(Ending::PowerCut(0)).await;
-    let row = rig.table().get(Get::new("r")).await.unwrap().unwrap();
-    assert_eq!(row.value("f", "q").unwrap(), noise(59, 500));
+    // Replay would skip old records by their numbers. But a file that seemed to end with them would
+    // count as flushed and go, which only a later start shows.
+    for start in 0..3 {
+        rig.restart(Ending::PowerCut(0)).await;
+        let row = rig.table().get(Get::new("r")).await.unwrap().unwrap();
+        assert!(row.value("f", "q").unwrap() == noise(59, 500), "start {start}");
+    }
 }
 
 #[tokio::test]
@@ -184,6 +188,19 @@ async fn weaker_levels_survive_what_they_promise() {
 }
 
 #[tokio::test]
+async fn sync_wal_waits_until_the_system_has_the_record_and_async_wal_does_not() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    let gate = Gate::on(&rig, Operation::Write, "");
+    table.put(put("async", "").durability(Durability::AsyncWal)).await.unwrap();
+    let write = put("sync", "").durability(Durability::SyncWal);
+    let writing = tokio::spawn(async move { table.put(write).await });
+    assert!(stays_pending(&writing).await);
+    drop(gate);
+    writing.await.unwrap().unwrap();
+}
+
+#[tokio::test]
 async fn a_failed_sync_stops_the_log_until_its_records_are_written_again() {
     let mut rig = Rig::new().await;
     let table = rig.create("f").await;
@@ -228,6 +245,11 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself() {
     rig.restart(Ending::Killed).await;
     intact(&rig).await;
 
+    // The restart gave a log that has not stopped, and would have nothing to recover from.
+    let mut row = written;
+    while rig.table().put(put(row, noise(row.into(), 2000))).await.is_ok() {
+        row += 1;
+    }
     rig.disk.set_capacity(None);
     eventually("writes resume", async || rig.table().put(put("later", "")).await.is_ok()).await;
     eventually("flushes resume", async || rig.admin().flush("t").await.is_ok()).await;

@@ -128,7 +128,8 @@ async fn one_bad_action_does_not_fail_its_batch() {
 
 #[tokio::test]
 async fn batches_larger_than_a_frame_are_cut_in_both_directions() {
-    let rig = Rig::new().await;
+    // Under a smaller budget, a full ledger would cut the results of the appends short first.
+    let rig = Rig::with(|config| config.memory = 1 << 30).await;
     let table = rig.create("f").await;
     let (value, rows) = (vec![7; 1 << 20], 0..(MAX_FRAME >> 20) as u32 + 2);
     assert!(table.batch(rows.clone().map(|row| put(row, &value))).await.iter().all(Result::is_ok));

@@ -146,6 +146,24 @@ async fn mangled_requests_get_an_answer_and_harm_nobody() {
 }
 
 #[tokio::test]
+async fn the_server_refuses_what_the_client_would_not_send() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    let mut raw = Raw::connect(&rig).await;
+    let region = raw.region().await;
+    let writes = [
+        (put("", ""), "a row key cannot be empty"),
+        (minke::Put::new("r"), "names no column"),
+        (minke::Put::new("r").cell_at("f", "q", u64::MAX, ""), "a timestamp cannot exceed"),
+    ];
+    for (sequence, (write, cause)) in (0..).zip(writes) {
+        let answer = format!("{:?}", raw.call(&batch(region, SENDER, sequence, write)).await);
+        assert!(answer.contains(cause), "{answer}");
+    }
+    assert_eq!(table.scan(minke::Scan::new()).next_row().await, Ok(None));
+}
+
+#[tokio::test]
 async fn oversized_frames_and_lists_are_refused_at_once() {
     let rig = Rig::new().await;
     let mut raw = Raw::connect(&rig).await;

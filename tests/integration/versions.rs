@@ -134,6 +134,8 @@ async fn expired_cells_stay_hidden_from_checks_and_counters() {
     assert_eq!(table.exists(Get::new("r")).await, Ok(true));
     rig.advance(1);
     assert_eq!(table.exists(Get::new("r")).await, Ok(false));
+    let is_five = minke::Condition::equals("f", "q", 5i64);
+    assert_eq!(table.check_and_put(is_five, put("r", "")).await, Ok(false));
     assert_eq!(table.increment_column("r", "f", "q", 1).await, Ok(1));
 }
 

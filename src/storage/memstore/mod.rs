@@ -199,3 +199,37 @@ impl MemstoreCursor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Durability, FamilySchema};
+    use crate::storage::entry::Kind;
+
+    #[test]
+    fn a_reader_on_another_thread_sees_all_families_of_a_write_or_none() {
+        let families = (0..64).map(|id| Family { id, schema: FamilySchema::new("f") }).collect();
+        let table =
+            TableSpec { id: 0, name: "t".into(), durability: Durability::default(), families };
+        let entry = Entry { kind: Kind::Put, qualifier: b"q", timestamp: 1, value: b"" };
+        let mut state = RowState::default();
+        table.families.iter().for_each(|family| state.add(family, &[entry]));
+        let memstore = Memstore::new(&Pool::new(usize::MAX));
+        let keys = (0..2000u32).map(u32::to_be_bytes);
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                for key in keys.clone() {
+                    let mut changes = RowMap::default();
+                    changes.add(RowKey::from_slice(&key), state.clone(), &table);
+                    memstore.apply(changes, &table);
+                }
+            });
+            for key in keys.clone() {
+                while memstore.row(&key).is_none() && !writer.is_finished() {
+                    std::hint::spin_loop();
+                }
+                assert_eq!(memstore.row(&key).unwrap().families().len(), table.families.len());
+            }
+        });
+    }
+}

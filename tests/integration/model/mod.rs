@@ -37,12 +37,12 @@ struct Run {
 impl Run {
     async fn new(seed: u64, shape: Shape) -> Self {
         let mut random = Rng::with_seed(seed);
-        let mut family = |name: &str| {
+        let mut family = |name: &str, block_size| {
             let versions = random.choice([1, 2, 3, 1000]).unwrap();
             let blooms = [BloomFilter::None, BloomFilter::Row, BloomFilter::RowCol];
             let schema = FamilySchema::new(name)
                 .versions(versions)
-                .block_size(1024)
+                .block_size(block_size)
                 .bloom_filter(random.choice(blooms).unwrap())
                 .compression(random.choice([Compression::None, Compression::Snappy]).unwrap())
                 .in_memory(random.bool());
@@ -51,7 +51,8 @@ impl Run {
                 false => schema,
             }
         };
-        let families = vec![family("a"), family("b")];
+        // Only a large block holds several runs of one row.
+        let families = vec![family("a", 1024), family("b", 16 << 10)];
         let rig = Rig::with(|config| {
             config.flush_size = random.choice([8 << 10, 256 << 10, 64 << 20]).unwrap();
             config.compaction_threshold = random.usize(2..6);
