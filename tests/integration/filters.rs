@@ -46,8 +46,9 @@ async fn a_filter_sees_every_kept_version() {
         table.put(Put::new("r").cell_at("f", "q", timestamp, value)).await.unwrap();
     }
     rig.at_each_stage(async |stage| {
-        for (value, expected) in [("cat", [4]), ("dog", [2])] {
-            let get = Get::new("r").all_versions().filter(&Filter::Value(Comparison::equal(value)));
+        for (value, versions, expected) in [("cat", u32::MAX, [4]), ("dog", 1, [2])] {
+            let get =
+                Get::new("r").versions(versions).filter(&Filter::Value(Comparison::equal(value)));
             let row = table.get(get).await.unwrap().unwrap();
             assert!(row.cells().map(|cell| cell.timestamp).eq(expected), "{stage}: {row:?}");
         }

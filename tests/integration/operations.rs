@@ -80,10 +80,16 @@ async fn a_bad_increment_changes_nothing() {
     table.put(put("r", "7").cell("f", "full", i64::MAX)).await.unwrap();
     let before = table.get(Get::new("r")).await;
     let with = |column| Increment::new("r").column("f", "new", 1).column("f", column, 1);
-    let error = table.increment(with("q")).await.unwrap_err();
-    assert_eq!(error.to_string(), "cell f:q is not an 8-byte counter: it holds 1 byte(s)");
-    assert!(matches!(table.increment(with("full")).await, Err(Error::Overflow { amount: 1, .. })));
-    assert_eq!(table.get(Get::new("r")).await, before);
+    rig.at_each_stage(async |stage| {
+        let error = table.increment(with("q")).await.unwrap_err();
+        assert_eq!(error.to_string(), "cell f:q is not an 8-byte counter: it holds 1 byte(s)");
+        assert!(matches!(
+            table.increment(with("full")).await,
+            Err(Error::Overflow { amount: 1, .. })
+        ));
+        assert_eq!(table.get(Get::new("r")).await, before, "{stage}");
+    })
+    .await;
 
     let row = table.increment(with("new").column("f", "down", -3)).await.unwrap();
     assert_eq!((row.get("f", "new"), row.get("f", "down")), (Ok(Some(2i64)), Ok(Some(-3i64))));
@@ -124,6 +130,10 @@ async fn one_bad_action_does_not_fail_its_batch() {
     let row = |index: usize| results[index].clone().unwrap().into_row().unwrap();
     assert_eq!(row(5).get("f", "n"), Ok(Some(4i64)));
     assert_eq!(row(6).value("f", "q"), Some(&b"x"[..]));
+    rig.at_each_stage(async |stage| {
+        assert_eq!(text(&rig.table(), "a").await.unwrap(), "x", "{stage}")
+    })
+    .await;
 }
 
 #[tokio::test]
