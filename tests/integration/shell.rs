@@ -133,7 +133,7 @@ fn json_keeps_every_byte_and_ends_each_command() {
         scan 't'
         get 't', "\xFF", FORMATTER => 'toHex'
         incr 't', 'r', 'f:n'
-        count 't', 2
+        count 't', 2; list; is_enabled 't'
         exists 'u'; get 'u', 'r'"#;
     let output = feed(shell(&tempdir().unwrap()).args(["--format", "json"]), script);
     assert_eq!(output.status.code(), Some(1));
@@ -145,7 +145,8 @@ fn json_keeps_every_byte_and_ends_each_command() {
         &format!(r#"{cell},"formatted":"c3a9c29b"}} {{"rows":1}} {{"done":"get"}}"#),
         r#"{"counter":1} {"done":"incr"}"#,
         r#"{"count":2,"row":{"base64":"/w=="}} {"rows":2} {"done":"count"}"#,
-        r#"{"message":"Table u does not exist"} {"done":"exists"}"#,
+        r#"{"table":"t"} {"rows":1} {"done":"list"} {"enabled":true} {"done":"is_enabled"}"#,
+        r#"{"exists":false} {"done":"exists"}"#,
         r#"{"error":"standard input: line 7: table 'u' does not exist"}"#,
     ];
     assert_eq!(text.lines().collect::<Vec<_>>().join(" "), expected.join(" "));

@@ -12,7 +12,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::formatter::{Formatter, Style, is_unsafe};
 use crate::cli::json::JsonBytes;
-use crate::{Cell, Timestamp};
+use crate::{Cell, Escaped, Timestamp};
 
 /// Below this many columns, a terminal gets the layout of a pipe.
 const NARROWEST: usize = 20;
@@ -55,6 +55,19 @@ impl Output {
                 message => self.object(json!({ "message": message })),
             },
         }
+    }
+
+    /// A line that JSON has no need of, such as a title.
+    pub fn caption(&mut self, line: impl Display) -> Result<()> {
+        match self.format {
+            Format::Text => self.write(line),
+            Format::Json => Ok(()),
+        }
+    }
+
+    /// A name in a list.
+    pub fn name(&mut self, member: &str, name: &str) -> Result<()> {
+        self.result(Escaped(name.as_bytes()), json!({ member: name }))
     }
 
     /// A line that has a form of its own in JSON.

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use regex::Regex;
+use serde_json::json;
 
 use super::{Command, run};
 use crate::cli::shell::arguments::Arguments;
@@ -92,8 +93,11 @@ async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()>
     for (key, value) in &namespace.properties {
         text += &format!(", {} => '{}'", Escaped(key.as_bytes()), Escaped(value.as_bytes()));
     }
-    session.out.line("DESCRIPTION")?;
-    session.out.line(text + "}")
+    session.out.caption("DESCRIPTION")?;
+    session.out.result(
+        text + "}",
+        json!({ "namespace": namespace.name, "properties": namespace.properties }),
+    )
 }
 
 async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -103,18 +107,18 @@ async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     })?;
     let mut namespaces = session.admin().list_namespaces().await?;
     namespaces.retain(|it| pattern.as_ref().is_none_or(|regex| regex.is_match(&it.name)));
-    session.out.line("NAMESPACE")?;
+    session.out.caption("NAMESPACE")?;
     for namespace in &namespaces {
-        session.out.line(Escaped(namespace.name.as_bytes()))?;
+        session.out.name("namespace", &namespace.name)?;
     }
     session.out.footer(namespaces.len())
 }
 
 async fn list_tables(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let tables = session.admin().list_namespace_tables(&name(&mut arguments)?).await?;
-    session.out.line("TABLE")?;
+    session.out.caption("TABLE")?;
     for table in &tables {
-        session.out.line(Escaped(Namespace::split(&table.schema.name).1.as_bytes()))?;
+        session.out.name("table", Namespace::split(&table.schema.name).1)?;
     }
     session.out.footer(tables.len())
 }

@@ -1,12 +1,14 @@
 //! Commands that create, inspect and manage tables.
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::attributes::Notes;
 use super::schema::{self, FAMILY_OPTIONS, TABLE_OPTIONS};
 use super::splits::SPLIT_OPTIONS;
 use super::{Command, run};
 use crate::Escaped;
+use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
@@ -98,9 +100,9 @@ async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         Some(pattern) => session.admin().list_tables_matching(&pattern).await?,
         None => session.admin().list_tables().await?,
     };
-    session.out.line("TABLE")?;
+    session.out.caption("TABLE")?;
     for table in &tables {
-        session.out.line(Escaped(table.schema.name.as_bytes()))?;
+        session.out.name("table", &table.schema.name)?;
     }
     session.out.footer(tables.len())
 }
@@ -111,28 +113,34 @@ async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()>
     let state = if table.enabled { "ENABLED" } else { "DISABLED" };
     let read_only = if table.schema.read_only { ", READONLY => 'true'" } else { "" };
     let out = &mut session.out;
-    out.line(format_args!("Table {name} is {state}"))?;
-    out.line(format_args!(
+    out.result(
+        format_args!("Table {name} is {state}"),
+        json!({ "schema": table.schema, "enabled": table.enabled }),
+    )?;
+    out.caption(format_args!(
         "{name}, {{TABLE_ATTRIBUTES => {{DURABILITY => '{durability}'{read_only}}}}}"
     ))?;
-    out.line("COLUMN FAMILIES DESCRIPTION")?;
+    out.caption("COLUMN FAMILIES DESCRIPTION")?;
     for family in &table.schema.families {
-        out.line(format_args!("{}\n", schema::show_family(family)))?;
+        out.caption(format_args!("{}\n", schema::show_family(family)))?;
     }
     out.footer(table.schema.families.len())
 }
 
 async fn exists(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let name = arguments.table_name()?;
-    let does = if session.admin().table_exists(&name).await? { "does" } else { "does not" };
-    session.out.line(format_args!("Table {} {does} exist", Escaped(name.as_bytes())))
+    let exists = session.admin().table_exists(&name).await?;
+    let does = if exists { "does" } else { "does not" };
+    let name = Escaped(name.as_bytes());
+    session.out.result(format_args!("Table {name} {does} exist"), json!({ "exists": exists }))
 }
 
 async fn get_splits(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let keys = session.admin().describe_table(&arguments.table_name()?).await?.split_keys;
     // HBase counts the regions here, not the keys.
-    session.out.line(format_args!("Total number of splits = {}", keys.len() + 1))?;
-    keys.iter().try_for_each(|key| session.out.line(Escaped(key)))
+    session.out.caption(format_args!("Total number of splits = {}", keys.len() + 1))?;
+    keys.iter()
+        .try_for_each(|key| session.out.result(Escaped(key), json!({ "split": JsonBytes(key) })))
 }
 
 async fn list_regions(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -148,31 +156,38 @@ async fn locate_region(session: &mut Session, mut arguments: Arguments) -> Resul
 }
 
 fn show_regions(session: &mut Session, regions: &[RegionInfo]) -> Result<()> {
-    session.out.line("REGION")?;
+    session.out.caption("REGION")?;
     for RegionInfo { id, range, available, store_files, store_file_bytes } in regions {
         let (start, end) = (Escaped(&range.start), Escaped(range.end.as_deref().unwrap_or(&[])));
         let state = if *available { "OPEN" } else { "CLOSED" };
-        session.out.line(format_args!(
-            "{{ID => {id}, STARTKEY => '{start}', ENDKEY => '{end}', STATE => '{state}', \
+        let object = json!({
+            "region": id, "start": JsonBytes(&range.start), "end": range.end.as_ref().map(JsonBytes),
+            "available": available, "files": store_files, "bytes": store_file_bytes,
+        });
+        session.out.result(
+            format_args!(
+                "{{ID => {id}, STARTKEY => '{start}', ENDKEY => '{end}', STATE => '{state}', \
              FILES => {store_files}, BYTES => {store_file_bytes}}}"
-        ))?;
+            ),
+            object,
+        )?;
     }
     session.out.footer(regions.len())
 }
 
 async fn is_available(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let available = session.admin().is_table_available(&arguments.table_name()?).await?;
-    session.out.line(available)
+    session.out.result(available, json!({ "available": available }))
 }
 
 async fn is_enabled(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let table = session.admin().describe_table(&arguments.table_name()?).await?;
-    session.out.line(table.enabled)
+    session.out.result(table.enabled, json!({ "enabled": table.enabled }))
 }
 
 async fn is_disabled(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let table = session.admin().describe_table(&arguments.table_name()?).await?;
-    session.out.line(!table.enabled)
+    session.out.result(!table.enabled, json!({ "disabled": !table.enabled }))
 }
 
 async fn disable(session: &mut Session, mut arguments: Arguments) -> Result<()> {
