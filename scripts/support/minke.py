@@ -1,0 +1,43 @@
+"""Finds and runs the Minke binary."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from . import ROOT
+
+
+def find_binary() -> str:
+    """The one that MINKE names, or else the release build, made now."""
+    if binary := os.environ.get("MINKE"):
+        return binary
+    build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
+    messages = subprocess.check_output(build, cwd=ROOT).splitlines()
+    return str(next(filter(None, (json.loads(it).get("executable") for it in messages))))
+
+
+@dataclass
+class Minke:
+    binary: str
+    address: str
+    pid: int
+
+    def command(self, *words: str) -> list[str]:
+        """A command line that uses this server."""
+        return [self.binary, *words, "--connect", self.address]
+
+
+@contextmanager
+def minke_until_sigkill(binary: str, data: str) -> Iterator[Minke]:
+    serve = [binary, "serve", "--data", data, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            ready = (line for line in server.stdout or [] if line.startswith("listening on "))
+            line = next(ready, None) or sys.exit("the server did not start")
+            yield Minke(binary, line.split()[2], server.pid)
+        finally:
+            server.kill()
