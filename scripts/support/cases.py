@@ -1,7 +1,7 @@
 """The seeded shell scripts that both databases run."""
 
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 
@@ -15,7 +15,6 @@ class Case:
     commands: list[str]
     tree: Tree | None = None
     options: dict[str, str] = field(default_factory=dict)
-    is_split: bool = False
     # The row of docs/hbase-compatibility.md that this case is written to show.
     shows: str | None = None
 
@@ -26,6 +25,8 @@ class Script:
 
     name: str
     cases: list[Case]
+    words: Vocabulary | None = None
+    is_split: bool = False
 
     def commands(self) -> list[str]:
         return [command for case in self.cases for command in case.commands]
@@ -92,7 +93,7 @@ def read_options(random: Random, words: Vocabulary, verb: str) -> dict[str, str]
         names = [f"{family}:{it}" for family in words.families for it in words.qualifiers]
         # In HBase the later of a family and one of its columns replaces the other.
         whole = random.sample(words.families, random.choice([0, 0, 1]))
-        columns = [it for it in random.sample(names, random.randint(1, 4)) if it[0] not in whole]
+        columns = [it for it in random.sample(names, random.randint(1, min(4, len(names)))) if it[0] not in whole]
         options["COLUMNS"] = f"[{', '.join(map(ruby, whole + columns))}]"
     if random.random() < 0.15:
         start, end = sorted(random.sample([*words.timestamps, 2000], 2))
@@ -136,8 +137,8 @@ def reads(
         if options:
             arguments.append(f"{{{', '.join(f'{k} => {v}' for k, v in options.items())}}}")
         command = f"{verb} {', '.join(arguments)}"
-        cases[command] = Case([command], tree, options, is_split=bool(splits))
-    return Script(table, list(cases.values()))
+        cases[command] = Case([command], tree, options)
+    return Script(table, list(cases.values()), words, is_split=bool(splits))
 
 
 def history(random: Random, at: str) -> list[str]:
@@ -196,6 +197,7 @@ def scripts(seed: int) -> list[Script]:
         reads(seed, "text", TEXT, 900, 0.15, []),
         reads(seed, "binary", BINARY, 400, 0.2, []),
         reads(seed, "numbers", NUMBERS, 300, 0.9, []),
+        reads(seed, "single", replace(SMALL, families=["f"]), 300, 0.2, []),
         reads(seed, "split", TEXT, 300, 0.15, ["a2", "b2"]),
         writes(seed, 210),
         *map(written, ["admin", "edges"]),

@@ -174,7 +174,16 @@ fn named_filter(class: &str, arguments: &[Value]) -> Result<Value> {
         after_operator = matches!(argument, Value::Word(_));
     }
     let text = [class.as_bytes(), b"(", &written.join(&b", "[..]), b")"].concat();
-    Ok(Value::Filter(Value::Text(text).filter(class)?.into()))
+    let mut filter = Value::Text(text).filter(class)?;
+    // In the language an empty bound is none, but in Java only `nil` is.
+    if let (Filter::ColumnRange { min, max, .. }, [low, _, high, _]) = (&mut filter, arguments) {
+        for (bound, argument) in [(min, low), (max, high)] {
+            if !matches!(argument, Value::Nil) {
+                bound.get_or_insert_default();
+            }
+        }
+    }
+    Ok(Value::Filter(filter.into()))
 }
 
 fn operator(path: &str) -> Result<&'static str> {

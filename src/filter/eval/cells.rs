@@ -101,11 +101,13 @@ impl Judge<'_> {
     fn verdict(&mut self, at: usize) -> Result<Verdict> {
         let (cell, state) = (self.cell, &mut self.states[at]);
         Ok(match &self.program.nodes[at] {
-            Node::Row(_)
-            | Node::Random(_)
-            | Node::Prefix(_)
-            | Node::InclusiveStop(_)
-            | Node::Keys(_) => pass_or(!state.refuses, Then::NextFamily),
+            Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::InclusiveStop(_) => {
+                pass_or(!state.refuses, Then::NextFamily)
+            }
+            Node::Keys { .. } => {
+                state.count = 1;
+                pass_or(!state.refuses, Then::NextFamily)
+            }
             Node::Page(_) | Node::KeyOnly { .. } => PASS,
             Node::Family(test) => pass_or(test.holds(cell.family.as_bytes())?, Then::NextFamily),
             Node::Qualifier(test) => pass_or(test.holds(cell.qualifier)?, Then::NextCell),
@@ -185,7 +187,8 @@ impl Judge<'_> {
             } else {
                 self.verdict(part)?
             };
-            let refuses_row = matches!(self.program.nodes[part], Node::Keys(_)) && !verdict.passes;
+            let refuses_row =
+                matches!(self.program.nodes[part], Node::Keys { .. }) && !verdict.passes;
             joint.then = match (joint.then, verdict.then) {
                 _ if refuses_row => return Ok(refuse(Then::NextFamily)),
                 // HBase prefers a seek even to the end of the family, and others then see more.

@@ -60,8 +60,12 @@ pub(super) enum Node {
     /// Qualifiers in one of these, which are in order and apart.
     Qualifiers(Vec<KeyRange>),
     Random(f32),
-    /// FuzzyRow and MultiRowRange, which in HBase refuse cells and never a row as such.
-    Keys(Bounds),
+    /// FuzzyRow and MultiRowRange, which in HBase refuse cells and not keys. Only FuzzyRow then
+    /// refuses the row as well.
+    Keys {
+        bounds: Bounds,
+        refuses_rows: bool,
+    },
     Skip(usize),
     While(usize),
     AllOf(Vec<usize>),
@@ -71,7 +75,7 @@ pub(super) enum Node {
 impl Node {
     /// Whether an all-of list asks it where to seek, even after an earlier part has refused.
     pub fn hints(&self) -> bool {
-        matches!(self, Self::Qualifiers(_) | Self::Keys(_) | Self::Timestamps(_))
+        matches!(self, Self::Qualifiers(_) | Self::Keys { .. } | Self::Timestamps(_))
     }
 }
 
@@ -237,9 +241,11 @@ impl Program {
                     return Err(Error::Invalid(cause.into()));
                 }
                 self.searches += keys.len() / 8;
-                Node::Keys(Bounds::of_part(filter, false))
+                Node::Keys { bounds: Bounds::of_part(filter, false), refuses_rows: true }
             }
-            Filter::MultiRowRange(_) => Node::Keys(Bounds::of_part(filter, false)),
+            Filter::MultiRowRange(_) => {
+                Node::Keys { bounds: Bounds::of_part(filter, false), refuses_rows: false }
+            }
             Filter::Skip(_) => Node::Skip(parts[0]),
             Filter::WhileMatch(_) => Node::While(parts[0]),
             Filter::AllOf(_) => Node::AllOf(parts),

@@ -96,7 +96,7 @@ impl Run {
             let refuses = match node {
                 // As in HBase, until it is shown the key, which inside a Skip it never is.
                 Node::Prefix(_) => true,
-                Node::Keys(bounds) => !bounds.admits(key),
+                Node::Keys { bounds, .. } => !bounds.admits(key),
                 _ => false,
             };
             *state = State { progress: state.progress, refuses, ..State::default() };
@@ -230,6 +230,7 @@ fn refuses_row(program: &Program, states: &mut [State], at: usize) -> bool {
     let state = &mut states[at];
     match &program.nodes[at] {
         Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::Skip(_) => state.refuses,
+        Node::Keys { refuses_rows, .. } => *refuses_rows && state.refuses && state.count > 0,
         Node::SingleColumn { filter_if_missing, .. } if state.count == 0 => *filter_if_missing,
         Node::SingleColumn { .. } => state.refuses,
         Node::Page(rows) => {
