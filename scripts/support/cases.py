@@ -200,5 +200,5 @@ def scripts(seed: int) -> list[Script]:
         reads(seed, "single", replace(SMALL, families=["f"]), 300, 0.2, []),
         reads(seed, "split", TEXT, 300, 0.15, ["a2", "b2"]),
         writes(seed, 210),
-        *map(written, ["admin", "edges"]),
+        *map(written, ["admin", "edges", "faults"]),
     ]

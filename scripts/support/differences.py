@@ -10,6 +10,8 @@ from .filters import Tree
 from .outcome import Outcome
 
 COLUMN_SEEKING = ("ColumnPrefix", "MultipleColumnPrefix", "ColumnRange", "ColumnPaginationFrom")
+COLUMN_COUNTING = ("ColumnPagination", "ColumnPaginationFrom", "ColumnCountGet")
+ROW_JUDGING = ("SKIP", "SingleColumnValue", "SingleColumnValueExclude")
 
 
 def is_within(tree: Tree, outer: str, *kinds: str) -> bool:
@@ -21,9 +23,15 @@ def has_nested_prefixes(node: Tree) -> bool:
     return any(one.startswith(other[:-1]) for one, other in pairs)
 
 
-def has_ranges_from_one_key(node: Tree) -> bool:
-    starts = set(re.findall(r"RowRange\.new\((\S+), (\w+)", "".join(node.arguments)))
-    return len(starts) > len(dict(starts))
+def merges_ranges(node: Tree) -> bool:
+    """HBase merges wrongly two ranges from one key, and a third that overlaps two others."""
+    starts = re.findall(r"RowRange\.new\((\S+), (\w+)", "".join(node.arguments))
+    return len(starts) > 2 or len(set(starts)) > len(dict(starts))
+
+
+def needs_one_family(node: Tree) -> bool:
+    is_required = node.kind.startswith("SingleColumnValue") and node.arguments[4:5] == ("true",)
+    return bool(node.children) or is_required or node.kind == "ColumnValue"
 
 
 def listed_difference(outcome: Outcome) -> str | None:
@@ -32,24 +40,33 @@ def listed_difference(outcome: Outcome) -> str | None:
         return case.shows
     if any("ERROR: " in printed for printed in outcome.ours):
         return None
-    nodes, theirs = list(tree.walk()), outcome.theirs[0]
-    is_scan, is_reversed = not case.commands[0].startswith("get"), "REVERSED" in case.options
-    is_split = is_scan and outcome.script.is_split
+    nodes, theirs, options = list(tree.walk()), outcome.theirs[0], case.options.keys()
+    is_scan, is_reversed = not case.commands[0].startswith("get"), "REVERSED" in options
+    is_split, has_families = is_scan and outcome.script.is_split, len(words.families) > 1
+    is_from_start = is_scan and not options & {"STARTROW", "ROWPREFIXFILTER", "REVERSED"}
+    meets_empty_key = is_from_start and "COLUMNS" in options
     if theirs.startswith("ERROR: "):
         tests = [it.arguments[2] for it in nodes if it.kind.startswith("SingleColumnValue")]
+        of_keys = [it.arguments[1] for it in nodes if it.kind == "Row"]
         rules = {
-            "reverse-column-test": "loading CFs on demand" in theirs,
+            "one-family": "loading CFs on demand" in theirs,
             "no-op": any("NO_OP" in operator for operator in tests),
+            "empty-key": meets_empty_key and any("BinaryComponent" in it for it in of_keys),
         }
     else:
+        is_fuzzy = is_scan and tree.has("FuzzyRow")
         rules = {
             "whole-scan": is_split and tree.has("Page", "WHILE", "ColumnCountGet"),
-            "column-count": is_scan and len(words.families) > 1 and tree.has("ColumnCountGet"),
+            "column-count": is_scan and has_families and tree.has("ColumnCountGet"),
             "nested-prefixes": any(map(has_nested_prefixes, nodes)),
-            "merged-ranges": any(map(has_ranges_from_one_key, nodes)),
+            "merged-ranges": any(map(merges_ranges, nodes)),
             "reverse-or": is_reversed and is_within(tree, "OR", *COLUMN_SEEKING),
-            "empty-qualifier": "" in words.qualifiers
-            and tree.has("ColumnPagination", "ColumnPaginationFrom", "ColumnCountGet"),
+            "reverse-while": is_reversed and is_within(tree, "WHILE", "Prefix", "InclusiveStop"),
+            "fuzzy-lengths": is_fuzzy and len(set(map(len, words.rows))) > 1,
+            "fuzzy-or": is_within(tree, "OR", "FuzzyRow") and tree.has(*ROW_JUDGING),
+            "one-family": is_scan and has_families and all(map(needs_one_family, nodes)),
+            "empty-key": meets_empty_key and is_within(tree, "WHILE", "Row", "Prefix"),
+            "empty-qualifier": "" in words.qualifiers and tree.has(*COLUMN_COUNTING),
         }
     rules["skip-ranges"] = is_within(tree, "SKIP", "MultiRowRange")
     return next((row for row, applies in rules.items() if applies), None)
