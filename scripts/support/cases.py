@@ -93,7 +93,11 @@ def read_options(random: Random, words: Vocabulary, verb: str) -> dict[str, str]
         names = [f"{family}:{it}" for family in words.families for it in words.qualifiers]
         # In HBase the later of a family and one of its columns replaces the other.
         whole = random.sample(words.families, random.choice([0, 0, 1]))
-        columns = [it for it in random.sample(names, random.randint(1, min(4, len(names)))) if it[0] not in whole]
+        columns = [
+            it
+            for it in random.sample(names, random.randint(1, min(4, len(names))))
+            if it[0] not in whole
+        ]
         options["COLUMNS"] = f"[{', '.join(map(ruby, whole + columns))}]"
     if random.random() < 0.15:
         start, end = sorted(random.sample([*words.timestamps, 2000], 2))

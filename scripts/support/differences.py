@@ -11,6 +11,8 @@ from .outcome import Outcome
 
 COLUMN_SEEKING = ("ColumnPrefix", "MultipleColumnPrefix", "ColumnRange", "ColumnPaginationFrom")
 COLUMN_COUNTING = ("ColumnPagination", "ColumnPaginationFrom", "ColumnCountGet")
+ROW_SEEKING = ("FuzzyRow", "MultiRowRange")
+OF_KEYS = ("Row", "Prefix", *ROW_SEEKING)
 ROW_JUDGING = ("SKIP", "SingleColumnValue", "SingleColumnValueExclude")
 
 
@@ -23,10 +25,12 @@ def has_nested_prefixes(node: Tree) -> bool:
     return any(one.startswith(other[:-1]) for one, other in pairs)
 
 
-def merges_ranges(node: Tree) -> bool:
-    """HBase merges wrongly two ranges from one key, and a third that overlaps two others."""
-    starts = re.findall(r"RowRange\.new\((\S+), (\w+)", "".join(node.arguments))
-    return len(starts) > 2 or len(set(starts)) > len(dict(starts))
+def confuses_bounds(node: Tree) -> bool:
+    """Three ranges, two from one key, or one that excludes its only key."""
+    ranges = re.findall(r"RowRange\.new\((\S+), (\w+), (\S+),", "".join(node.arguments))
+    starts = {(start, flag) for start, flag, _ in ranges}
+    has_empty = any(start == stop and flag == "false" for start, flag, stop in ranges)
+    return len(ranges) > 2 or len(starts) > len(dict(starts)) or has_empty
 
 
 def needs_one_family(node: Tree) -> bool:
@@ -43,29 +47,39 @@ def listed_difference(outcome: Outcome) -> str | None:
     nodes, theirs, options = list(tree.walk()), outcome.theirs[0], case.options.keys()
     is_scan, is_reversed = not case.commands[0].startswith("get"), "REVERSED" in options
     is_split, has_families = is_scan and outcome.script.is_split, len(words.families) > 1
-    is_from_start = is_scan and not options & {"STARTROW", "ROWPREFIXFILTER", "REVERSED"}
-    meets_empty_key = is_from_start and "COLUMNS" in options
+    tests_start = is_scan and not is_reversed and "COLUMNS" in options
+    is_fuzzy = is_scan and tree.has("FuzzyRow")
     if theirs.startswith("ERROR: "):
         tests = [it.arguments[2] for it in nodes if it.kind.startswith("SingleColumnValue")]
         of_keys = [it.arguments[1] for it in nodes if it.kind == "Row"]
         rules = {
             "one-family": "loading CFs on demand" in theirs,
             "no-op": any("NO_OP" in operator for operator in tests),
-            "empty-key": meets_empty_key and any("BinaryComponent" in it for it in of_keys),
+            "start-key": tests_start and any("BinaryComponent" in it for it in of_keys),
+            "fuzzy-and": is_within(tree, "AND", "FuzzyRow")
+            and tree.has("MultiRowRange", *COLUMN_SEEKING),
         }
     else:
-        is_fuzzy = is_scan and tree.has("FuzzyRow")
+        cells, own_cells = (outcome.lines(it)[0][:-1] for it in (outcome.theirs, outcome.ours))
+        ends_early = is_scan and cells == own_cells[: len(cells)]
         rules = {
             "whole-scan": is_split and tree.has("Page", "WHILE", "ColumnCountGet"),
             "column-count": is_scan and has_families and tree.has("ColumnCountGet"),
             "nested-prefixes": any(map(has_nested_prefixes, nodes)),
-            "merged-ranges": any(map(merges_ranges, nodes)),
-            "reverse-or": is_reversed and is_within(tree, "OR", *COLUMN_SEEKING),
-            "reverse-while": is_reversed and is_within(tree, "WHILE", "Prefix", "InclusiveStop"),
+            "range-bounds": any(map(confuses_bounds, nodes)),
+            "reverse-seek": is_reversed
+            and (
+                is_within(tree, "OR", *COLUMN_SEEKING)
+                or tree.has(*COLUMN_SEEKING)
+                and tree.has(*COLUMN_COUNTING)
+            ),
+            "reverse-while": is_reversed
+            and is_within(tree, "WHILE", "Prefix", "InclusiveStop", *ROW_SEEKING),
+            "while-keys": ends_early and tree.has("WHILE") and is_within(tree, "AND", *OF_KEYS),
             "fuzzy-lengths": is_fuzzy and len(set(map(len, words.rows))) > 1,
             "fuzzy-or": is_within(tree, "OR", "FuzzyRow") and tree.has(*ROW_JUDGING),
             "one-family": is_scan and has_families and all(map(needs_one_family, nodes)),
-            "empty-key": meets_empty_key and is_within(tree, "WHILE", "Row", "Prefix"),
+            "start-key": tests_start and is_within(tree, "WHILE", "Row", "Prefix"),
             "empty-qualifier": "" in words.qualifiers and tree.has(*COLUMN_COUNTING),
         }
     rules["skip-ranges"] = is_within(tree, "SKIP", "MultiRowRange")

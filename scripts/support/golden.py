@@ -31,12 +31,12 @@ def pick_reads(outcomes: list[Outcome], wanted: str, sizes: list[int]) -> list[O
 def write(name: str, outcomes: list[Outcome]) -> None:
     lines = [f"# What Apache HBase {VERSION} answers. Written by scripts/compare-hbase --golden."]
     for outcome in outcomes:
-        lines.append("")
         for command, printed in zip(outcome.case.commands, outcome.theirs, strict=True):
             lines += [f"> {command}", *normalize(command, printed)]
+        lines.append("")
     path = ROOT / "tests" / "hbase" / f"{name}.txt"
     path.parent.mkdir(exist_ok=True)
-    path.write_text("\n".join(lines) + "\n")
+    path.write_text("\n".join(lines))
     print(f"Wrote {len(outcomes)} cases to {path.relative_to(ROOT)}")
 
 
@@ -44,7 +44,7 @@ def write_golden(agreeing: list[Outcome]) -> None:
     def of(script: str) -> list[Outcome]:
         return [it for it in agreeing if it.script.name == script]
 
-    write("filters", pick_reads(of("small"), ".", [1, 3]))
+    write("filters", pick_reads(of("small"), ".", [1, 2, 3]))
     write("numbers", pick_reads(of("numbers"), "Long|BigDecimal|BinaryComponent|Bit", [1, 1, 3]))
     write("writes", of("writes")[:16])
     write("edges", [it for it in of("edges") if len(it.case.commands) > 1 and not it.case.shows])

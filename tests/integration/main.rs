@@ -9,6 +9,7 @@ mod durability;
 mod faults;
 mod filters;
 mod formats;
+mod hbase;
 mod import_columns;
 mod import_export;
 mod import_jsonl;

@@ -42,13 +42,12 @@ fn printed(output: &Output) -> String {
     replace(&out, r"Took \d+\.\d{4} seconds\n", "") + &errors
 }
 
-/// In a transcript, lines that start with `>` are a script, and what it prints follows them. Each
-/// script has a process of its own, and all share a data directory.
-fn check_transcript(name: &str) {
-    let dir = tempdir().unwrap();
-    let transcript = fs::read_to_string(fixture(name)).unwrap();
+/// In a transcript, lines that start with `>` are a script, and what it prints follows them.
+pub fn transcript(path: &Path) -> Vec<(String, String)> {
+    let transcript = fs::read_to_string(path).unwrap();
     let mut lines = transcript.lines().filter(|line| !line.starts_with('#')).peekable();
     assert!(lines.peek().is_some_and(|line| line.starts_with('>')));
+    let mut scripts = Vec::new();
     while lines.peek().is_some() {
         let (mut script, mut expected) = (String::new(), String::new());
         while let Some(line) = lines.next_if(|line| line.starts_with('>')) {
@@ -57,8 +56,22 @@ fn check_transcript(name: &str) {
         while let Some(line) = lines.next_if(|line| !line.starts_with('>')) {
             expected.extend([line, "\n"]);
         }
-        let actual = printed(&feed(shell(&dir).arg("--epoch"), &script));
-        let actual = replace(&actual, r"timestamp=\d{13},", "timestamp=NOW,");
+        scripts.push((script, expected));
+    }
+    scripts
+}
+
+/// What a script prints, with timestamps as numbers, and the server's own as `NOW`.
+pub fn run_with_epoch(dir: &TempDir, script: &str) -> String {
+    let text = printed(&feed(shell(dir).arg("--epoch"), script));
+    replace(&text, r"timestamp=\d{13},", "timestamp=NOW,")
+}
+
+/// Each script has a process of its own, and all share a data directory.
+fn check_transcript(name: &str) {
+    let dir = tempdir().unwrap();
+    for (script, expected) in transcript(&fixture(name)) {
+        let actual = run_with_epoch(&dir, &script);
         assert!(
             actual.trim_end() == expected.trim_end(),
             "{script}printed:\n{actual}not:\n{expected}"
