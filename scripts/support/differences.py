@@ -77,6 +77,7 @@ def listed_difference(outcome: Outcome) -> str | None:
             and is_within(tree, "WHILE", "Prefix", "InclusiveStop", *ROW_SEEKING),
             "while-keys": ends_early and tree.has("WHILE") and is_within(tree, "AND", *OF_KEYS),
             "fuzzy-lengths": is_fuzzy and len(set(map(len, words.rows))) > 1,
+            "reverse-fuzzy": is_fuzzy and is_reversed,
             "fuzzy-or": is_within(tree, "OR", "FuzzyRow") and tree.has(*ROW_JUDGING),
             "one-family": is_scan and has_families and all(map(needs_one_family, nodes)),
             "start-key": tests_start and is_within(tree, "WHILE", "Row", "Prefix"),
