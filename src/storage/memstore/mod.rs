@@ -204,14 +204,13 @@ impl MemstoreCursor {
 mod tests {
     use super::*;
     use crate::model::{Durability, FamilySchema};
-    use crate::storage::entry::Kind;
 
     #[test]
     fn a_reader_on_another_thread_sees_all_families_of_a_write_or_none() {
         let families = (0..64).map(|id| Family { id, schema: FamilySchema::new("f") }).collect();
-        let table =
-            TableSpec { id: 0, name: "t".into(), durability: Durability::default(), families };
-        let entry = Entry { kind: Kind::Put, qualifier: b"q", timestamp: 1, value: b"" };
+        let (name, durability) = ("t".into(), Durability::default());
+        let table = TableSpec { id: 0, name, durability, families, read_only: false, revision: 0 };
+        let entry = Entry::put(b"q", 1, b"", None);
         let mut state = RowState::default();
         table.families.iter().for_each(|family| state.add(family, &[entry]));
         let memstore = Memstore::new(&Pool::new(usize::MAX));
