@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from . import ROOT
 
 
+def build(*target: str) -> str:
+    """Makes a release build of one program, and gives its path."""
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *target]
+    messages = subprocess.check_output(command, cwd=ROOT).splitlines()
+    return str(next(filter(None, (json.loads(it).get("executable") for it in messages))))
+
+
 def find_binary() -> str:
     """The one that MINKE names, or else the release build, made now."""
-    if binary := os.environ.get("MINKE"):
-        return binary
-    build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
-    messages = subprocess.check_output(build, cwd=ROOT).splitlines()
-    return str(next(filter(None, (json.loads(it).get("executable") for it in messages))))
+    return os.environ.get("MINKE") or build("--bin", "minke")
 
 
 @dataclass

@@ -90,6 +90,8 @@ pub struct Program {
     pub(super) excluded: Vec<Column>,
     pub(super) dependencies: Vec<usize>,
     pub(super) slots: usize,
+    /// Single-column tests that refuse a row by themselves, whatever else is in it.
+    pub(super) screens: Vec<usize>,
     /// Whether a row must be read to its end before any of it is given out.
     pub(super) judges_rows: bool,
     /// Whether any part remembers the cells that it has seen.
@@ -128,9 +130,48 @@ impl Program {
         let mut program = Self::default();
         program.add(&filter, true)?;
         program.bounds = [false, true].map(|reverse| Bounds::of(&filter, reverse)).into();
+        program.screens = program.find_screens();
         let program = Arc::new(program);
         COMPILED.insert(bytes.clone(), program.clone());
         Ok(Some(program))
+    }
+
+    /// Only where no other part could hide a tested column, or count a row before it is refused.
+    fn find_screens(&self) -> Vec<usize> {
+        use Node::*;
+        let parts =
+            if let AllOf(parts) = &self.nodes[self.root()] { parts } else { &vec![self.root()] };
+        let (mut screens, mut has_counted) = (Vec::new(), false);
+        for &part in parts {
+            match self.nodes[part] {
+                SingleColumn { latest_only: true, .. } if !has_counted => screens.push(part),
+                Page(_) => has_counted = true,
+                Row(_)
+                | Prefix(_)
+                | InclusiveStop(_)
+                | Keys { .. }
+                | Random(_)
+                | KeyOnly { .. } => {}
+                _ => return Vec::new(),
+            }
+        }
+        screens
+    }
+
+    /// The columns that can refuse a row, each with a test of its newest value. Going straight to
+    /// them spares the other cells of most rows.
+    pub fn screens(
+        &self,
+    ) -> impl Iterator<Item = (&[u8], &Bytes, impl Fn(Option<&[u8]>) -> Result<bool>)> {
+        self.screens.iter().filter_map(|at| match &self.nodes[*at] {
+            Node::SingleColumn { column, test, filter_if_missing, .. } => {
+                let passes = move |value: Option<&[u8]>| {
+                    value.map_or(Ok(!filter_if_missing), |it| test.holds(it))
+                };
+                Some((&column.family[..], &column.qualifier, passes))
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn root(&self) -> usize {

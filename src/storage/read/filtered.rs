@@ -118,6 +118,17 @@ impl FilteredReader {
         if filter.is_refused || !filter.run.judges_rows() {
             return Ok(());
         }
+        for (family, qualifier, passes) in filter.run.program.screens() {
+            let value = reader.look_up(family, qualifier)?;
+            let (cost, passes) =
+                (filter.run.program.cost(value.map_or(0, <[u8]>::len)), passes(value));
+            reader.access().spend(cost)?;
+            if !passes.map_err(|error| at_row(reader, error))? {
+                filter.is_refused = true;
+                return Ok(());
+            }
+        }
+        reader.restart_row()?;
         while filter.next_passing(reader)? {
             filter.run.note_passed(&reader.cell());
         }

@@ -135,6 +135,22 @@ impl Reader {
         self.rows.rewind_row()
     }
 
+    /// The newest selected value of one column. The row must be restarted after this.
+    pub fn look_up(&mut self, family: &[u8], qualifier: &Bytes) -> Step<Option<&[u8]>> {
+        let is_named =
+            |(index, _): &(usize, _)| self.table.families[*index].schema.name.as_bytes() == family;
+        let Some(family) = self.selection.families.iter().position(is_named) else {
+            return Ok(None);
+        };
+        if self.at.family_started || self.at.family > 0 {
+            self.restart_row()?;
+        }
+        self.at = Position { family, from: Some(qualifier.clone()), ..Position::default() };
+        let is_found =
+            self.advance()? && self.at.family == family && self.cell().qualifier == qualifier;
+        Ok(is_found.then(|| self.cell().value))
+    }
+
     pub fn key(&self) -> &[u8] {
         &self.rows.key
     }
