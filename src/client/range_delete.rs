@@ -1,16 +1,23 @@
 //! Deleting many rows: a scan for their keys, and a batch of deletes for each part of it.
 
 use super::Table;
-use crate::model::{Delete, KeyRange, Result, Scan, ToBytes};
+use crate::model::{Delete, Error, KeyRange, Result, Scan, ToBytes};
 
 /// A batch is sent at whichever of these it reaches first.
 const BATCH_ROWS: usize = 2000;
 const BATCH_BYTES: usize = 1 << 20;
 
 impl Table {
-    /// Removes the rows whose keys begin with these bytes, as [`Table::delete_rows`] does.
+    /// Removes the rows whose keys begin with these bytes, as [`Table::delete_rows`] does. An
+    /// empty prefix is refused, as more likely a slip than a wish to remove everything.
     pub async fn delete_prefix(&self, prefix: impl ToBytes) -> Result<u64> {
-        self.delete_range(KeyRange::prefix(prefix)).await
+        let range = KeyRange::prefix(prefix);
+        if range.start.is_empty() {
+            return Err(Error::Invalid(
+                "the prefix is empty; to remove every row, truncate".into(),
+            ));
+        }
+        self.delete_range(range).await
     }
 
     /// Removes the rows in a range, as [`Table::delete_rows`] does.

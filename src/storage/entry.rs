@@ -34,7 +34,8 @@ pub struct Entry<'a> {
 
 #[inline]
 pub fn has_expired(timestamp: Timestamp, ttl: Option<u64>, now: Timestamp) -> bool {
-    ttl.is_some_and(|ttl| timestamp.saturating_add(ttl) < now)
+    // A TTL of 0 marks what a rewrite has emptied, which must stay hidden if the clock steps back.
+    ttl.is_some_and(|ttl| ttl == 0 || timestamp.saturating_add(ttl) < now)
 }
 
 impl<'a> Entry<'a> {

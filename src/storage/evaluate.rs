@@ -169,7 +169,8 @@ impl<'a> Draft<'a> {
         timestamp: Option<Timestamp>,
     ) -> Step<()> {
         let protected = self.view.region.table.families[family].schema.min_versions;
-        let mut reader = self.read(Selection::of_family(family, column, u32::MAX))?;
+        let mut reader =
+            self.read(Selection::of_family(family, column, u32::MAX).with_expired())?;
         let mut current = ColumnSurvey::default();
         loop {
             let cell = reader.advance()?.then(|| reader.cell());
@@ -181,13 +182,17 @@ impl<'a> Draft<'a> {
                 current.qualifier = cell.map_or(Vec::new(), |cell| cell.qualifier.to_vec());
             }
             let Some(cell) = cell else { break };
-            if timestamp.map_or(current.versions == 0, |timestamp| timestamp == cell.timestamp) {
+            // A version past its own TTL cannot be deleted, but holds its place like any other.
+            let (rank, ttl) = reader.rank_and_ttl();
+            let is_visible = !entry::has_expired(cell.timestamp, ttl, self.moment.now);
+            if is_visible && timestamp.map_or(current.versions == 0, |it| it == cell.timestamp) {
                 current.deleted = Some(cell.timestamp);
-            } else if current.deleted.is_some() && reader.rank_and_ttl().0 == protected {
+            } else if current.deleted.is_some() && rank == protected {
                 current.promoted = Some(Version::at(&reader));
             }
-            current.oldest = cell.timestamp;
-            current.versions += 1;
+            if is_visible {
+                (current.oldest, current.versions) = (cell.timestamp, current.versions + 1);
+            }
         }
         *self.access = *reader.access();
         Ok(())

@@ -247,6 +247,7 @@ async fn a_prefix_or_range_is_deleted_across_regions_and_batches() {
     let table = rig.table();
     let rows = (0..4500).map(|n| format!("b{n}")).chain(["a", "c", "d", "e"].map(String::from));
     assert!(table.batch(rows.map(|row| put(row, ""))).await.iter().all(Result::is_ok));
+    assert!(matches!(table.delete_prefix("").await, Err(Error::Invalid(_))));
     assert_eq!(table.delete_prefix("b").await, Ok(4500));
     let range = |end: &'static str| KeyRange { start: "c".into(), end: Some(end.into()) };
     assert_eq!(table.delete_range(range("")).await, Ok(0));

@@ -160,3 +160,25 @@ async fn a_waiter_that_gives_up_names_the_row_and_changed_nothing() {
         assert!(matches!(table.lock_row("r", lease).await, Err(Error::Invalid(_))));
     }
 }
+
+#[tokio::test]
+async fn a_lock_given_up_while_it_waits_its_turn_is_not_granted() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    table.put(put("r", "a")).await.unwrap();
+    rig.flush().await;
+    let gate = Gate::on(&rig, Operation::Read, "store");
+    let (appender, locker) = (table.clone(), table.clone());
+    let appending =
+        spawn(async move { appender.append(Append::new("r").column("f", "q", "b")).await });
+    gate.reached().await;
+    let locking = spawn(async move { locker.lock_row("r", LEASE).await.map(drop) });
+    assert!(stays_pending(&locking).await);
+    locking.abort();
+    assert!(stays_pending(&appending).await);
+    drop(gate);
+    appending.await.unwrap().unwrap();
+    // The clock stands still, so a lease would never end.
+    let writing = tokio::time::timeout(Duration::from_secs(20), spawn_put(&table, "c"));
+    assert_eq!(writing.await.unwrap().unwrap(), Ok(()));
+}

@@ -75,6 +75,7 @@ async fn tables_are_listed_by_pattern_or_namespace() {
         ("sea", &[][..]),
         ("sea.*", &["sea:dives", "seals"]),
         ("default:.*", &["dives", "seals"]),
+        ("(?:de|qa).*", &[]),
         ("d.*", &["dives"]),
     ] {
         assert_eq!(names(admin.list_tables_matching(pattern).await), expected, "{pattern}");

@@ -169,3 +169,42 @@ async fn a_cell_with_its_own_ttl_expires_and_what_it_evicted_stays_gone() {
     put_at(&table, EPOCH, "newest").await;
     assert_eq!(versions(&table, "r").await, [format!("newest@{EPOCH}")]);
 }
+
+#[tokio::test]
+async fn an_expired_cell_that_moves_up_into_min_versions_keeps_that_place() {
+    let rig = Rig::with(|config| config.compaction_threshold = 64).await;
+    let table =
+        rig.create(FamilySchema::new("f").versions(3).min_versions(1).ttl_seconds(10)).await;
+    let lasting = |row| Put::new(row).cell_at("f", "q", 2 * EPOCH, "");
+    table.batch((0..100u32).map(lasting)).await;
+    put_at(&table, EPOCH - 30, "oldest").await;
+    rig.flush().await;
+    let brief = Put::new("r").cell_at("f", "q", EPOCH - 20, "brief");
+    table.put(brief.ttl(std::time::Duration::from_millis(1))).await.unwrap();
+    put_at(&table, EPOCH - 10, "newest").await;
+    // When the older of these expires, their file is rewritten alone.
+    let two = Put::new("other").cell_at("f", "q", EPOCH - 2, "").cell_at("f", "q", EPOCH - 1, "");
+    table.put(two).await.unwrap();
+    rig.flush().await;
+    let files = rig.files("store");
+    table.delete(Delete::new("r").newest_version("f", "q")).await.unwrap();
+    rig.advance(11_000);
+    crate::rig::eventually("the newer file is rewritten", async || {
+        !rig.files("store").contains(&files[1])
+    })
+    .await;
+    assert_eq!(text(&table, "r").await, None);
+}
+
+#[tokio::test]
+async fn a_clock_that_steps_back_does_not_show_an_emptied_cell() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    table.batch((0..100u32).map(|row| put(row, ""))).await;
+    rig.flush().await;
+    table.put(put("r", "brief").ttl(std::time::Duration::from_secs(1))).await.unwrap();
+    rig.advance(2000);
+    rig.flush().await;
+    rig.clock.set(EPOCH - 5000);
+    assert_eq!(text(&table, "r").await, None);
+}

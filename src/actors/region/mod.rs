@@ -259,6 +259,7 @@ impl Handler<ToRegion> for Region {
                 answer(reply, self.locks.renew(&row, id, self.node.engine.clock.uptime(), lease));
             }
             ToRegion::Unlock { row, id, reply } => {
+                self.queue.cancel_lock(&row, id);
                 self.locks.release(&row, id);
                 answer(reply, Ok(()));
             }

@@ -124,6 +124,16 @@ impl Queue {
         None
     }
 
+    /// Keeps a lock that is released while it waits its turn from being granted to nobody.
+    pub fn cancel_lock(&mut self, row: &Bytes, id: LockId) {
+        let waiting = self.ready.iter().chain(self.held.get(row).into_iter().flatten());
+        for write in waiting.filter(|write| write.lock.is_some_and(|it| it.owner == id.owner)) {
+            if let Some(job) = self.jobs.get_mut(&write.job).filter(|job| job.lease.is_some()) {
+                job.refusal = Some(Answer::Done(Err(super::locks::locked(row))));
+            }
+        }
+    }
+
     /// Puts a write back, to be judged once its row is released.
     pub fn hold(&mut self, write: Write) {
         self.held.insert(write.mutation.row.clone(), [write].into());

@@ -103,7 +103,7 @@ impl Region {
     /// Gives the bytes that it read.
     fn judge(&mut self, mut write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
         let (job, row) = (self.queue.job(write.job), &write.mutation.row);
-        if let Some((lease, id)) = job.lease.zip(write.lock) {
+        if let Some((lease, id)) = job.lease.zip(write.lock).filter(|_| job.refusal.is_none()) {
             let taken = self.locks.take(row, id, uptime, lease, &self.node.lock_memory);
             self.settle(&write, written(taken.map(|()| Outcome { applied: true, row: None })));
             return 0;

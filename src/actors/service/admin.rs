@@ -138,7 +138,8 @@ fn list(
             // A table of the default namespace has two spellings, but a pattern that names no
             // namespace, such as `d.*`, must not match them all.
             regex.is_match(&table.spec.name)
-                || (pattern.contains(':') && regex.is_match(&format!("{namespace}:{short}")))
+                || (pattern.trim_start_matches('^').starts_with("default:")
+                    && regex.is_match(&format!("{namespace}:{short}")))
         });
     }
     Ok(tables.into_iter().map(describe).collect())

@@ -5,6 +5,10 @@ use crate::filter::eval::{Program, Run, Then};
 use crate::model::{Cell, Error, Escaped, KeyRange, Query, Timestamp};
 use crate::storage::memstore::RowState;
 
+/// A page ends only between rows, so one row must take well under a request's timeout. This is
+/// 500 million verdicts, or a search through a gigabyte.
+const MOST_WORK_PER_ROW: usize = 4_000_000_000;
+
 /// Reads with or without a filter.
 pub struct FilteredReader {
     pub reader: Reader,
@@ -19,6 +23,8 @@ struct Filtering {
     /// The last column that had a cell pass, and how many.
     passed: (u64, u32),
     is_refused: bool,
+    /// Spent on the current row.
+    work: usize,
     length: [u8; 4],
 }
 
@@ -34,8 +40,15 @@ fn prepare(
     let Some(encoded) = &query.filter else { return Ok((selection, None)) };
     let program = Program::of(encoded, access.may_block())?.ok_or(Halt::WouldBlock)?;
     let (run, versions) = (Run::new(program, reverse, progress), query.versions);
-    let filtering =
-        Filtering { run, reverse, versions, passed: (0, 0), is_refused: false, length: [0; 4] };
+    let filtering = Filtering {
+        run,
+        reverse,
+        versions,
+        passed: (0, 0),
+        is_refused: false,
+        work: 0,
+        length: [0; 4],
+    };
     Ok((selection.of_all_versions(), Some(Box::new(filtering))))
 }
 
@@ -112,7 +125,7 @@ impl FilteredReader {
         let (Some(filter), reader) = (&mut self.filter, &mut self.reader) else { return Ok(()) };
         let cost = filter.run.program.cost(reader.key().len());
         reader.access().spend(cost)?;
-        filter.passed = (0, 0);
+        (filter.passed, filter.work) = ((0, 0), 0);
         filter.is_refused =
             !filter.run.start_row(reader.key()).map_err(|error| at_row(reader, error))?;
         if filter.is_refused || !filter.run.judges_rows() {
@@ -171,6 +184,14 @@ impl Filtering {
             let cost = self.run.program.cost(cell.value.len());
             let verdict = self.run.judge(&cell, place).map_err(|error| at_row(reader, error))?;
             reader.access().spend(cost)?;
+            self.work += cost;
+            if self.work > MOST_WORK_PER_ROW {
+                let key = Escaped(&reader.key()[..reader.key().len().min(256)]);
+                return Err(Error::Invalid(format!(
+                    "the filter has too many parts for a row as large as '{key}'"
+                ))
+                .into());
+            }
             if verdict.passes {
                 let earlier = if self.passed.0 == place.column { self.passed.1 } else { 0 };
                 self.passed = (place.column, earlier.saturating_add(1));

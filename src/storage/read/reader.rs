@@ -18,6 +18,8 @@ pub struct Selection {
     families: SmallVec<[(usize, Vec<RowKey>); 1]>,
     time: TimeRange,
     versions: u32,
+    /// Whether versions past their own TTL are given too.
+    with_expired: bool,
 }
 
 impl Selection {
@@ -39,7 +41,7 @@ impl Selection {
         } else {
             named.chunk_by(|one, other| one.0 == other.0).map(columns_of).collect()
         };
-        Ok(Self { families, time: query.time, versions: query.versions })
+        Ok(Self { families, time: query.time, versions: query.versions, with_expired: false })
     }
 
     pub fn of_all_versions(self) -> Self {
@@ -50,7 +52,16 @@ impl Selection {
     pub fn of_family(family: usize, column: Option<&[u8]>, versions: u32) -> Self {
         let columns = column.map(RowKey::from_slice).into_iter().collect();
         let time = TimeRange { start: 0, end: Timestamp::MAX };
-        Self { families: SmallVec::from_buf([(family, columns)]), time, versions }
+        Self {
+            families: SmallVec::from_buf([(family, columns)]),
+            time,
+            versions,
+            with_expired: false,
+        }
+    }
+
+    pub fn with_expired(self) -> Self {
+        Self { with_expired: true, ..self }
     }
 }
 
@@ -227,8 +238,9 @@ impl Reader {
                         break;
                     }
                     at.in_column = at.versions_seen < family.schema.max_versions();
-                    if timestamp < time.end && !entry::has_expired(timestamp, merge.ttl(), self.now)
-                    {
+                    let is_hidden = !self.selection.with_expired
+                        && entry::has_expired(timestamp, merge.ttl(), self.now);
+                    if timestamp < time.end && !is_hidden {
                         at.versions_given += 1;
                         at.in_column &= at.versions_given < self.selection.versions;
                         at.timestamp = timestamp;

@@ -10,6 +10,9 @@ use crate::storage::catalog::FamilyId;
 use crate::storage::file::{FileCursor, StoreFile};
 use crate::storage::memstore::{Memstore, MemstoreCursor, RowKey, RowState};
 
+/// What finding a row counts as, in bytes gone through, even if none of it is read.
+const ROW_COST: usize = 64;
+
 pub struct RowMerge {
     /// The current row. Empty before the first.
     pub key: RowKey,
@@ -119,6 +122,7 @@ impl RowMerge {
             self.scan = None;
             return Ok(false);
         };
+        self.access.spend(ROW_COST)?;
         self.key.clear();
         self.key.extend_from_slice(next);
         for (state, cursor) in self.in_memory.iter_mut().zip(&mut scan.memstores) {

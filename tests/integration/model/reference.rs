@@ -24,7 +24,7 @@ pub struct Wanted {
 /// The versions whose own TTL has not passed, newest first.
 fn visible(column: &Column, now: u64) -> impl Iterator<Item = (u64, &[u8], Option<u64>)> {
     let versions = column.iter().rev().map(|(at, (value, ttl))| (*at, &value[..], *ttl));
-    versions.filter(move |(at, _, ttl)| ttl.is_none_or(|ttl| at + ttl >= now))
+    versions.filter(move |(at, _, ttl)| ttl.is_none_or(|ttl| ttl > 0 && at + ttl >= now))
 }
 
 fn remove_visible(column: &mut Column, at: u64, now: u64) {

@@ -140,6 +140,7 @@ fn rows_with_prefix(value: &Value, what: &str) -> Result<Scan> {
     }
     let prefix = options.get("ROWPREFIXFILTER", Value::bytes)?;
     let prefix = prefix.ok_or_else(|| value.is_not("{ROWPREFIXFILTER => 'prefix'}", what))?;
+    anyhow::ensure!(!prefix.is_empty(), "the prefix is empty; to remove every row, truncate");
     let cache = options.get("CACHE", |value, what| value.integer_in(1..=u32::MAX, what))?;
     Ok(Scan::new().prefix(prefix).fetch_size(cache.unwrap_or(u32::MAX)))
 }
