@@ -1,6 +1,7 @@
 //! What the actors of a server publish to each other and to the threads that serve requests.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Addr;
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -34,6 +35,8 @@ pub struct Node {
     pub regions: DashMap<RegionId, Result<Arc<Published>>>,
     /// Why the log takes no writes, while that lasts.
     pub log_failure: ArcSwapOption<Error>,
+    /// The flushes and compactions that are running, each with the uptime of its start.
+    pub tasks: DashMap<String, Duration>,
     slow_reads: Arc<Semaphore>,
 }
 
@@ -56,6 +59,7 @@ impl Node {
             catalog: ArcSwap::default(),
             regions: DashMap::new(),
             log_failure: ArcSwapOption::empty(),
+            tasks: DashMap::new(),
             slow_reads: Arc::new(Semaphore::new(SLOW_READS)),
         })
     }

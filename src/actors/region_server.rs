@@ -118,7 +118,7 @@ impl RegionServer {
             children: Some(Children {
                 node: node.clone(),
                 threads,
-                workers: Workers::start(&node.engine, node.config.flush_size),
+                workers: Workers::start(&node),
                 parent: context.address(),
                 log: None,
                 regions: HashMap::new(),

@@ -8,9 +8,8 @@ use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use tokio::sync::Semaphore;
 
 use super::life::Life;
-use super::{Reply, answer, ask, interrupted};
+use super::{Node, Reply, answer, ask, interrupted};
 use crate::model::Result;
-use crate::storage::Engine;
 use crate::storage::file::StoreFile;
 use crate::storage::rewrite::Rewrite;
 
@@ -27,17 +26,20 @@ impl Message for Job {
 }
 
 impl Job {
-    fn run(self, engine: &Engine, counter: &'static str) {
+    fn run(self, node: &Node, counter: &'static str) {
+        let (engine, task) = (&node.engine, self.rewrite.describe());
+        node.tasks.insert(task.clone(), engine.clock.uptime());
         // A panic would take the thread with it, and nothing would start another.
         let run = AssertUnwindSafe(|| self.rewrite.run(engine, &self.life.cancelled));
         let result = catch_unwind(run).unwrap_or_else(|_| Err(interrupted()));
+        node.tasks.remove(&task);
         metrics::counter!(counter).increment(result.is_ok().into());
         drop(self.rewrite);
         answer(self.reply, result);
     }
 }
 
-pub struct Flusher(Engine);
+pub struct Flusher(Arc<Node>);
 
 impl Actor for Flusher {
     type Context = SyncContext<Self>;
@@ -51,7 +53,7 @@ impl Handler<Job> for Flusher {
     }
 }
 
-pub struct Compactor(Engine);
+pub struct Compactor(Arc<Node>);
 
 impl Actor for Compactor {
     type Context = SyncContext<Self>;
@@ -85,14 +87,14 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(engine: &Engine, flush_size: usize) -> Arc<Self> {
-        let (for_flushers, for_compactors) = (engine.clone(), engine.clone());
+    pub fn start(node: &Arc<Node>) -> Arc<Self> {
+        let (for_flushers, for_compactors) = (node.clone(), node.clone());
         let turns = [Semaphore::new(1), Semaphore::new(1)];
         Arc::new(Self {
             flushers: SyncArbiter::start(FLUSHERS, move || Flusher(for_flushers.clone())),
             compactors: SyncArbiter::start(turns.len(), move || Compactor(for_compactors.clone())),
             turns,
-            large_compaction: 8 * flush_size as u64,
+            large_compaction: 8 * node.config.flush_size as u64,
         })
     }
 

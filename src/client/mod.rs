@@ -22,4 +22,4 @@ pub use lock::RowLock;
 pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
-pub use crate::rpc::message::{RegionInfo, Status, TableInfo};
+pub use crate::rpc::message::{RegionInfo, Status, TableInfo, Task};

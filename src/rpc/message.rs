@@ -329,4 +329,16 @@ pub struct Status {
     pub cache_bytes: u64,
     /// Blocks read from files since the start, because the cache lacked them.
     pub blocks_read: u64,
+    /// The flushes and compactions that are running, oldest first.
+    pub tasks: Vec<Task>,
+}
+
+/// A flush or compaction that is running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// What it does, in words.
+    pub description: String,
+    /// For how long it has.
+    pub running_ms: u64,
 }

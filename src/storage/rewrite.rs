@@ -46,6 +46,14 @@ impl Rewrite {
         Self { family, memstores: Vec::new(), files, is_bottom, output_name }
     }
 
+    pub fn describe(&self) -> String {
+        let (family, output) = (&self.family.schema.name, &self.output_name);
+        match self.files.len() {
+            0 => format!("Flushing family '{family}' to {output}"),
+            files => format!("Compacting {files} file(s) of family '{family}' into {output}"),
+        }
+    }
+
     /// Gives the new file, durable and open, unless nothing is left to put in it.
     pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<Arc<StoreFile>>> {
         let written = self.write(engine, cancelled).and_then(|info| {

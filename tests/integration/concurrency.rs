@@ -112,7 +112,7 @@ async fn a_cold_read_holds_up_only_its_own_row() {
 }
 
 #[tokio::test]
-async fn a_compaction_does_not_delay_a_flush() {
+async fn a_compaction_is_listed_and_does_not_delay_a_flush() {
     let rig = Rig::new().await;
     let table = rig.create("f").await;
     table.put(put("r", "old")).await.unwrap();
@@ -123,8 +123,16 @@ async fn a_compaction_does_not_delay_a_flush() {
     gate.reached().await;
     table.put(put("r", "new")).await.unwrap();
     rig.flush().await;
+    rig.advance(1500);
+    let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_minke"));
+    shell.args(["shell", "--connect", &rig.server().address().to_string()]);
+    shell.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
+    let shown = String::from_utf8(crate::shell::feed(&mut shell, "processlist").stdout).unwrap();
+    let expected = "1 tasks\n      1.5 s  Compacting 1 file(s) of family 'f' into regions/3/";
+    assert!(shown.starts_with(expected), "{shown}");
     drop(gate);
     compacting.await.unwrap().unwrap();
+    assert_eq!(rig.admin().status().await.unwrap().tasks, []);
     assert_eq!(text(&table, "r").await.unwrap(), "new");
 }
 

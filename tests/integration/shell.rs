@@ -146,7 +146,7 @@ fn json_keeps_every_byte_and_ends_each_command() {
         scan 't'
         get 't', "\xFF", FORMATTER => 'toHex'
         incr 't', 'r', 'f:n'
-        count 't', 2; list; is_enabled 't'
+        count 't', 2; list; is_enabled 't'; list_enabled_tables; list_disabled_tables
         exists 'u'; get 'u', 'r'"#;
     let output = feed(shell(&tempdir().unwrap()).args(["--format", "json"]), script);
     assert_eq!(output.status.code(), Some(1));
@@ -159,6 +159,8 @@ fn json_keeps_every_byte_and_ends_each_command() {
         r#"{"counter":1} {"done":"incr"}"#,
         r#"{"count":2,"row":{"base64":"/w=="}} {"rows":2} {"done":"count"}"#,
         r#"{"table":"t"} {"rows":1} {"done":"list"} {"enabled":true} {"done":"is_enabled"}"#,
+        r#"{"table":"t"} {"rows":1} {"done":"list_enabled_tables"}"#,
+        r#"{"rows":0} {"done":"list_disabled_tables"}"#,
         r#"{"exists":false} {"done":"exists"}"#,
         r#"{"error":"standard input: line 7: table 'u' does not exist"}"#,
     ];

@@ -10,7 +10,7 @@ use crate::actors::region::ToRegion;
 use crate::actors::{Reply, ask};
 use crate::model::{Error, Escaped, Namespace, Result, limits};
 use crate::rpc::message::{
-    AdminRequest, Location, Locations, RegionInfo, Response, Status, TableInfo,
+    AdminRequest, Location, Locations, RegionInfo, Response, Status, TableInfo, Task,
 };
 use crate::storage::catalog::{Catalog, RegionSpec, TableEntry};
 
@@ -100,7 +100,14 @@ impl Router {
     fn status(&self) -> Status {
         let (engine, regions) = (&self.node.engine, self.node.open_regions());
         let files = regions.iter().flat_map(|region| region.view.files.iter().flatten());
+        let tasks = self.node.tasks.iter().map(|task| Task {
+            description: task.key().clone(),
+            running_ms: engine.clock.uptime().saturating_sub(*task.value()).as_millis() as u64,
+        });
+        let mut tasks: Vec<_> = tasks.collect();
+        tasks.sort_by_key(|task| std::cmp::Reverse(task.running_ms));
         Status {
+            tasks,
             version: env!("CARGO_PKG_VERSION").into(),
             servers: 1,
             tables: self.node.catalog.load().tables.len() as u64,

@@ -22,6 +22,12 @@ pub const COMMANDS: &[Command] = &[
         run!(status),
     )
     .takes("['summary' | 'simple' | 'detailed']", 1),
+    Command::new(
+        "processlist",
+        "Shows the flushes and compactions that are running.",
+        run!(processlist),
+    )
+    .takes("", 0),
     Command::new("version", "Shows the version of this shell.", run!(version)).takes("", 0),
     Command::new(
         "whoami",
@@ -86,6 +92,16 @@ async fn status(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn processlist(session: &mut Session, _: Arguments) -> Result<()> {
+    let tasks = session.admin().status().await?.tasks;
+    session.out.caption(format_args!("{} tasks", tasks.len()))?;
+    tasks.iter().try_for_each(|task| {
+        let (what, seconds) = (&task.description, task.running_ms as f64 / 1000.0);
+        let line = format_args!("{seconds:>9.1} s  {}", Escaped(what.as_bytes()));
+        session.out.result(line, json!({ "task": what, "seconds": seconds }))
+    })
 }
 
 async fn version(session: &mut Session, _: Arguments) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
-use crate::client::RegionInfo;
+use crate::client::{RegionInfo, TableInfo};
 
 pub const COMMANDS: &[Command] = &[
     Command::new(
@@ -47,6 +47,8 @@ pub const COMMANDS: &[Command] = &[
     )
     .takes("[PATTERN]", 1)
     .examples(&["list", "list 'wh.*'", "list 'sea:.*'"]),
+    Command::new("list_enabled_tables", "Lists the tables that are in service.", run!(list_enabled)).takes("", 0),
+    Command::new("list_disabled_tables", "Lists the tables that are not.", run!(list_disabled)).takes("", 0),
     Command::new("describe", "Shows a table's state, families and settings.", run!(describe))
         .alias("desc"),
     Command::new("exists", "Says whether a table exists.", run!(exists)),
@@ -100,8 +102,26 @@ async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         Some(pattern) => session.admin().list_tables_matching(&pattern).await?,
         None => session.admin().list_tables().await?,
     };
+    show_names(session, &tables)
+}
+
+async fn list_enabled(session: &mut Session, _: Arguments) -> Result<()> {
+    list_by_state(session, true).await
+}
+
+async fn list_disabled(session: &mut Session, _: Arguments) -> Result<()> {
+    list_by_state(session, false).await
+}
+
+async fn list_by_state(session: &mut Session, enabled: bool) -> Result<()> {
+    let mut tables = session.admin().list_tables().await?;
+    tables.retain(|table| table.enabled == enabled);
+    show_names(session, &tables)
+}
+
+fn show_names(session: &mut Session, tables: &[TableInfo]) -> Result<()> {
     session.out.caption("TABLE")?;
-    for table in &tables {
+    for table in tables {
         session.out.name("table", &table.schema.name)?;
     }
     session.out.footer(tables.len())
