@@ -4,11 +4,12 @@
 //! introduced its formats. They are never written again.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use minke::storage::disk::SimulatedDisk;
 use minke::{
-    BloomFilter, Compression, Config, Delete, Error, FamilySchema, Get, Put, Scan, Server,
-    TableSchema,
+    BloomFilter, Compression, Config, Delete, Error, FamilySchema, Get, Namespace, Put, Scan,
+    Server, TableSchema,
 };
 
 use crate::rig::{Ending, Rig, config, keys, put, versions};
@@ -35,6 +36,9 @@ async fn build() -> Rig {
         .await;
     table.put((0..400u32).fold(Put::new("wide"), |put, at| put.cell("g", at, at))).await.unwrap();
     rig.flush().await;
+    let lasting = Put::new("ttl").cell_at("f", "q", 1, "lasting").ttl(Duration::MAX);
+    let expired = Put::new("ttl").cell_at("f", "q", 2, "expired").ttl(Duration::from_secs(1));
+    table.batch([lasting, expired]).await;
     let deletes = [
         Delete::row("row gone"),
         Delete::new("column gone").column("f", "q"),
@@ -49,6 +53,7 @@ async fn build() -> Rig {
     rig.admin().create_table(TableSchema::new("off").family("f")).await.unwrap();
     rig.connection.table("off").put(at("r", 7, "kept")).await.unwrap();
     rig.admin().disable_table("off").await.unwrap();
+    rig.admin().create_namespace(Namespace::new("sea")).await.unwrap();
     rig.stop(Ending::Killed);
     rig
 }
@@ -92,15 +97,17 @@ async fn every_stored_fixture_opens_whole() {
         let info = admin.describe_table("t").await.unwrap();
         assert_eq!(info.split_keys, ["m"]);
         assert_eq!(info.schema.families[1].bloom_filter, BloomFilter::RowCol);
+        assert_eq!(admin.describe_namespace("sea").await, Ok(Namespace::new("sea")));
         admin.enable_table("off").await.unwrap();
         assert_eq!(versions(&connection.table("off"), "r").await, ["kept@7"]);
 
         for _ in ["as stored", "rewritten"] {
             let mut expected = vec![r"\x00\xFF".to_owned()];
             expected.extend((0..60).map(|row| format!("filler {row:02}")));
-            expected.extend(["versions".into(), "wide".into()]);
+            expected.extend(["ttl".into(), "versions".into(), "wide".into()]);
             assert_eq!(keys(&table, Scan::new()).await, expected);
             assert_eq!(versions(&table, "versions").await, ["d@4", "c@3", "a@1"]);
+            assert_eq!(versions(&table, "ttl").await, ["lasting@1"]);
             let get = async |get| table.get(get).await.unwrap().unwrap();
             assert_eq!(get(Get::new(b"\0\xFF")).await.get("g", "n"), Ok(Some(42i64)));
             assert_eq!(

@@ -79,6 +79,20 @@ impl Node {
     }
 }
 
+/// A column whose newest value can refuse its row.
+pub struct Screen<'a> {
+    pub family: &'a [u8],
+    pub qualifier: &'a Bytes,
+    test: &'a Test,
+    filter_if_missing: bool,
+}
+
+impl Screen<'_> {
+    pub fn passes(&self, value: Option<&[u8]>) -> Result<bool> {
+        value.map_or(Ok(!self.filter_if_missing), |value| self.test.holds(value))
+    }
+}
+
 #[derive(Default)]
 pub struct Program {
     /// Each part comes before the filter that holds it, so the last is the whole.
@@ -158,18 +172,15 @@ impl Program {
         screens
     }
 
-    /// The columns that can refuse a row, each with a test of its newest value. Going straight to
-    /// them spares the other cells of most rows.
-    pub fn screens(
-        &self,
-    ) -> impl Iterator<Item = (&[u8], &Bytes, impl Fn(Option<&[u8]>) -> Result<bool>)> {
+    /// Going straight to these spares the other cells of most rows.
+    pub fn screens(&self) -> impl Iterator<Item = Screen<'_>> {
         self.screens.iter().filter_map(|at| match &self.nodes[*at] {
-            Node::SingleColumn { column, test, filter_if_missing, .. } => {
-                let passes = move |value: Option<&[u8]>| {
-                    value.map_or(Ok(!filter_if_missing), |it| test.holds(it))
-                };
-                Some((&column.family[..], &column.qualifier, passes))
-            }
+            &Node::SingleColumn {
+                column: Column { ref family, ref qualifier },
+                ref test,
+                filter_if_missing,
+                ..
+            } => Some(Screen { family, qualifier, test, filter_if_missing }),
             _ => None,
         })
     }

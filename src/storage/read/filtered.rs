@@ -131,10 +131,10 @@ impl FilteredReader {
         if filter.is_refused || !filter.run.judges_rows() {
             return Ok(());
         }
-        for (family, qualifier, passes) in filter.run.program.screens() {
-            let value = reader.look_up(family, qualifier)?;
+        for screen in filter.run.program.screens() {
+            let value = reader.look_up(screen.family, screen.qualifier)?;
             let (cost, passes) =
-                (filter.run.program.cost(value.map_or(0, <[u8]>::len)), passes(value));
+                (filter.run.program.cost(value.map_or(0, <[u8]>::len)), screen.passes(value));
             reader.access().spend(cost)?;
             if !passes.map_err(|error| at_row(reader, error))? {
                 filter.is_refused = true;
