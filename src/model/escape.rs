@@ -9,6 +9,13 @@ use std::fmt::{self, Write};
 #[derive(Clone, Copy)]
 pub struct Escaped<'a>(pub &'a [u8]);
 
+impl<'a> Escaped<'a> {
+    /// No more than the start, for a message about a key or qualifier of any length.
+    pub fn brief(bytes: &'a [u8]) -> Self {
+        Self(&bytes[..bytes.len().min(256)])
+    }
+}
+
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|&byte| match byte {

@@ -278,8 +278,7 @@ impl ColumnSurvey {
 }
 
 fn add(counter: &[u8], edit: Edit<'_>) -> Result<[u8; 8], Error> {
-    let shown = &edit.qualifier[..edit.qualifier.len().min(256)];
-    let column = || format!("{}:{}", edit.family, Escaped(shown));
+    let column = || format!("{}:{}", edit.family, Escaped::brief(edit.qualifier));
     let number = |bytes: &[u8]| {
         let not_counter = |_| Error::NotACounter { column: column(), len: bytes.len() as u64 };
         bytes.try_into().map(i64::from_be_bytes).map_err(not_counter)

@@ -92,5 +92,5 @@ pub fn locked(row: &[u8]) -> Error {
 }
 
 fn shown(row: &[u8]) -> String {
-    Escaped(&row[..row.len().min(256)]).to_string()
+    Escaped::brief(row).to_string()
 }

@@ -186,7 +186,7 @@ impl Filtering {
             reader.access().spend(cost)?;
             self.work += cost;
             if self.work > MOST_WORK_PER_ROW {
-                let key = Escaped(&reader.key()[..reader.key().len().min(256)]);
+                let key = Escaped::brief(reader.key());
                 return Err(Error::Invalid(format!(
                     "the filter has too many parts for a row as large as '{key}'"
                 ))
@@ -207,6 +207,5 @@ impl Filtering {
 }
 
 fn at_row(reader: &Reader, error: Error) -> Error {
-    let key = reader.key();
-    Error::WrongType(format!("filtering row '{}': {error}", Escaped(&key[..key.len().min(256)])))
+    Error::WrongType(format!("filtering row '{}': {error}", Escaped::brief(reader.key())))
 }
