@@ -1,11 +1,13 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
+use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
 use crate::model::{Error, Result};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
@@ -15,7 +17,7 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    /// The directory that holds everything.
+    /// The directory that holds everything, or in a cluster the cache of files.
     pub data: PathBuf,
     /// Where clients connect. Port 0 takes a free port.
     pub listen: String,
@@ -44,15 +46,84 @@ pub struct Config {
     /// The largest value.
     #[serde(deserialize_with = "size")]
     pub max_cell_size: usize,
+    /// A region splits when its store files reach this size.
+    #[serde(deserialize_with = "size")]
+    pub max_file_size: usize,
+    /// A region splits when it has had this many requests a second for a while. 0 is never.
+    pub split_load: u64,
+    /// Makes the server a node of a cluster.
+    pub cluster: Option<ClusterConfig>,
     /// How often the actors look for work that time has made due.
     #[doc(hidden)]
     #[serde(skip)]
     pub tick: Duration,
 }
 
+/// What makes a server a node of a cluster. `config/cluster.toml` explains each setting.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClusterConfig {
+    /// ZooKeeper's servers and the cluster's path in it: `host:2181,host:2181/minke`.
+    pub zookeeper: String,
+    /// Where everything is stored: `s3://bucket/path`, `hdfs://namenode/path` or a directory that
+    /// all nodes share.
+    pub root: String,
+    /// Where the logs are stored, if not there too.
+    pub log_root: Option<String>,
+    /// Options for the client of the root's storage.
+    pub storage: BTreeMap<String, String>,
+    /// Options for the client of the log root's storage, if not the same.
+    pub log_storage: Option<BTreeMap<String, String>>,
+    /// Where clients and other nodes reach this one, if not where it listens.
+    pub advertise: Option<String>,
+    /// How long a node may be silent before it counts as dead.
+    #[serde(with = "humantime_serde")]
+    pub session_timeout: Duration,
+    /// The most that the local cache of store files takes on disk.
+    #[serde(deserialize_with = "size")]
+    pub file_cache: usize,
+}
+
+impl ClusterConfig {
+    /// With default settings otherwise.
+    pub fn new(zookeeper: impl Into<String>, root: impl Into<String>) -> Self {
+        Self { zookeeper: zookeeper.into(), root: root.into(), ..Self::default() }
+    }
+}
+
+impl Default for ClusterConfig {
+    fn default() -> Self {
+        Self {
+            zookeeper: String::new(),
+            root: String::new(),
+            log_root: None,
+            storage: BTreeMap::new(),
+            log_storage: None,
+            advertise: None,
+            session_timeout: Duration::from_secs(4),
+            file_cache: 10 << 30,
+        }
+    }
+}
+
+/// Leaves out the storage options, which hold keys.
+impl std::fmt::Debug for ClusterConfig {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut out = out.debug_struct("ClusterConfig");
+        out.field("zookeeper", &self.zookeeper).field("root", &self.root).finish_non_exhaustive()
+    }
+}
+
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let bytes = ByteSize::deserialize(deserializer)?.as_u64();
     usize::try_from(bytes).map_err(serde::de::Error::custom)
+}
+
+fn is_address(text: &str) -> bool {
+    let is_host = |host: &str| !host.is_empty() && !host.contains([' ', ',', '/']);
+    let is_port = |port: &str| port.parse::<u16>().is_ok_and(|port| port > 0);
+    text.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && is_port(port))
 }
 
 impl Default for Config {
@@ -70,6 +141,9 @@ impl Default for Config {
             reclaim_after: Duration::from_secs(7 * 24 * 3600),
             default_versions: 1,
             max_cell_size: 10 << 20,
+            max_file_size: 10 << 30,
+            split_load: 20_000,
+            cluster: None,
             tick: Duration::from_secs(1),
         }
     }
@@ -104,13 +178,30 @@ impl Config {
 
     pub(crate) fn validate(&self) -> Result<()> {
         let second = Duration::from_secs(1);
+        let cluster = |holds: fn(&ClusterConfig) -> bool| self.cluster.as_ref().is_none_or(holds);
         let rules = [
             (!self.data.as_os_str().is_empty(), "data cannot be empty"),
             (!self.data.starts_with("~"), "data cannot start with ~: give the full path"),
             (!self.data.to_string_lossy().contains("://"), "data must be a local directory"),
             (self.memory >= 16 << 20, "memory must be at least 16 MiB"),
             ((0.0..=0.7).contains(&self.cache_share), "cache_share must be from 0 to 0.7"),
-            (self.flush_size >= 4 << 10, "flush_size must be at least 4 KiB"),
+            (self.flush_size as u64 >= MIN_FLUSH_SIZE, "flush_size must be at least 4 KiB"),
+            (self.max_file_size as u64 >= MIN_REGION_SIZE, "max_file_size must be at least 64 KiB"),
+            (cluster(|it| !it.zookeeper.is_empty()), "[cluster] needs zookeeper"),
+            (cluster(|it| !it.root.is_empty()), "[cluster] needs a root"),
+            (cluster(|it| it.log_root.as_deref() != Some("")), "log_root cannot be empty"),
+            (
+                cluster(|it| it.log_root.is_some() || it.log_storage.is_none()),
+                "log_storage needs a log_root",
+            ),
+            (
+                cluster(|it| it.advertise.as_deref().is_none_or(is_address)),
+                "advertise must be HOST:PORT",
+            ),
+            (
+                cluster(|it| (1..=600).contains(&it.session_timeout.as_secs())),
+                "session_timeout must be from 1s to 10m",
+            ),
             (self.flush_age >= second, "flush_age must be at least 1s"),
             (
                 (2..=64).contains(&self.compaction_threshold),

@@ -44,6 +44,10 @@ mod actors;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+// Public only for the project's own tests.
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod cluster;
 #[cfg(feature = "server")]
 mod config;
 #[cfg(feature = "server")]
@@ -60,7 +64,7 @@ pub mod storage;
 pub use client::{Admin, ClientOptions, Connection, RowLock, Table, keys};
 pub use model::*;
 #[cfg(feature = "server")]
-pub use {config::Config, server::Server};
+pub use {config::ClusterConfig, config::Config, server::Server};
 
 #[cfg(all(doctest, feature = "server"))]
 #[doc = include_str!("../docs/schema-design.md")]

@@ -4,10 +4,11 @@ use bytes::Bytes;
 
 use super::Connection;
 use super::connection::{random_id, unexpected_response};
+use super::regions::check_count;
 use super::retry::{Doubt, Retry};
 use crate::model::limits::{MAX_INITIAL_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES};
 use crate::model::{Error, FamilySchema, Namespace, Result, TableChange, TableSchema, ToBytes};
-use crate::rpc::message::{AdminRequest, RegionInfo, Request, Response, Status, TableInfo};
+use crate::rpc::message::{AdminRequest, Request, Response, Status, TableInfo};
 
 /// Creates and manages tables and namespaces. Each call returns when its work is done.
 #[derive(Clone, Debug)]
@@ -82,14 +83,6 @@ impl Admin {
         self.tables(AdminRequest::List { namespace: Some(namespace.into()), pattern: None }).await
     }
 
-    /// The regions of an enabled table, in order of key.
-    pub async fn list_regions(&self, table: &str) -> Result<Vec<RegionInfo>> {
-        match self.call(AdminRequest::ListRegions(table.into())).await? {
-            Response::Regions(regions) => Ok(regions),
-            _ => Err(unexpected_response()),
-        }
-    }
-
     /// Whether a table is meant to be in service.
     pub async fn is_table_enabled(&self, table: &str) -> Result<bool> {
         Ok(self.describe_table(table).await?.enabled)
@@ -118,7 +111,7 @@ impl Admin {
         changes: impl IntoIterator<Item = TableChange>,
     ) -> Result<()> {
         let changes: Vec<_> = changes.into_iter().collect();
-        check_count(changes.len(), MAX_TABLE_CHANGES)?;
+        check_count("changes", changes.len(), MAX_TABLE_CHANGES)?;
         self.run(AdminRequest::Alter { table: table.into(), changes }).await
     }
 
@@ -211,7 +204,7 @@ impl Admin {
         namespace: &str,
         changes: &[(&str, Option<&str>)],
     ) -> Result<()> {
-        check_count(changes.len(), MAX_PROPERTIES)?;
+        check_count("changes", changes.len(), MAX_PROPERTIES)?;
         let changes =
             changes.iter().map(|&(key, value)| (key.into(), value.map(Into::into))).collect();
         self.run(AdminRequest::AlterNamespace { name: namespace.into(), changes }).await
@@ -255,15 +248,15 @@ impl Admin {
         }
     }
 
-    async fn run(&self, request: AdminRequest) -> Result<()> {
+    pub(super) async fn run(&self, request: AdminRequest) -> Result<()> {
         self.call(request).await.map(drop)
     }
 
-    async fn call(&self, request: AdminRequest) -> Result<Response> {
+    pub(super) async fn call(&self, request: AdminRequest) -> Result<Response> {
         let connection = &self.connection.0;
         let is_change = request.is_change();
-        // A compaction takes as long as its table is large.
-        let unhurried = matches!(request, AdminRequest::Compact { .. })
+        // These take as long as the data is large.
+        let unhurried = matches!(request, AdminRequest::Compact { .. } | AdminRequest::Balance)
             .then(|| Retry::within(Duration::MAX, Duration::MAX));
         let request = Request::Admin { id: random_id(), request };
         let mut retry = Retry::new(&connection.options);
@@ -284,11 +277,4 @@ impl Admin {
             }
         }
     }
-}
-
-fn check_count(changes: usize, limit: usize) -> Result<()> {
-    if changes > limit {
-        return Err(Error::Invalid(format!("one call makes at most {limit} changes")));
-    }
-    Ok(())
 }

@@ -158,7 +158,7 @@ impl Inner {
         if let Some(cached) = lock(&self.locations).get(table) {
             return Ok(cached.clone());
         }
-        let request = Request::Locate { table: table.into() };
+        let request = Request::Locate { table: table.into(), range: Default::default() };
         match self.send(None, &request, 0, retry).await? {
             Response::Locate(locations) if !locations.regions.is_empty() => {
                 let locations = Arc::new(locations);

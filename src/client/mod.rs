@@ -10,6 +10,7 @@ mod connection;
 pub mod keys;
 mod lock;
 mod range_delete;
+mod regions;
 mod retry;
 mod scan;
 mod sequence;
@@ -22,4 +23,6 @@ pub use lock::RowLock;
 pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
-pub use crate::rpc::message::{RegionInfo, Status, TableInfo, Task};
+pub use crate::rpc::message::{
+    RegionId, RegionInfo, ServerGroup, ServerStatus, Status, TableInfo, Task,
+};

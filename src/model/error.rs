@@ -80,9 +80,18 @@ pub enum Error {
     /// Another holder has locked the row. The client retries until its operation timeout.
     #[error("row '{0}' is locked")]
     RowLocked(String),
-    /// The call was made under a row lock that has expired, was released, or ended with a restart.
+    /// The call was made under a row lock that has expired, was released, or ended with its server.
     #[error("the lock on row '{0}' has expired or is no longer held")]
     LockLost(String),
+    /// No region has this id. A split or merge replaces regions with new ones.
+    #[error("region {0} does not exist")]
+    RegionNotFound(u64),
+    /// A region was to be split near its middle, and has fewer than two rows.
+    #[error("region {0} has too few rows to be split without a key")]
+    Unsplittable(u64),
+    /// Another server has taken this one's place. The client retries until its operation timeout.
+    #[error("the server has been superseded: {0}")]
+    Superseded(String),
 }
 
 impl Error {
@@ -95,6 +104,7 @@ impl Error {
                 | Self::Interrupted(_)
                 | Self::Timeout(_)
                 | Self::RowLocked(_)
+                | Self::Superseded(_)
         )
     }
 }

@@ -34,6 +34,14 @@ pub const MAX_PROPERTY_BYTES: usize = 64 << 10;
 pub const MAX_LEASE: Duration = Duration::from_secs(3600);
 /// Regions that a table is created with.
 pub const MAX_INITIAL_REGIONS: usize = 10_000;
+/// The least `MAX_FILESIZE`.
+pub const MIN_REGION_SIZE: u64 = 64 << 10;
+/// The least `MEMSTORE_FLUSHSIZE`.
+pub const MIN_FLUSH_SIZE: u64 = 4 << 10;
+/// Regions in one merge.
+pub const MAX_MERGED_REGIONS: usize = 16;
+/// Servers or namespaces that one call puts in a server group.
+pub const MAX_GROUP_CHANGES: usize = 1024;
 /// Bytes in one request or response.
 pub const MAX_FRAME: usize = 64 << 20;
 /// Bytes in one action, which leaves room in a frame for what surrounds it.

@@ -13,7 +13,7 @@ use super::{Error, Escaped, Result};
 pub struct Namespace {
     /// The namespace's name.
     pub name: String,
-    /// Stored for users and their tools. The server acts on none.
+    /// Stored for users and their tools. The server acts only on [`Namespace::GROUP`].
     pub properties: BTreeMap<String, String>,
 }
 
@@ -22,6 +22,9 @@ impl Namespace {
     pub const DEFAULT: &str = "default";
     /// Reserved, as in HBase. It exists and holds no tables.
     pub const SYSTEM: &str = "hbase";
+
+    /// The property that names the server group of a namespace, as in HBase.
+    pub const GROUP: &str = "hbase.rsgroup.name";
 
     /// A namespace with no properties.
     pub fn new(name: impl Into<String>) -> Self {

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::limits::{MAX_FAMILIES, MAX_NAME};
+use super::limits::{MAX_FAMILIES, MAX_NAME, MIN_FLUSH_SIZE, MIN_REGION_SIZE};
 use super::{Error, Escaped, Result, namespace};
 
 /// Defines an enum whose variants are written, shown and parsed by HBase's names for them.
@@ -186,6 +186,12 @@ pub struct TableSchema {
     pub durability: Durability,
     /// Whether writes are refused.
     pub read_only: bool,
+    /// Bytes in store files at which a region splits. `None` is the server's setting.
+    pub max_file_size: Option<u64>,
+    /// Bytes in a region's memstore at which it flushes. `None` is the server's setting.
+    pub memstore_flush_size: Option<u64>,
+    /// Whether regions split by themselves when they are large or busy.
+    pub split_enabled: bool,
 }
 
 impl TableSchema {
@@ -196,6 +202,9 @@ impl TableSchema {
             families: Vec::new(),
             durability: Durability::default(),
             read_only: false,
+            max_file_size: None,
+            memstore_flush_size: None,
+            split_enabled: true,
         }
     }
 
@@ -215,6 +224,21 @@ impl TableSchema {
         Self { read_only, ..self }
     }
 
+    /// Sets `MAX_FILESIZE`.
+    pub fn max_file_size(self, bytes: u64) -> Self {
+        Self { max_file_size: Some(bytes), ..self }
+    }
+
+    /// Sets `MEMSTORE_FLUSHSIZE`.
+    pub fn memstore_flush_size(self, bytes: u64) -> Self {
+        Self { memstore_flush_size: Some(bytes), ..self }
+    }
+
+    /// Sets `SPLIT_ENABLED`.
+    pub fn split_enabled(self, split_enabled: bool) -> Self {
+        Self { split_enabled, ..self }
+    }
+
     /// Checks names and settings as the server does.
     pub fn validate(&self) -> Result<()> {
         namespace::check_table_name(&self.name)?;
@@ -222,6 +246,14 @@ impl TableSchema {
             return Err(Error::Invalid(format!(
                 "a table needs 1 to {MAX_FAMILIES} column families"
             )));
+        }
+        for (name, bytes, least) in [
+            ("MAX_FILESIZE", self.max_file_size, MIN_REGION_SIZE),
+            ("MEMSTORE_FLUSHSIZE", self.memstore_flush_size, MIN_FLUSH_SIZE),
+        ] {
+            if bytes.is_some_and(|bytes| bytes < least) {
+                return Err(Error::Invalid(format!("{name} must be at least {least} bytes")));
+            }
         }
         for (index, family) in self.families.iter().enumerate() {
             family.validate()?;
@@ -250,6 +282,12 @@ pub enum TableChange {
     Durability(Durability),
     /// Sets `READONLY`.
     ReadOnly(bool),
+    /// Sets `MAX_FILESIZE`, or leaves it to the server.
+    MaxFileSize(Option<u64>),
+    /// Sets `MEMSTORE_FLUSHSIZE`, or leaves it to the server.
+    MemstoreFlushSize(Option<u64>),
+    /// Sets `SPLIT_ENABLED`.
+    SplitEnabled(bool),
 }
 
 impl From<&str> for FamilySchema {

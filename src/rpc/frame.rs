@@ -6,7 +6,7 @@ use crate::model::limits::{self, MAX_FRAME};
 use crate::model::{Error, Result, codec};
 
 /// The version of the protocol that this build speaks.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const MAGIC: &[u8; 4] = b"MINK";
 
 /// Bytes in the greeting, which each side sends first.

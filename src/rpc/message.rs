@@ -1,12 +1,15 @@
 //! What clients ask and servers answer. The order of variants and fields is the wire format.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::peer::{PeerRequest, PeerResponse, ServerId};
 use crate::model::limits::{
-    MAX_ACTIONS, MAX_FILTER_NODES, MAX_INITIAL_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
+    MAX_ACTIONS, MAX_FILTER_NODES, MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS,
+    MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
 use crate::model::{
     Action, ActionResult, KeyRange, Namespace, Query, Result, Row, TableChange, TableSchema,
@@ -23,9 +26,10 @@ pub const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
 pub enum Request {
     Batch(Batch),
     Scan(ScanRequest),
-    /// Asks for the regions of an enabled table.
+    /// Asks for the regions of an enabled table that have keys of this range.
     Locate {
         table: String,
+        range: KeyRange,
     },
     /// The random `id` lets the master recognize a retry.
     Admin {
@@ -33,6 +37,11 @@ pub enum Request {
         request: AdminRequest,
     },
     Lock(LockRequest),
+    /// From another node. Any other start of a node than `to` refuses it.
+    Peer {
+        to: ServerId,
+        request: PeerRequest,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +56,10 @@ pub enum Response {
     Namespaces(Vec<Namespace>),
     Available(bool),
     Regions(Vec<RegionInfo>),
+    /// What a change counted or replaced, if it is one that says.
+    Changed(u64),
+    Groups(Vec<ServerGroup>),
+    Peer(PeerResponse),
 }
 
 /// Actions for any regions of one server.
@@ -191,8 +204,10 @@ pub enum Next {
 pub struct Locations {
     /// Differs between two tables that have had the same name.
     pub table_id: u64,
-    /// In order of key, and covering every key.
+    /// In order of key, and covering every key that was asked about.
     pub regions: Vec<Location>,
+    /// The live members of a cluster, any of which can be asked the next time.
+    pub servers: Vec<String>,
 }
 
 impl Locations {
@@ -208,7 +223,7 @@ pub struct Location {
     pub region: RegionId,
     pub range: KeyRange,
     /// `None` is the server that gave the answer.
-    pub server: Option<String>,
+    pub server: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -248,7 +263,11 @@ pub enum AdminRequest {
         preserve_splits: bool,
     },
     IsAvailable(String),
-    ListRegions(String),
+    /// All of them, or the one that holds a row.
+    ListRegions {
+        table: String,
+        row: Option<Bytes>,
+    },
     CreateNamespace {
         name: String,
         #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
@@ -263,6 +282,34 @@ pub enum AdminRequest {
     DropNamespace(String),
     DescribeNamespace(String),
     ListNamespaces,
+    SplitTable {
+        table: String,
+        key: Bytes,
+    },
+    SplitRegion {
+        region: RegionId,
+        key: Option<Bytes>,
+    },
+    Merge(#[serde(deserialize_with = "at_most::<MAX_MERGED_REGIONS, _, _>")] Vec<RegionId>),
+    Move {
+        region: RegionId,
+        server: Option<String>,
+    },
+    Balance,
+    SetBalancer(bool),
+    ChangeGroup {
+        group: String,
+        change: GroupChange,
+    },
+    ListGroups,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GroupChange {
+    Add,
+    Remove,
+    TakeServers(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
+    TakeNamespaces(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
 }
 
 impl AdminRequest {
@@ -273,8 +320,11 @@ impl AdminRequest {
             Create { .. } | Disable(_) | Enable(_) | Drop(_) => true,
             Alter { .. } | Modify(_) | Truncate { .. } => true,
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => true,
+            SplitTable { .. } | SplitRegion { .. } | Merge(_) | Move { .. } => true,
+            Balance | SetBalancer(_) | ChangeGroup { .. } => true,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
-            IsAvailable(_) | ListRegions(_) | DescribeNamespace(_) | ListNamespaces => false,
+            IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
+            ListNamespaces | ListGroups => false,
         }
     }
 }
@@ -303,8 +353,48 @@ pub struct RegionInfo {
     pub available: bool,
     /// Its store files.
     pub store_files: u64,
-    /// Bytes in those files.
+    /// Bytes in those files. Of a file that it shares with others, only its part counts.
     pub store_file_bytes: u64,
+    /// The address of its server. `None` until a cluster has given it one.
+    pub server: Option<String>,
+    /// Memory taken by its writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Gets, writes and pages of scans, lately.
+    pub requests_per_second: u64,
+}
+
+/// A live server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServerStatus {
+    /// Where clients reach it.
+    pub address: String,
+    /// Whether it is the active master. The others stand by.
+    pub is_master: bool,
+    /// Whether it answered. If not, its figures are zero.
+    pub is_reachable: bool,
+    /// Its server group.
+    pub group: String,
+    /// Its open regions.
+    pub regions: u64,
+    /// Bytes in their store files.
+    pub store_file_bytes: u64,
+    /// Memory taken by writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Gets, writes and pages of scans, lately.
+    pub requests_per_second: u64,
+}
+
+/// Servers, and the namespaces that are kept on them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServerGroup {
+    /// Its name. The group `default` has whatever no other has.
+    pub name: String,
+    /// The addresses of its servers. Those of `default` are the live ones.
+    pub servers: Vec<String>,
+    /// Its namespaces.
+    pub namespaces: Vec<String>,
 }
 
 /// The state of a database as a whole.
@@ -331,6 +421,12 @@ pub struct Status {
     pub blocks_read: u64,
     /// The flushes and compactions that are running, oldest first.
     pub tasks: Vec<Task>,
+    /// The live servers, oldest first.
+    pub members: Vec<ServerStatus>,
+    /// The addresses of dead servers whose regions have yet to be given to others.
+    pub dead_servers: Vec<String>,
+    /// Whether the master balances by itself.
+    pub is_balancing: bool,
 }
 
 /// A flush or compaction that is running.

@@ -4,6 +4,7 @@
 pub mod frame;
 pub(crate) mod link;
 pub mod message;
+pub mod peer;
 #[cfg(feature = "server")]
 pub(crate) mod session;
 

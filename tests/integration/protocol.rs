@@ -41,7 +41,10 @@ impl Raw {
     }
 
     async fn region(&mut self) -> u64 {
-        match self.call(&encode(&Request::Locate { table: "t".into() })).await {
+        match self
+            .call(&encode(&Request::Locate { table: "t".into(), range: Default::default() }))
+            .await
+        {
             Ok(Response::Locate(locations)) => locations.regions[0].region,
             other => panic!("{other:?}"),
         }
@@ -94,7 +97,8 @@ async fn another_protocol_or_version_is_turned_away() {
 #[tokio::test]
 async fn the_documented_request_has_the_documented_bytes() {
     let mut bytes = Vec::new();
-    frame::write(5, &Request::Locate { table: "t".into() }, &mut bytes).unwrap();
+    frame::write(5, &Request::Locate { table: "t".into(), range: Default::default() }, &mut bytes)
+        .unwrap();
     assert_eq!(bytes, b"\x03\0\0\0\x05\0\0\0\0\0\0\0\x02\x01t");
     let put = batch(3, SENDER, 9, put("r", "v"));
     assert_eq!(put, b"\0\x01\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0\0");

@@ -20,7 +20,11 @@ impl Router {
         let table = catalog.enabled_table(table)?;
         let location =
             |spec: RegionSpec| Location { region: spec.id, range: spec.range, server: None };
-        Ok(Locations { table_id: table.spec.id, regions: table.regions().map(location).collect() })
+        Ok(Locations {
+            table_id: table.spec.id,
+            regions: table.regions().map(location).collect(),
+            servers: Vec::new(),
+        })
     }
 
     pub(super) async fn admin(&self, id: u128, request: AdminRequest) -> Result<Response> {
@@ -43,7 +47,7 @@ impl Router {
                 let are_open = table.regions().all(|spec| self.region_info(spec).available);
                 Response::Available(table.enabled && are_open)
             }
-            AdminRequest::ListRegions(table) => {
+            AdminRequest::ListRegions { table, .. } => {
                 let regions = catalog.enabled_table(&table)?.regions();
                 Response::Regions(regions.map(|spec| self.region_info(spec)).collect())
             }
@@ -76,6 +80,9 @@ impl Router {
         let files = open.iter().flat_map(|region| region.view.files.iter().flatten());
         RegionInfo {
             id,
+            server: None,
+            memstore_bytes: 0,
+            requests_per_second: 0,
             range,
             available: open
                 .as_ref()
@@ -117,6 +124,7 @@ impl Router {
             memstore_bytes: engine.memstores.used() as u64,
             cache_bytes: engine.cache.memory(),
             blocks_read: engine.cache.misses(),
+            ..Status::default()
         }
     }
 }

@@ -61,7 +61,8 @@ impl Service for Router {
                 self.scans.increment(1);
                 Box::pin(self.scan(scan)).await.map(Response::Scan)
             }
-            Request::Locate { table } => {
+            Request::Peer { .. } => Ok(Response::Done),
+            Request::Locate { table, .. } => {
                 self.others.increment(1);
                 self.locate(&table).map(Response::Locate)
             }

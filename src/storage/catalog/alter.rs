@@ -42,6 +42,9 @@ impl Catalog {
                 }
                 TableChange::Durability(durability) => schema.durability = durability,
                 TableChange::ReadOnly(read_only) => schema.read_only = read_only,
+                TableChange::MaxFileSize(bytes) => schema.max_file_size = bytes,
+                TableChange::MemstoreFlushSize(bytes) => schema.memstore_flush_size = bytes,
+                TableChange::SplitEnabled(enabled) => schema.split_enabled = enabled,
             }
         }
         if schema.families.is_empty() {

@@ -209,7 +209,7 @@ impl Catalog {
         schema: TableSchema,
         kept: &HashMap<String, FamilyId>,
     ) -> TableSpec {
-        let TableSchema { name, families, durability, read_only } = schema;
+        let TableSchema { name, families, durability, read_only, .. } = schema;
         let families = families.into_iter().map(|schema| Family {
             id: kept.get(&schema.name).copied().unwrap_or_else(|| self.new_id()),
             schema,

@@ -14,14 +14,37 @@ use crate::model::{Error, Result};
 
 /// Immutable objects, and the files of the log. Names are paths below the root.
 pub trait Disk: Send + Sync + 'static {
-    /// Durably creates an object, unless the name is taken.
+    /// Durably creates an object, or fails with `AlreadyExists`. After any other error it may
+    /// exist, now or later.
     fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()>;
     /// Starts an object that is written in parts.
     fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>>;
-    /// Opens an object or log file, which stays readable after it is deleted.
+    /// Opens an object or log file. Unless the root is shared, it stays readable once deleted.
     fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>>;
+    /// Opens a store file that should have this size. It may be read through a cache, and need
+    /// not be asked for until then.
+    fn open_sized(&self, name: &str, _size: u64) -> io::Result<Arc<dyn ReadAt>> {
+        self.open(name)
+    }
+    /// A whole object, never from a cache.
+    fn get(&self, name: &str) -> io::Result<Vec<u8>> {
+        let file = self.open(name)?;
+        let mut bytes = vec![0; file.size() as usize];
+        file.read_at(&mut bytes, 0).map(|()| bytes)
+    }
     /// Every name below a folder. Those directly in it are durable.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
+    /// The names below a folder that sort after this one.
+    fn list_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
+        Ok(self.list(folder)?.into_iter().filter(|it| it.as_str() > name).collect())
+    }
+    /// Deletes those of the names that exist.
+    fn delete_all(&self, names: &[String]) -> io::Result<()> {
+        names.iter().try_for_each(|name| match self.delete(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            deleted => deleted,
+        })
+    }
     /// A power cut may undo this, until something is next created or renamed in the folder.
     fn delete(&self, name: &str) -> io::Result<()>;
     /// Opens a log file for writing, and creates it if it is missing.
@@ -30,6 +53,11 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// The name as an operator would look for it.
     fn describe(&self, name: &str) -> String;
+    /// Whether other servers use the root too. Then it has no log files, whatever can be read is
+    /// durable, and a failure is expected to pass.
+    fn is_shared(&self) -> bool {
+        false
+    }
     /// Lets another server use the root. Nothing is written after this.
     fn release(&self) {}
 }
@@ -46,6 +74,10 @@ pub trait ReadAt: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Reads only what takes no waiting, and says whether that filled the buffer.
     fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool;
+    /// Drops any cached copy of bytes that failed their checksum, and says whether there was one.
+    fn distrust(&self, _offset: u64, _len: u64) -> bool {
+        false
+    }
 }
 
 pub trait LogFile: Send {
@@ -53,29 +85,48 @@ pub trait LogFile: Send {
     fn sync(&mut self) -> io::Result<()>;
 }
 
+/// Clients wait for shared storage to come back, and not for a local disk.
+pub fn failure(path: &str, error: &io::Error, is_shared: bool) -> Error {
+    let error = Error::Storage(format!("{path}: {error}"));
+    if is_shared { Error::Unavailable(error.to_string()) } else { error }
+}
+
 /// Conveniences whose errors name the file.
 pub trait DiskExt: Disk {
     fn failure(&self, name: &str, error: &io::Error) -> Error {
-        Error::Storage(format!("{}: {error}", self.describe(name)))
+        failure(&self.describe(name), error, self.is_shared())
     }
 
     fn names(&self, folder: &str) -> Result<Vec<String>> {
         self.list(folder).map_err(|error| self.failure(folder, &error))
     }
 
-    /// Opens something that must exist.
-    fn open_needed(&self, name: &str) -> Result<Arc<dyn ReadAt>> {
-        self.open(name).map_err(|error| match error.kind() {
+    /// The failure to read something that must exist.
+    fn read_failure(&self, name: &str, error: &io::Error) -> Error {
+        match error.kind() {
             io::ErrorKind::NotFound => format::damaged(&self.describe(name), "it is missing"),
-            _ => self.failure(name, &error),
-        })
+            _ => self.failure(name, error),
+        }
     }
 
     fn read_all(&self, name: &str) -> Result<Vec<u8>> {
-        let file = self.open_needed(name)?;
-        let mut bytes = vec![0; file.size() as usize];
-        file.read_at(&mut bytes, 0).map_err(|error| self.failure(name, &error))?;
-        Ok(bytes)
+        self.get(name).map_err(|error| self.read_failure(name, &error))
+    }
+
+    /// `None` if there is no such object.
+    fn read_if_present(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        match self.get(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(|error| self.failure(name, &error)),
+        }
+    }
+
+    /// False if the name is taken.
+    fn create_if_absent(&self, name: &str, bytes: Vec<u8>) -> Result<bool> {
+        match self.create(name, bytes) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            created => created.map(|()| true).map_err(|error| self.failure(name, &error)),
+        }
     }
 
     /// Deletes garbage. What cannot be deleted now is found again at the next start.

@@ -88,7 +88,8 @@ pub struct StoreFile {
 impl StoreFile {
     pub fn open(engine: &Engine, info: FileInfo, family: &Family) -> Result<Arc<Self>> {
         let path = engine.disk.describe(&info.name);
-        let reader = engine.disk.open_needed(&info.name)?;
+        let reader =
+            engine.disk.open(&info.name).map_err(|e| engine.disk.read_failure(&info.name, &e))?;
         let Some(footer_at) =
             reader.size().checked_sub(FOOTER_LEN as u64).filter(|_| reader.size() == info.bytes)
         else {

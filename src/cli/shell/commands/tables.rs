@@ -177,7 +177,7 @@ async fn locate_region(session: &mut Session, mut arguments: Arguments) -> Resul
 
 fn show_regions(session: &mut Session, regions: &[RegionInfo]) -> Result<()> {
     session.out.caption("REGION")?;
-    for RegionInfo { id, range, available, store_files, store_file_bytes } in regions {
+    for RegionInfo { id, range, available, store_files, store_file_bytes, .. } in regions {
         let (start, end) = (Escaped(&range.start), Escaped(range.end.as_deref().unwrap_or(&[])));
         let state = if *available { "OPEN" } else { "CLOSED" };
         let object = json!({

@@ -1,0 +1,50 @@
+//! Membership and election. A coordinator says who is alive, and the oldest member is the master.
+//! It decides nothing else: what keeps writes safe is fencing in storage.
+
+mod embedded;
+mod lease;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use embedded::Embedded;
+use futures::future::LocalBoxFuture;
+pub use lease::Lease;
+use serde::{Deserialize, Serialize};
+
+use crate::model::Result;
+use crate::rpc::peer::ServerId;
+
+/// One start of a node. A node that loses its membership comes back as another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: ServerId,
+    /// Where clients and other nodes reach it.
+    pub address: String,
+    /// Its storage root and the root of its log, on which all members must agree.
+    pub roots: [String; 2],
+}
+
+#[async_trait::async_trait(?Send)]
+pub trait Coordinator: Send + Sync + 'static {
+    async fn connect(&self) -> Result<Rc<dyn Session>>;
+}
+
+/// Calls fail with `Superseded` once the session or its member has ended, and with `Unavailable`
+/// while that is not known.
+#[async_trait::async_trait(?Send)]
+pub trait Session {
+    /// How long the coordinator waits, after it last heard of this session, before it ends it.
+    fn timeout(&self) -> Duration;
+    /// The id of the cluster that is coordinated here. If there is none, `proposal` becomes it.
+    async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>>;
+    /// Becomes a member until the session ends.
+    async fn join(&self, member: &Member) -> Result<()>;
+    /// A write, whose success proves that the member was alive after the call began.
+    async fn renew(&self) -> Result<()>;
+    /// The members at some moment after the call began, oldest first, and a future that ends when
+    /// they may have changed.
+    async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)>;
+    /// Ends the membership without waiting for the timeout, if the coordinator can be reached.
+    async fn leave(&self);
+}

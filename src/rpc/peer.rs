@@ -1,0 +1,112 @@
+//! What the nodes of a cluster ask each other.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::message::{AdminRequest, LockId, RegionId, Task};
+
+/// Names one start of a node, and its log.
+pub type ServerId = u64;
+/// The id of every standalone server. In a cluster, it stands for no server.
+pub const STANDALONE: ServerId = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PeerRequest {
+    /// Is answered once the server has done what it can of them.
+    Orders(Orders),
+    Report,
+    /// Asks for the roots of a member that holds its lease.
+    Roots,
+    /// Flushes those of the regions that are open, until closing them would take little time.
+    Prepare(Vec<RegionId>),
+    /// Asks where an open region is best split.
+    SplitKey(RegionId),
+    Flush(Vec<RegionId>),
+    Compact {
+        regions: Vec<RegionId>,
+        family: Option<u64>,
+        major: bool,
+    },
+    /// Asks which store files in the folders of these regions are being read.
+    FilesInUse(Vec<RegionId>),
+    /// Passes a client's request on to the master.
+    Change {
+        id: u128,
+        request: AdminRequest,
+    },
+    /// Asks the master to give this server's regions to others.
+    HandOver(ServerId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PeerResponse {
+    Done,
+    Obeyed(Obeyed),
+    Report(Report),
+    Roots([String; 2]),
+    SplitKey(Option<Bytes>),
+    Files(Vec<String>),
+    /// What a change counted or replaced, if it is one that says.
+    Changed(u64),
+}
+
+/// All that the master wants of a server, so that repeating or losing some does no harm.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Orders {
+    pub master: ServerId,
+    /// The catalog version with which the master took office, then a count of its orders.
+    /// Greater ones replace lesser.
+    pub number: (u64, u64),
+    /// The version of the catalog, which says who owns what.
+    pub catalog: u64,
+    /// Regions that their owner must release, since they are about to split, merge or move.
+    pub withheld: Vec<RegionId>,
+    /// For regions that have just done so.
+    pub locks: Vec<HandedLock>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Obeyed {
+    /// The withheld regions that are closed, with everything in their files.
+    pub released: Vec<RegionId>,
+    /// The row locks that those had.
+    pub locks: Vec<HandedLock>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HandedLock {
+    pub region: RegionId,
+    pub row: Bytes,
+    pub id: LockId,
+    pub remaining_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    /// The version of the catalog that it goes by.
+    pub catalog: u64,
+    pub is_leaving: bool,
+    /// The logs of other servers that its regions still need. `None` while it cannot tell.
+    pub needed_logs: Option<Vec<ServerId>>,
+    /// Counts the times that one of its regions has let go of another's file.
+    pub returned_files: u64,
+    /// Those that are open.
+    pub regions: Vec<RegionLoad>,
+    pub memstore_bytes: u64,
+    pub cache_bytes: u64,
+    pub blocks_read: u64,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RegionLoad {
+    pub id: RegionId,
+    /// The revision of its table under which it is open.
+    pub revision: u64,
+    pub store_files: u64,
+    pub store_file_bytes: u64,
+    pub memstore_bytes: u64,
+    pub requests_per_second: u64,
+    /// Whether it is too large or too busy.
+    pub wants_split: bool,
+}
