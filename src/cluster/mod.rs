@@ -3,6 +3,8 @@
 
 mod embedded;
 mod lease;
+#[cfg(feature = "cluster")]
+mod zookeeper;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,6 +13,8 @@ pub use embedded::Embedded;
 use futures::future::LocalBoxFuture;
 pub use lease::Lease;
 use serde::{Deserialize, Serialize};
+#[cfg(feature = "cluster")]
+pub use zookeeper::ZooKeeper;
 
 use crate::model::Result;
 use crate::rpc::peer::ServerId;

@@ -1,12 +1,18 @@
 //! A storage root, passed in so that tests can cut its power. Every call may block.
 
+mod cached;
 mod directory;
+#[cfg(feature = "cluster")]
+mod remote;
 mod simulated;
 
 use std::io;
 use std::sync::Arc;
 
+pub use cached::Cached;
 pub use directory::Directory;
+#[cfg(feature = "cluster")]
+pub use remote::Remote;
 pub use simulated::{Operation, SimulatedDisk};
 
 use super::format;

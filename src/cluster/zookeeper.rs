@@ -1,0 +1,284 @@
+//! ZooKeeper as the coordinator.
+//!
+//! `<path>/id` holds the cluster's id. Each member is an ephemeral `<path>/servers/<id in hex>`
+//! that holds it as JSON, and is as old as that node's creation.
+//!
+//! `zookeeper-client` reconnects by itself, but calls a session expired after 1.4 timeouts without
+//! a server. A ZooKeeper that restarts keeps its sessions however long it was down. So a session
+//! is taken up again on a new client, and has ended only when a server says so.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all};
+use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
+
+use super::{Coordinator, Member, Session};
+use crate::model::{Error, Result};
+
+const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+const EPHEMERAL: CreateOptions<'static> = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+/// A member that cannot leave in this time is left to expire.
+const LEAVING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct ZooKeeper {
+    servers: String,
+    path: String,
+    session_timeout: Duration,
+}
+
+impl ZooKeeper {
+    /// `connect` is `host:port,host:port/path`, where the path defaults to `/minke`. No server is
+    /// contacted yet.
+    pub fn new(connect: &str, session_timeout: Duration) -> Result<Self> {
+        let (servers, path) = connect.split_once('/').unwrap_or((connect, ""));
+        let servers: Vec<_> = servers.split(',').map(str::trim).collect();
+        let path = Some(path.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("minke");
+        let is_server = |server: &&str| {
+            let is_plain = |it: char| it.is_ascii_alphanumeric() || "-._:[]".contains(it);
+            server.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty()
+                    && host.chars().all(is_plain)
+                    && port.parse().is_ok_and(|it: u16| it > 0)
+            })
+        };
+        let is_name =
+            |name: &str| !matches!(name, "" | "." | "..") && !name.contains(char::is_control);
+        if !servers.iter().all(is_server) || !path.split('/').all(is_name) {
+            return Err(Error::Invalid(
+                "ZooKeeper's address must be host:port,host:port/path".into(),
+            ));
+        }
+        if !(1..=i32::MAX as u128).contains(&session_timeout.as_millis()) {
+            return Err(Error::Invalid("the session timeout must be from 1 ms to 24 days".into()));
+        }
+        Ok(Self { servers: servers.join(","), path: format!("/{path}"), session_timeout })
+    }
+
+    /// Tries each server once.
+    async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
+        let connector = Client::connector().with_session_timeout(self.session_timeout);
+        let connector = session.into_iter().fold(connector, zk::Connector::with_session);
+        connector.with_fail_eagerly().connect(&self.servers).await
+    }
+
+    fn failure(&self, error: &zk::Error) -> Error {
+        let reason = match error {
+            zk::Error::NoHosts => "no server accepts a connection".into(),
+            zk::Error::Timeout => "no answer in time".into(),
+            error => error.to_string(),
+        };
+        Error::Unavailable(format!("ZooKeeper at {}{}: {reason}", self.servers, self.path))
+    }
+
+    async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.session_timeout.max(Duration::from_secs(2));
+        tokio::time::timeout(limit, call).await.map_err(|_| self.failure(&zk::Error::Timeout))?
+    }
+
+    fn members_path(&self) -> String {
+        format!("{}/servers", self.path)
+    }
+
+    fn member_path(&self, member: &Member) -> String {
+        format!("{}/{:016x}", self.members_path(), member.id)
+    }
+}
+
+#[async_trait::async_trait(?Send)]
+impl Coordinator for ZooKeeper {
+    async fn connect(&self) -> Result<Rc<dyn Session>> {
+        let dial = async { self.dial(None).await.map_err(|error| self.failure(&error)) };
+        let client = self.bounded(dial).await?;
+        let session = ZooKeeperSession {
+            config: self.clone(),
+            timeout: client.session_timeout().into(),
+            client: Some(client).into(),
+            resuming: Default::default(),
+            member: None.into(),
+            has_joined: false.into(),
+        };
+        session.call(async |client| client.mkdir(&self.members_path(), &PERSISTENT).await).await?;
+        Ok(Rc::new(session))
+    }
+}
+
+/// Dropping it closes the session.
+struct ZooKeeperSession {
+    config: ZooKeeper,
+    timeout: Cell<Duration>,
+    /// `None` once the session has ended.
+    client: RefCell<Option<Client>>,
+    /// Two clients of one session would take it from each other.
+    resuming: tokio::sync::Mutex<()>,
+    /// Set before joining, which may take effect without an answer.
+    member: RefCell<Option<Member>>,
+    has_joined: Cell<bool>,
+}
+
+fn ended() -> Error {
+    Error::Superseded("its ZooKeeper session has ended".into())
+}
+
+fn to_json(member: &Member) -> Result<Vec<u8>> {
+    serde_json::to_vec(member).map_err(|error| Error::Invalid(error.to_string()))
+}
+
+impl ZooKeeperSession {
+    async fn client(&self) -> Result<Client> {
+        let _alone = self.resuming.lock().await;
+        let client = self.client.borrow().clone().ok_or_else(ended)?;
+        if !client.state().is_terminated() {
+            return Ok(client);
+        }
+        match self.config.dial(Some(client.into_session())).await {
+            Ok(resumed) => {
+                self.timeout.set(self.timeout.get().min(resumed.session_timeout()));
+                // It may have left meanwhile.
+                let mut client = self.client.borrow_mut();
+                *client.as_mut().ok_or_else(ended)? = resumed.clone();
+                Ok(resumed)
+            }
+            Err(zk::Error::SessionExpired) => Err(self.end()),
+            Err(error) => Err(self.config.failure(&error)),
+        }
+    }
+
+    fn end(&self) -> Error {
+        self.client.take();
+        ended()
+    }
+
+    /// Repeats a request whose connection was lost, so it must be safe to repeat.
+    async fn call<T>(&self, request: impl AsyncFn(&Client) -> Result<T, zk::Error>) -> Result<T> {
+        use zk::Error::{ClientClosed, ConnectionLoss, Custom, SessionExpired, SessionMoved};
+        let attempts = async {
+            loop {
+                match request(&self.client().await?).await {
+                    Err(
+                        ClientClosed | ConnectionLoss | Custom(_) | SessionExpired | SessionMoved,
+                    ) => {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                    }
+                    result => return result.map_err(|error| self.config.failure(&error)),
+                }
+            }
+        };
+        self.config.bounded(attempts).await
+    }
+
+    fn joined(&self) -> Option<Member> {
+        self.member.borrow().clone().filter(|_| self.has_joined.get())
+    }
+}
+
+/// `None` in place of a missing node.
+fn if_present<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error> {
+    match result {
+        Err(zk::Error::NoNode) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Creates a node unless it exists, and gives what is there then.
+async fn create_or_get(
+    client: &Client,
+    path: &str,
+    data: &[u8],
+    options: &CreateOptions<'_>,
+) -> Result<(Vec<u8>, zk::Stat), zk::Error> {
+    match client.create(path, data, options).await {
+        Err(zk::Error::NodeExists) => client.get_data(path).await,
+        created => created.map(|(stat, _)| (data.into(), stat)),
+    }
+}
+
+#[async_trait::async_trait(?Send)]
+impl Session for ZooKeeperSession {
+    fn timeout(&self) -> Duration {
+        self.timeout.get()
+    }
+
+    async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>> {
+        let path = format!("{}/id", self.config.path);
+        let found = self.call(async |client| match proposal {
+            Some(id) => create_or_get(client, &path, id.as_bytes(), &PERSISTENT).await.map(Some),
+            None => {
+                client.sync(&path).await?;
+                if_present(client.get_data(&path).await)
+            }
+        });
+        Ok(found.await?.map(|(id, _)| String::from_utf8_lossy(&id).into()))
+    }
+
+    async fn join(&self, member: &Member) -> Result<()> {
+        let (path, json) = (self.config.member_path(member), to_json(member)?);
+        self.member.replace(Some(member.clone()));
+        let is_ours = self.call(async |client| {
+            let (_, stat) = create_or_get(client, &path, &json, &EPHEMERAL).await?;
+            Ok(stat.ephemeral_owner == client.session_id().0)
+        });
+        if !is_ours.await? {
+            self.member.take();
+            return Err(Error::Superseded(format!("another ZooKeeper session holds {path}")));
+        }
+        self.has_joined.set(true);
+        Ok(())
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let Some(member) = self.joined() else {
+            return self.call(async |client| client.sync(&self.config.path).await).await;
+        };
+        // Those who watch the list of members are not told of a change to one's data.
+        let (path, json) = (self.config.member_path(&member), to_json(&member)?);
+        let write = async |client: &Client| if_present(client.set_data(&path, &json, None).await);
+        self.call(write).await?.map(drop).ok_or_else(|| self.end())
+    }
+
+    async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)> {
+        let (folder, own) = (self.config.members_path(), self.joined());
+        let read = self.call(async |client| {
+            let state = client.state_watcher();
+            // The server that answers may lag behind the leader.
+            client.sync(&folder).await?;
+            let listed = if_present(client.list_and_watch_children(&folder).await)?;
+            let Some((names, children)) = listed else { return Ok(None) };
+            let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
+            let nodes = join_all(paths.iter().map(|path| client.get_data(path))).await;
+            let nodes = nodes.into_iter().filter_map(|node| if_present(node).transpose());
+            Ok(Some((nodes.collect::<Result<Vec<_>, _>>()?, children, state)))
+        });
+        let (mut nodes, children, mut state) = read.await?.ok_or_else(|| self.end())?;
+        // What somebody made by hand is no member.
+        nodes.retain(|(_, stat)| stat.ephemeral_owner != 0);
+        nodes.sort_by_key(|(_, stat)| stat.czxid);
+        let members = nodes.iter().map(|(json, _)| serde_json::from_slice(json));
+        let members: Vec<Member> = members.collect::<Result<_, _>>().map_err(|error| {
+            Error::Incompatible(format!("ZooKeeper has an unreadable member in {folder}: {error}"))
+        })?;
+        if own.is_some_and(|own| members.iter().all(|it| it.id != own.id)) {
+            return Err(self.end());
+        }
+        let changed = async move {
+            tokio::select! {
+                _ = children.changed() => {}
+                _ = state.changed() => {}
+            }
+        };
+        Ok((members, changed.boxed_local()))
+    }
+
+    async fn leave(&self) {
+        // Closing the session would remove it too, but gives nothing to wait for.
+        if let Some(member) = self.member.take() {
+            let path = self.config.member_path(&member);
+            let delete = self.call(async |client| client.delete(&path, None).await);
+            drop(tokio::time::timeout(LEAVING, delete).await);
+        }
+        self.end();
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs asynchronous calls for blocking callers, within deadlines and with a few quick retries.
+
+use std::io::{self, ErrorKind};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tokio::runtime::{Handle, Runtime};
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+const SMALL_CALL: Duration = Duration::from_secs(5);
+const SLOWEST_BYTES_PER_SECOND: u64 = 1 << 20;
+/// The pause before each retry. The first is for a pooled connection that had gone stale.
+const PAUSES_MS: [u64; 3] = [0, 20, 100];
+
+pub struct Runner {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Runner {
+    pub fn start() -> io::Result<Self> {
+        // With two threads, signing a part of an upload does not hold up the log.
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime =
+            builder.worker_threads(2).thread_name("minke-storage").enable_all().build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = io::Result<T>> + Send + 'static,
+    ) -> Pending<T> {
+        let (sender, result) = mpsc::sync_channel(1);
+        let task = self.handle.spawn(async move { drop(sender.send(call.await)) });
+        Pending { result, task: task.abort_handle() }
+    }
+}
+
+impl Drop for Runner {
+    /// Dropping a runtime waits for its threads, which panics on the thread of another runtime.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub struct Pending<T> {
+    result: mpsc::Receiver<io::Result<T>>,
+    task: AbortHandle,
+}
+
+impl<T> Pending<T> {
+    /// Unlike `block_on`, this works on any thread.
+    pub fn wait(self) -> io::Result<T> {
+        self.result.recv().map_err(|_| io::Error::other("the storage client failed"))?
+    }
+
+    /// Returns once the call has stopped.
+    pub fn cancel(self) {
+        self.task.abort();
+        drop(self.wait());
+    }
+}
+
+fn allowance(bytes: u64) -> Duration {
+    SMALL_CALL + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND)
+}
+
+/// Gives a call the time that moving so many bytes may take.
+pub async fn within<T>(bytes: u64, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let time = allowance(bytes);
+    let late =
+        |_| io::Error::new(ErrorKind::TimedOut, format!("no answer in {} s", time.as_secs()));
+    tokio::time::timeout(time, call).await.map_err(late)?
+}
+
+pub struct Attempts {
+    failures: usize,
+    last_start: Instant,
+}
+
+impl Attempts {
+    pub fn new(bytes: u64) -> Self {
+        Self { failures: 0, last_start: Instant::now() + allowance(bytes) / 5 }
+    }
+
+    pub fn have_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Gives the error back, unless another attempt is worth making.
+    pub async fn pause_after(&mut self, error: io::Error) -> io::Result<()> {
+        use ErrorKind::{AlreadyExists, InvalidInput, NotFound, PermissionDenied};
+        let lasts =
+            matches!(error.kind(), AlreadyExists | InvalidInput | NotFound | PermissionDenied);
+        let may_retry = !lasts && Instant::now() < self.last_start;
+        let pause = PAUSES_MS.get(self.failures).filter(|_| may_retry).ok_or(error)?;
+        self.failures += 1;
+        tokio::time::sleep(Duration::from_millis(*pause)).await;
+        Ok(())
+    }
+}
+
+pub async fn retry<T, F: Future<Output = io::Result<T>>>(
+    bytes: u64,
+    call: impl Fn() -> F,
+) -> io::Result<T> {
+    let mut attempts = Attempts::new(bytes);
+    loop {
+        match call().await {
+            Err(error) => attempts.pause_after(error).await?,
+            done => return done,
+        }
+    }
+}
+
+/// The first line of the innermost error. The outer ones repeat it, with URLs and retry counts.
+pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> io::Error {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    io::Error::other(brief(&error.to_string()))
+}
+
+pub fn brief(text: &str) -> String {
+    text.lines()
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .filter(|it| !it.is_control())
+        .take(240)
+        .collect()
+}

@@ -1,0 +1,229 @@
+//! A directory in HDFS.
+//!
+//! An object is written as a dot-file and then renamed, which fails if the name is taken. That is
+//! done here and not by `hdfs-native-object-store`, whose temporary names are used again and left
+//! behind: were one cleaned up, a paused writer could wake and publish another's half-written file.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use hdfs_native::client::FileStatus;
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use hdfs_native_object_store::HdfsObjectStore;
+use object_store::path::Path;
+use object_store::{GetOptions, GetResult, ObjectStore, PutPayload};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::calls::{brief, root_cause, within};
+use super::{Backend, Options, Parts, is_abandoned, join};
+use crate::model::{Error, Result};
+
+const CALLS_AT_ONCE: usize = 16;
+const TEMPORARY: &str = ".tmp";
+/// Enough to find the active name node. The client's own defaults keep trying for minutes.
+const DEFAULTS: [(&str, &str); 3] = [
+    ("dfs.client.failover.max.attempts", "4"),
+    ("dfs.client.failover.sleep.base.millis", "5"),
+    ("dfs.client.failover.sleep.max.millis", "20"),
+];
+
+pub struct Hdfs {
+    /// Without a slash at either end.
+    root: String,
+    client: Mutex<Client>,
+    new_client: Box<dyn Fn() -> hdfs_native::Result<Client> + Send + Sync>,
+}
+
+impl Hdfs {
+    pub fn open(namenode: &str, root: String, options: &Options, runtime: Handle) -> Result<Self> {
+        let mut config = Options::from(DEFAULTS.map(|(key, value)| (key.into(), value.into())));
+        config.extend(options.clone());
+        let user = config.remove("user");
+        let is_known = |key: &str| ["dfs.", "fs.", "hadoop."].iter().any(|it| key.starts_with(it));
+        if let Some(key) = config.keys().find(|key| !is_known(key)) {
+            return Err(Error::Invalid(format!(
+                "HDFS has no option '{key}'; it takes 'user', 'dfs.*', 'fs.*' and 'hadoop.*'"
+            )));
+        }
+        let url = format!("hdfs://{namenode}");
+        let new_client = Box::new(move || {
+            let builder = ClientBuilder::new().with_url(&url).with_config(config.clone());
+            let builder = user.iter().fold(builder, ClientBuilder::with_user);
+            builder.with_io_runtime(runtime.clone()).build()
+        });
+        let client = new_client()
+            .map_err(|error| Error::Invalid(format!("hdfs://{namenode}: {}", explain(error))))?;
+        Ok(Self { root, client: Mutex::new(client), new_client })
+    }
+
+    fn client(&self) -> Client {
+        self.client.lock().clone()
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("/{}", join(&self.root, name))
+    }
+
+    async fn draft(&self, name: &str) -> io::Result<Draft> {
+        let (folder, file) = name.rsplit_once('/').unwrap_or(("", name));
+        let unique = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let temporary = self.path(&join(folder, &format!(".{file}.{unique:016x}{TEMPORARY}")));
+        let client = self.client();
+        let writer = client.create(&temporary, WriteOptions::default()).await.map_err(explain)?;
+        Ok(Draft { client, temporary, path: self.path(name), writer: writer.into() })
+    }
+
+    async fn entries(&self, folder: String) -> io::Result<(String, Vec<FileStatus>)> {
+        let (listing, mut entries) =
+            (self.client().list_status_iter(&self.path(&folder), false), vec![]);
+        loop {
+            match within(0, async { Ok(listing.next().await) }).await? {
+                Some(Ok(entry)) => entries.push(entry),
+                // A folder goes only when it is empty.
+                None | Some(Err(HdfsError::FileNotFound(_))) => return Ok((folder, entries)),
+                Some(Err(error)) => return Err(explain(error)),
+            }
+        }
+    }
+
+    /// Also removes a folder, but only an empty one. A create makes its folders in the same step
+    /// as its file, so that is safe at any time.
+    async fn remove(&self, name: String) -> io::Result<bool> {
+        within(0, async { self.client().delete(&self.path(&name), false).await.map_err(explain) })
+            .await
+    }
+
+    /// Takes away folders, and then their parents, for as long as they are empty.
+    async fn prune(&self, mut folders: BTreeSet<String>) {
+        while let Some(folder) = folders.pop_last() {
+            match self.remove(folder.clone()).await {
+                Ok(_) => folders.extend(parent(&folder)),
+                Err(error) if error.kind() == ErrorKind::TimedOut => return,
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+fn parent(name: &str) -> Option<String> {
+    name.rsplit_once('/').map(|(folder, _)| folder.into())
+}
+
+fn explain(error: HdfsError) -> io::Error {
+    match error {
+        HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+            let class = class.rsplit('.').next().unwrap_or_default();
+            io::Error::other(brief(&format!("{class}: {message}")))
+        }
+        error => root_cause(&error),
+    }
+}
+
+#[async_trait]
+impl Backend for Hdfs {
+    async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()> {
+        let draft = self.draft(name).await?;
+        let created = draft.append(payload).and_then(|()| draft.complete(0)).await;
+        if created.is_err() {
+            // Failing that, a listing removes it when it is old.
+            drop(draft.abort().await);
+        }
+        created
+    }
+
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
+        Ok(Arc::new(self.draft(name).await?))
+    }
+
+    async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult> {
+        let path = Path::parse(self.path(name)).map_err(io::Error::other)?;
+        HdfsObjectStore::new(self.client()).get_opts(&path, options).await.map_err(|error| {
+            match error {
+                object_store::Error::NotFound { .. } => ErrorKind::NotFound.into(),
+                error => root_cause(&error),
+            }
+        })
+    }
+
+    async fn list(&self, folder: &str, _: &str) -> io::Result<Vec<String>> {
+        let (mut folders, mut names, mut abandoned) = (vec![folder.to_owned()], vec![], vec![]);
+        while !folders.is_empty() {
+            let level = stream::iter(std::mem::take(&mut folders));
+            let mut level = level.map(|it| self.entries(it)).buffer_unordered(CALLS_AT_ONCE);
+            while let Some((folder, entries)) = level.try_next().await? {
+                // A file lists as itself.
+                let own_path = self.path(&folder);
+                for entry in entries.iter().filter(|it| it.path.trim_end_matches('/') != own_path) {
+                    let file = entry.path.rsplit('/').next().unwrap_or_default();
+                    let modified = UNIX_EPOCH + Duration::from_millis(entry.modification_time);
+                    if entry.isdir {
+                        folders.push(join(&folder, file));
+                    } else if !file.starts_with('.') {
+                        names.push(join(&folder, file));
+                    } else if file.ends_with(TEMPORARY) && is_abandoned(modified) {
+                        abandoned.push(join(&folder, file));
+                    }
+                }
+            }
+        }
+        // The next listing tries again.
+        drop(self.delete(&abandoned).await);
+        Ok(names)
+    }
+
+    async fn delete(&self, names: &[String]) -> io::Result<()> {
+        let deletes = stream::iter(names.to_vec()).map(|name| self.remove(name));
+        deletes.buffer_unordered(CALLS_AT_ONCE).try_collect::<Vec<_>>().await?;
+        self.prune(names.iter().filter_map(|name| parent(name)).collect()).await;
+        Ok(())
+    }
+
+    /// The client would wait on its one connection until TCP gives up.
+    fn reconnect(&self) {
+        if let Ok(client) = (self.new_client)() {
+            *self.client.lock() = client;
+        }
+    }
+}
+
+struct Draft {
+    client: Client,
+    temporary: String,
+    path: String,
+    writer: tokio::sync::Mutex<FileWriter>,
+}
+
+impl Draft {
+    async fn append(&self, payload: PutPayload) -> io::Result<()> {
+        let mut writer = self.writer.lock().await;
+        for bytes in payload {
+            writer.write_bytes(bytes).await.map_err(explain)?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Parts for Draft {
+    async fn put(&self, _: usize, payload: PutPayload) -> io::Result<()> {
+        within(payload.content_length() as u64, self.append(payload)).await
+    }
+
+    async fn complete(&self, _: u64) -> io::Result<()> {
+        self.writer.lock().await.close().await.map_err(explain)?;
+        self.client.rename(&self.temporary, &self.path, false).await.map_err(|error| match error {
+            HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists.into(),
+            error => explain(error),
+        })
+    }
+
+    async fn abort(&self) -> io::Result<()> {
+        self.client.delete(&self.temporary, false).await.map(drop).map_err(explain)
+    }
+}

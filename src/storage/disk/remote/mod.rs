@@ -1,0 +1,267 @@
+//! A storage root that the nodes of a cluster share: S3, HDFS or a directory.
+//!
+//! Every call ends in bounded time, and repeats only what failed quickly: riding out an outage is
+//! up to the caller, who knows how long it can wait.
+
+mod calls;
+mod folder;
+mod hdfs;
+mod root;
+mod s3;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use calls::{Attempts, Runner, retry, within};
+use futures::TryStreamExt;
+use object_store::{GetOptions, GetResult, PutPayload};
+use root::Root;
+use upload::{Parts, RemoteUpload};
+
+use super::{Disk, LogFile, ReadAt, Upload};
+use crate::model::{Error, Result};
+
+type Options = BTreeMap<String, String>;
+
+/// What differs between kinds of storage. Names are relative to the root. Errors are `NotFound`
+/// and `AlreadyExists` only where that is known of the object.
+#[async_trait]
+trait Backend: Send + Sync + 'static {
+    async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()>;
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>>;
+    async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult>;
+    /// In any order. It bounds the time of each of its steps, since it alone knows their number.
+    async fn list(&self, folder: &str, after: &str) -> io::Result<Vec<String>>;
+    /// Skips what is missing, and bounds its own time too.
+    async fn delete(&self, names: &[String]) -> io::Result<()>;
+    /// A call got no answer, so a connection that is kept open may be dead.
+    fn reconnect(&self) {}
+    fn release(&self) {}
+}
+
+/// Whether a temporary file is so old that its writer must have been killed.
+fn is_abandoned(modified: SystemTime) -> bool {
+    modified.elapsed().is_ok_and(|age| age > Duration::from_secs(24 * 3600))
+}
+
+fn join(folder: &str, name: &str) -> String {
+    let slash = if folder.is_empty() || name.is_empty() { "" } else { "/" };
+    format!("{folder}{slash}{name}")
+}
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Remote {
+    url: Arc<str>,
+    backend: Arc<dyn Backend>,
+    runner: Arc<Runner>,
+}
+
+impl Remote {
+    /// Takes `s3://bucket/prefix`, `hdfs://host:port/path`, or a directory as a path or `file://`.
+    /// No server is contacted yet.
+    pub fn open(root: &str, options: &BTreeMap<String, String>) -> Result<Self> {
+        let root = Root::parse(root)?;
+        let url = root.to_string();
+        let runner = Runner::start().map_err(|error| Error::Storage(format!("{url}: {error}")))?;
+        let backend: Arc<dyn Backend> = match root {
+            Root::S3 { bucket, prefix } => Arc::new(s3::S3::open(&bucket, prefix, options)?),
+            Root::Hdfs { namenode, path } => {
+                Arc::new(hdfs::Hdfs::open(&namenode, path, options, runner.handle())?)
+            }
+            Root::Folder(path) => Arc::new(folder::Folder::open(path, options)?),
+        };
+        Ok(Self { url: url.into(), backend, runner: Arc::new(runner) })
+    }
+
+    fn call<T: Send + 'static, F: Future<Output = io::Result<T>> + Send + 'static>(
+        &self,
+        name: &str,
+        call: impl FnOnce(Arc<dyn Backend>, String) -> F,
+    ) -> io::Result<T> {
+        let result = self.runner.spawn(call(self.backend.clone(), name.into())).wait();
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            self.backend.reconnect();
+        }
+        result
+    }
+
+    fn put(&self, name: &str, payload: PutPayload) -> io::Result<()> {
+        self.call(name, |backend, name| async move { create(&*backend, &name, payload).await })
+    }
+}
+
+async fn create(backend: &dyn Backend, name: &str, payload: PutPayload) -> io::Result<()> {
+    let size = payload.content_length() as u64;
+    let mut attempts = Attempts::new(size);
+    loop {
+        match within(size, backend.create(name, payload.clone())).await {
+            // An attempt whose answer was lost may be what took the name.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && attempts.have_failed() => {
+                return match read(backend, name, None).await {
+                    Ok((found, _)) if found == Bytes::from(payload) => Ok(()),
+                    Ok(_) => Err(error),
+                    Err(error) => Err(io::Error::other(error)),
+                };
+            }
+            Err(error) => attempts.pause_after(error).await?,
+            Ok(()) => return Ok(()),
+        }
+    }
+}
+
+/// The bytes, and the size of the whole object.
+async fn read(
+    backend: &dyn Backend,
+    name: &str,
+    range: Option<Range<u64>>,
+) -> io::Result<(Vec<u8>, u64)> {
+    retry(0, || async {
+        let options = GetOptions::new().with_range(range.clone());
+        let found = within(0, backend.get(name, options)).await?;
+        let (len, size) = (found.range.end.saturating_sub(found.range.start), found.meta.size);
+        // The length is only the server's word so far.
+        let mut bytes = Vec::with_capacity(len.min(64 << 20) as usize);
+        let mut chunks = found.into_stream().map_err(|error| calls::root_cause(&error));
+        within(len, async {
+            while let Some(chunk) = within(0, chunks.try_next()).await? {
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(())
+        })
+        .await?;
+        match bytes.len() as u64 == len {
+            true => Ok((bytes, size)),
+            false => Err(io::Error::other("the answer was cut short")),
+        }
+    })
+    .await
+}
+
+async fn object_size(backend: &dyn Backend, name: &str) -> io::Result<u64> {
+    Ok(within(0, backend.get(name, GetOptions::new().with_head(true))).await?.meta.size)
+}
+
+impl Disk for Remote {
+    fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        self.put(name, bytes.into())
+    }
+
+    fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>> {
+        Ok(Box::new(RemoteUpload::new(self.clone(), name)))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>> {
+        let size = self.call(name, |backend, name| async move {
+            retry(0, || object_size(&*backend, &name)).await
+        })?;
+        self.open_sized(name, size)
+    }
+
+    fn open_sized(&self, name: &str, size: u64) -> io::Result<Arc<dyn ReadAt>> {
+        Ok(Arc::new(RemoteFile { remote: self.clone(), name: name.into(), size }))
+    }
+
+    fn get(&self, name: &str) -> io::Result<Vec<u8>> {
+        self.call(name, |backend, name| async move { Ok(read(&*backend, &name, None).await?.0) })
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.list_after(folder, "")
+    }
+
+    fn list_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
+        let after = name.to_owned();
+        let mut names = self.call(folder, |backend, folder| async move {
+            retry(0, || backend.list(&folder, &after)).await
+        })?;
+        names.retain(|it| it.as_str() > name);
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn delete_all(&self, names: &[String]) -> io::Result<()> {
+        // As many as S3 takes in one request.
+        names.chunks(1000).map(<[_]>::to_vec).try_for_each(|names| {
+            self.call("", |backend, _| async move { retry(0, || backend.delete(&names)).await })
+        })
+    }
+
+    /// Succeeds if the object is missing, since S3 does not tell.
+    fn delete(&self, name: &str) -> io::Result<()> {
+        self.delete_all(&[name.into()])
+    }
+
+    fn open_log(&self, _: &str) -> io::Result<Box<dyn LogFile>> {
+        Err(io::Error::new(ErrorKind::Unsupported, "shared storage has no log files"))
+    }
+
+    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
+        Err(io::Error::new(ErrorKind::Unsupported, "shared storage renames nothing"))
+    }
+
+    fn describe(&self, name: &str) -> String {
+        join(&self.url, name)
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn release(&self) {
+        self.backend.release();
+    }
+}
+
+struct RemoteFile {
+    remote: Remote,
+    name: String,
+    size: u64,
+}
+
+impl ReadAt for RemoteFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let end = offset.checked_add(buffer.len() as u64).filter(|&end| end <= self.size);
+        let range = offset..end.ok_or(ErrorKind::UnexpectedEof)?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let expected = self.size;
+        let (bytes, size) = self.remote.call(&self.name, |backend, name| async move {
+            let found = read(&*backend, &name, Some(range)).await;
+            // Each kind of storage has its own way to say that a range starts past the end.
+            if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::Other)
+                && let Ok(size) = object_size(&*backend, &name).await
+                && size != expected
+            {
+                return Ok((Vec::new(), size));
+            }
+            found
+        })?;
+        if size != self.size {
+            let sizes = format!("it has {size} bytes, and should have {}", self.size);
+            return Err(io::Error::new(ErrorKind::InvalidData, sizes));
+        }
+        if bytes.len() != buffer.len() {
+            return Err(io::Error::other("another range was sent than was asked for"));
+        }
+        buffer.copy_from_slice(&bytes);
+        Ok(())
+    }
+
+    fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
+        false
+    }
+}
