@@ -15,7 +15,7 @@ use minke::storage::disk::{Directory, DiskExt};
 use minke::storage::evaluate::{Moment, Unpublished, evaluate};
 use minke::storage::file::StoreFile;
 use minke::storage::log::Log;
-use minke::storage::manifest::{Checkpoint, Manifest};
+use minke::storage::manifest::{Birth, Checkpoint, Manifest};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
 use minke::storage::rewrite::Rewrite;
@@ -84,7 +84,7 @@ impl Store {
         let output = flush.run(&self.engine, &AtomicBool::new(false))?;
         let mut manifest = self.manifest.lock();
         manifest.add_flush(Checkpoint { sequence, ..Checkpoint::default() }, vec![output]);
-        manifest.commit(&*self.engine.disk, &self.region)
+        manifest.commit(&self.engine, &self.region)
     }
 
     fn compact_while_due(&self) -> Result<()> {
@@ -100,7 +100,7 @@ impl Store {
             let output = compaction.run(&self.engine, &AtomicBool::new(false))?;
             let mut manifest = self.manifest.lock();
             manifest.replace(0, &compaction.files, output);
-            manifest.commit(&*self.engine.disk, &self.region)?;
+            manifest.commit(&self.engine, &self.region)?;
             compaction.files.iter().for_each(|file| self.engine.disk.discard(&file.info.name));
         }
     }
@@ -177,8 +177,8 @@ fn main() -> Result<()> {
     let (mut catalog, schema) = (Catalog::default(), TableSchema::new("t").family(family));
     catalog.create_table(schema, Vec::new(), 1)?;
     let region = catalog.table("t")?.regions().next().unwrap();
-    Manifest::create(&*engine.disk, region.id)?;
-    let manifest = Mutex::new(Manifest::load(&engine, &region)?);
+    Birth::from(&*engine.disk, &[])?.beget(&*engine.disk, &region)?;
+    let manifest = Mutex::new(Manifest::open(&engine, &region, true, &Default::default())?);
     let store = Store { engine, region, config: Config::default(), manifest };
 
     let mut random = fastrand::Rng::with_seed(0);

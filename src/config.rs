@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
 use crate::model::{Error, Result};
+use crate::storage::catalog::TableSpec;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
 
@@ -227,6 +228,15 @@ impl Config {
             pinned_rows: share(0.04),
             ledgers: share(0.04),
         }
+    }
+
+    pub(crate) fn flush_size_of(&self, table: &TableSpec) -> usize {
+        table.memstore_flush_size.map_or(self.flush_size, |bytes| bytes as usize)
+    }
+
+    /// How long a node waits for its log before it leaves its regions to others.
+    pub(crate) fn log_patience(&self) -> Duration {
+        self.cluster.as_ref().map_or(Duration::MAX, |cluster| 2 * cluster.session_timeout)
     }
 
     pub(crate) fn log_file_size(&self) -> u64 {

@@ -66,6 +66,10 @@ pub use model::*;
 #[cfg(feature = "server")]
 pub use {config::ClusterConfig, config::Config, server::Server};
 
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub use server::Services;
+
 #[cfg(all(doctest, feature = "server"))]
 #[doc = include_str!("../docs/schema-design.md")]
 struct SchemaDesign;

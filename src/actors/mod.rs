@@ -6,9 +6,11 @@
 //! under way is bounded where requests are admitted, not by mailboxes.
 
 mod life;
-mod log_writer;
+mod log;
 pub mod master;
+pub mod membership;
 mod node;
+mod peers;
 mod region;
 pub mod region_server;
 pub mod service;
@@ -16,8 +18,9 @@ mod store;
 mod workers;
 
 use actix::dev::ToEnvelope;
-use actix::{Actor, Addr, Handler, Message};
-pub use node::Node;
+use actix::{Actor, Addr, Handler, Message, Recipient};
+pub use node::{Ending, Node};
+pub use peers::Peers;
 use tokio::sync::oneshot;
 
 use crate::model::{Error, Result};
@@ -35,8 +38,19 @@ where
     M: Message<Result = ()> + Send,
     T: 'static,
 {
+    awaiting(|reply| actor.do_send(message(reply)))
+}
+
+fn ask_recipient<M: Message<Result = ()> + Send, T: 'static>(
+    recipient: &Recipient<M>,
+    message: impl FnOnce(Reply<T>) -> M,
+) -> impl Future<Output = Result<T>> + 'static {
+    awaiting(|reply| recipient.do_send(message(reply)))
+}
+
+fn awaiting<T: 'static>(send: impl FnOnce(Reply<T>)) -> impl Future<Output = Result<T>> + 'static {
     let (reply, answer) = oneshot::channel();
-    actor.do_send(message(reply));
+    send(reply);
     futures::FutureExt::map(answer, |answer| answer.unwrap_or_else(|_| Err(interrupted())))
 }
 
@@ -54,6 +68,10 @@ async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(interrupted()))
+}
+
+pub fn internal_failure() -> Error {
+    Error::Unavailable("the server stopped after an internal failure".into())
 }
 
 fn interrupted() -> Error {

@@ -1,22 +1,27 @@
 //! What the actors of a server publish to each other and to the threads that serve requests.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use actix::Addr;
 use arc_swap::{ArcSwap, ArcSwapOption};
+use bytes::Bytes;
 use dashmap::DashMap;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::off_thread;
 use super::region::{Locks, Region};
+use crate::cluster::{Lease, Member};
 use crate::config::Config;
 use crate::memory::Pool;
 use crate::model::{Error, Result};
+use crate::rpc::peer::ServerId;
 use crate::storage::Engine;
 use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
+use crate::storage::heat::Heat;
 use crate::storage::read::View;
 
 /// Reads that wait for the disk or run long at one time.
@@ -25,11 +30,19 @@ const SLOW_READS: usize = 16;
 pub struct Node {
     pub config: Config,
     pub engine: Engine,
+    pub member: Member,
+    /// Oldest first. Empty until this node has joined.
+    pub members: watch::Sender<Arc<[Member]>>,
+    pub lease: Lease,
+    /// Whether it has carried out its first orders.
+    pub is_ready: watch::Sender<bool>,
+    is_leaving: AtomicBool,
+    ending: watch::Sender<Option<Ending>>,
     pub ledgers: Arc<Pool>,
     pub lock_memory: Arc<Pool>,
     /// The row locks of each region that has stopped, until it is open again.
     pub kept_locks: DashMap<RegionId, Locks>,
-    /// The master's latest.
+    /// As of the master's latest orders.
     pub catalog: ArcSwap<Catalog>,
     /// The regions that are open, and why the others that should be are not.
     pub regions: DashMap<RegionId, Result<Arc<Published>>>,
@@ -45,14 +58,57 @@ pub struct Published {
     pub address: Addr<Region>,
     /// Whether writes must wait for compactions to catch up.
     pub is_stalled: bool,
+    pub heat: Arc<Heat>,
+    /// The logs of earlier owners that its manifest still names.
+    pub inherited_logs: Vec<ServerId>,
+}
+
+impl Published {
+    pub fn store_file_bytes(&self) -> u64 {
+        self.view.files.iter().flatten().map(|file| file.info.share()).sum()
+    }
+
+    pub fn memstore_bytes(&self) -> u64 {
+        self.view.memstores.iter().map(|memstore| memstore.memory() as u64).sum()
+    }
+
+    pub fn is_too_large(&self, config: &Config) -> bool {
+        let limit = self.view.region.table.max_file_size.unwrap_or(config.max_file_size as u64);
+        self.store_file_bytes() > limit
+    }
+
+    /// Where to split it, if it has long been busy and that would help.
+    pub fn hot_key(&self) -> Option<Bytes> {
+        self.heat.dividing_key().filter(|key| self.view.region.check_split_key(key).is_ok())
+    }
+}
+
+/// Why a node stops unasked.
+#[derive(Clone)]
+pub enum Ending {
+    /// It is no longer a member, or should not be. It can join again.
+    Lost(Error),
+    Failed(Error),
 }
 
 impl Node {
-    pub fn new(config: Config, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Arc<Self> {
+    pub fn new(
+        config: Config,
+        member: Member,
+        [disk, log_disk]: [Arc<dyn Disk>; 2],
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
         let shares = config.shares();
+        let engine = Engine::new(disk, clock.clone(), shares.cache, shares.memstores);
         Arc::new(Self {
             config,
-            engine: Engine::new(disk, clock, shares.cache, shares.memstores),
+            engine: Engine { log_disk, server: member.id, ..engine },
+            member,
+            members: watch::Sender::default(),
+            lease: Lease::new(clock),
+            is_ready: watch::Sender::default(),
+            is_leaving: AtomicBool::new(false),
+            ending: watch::Sender::default(),
             ledgers: Pool::new(shares.ledgers),
             lock_memory: Pool::new(shares.ledgers / 4),
             kept_locks: DashMap::new(),
@@ -62,6 +118,44 @@ impl Node {
             tasks: DashMap::new(),
             slow_reads: Arc::new(Semaphore::new(SLOW_READS)),
         })
+    }
+
+    /// Stops serving at once, and leaves the regions to others.
+    pub fn give_up(&self, cause: Error) {
+        self.end(Ending::Lost(cause));
+    }
+
+    pub fn fail(&self, cause: Error) {
+        self.end(Ending::Failed(cause));
+    }
+
+    fn end(&self, ending: Ending) {
+        self.lease.revoke();
+        self.ending.send_modify(|first| *first = first.take().or(Some(ending)));
+    }
+
+    pub async fn ending(&self) -> Ending {
+        let mut watched = self.ending.subscribe();
+        let ending = watched.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        ending.expect("the sender is in this node")
+    }
+
+    pub fn start_leaving(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving.load(Ordering::Relaxed)
+    }
+
+    /// The catalog, unless this node may have missed changes to it.
+    pub fn current_catalog(&self) -> Result<Arc<Catalog>> {
+        let catalog = self.catalog.load_full();
+        self.lease.check()?;
+        match catalog.version {
+            0 => Err(Error::Unavailable("the server has yet to hear from the master".into())),
+            _ => Ok(catalog),
+        }
     }
 
     pub fn region(&self, id: RegionId) -> Result<Arc<Published>> {

@@ -55,6 +55,7 @@ pub struct Parent {
     pub region: Addr<Region>,
     pub names: FileNames,
     pub life: Arc<Life>,
+    pub flush_size: usize,
 }
 
 pub struct Store {
@@ -211,8 +212,7 @@ impl Handler<ToStore> for Store {
     fn handle(&mut self, message: ToStore, context: &mut Context<Self>) {
         match message {
             ToStore::Review { bytes, age } => {
-                let config = &self.parent.node.config;
-                if bytes >= config.flush_size || age >= config.flush_age {
+                if bytes >= self.parent.flush_size || age >= self.parent.node.config.flush_age {
                     self.parent.region.do_send(ToRegion::FlushIfIdle);
                 }
             }

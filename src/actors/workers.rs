@@ -75,11 +75,16 @@ impl Handler<Job> for Compactor {
 }
 
 const FLUSHERS: usize = 2;
+/// Flushes up to this size have threads of their own: the last flush of a region that is paused
+/// must not wait behind a large one, and on shared storage they mostly wait.
+const SMALL_FLUSH: u64 = 8 << 20;
+const SMALL_FLUSHERS: [usize; 2] = [1, 8];
 
 /// Jobs wait for their turn in their stores, not in a mailbox, so that a region that closes
 /// need not wait behind the compactions of others.
 pub struct Workers {
     flushers: Addr<Flusher>,
+    small_flushers: Addr<Flusher>,
     compactors: Addr<Compactor>,
     /// One turn for small compactions and one for large, so that the small keep up meanwhile.
     turns: [Semaphore; 2],
@@ -88,10 +93,15 @@ pub struct Workers {
 
 impl Workers {
     pub fn start(node: &Arc<Node>) -> Arc<Self> {
-        let (for_flushers, for_compactors) = (node.clone(), node.clone());
+        let flushers = |threads| {
+            let node = node.clone();
+            SyncArbiter::start(threads, move || Flusher(node.clone()))
+        };
+        let for_compactors = node.clone();
         let turns = [Semaphore::new(1), Semaphore::new(1)];
         Arc::new(Self {
-            flushers: SyncArbiter::start(FLUSHERS, move || Flusher(for_flushers.clone())),
+            flushers: flushers(FLUSHERS),
+            small_flushers: flushers(SMALL_FLUSHERS[usize::from(node.engine.disk.is_shared())]),
             compactors: SyncArbiter::start(turns.len(), move || Compactor(for_compactors.clone())),
             turns,
             large_compaction: 8 * node.config.flush_size as u64,
@@ -99,12 +109,14 @@ impl Workers {
     }
 
     pub async fn flush(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
-        ask(&self.flushers, |reply| Job { rewrite, life, reply }).await
+        let flushers =
+            if rewrite.bytes() > SMALL_FLUSH { &self.flushers } else { &self.small_flushers };
+        ask(flushers, |reply| Job { rewrite, life, reply }).await
     }
 
     pub async fn compact(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
-        let bytes: u64 = rewrite.files.iter().map(|file| file.info.bytes).sum();
-        let _turn = self.turns[usize::from(bytes > self.large_compaction)].acquire().await;
+        let _turn =
+            self.turns[usize::from(rewrite.bytes() > self.large_compaction)].acquire().await;
         ask(&self.compactors, |reply| Job { rewrite, life, reply }).await
     }
 }

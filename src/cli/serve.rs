@@ -11,10 +11,10 @@ use crate::{Config, Server};
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Settings in TOML, as in config/standalone.toml
+    /// Settings in TOML, as in config/standalone.toml or config/cluster.toml
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The directory that holds everything [default: minke-data]
+    /// The directory that holds everything, or in a cluster the cache of files [default: minke-data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// Where clients connect [default: 127.0.0.1:7440]
@@ -38,13 +38,16 @@ impl Serve {
         runtime.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;
-            let data = config.data.clone();
+            let root = config
+                .cluster
+                .as_ref()
+                .map_or(config.data.display().to_string(), |it| it.root.clone());
             let server = Server::start(config)?;
             let http =
                 server.http_address().map(|it| format!("http on {it}\n")).unwrap_or_default();
             // A server whose output nobody reads serves all the same.
             let _ = write!(std::io::stdout(), "listening on {}\n{http}", server.address());
-            tracing::info!("serving {}", data.display());
+            tracing::info!("serving {root}");
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}

@@ -8,7 +8,7 @@ use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
 use super::sequence::Reservation;
 use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
-use crate::model::{Action, ActionResult, Error, Get, Result, Scan};
+use crate::model::{Action, ActionResult, Error, Get, KeyRange, Result, Scan};
 use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction};
 
 /// Bytes per request when a batch is cut. Larger ones would only hold more memory at both ends.
@@ -103,14 +103,14 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
     let has_writes = slots.iter().any(|slot| slot.action.is_write());
     let mut reservation: Option<Reservation> = None;
     let mut retry = Retry::new(&connection.options);
-    let mut table_id = None;
+    let (mut table_id, mut stale) = (None, None);
 
     while let Some(first_waiting) = slots.iter().position(Slot::is_waiting) {
         match &mut reservation {
             Some(reservation) => reservation.release(first_waiting),
             None => reservation = has_writes.then(|| connection.sequences.reserve(slots.len())),
         }
-        match connection.locate(&table.name, &retry).await {
+        match connection.locate(&table.name, stale.take(), &retry).await {
             Ok(locations) => {
                 if table_id.replace(locations.table_id).is_some_and(|id| id != locations.table_id) {
                     // Only the dropped table knew whether it had applied these.
@@ -135,10 +135,13 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
             _ => None,
         });
         if let Some(error) = failure {
-            let may_have_moved = |slot: &Slot| matches!(&slot.state, State::Waiting(Some(it)) if !matches!(it, Error::RowLocked(_)));
-            if slots.iter().any(may_have_moved) {
-                connection.forget_locations(&table.name);
-            }
+            let may_have_moved = |slot: &&Slot| matches!(&slot.state, State::Waiting(Some(it)) if !matches!(it, Error::RowLocked(_)));
+            let rows = slots.iter().filter(may_have_moved).map(|slot| slot.action.row());
+            stale = rows
+                .clone()
+                .min()
+                .zip(rows.max())
+                .map(|(low, high)| KeyRange::between((low, true), (high, true)));
             if !retry.pause_after(&error).await {
                 let deferred = |slot: &&mut Slot| matches!(slot.state, State::Waiting(None));
                 slots.iter_mut().filter(deferred).for_each(|slot| slot.fail(error.clone()));

@@ -1,22 +1,26 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-
 use super::retry::Retry;
+use super::seeds::Seeds;
 use super::sequence::Sequences;
 use super::{Admin, Table};
 use crate::model::namespace::canonical;
 use crate::model::{Error, Result};
-use crate::rpc::link::Link;
+pub(super) use crate::rpc::links::lock;
+use crate::rpc::links::{Limits, Links};
 use crate::rpc::message::{Locations, Request, Response};
+
+const LEAST_GREETING: Duration = Duration::from_secs(1);
+const MOST_GREETING: Duration = Duration::from_secs(60);
 
 /// How long a [`Connection`] waits.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
-    /// For one attempt, after which the call is retried. 20 s by default.
+    /// For one attempt, after which the call is retried. 20 s by default. A node of a cluster counts
+    /// as frozen once it takes a sixteenth of this, and at least a second, to greet.
     pub request_timeout: Duration,
     /// For a call with all its retries, or for each fetch of a scan or part of a large batch.
     /// 60 s by default.
@@ -52,16 +56,9 @@ pub struct Connection(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub options: ClientOptions,
     pub sequences: Sequences,
-    seed: String,
-    servers: Mutex<HashMap<String, Arc<Server>>>,
-    locations: Mutex<HashMap<String, Arc<Locations>>>,
-}
-
-/// The lock is held while connecting, so that a crowd of calls opens one socket.
-type Server = tokio::sync::Mutex<Option<Arc<Link>>>;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    pub seeds: Mutex<Seeds>,
+    links: Links,
+    pub locations: Mutex<HashMap<String, Arc<Locations>>>,
 }
 
 pub(super) fn unexpected_response() -> Error {
@@ -76,7 +73,8 @@ pub(super) fn random_id() -> u128 {
 }
 
 impl Connection {
-    /// Connects to the server at `host:port`, and fails at once if there is none.
+    /// Connects to the server at `host:port`, or to the first that answers of several nodes of a
+    /// cluster, separated by commas. Fails at once if there is none.
     pub async fn connect(address: impl ToString) -> Result<Self> {
         Self::connect_with(address.to_string(), ClientOptions::default()).await
     }
@@ -86,12 +84,19 @@ impl Connection {
         let inner = Inner {
             options,
             sequences: Sequences::new(random_id()),
-            seed: address.to_string(),
-            servers: Mutex::default(),
+            seeds: Mutex::new(Seeds::parse(&address.to_string())?),
+            links: Links::default(),
             locations: Mutex::default(),
         };
-        inner.link(&inner.seed, Retry::new(&inner.options).attempt_deadline()).await?;
-        Ok(Self(Arc::new(inner)))
+        let (seeds, mut failures) = (lock(&inner.seeds).given().to_vec(), Vec::new());
+        for seed in seeds {
+            match inner.links.connect(&seed, inner.limits(&Retry::new(&inner.options))).await {
+                Ok(()) => return Ok(Self(Arc::new(inner))),
+                Err(Error::Unavailable(cause)) => failures.push(cause),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::Unavailable(failures.join("; ")))
     }
 
     /// A handle on a table. This asks the server nothing, so the table need not exist yet.
@@ -107,32 +112,18 @@ impl Connection {
 
 impl std::fmt::Debug for Connection {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_tuple("Connection").field(&self.0.seed).finish()
+        out.debug_tuple("Connection").field(&lock(&self.0.seeds).given().join(",")).finish()
     }
 }
 
 impl Inner {
-    async fn link(&self, address: &str, deadline: Instant) -> Result<Arc<Link>> {
-        let server = {
-            let mut servers = lock(&self.servers);
-            match servers.get(address) {
-                Some(server) => server.clone(),
-                None => servers.entry(address.into()).or_default().clone(),
-            }
-        };
-        let connected = async {
-            let mut link = server.lock().await;
-            match link.as_ref().filter(|link| link.is_open()) {
-                Some(open) => Ok(open.clone()),
-                None => Ok(link.insert(Arc::new(Link::connect(address).await?)).clone()),
-            }
-        };
-        timeout_at(deadline, connected).await.unwrap_or_else(|_| {
-            Err(Error::Unavailable(format!("cannot connect to {address}: no answer in time")))
-        })
+    fn limits(&self, retry: &Retry) -> Limits {
+        let greeting = (self.options.request_timeout / 16).clamp(LEAST_GREETING, MOST_GREETING);
+        let greeting = lock(&self.seeds).is_cluster().then_some(greeting);
+        Limits { deadline: retry.attempt_deadline(), greeting }
     }
 
-    /// One attempt. `None` is the server that the connection was opened to.
+    /// One attempt. `None` is any server.
     pub async fn send(
         &self,
         server: Option<&str>,
@@ -140,36 +131,15 @@ impl Inner {
         size_hint: usize,
         retry: &Retry,
     ) -> Result<Response> {
-        let address = server.unwrap_or(&self.seed);
-        let deadline = retry.attempt_deadline();
-        let link = self.link(address, deadline).await?;
-        let responses = link.responses();
-        timeout_at(deadline, link.call(request, size_hint)).await.unwrap_or_else(|_| {
-            // Silence to every call suggests a dead socket that nothing has reset.
-            if link.responses() == responses {
-                link.close();
-            }
-            Err(Error::Timeout(format!("{address} did not answer")))
-        })
-    }
-
-    /// The regions of a table, from the cache or else by one attempt.
-    pub async fn locate(&self, table: &str, retry: &Retry) -> Result<Arc<Locations>> {
-        if let Some(cached) = lock(&self.locations).get(table) {
-            return Ok(cached.clone());
+        let limits = self.limits(retry);
+        if let Some(address) = server {
+            return self.links.call(address, request, size_hint, limits).await;
         }
-        let request = Request::Locate { table: table.into(), range: Default::default() };
-        match self.send(None, &request, 0, retry).await? {
-            Response::Locate(locations) if !locations.regions.is_empty() => {
-                let locations = Arc::new(locations);
-                lock(&self.locations).insert(table.into(), locations.clone());
-                Ok(locations)
-            }
-            _ => Err(unexpected_response()),
+        let seed = lock(&self.seeds).choose(&self.links);
+        let response = self.links.call(&seed, request, size_hint, limits).await;
+        if response.as_ref().is_err_and(Error::is_transient) {
+            lock(&self.seeds).rotate();
         }
-    }
-
-    pub fn forget_locations(&self, table: &str) {
-        lock(&self.locations).remove(table);
+        response
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Table;
 use super::connection::{random_id, unexpected_response};
 use super::retry::{Doubt, Retry};
-use crate::model::{Error, Result, ToBytes, limits};
+use crate::model::{Error, KeyRange, Result, ToBytes, limits};
 use crate::rpc::message::{LockId, LockRequest, LockStep, Request, Response};
 
 /// A lease on one row, from [`Table::lock_row`]. While it lasts, only writes made through
@@ -97,11 +97,11 @@ impl Drop for RowLock {
 /// Gives the id of the attempt that succeeded.
 async fn send(table: &Table, row: &Bytes, mut id: LockId, step: LockStep) -> Result<LockId> {
     let connection = &table.connection.0;
-    let mut retry = Retry::new(&connection.options);
+    let (mut retry, mut stale) = (Retry::new(&connection.options), None);
     loop {
         id.attempt += u32::from(matches!(step, LockStep::Take { .. }));
         let attempt = async {
-            let locations = connection.locate(&table.name, &retry).await?;
+            let locations = connection.locate(&table.name, stale.take(), &retry).await?;
             let location = locations.of(row);
             let request = LockRequest { region: location.region, row: row.clone(), id, step };
             connection.send(location.server.as_deref(), &Request::Lock(request), 0, &retry).await
@@ -112,7 +112,7 @@ async fn send(table: &Table, row: &Bytes, mut id: LockId, step: LockStep) -> Res
             Err(error) => error,
         };
         if !matches!(error, Error::RowLocked(_)) {
-            connection.forget_locations(&table.name);
+            stale = Some(KeyRange::between((&row[..], true), (&row[..], true)));
         }
         if !error.is_transient() || !retry.pause_after(&error).await {
             return Err(Doubt::default().verdict(error));

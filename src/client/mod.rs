@@ -8,11 +8,13 @@ mod batch;
 mod buffer;
 mod connection;
 pub mod keys;
+mod locations;
 mod lock;
 mod range_delete;
 mod regions;
 mod retry;
 mod scan;
+mod seeds;
 mod sequence;
 mod table;
 

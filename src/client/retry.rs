@@ -8,7 +8,11 @@ use super::ClientOptions;
 use crate::model::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Gentle, so that the retries themselves add little to the pause of a split or a move.
+const GROWTH: f64 = 1.25;
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// The least time that a last attempt is given.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// How late a writer may notice that a row lock has ended.
 const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);
 /// Stands for "no timeout" without overflowing an `Instant`.
@@ -32,7 +36,7 @@ impl Retry {
         let deadline = Instant::now() + operation_timeout.min(FOREVER);
         Self {
             deadline,
-            last_start: deadline - (operation_timeout / 5).min(LONGEST_PAUSE),
+            last_start: deadline - (operation_timeout / 5).min(LAST_CHANCE),
             request_timeout: request_timeout.min(FOREVER),
             pause: FIRST_PAUSE,
         }
@@ -58,7 +62,7 @@ impl Retry {
     /// Waits before the next attempt. False if there is no time for one.
     pub async fn pause(&mut self) -> bool {
         let wake = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64());
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.pause = self.pause.mul_f64(GROWTH).min(LONGEST_PAUSE);
         if wake >= self.last_start {
             return false;
         }
@@ -91,6 +95,7 @@ impl Doubt {
             Invalid(_) | TooLarge { .. } | NoSuchFamily { .. } | NotACounter { .. } => error,
             Overflow { .. } | TableExists(_) | TableNotDisabled(_) | OutcomeUnknown(_) => error,
             LockLost(_) | NamespaceExists(_) | NamespaceNotEmpty { .. } => error,
+            RegionNotFound(_) | Unsplittable(_) => error,
             _ if self.0 => OutcomeUnknown(error.to_string()),
             // Only a request that carried no write can have failed like this.
             Timeout(cause) | Interrupted(cause) => Unavailable(cause),

@@ -11,7 +11,7 @@ use super::Table;
 use super::connection::{lock, unexpected_response};
 use super::retry::Retry;
 use crate::model::packed::Packed;
-use crate::model::{Error, Escaped, Result, Row, Scan};
+use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
 use crate::rpc::message::{Next, Page, PieceId, RegionId, Request, Response, Rest, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
@@ -122,23 +122,20 @@ struct Position {
 impl Position {
     async fn fetch(&mut self) -> Result<Vec<Row>> {
         let connection = self.table.connection.0.clone();
-        let mut retry = Retry::new(&connection.options);
+        let (mut retry, mut stale) = (Retry::new(&connection.options), None);
         loop {
-            match self.attempt(&retry).await {
+            match self.attempt(&mut stale, &retry).await {
                 Ok(page) => return self.advance(page),
-                Err(error) => {
-                    connection.forget_locations(&self.table.name);
-                    if !error.is_transient() || !retry.pause().await {
-                        return Err(error);
-                    }
-                }
+                Err(error) if error.is_transient() && retry.pause().await => {}
+                Err(error) => return Err(error),
             }
         }
     }
 
-    async fn attempt(&mut self, retry: &Retry) -> Result<Page> {
+    /// Leaves in `stale` the keys of the region that it asked.
+    async fn attempt(&mut self, stale: &mut Option<KeyRange>, retry: &Retry) -> Result<Page> {
         let connection = &self.table.connection.0;
-        let locations = connection.locate(&self.table.name, retry).await?;
+        let locations = connection.locate(&self.table.name, stale.take(), retry).await?;
         if self.table_id.is_some_and(|id| id != locations.table_id) {
             // Going on would join the start of one table to the end of its namesake.
             return Err(Error::TableNotFound(self.table.name.to_string()));
@@ -149,6 +146,7 @@ impl Position {
             None => true,
         });
         let location = &locations.regions[after.saturating_sub(1)];
+        *stale = Some(location.range.clone());
         let pages = lock(&self.metrics).requests.try_into().unwrap_or(u32::MAX);
         let request = Request::Scan(ScanRequest {
             region: location.region,

@@ -3,6 +3,7 @@
 
 mod embedded;
 mod lease;
+mod placement;
 #[cfg(feature = "cluster")]
 mod zookeeper;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use embedded::Embedded;
 use futures::future::LocalBoxFuture;
 pub use lease::Lease;
+pub use placement::{Moves, Placement};
 use serde::{Deserialize, Serialize};
 #[cfg(feature = "cluster")]
 pub use zookeeper::ZooKeeper;

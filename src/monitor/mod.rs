@@ -34,7 +34,8 @@ pub async fn serve(socket: TcpStream, node: Arc<Node>) {
 }
 
 fn page(path: &str, node: &Node) -> Response<Full<Bytes>> {
-    let (status, text) = match (path, node.log_failure.load().as_deref()) {
+    let failure = node.log_failure.load().as_deref().cloned().or(node.current_catalog().err());
+    let (status, text) = match (path, failure) {
         ("/metrics", _) => {
             (StatusCode::OK, recorder().map(PrometheusHandle::render).unwrap_or_default())
         }

@@ -218,7 +218,7 @@ impl Locations {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     pub region: RegionId,
     pub range: KeyRange,

@@ -3,6 +3,7 @@
 
 pub mod frame;
 pub(crate) mod link;
+pub(crate) mod links;
 pub mod message;
 pub mod peer;
 #[cfg(feature = "server")]

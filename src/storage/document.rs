@@ -1,6 +1,9 @@
 //! A series of numbered objects, of which the greatest is the current state: the catalog, or the
 //! manifest of a region. The body is JSON, so that a later build can add fields and an operator
 //! can read it.
+//!
+//! Each object is made with put-if-absent and names its writer. So whoever adds the next object
+//! fences every other writer, who will find that number taken or a greater one in use.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,14 +11,52 @@ use serde::de::DeserializeOwned;
 use super::disk::{Disk, DiskExt};
 use super::format::{self, Format, STAMP_LEN};
 use super::layout;
-use crate::model::{Result, varint};
+use crate::model::{Error, Result, varint};
+
+pub struct Document {
+    /// The epoch of a region's owner, or the id of a master. 0 on a standalone server.
+    pub writer: u64,
+    json: Vec<u8>,
+    pub attached: Vec<u8>,
+    file: String,
+}
+
+impl Document {
+    pub fn encode(
+        format: &Format,
+        writer: u64,
+        state: &impl Serialize,
+        attached: &[u8],
+    ) -> Vec<u8> {
+        let mut bytes = format.stamp();
+        varint::put(&mut bytes, writer);
+        varint::put_bytes(&mut bytes, &serde_json::to_vec(state).expect("plain data is JSON"));
+        bytes.extend_from_slice(attached);
+        format::append_checksum(&mut bytes, STAMP_LEN, 0);
+        bytes
+    }
+
+    fn decode(format: &Format, bytes: &[u8], file: String) -> Result<Self> {
+        let (stamp, rest) = bytes.split_at(STAMP_LEN.min(bytes.len()));
+        let version = format.check(stamp, &file)?;
+        let mut rest = format::verified(rest, 0)
+            .ok_or_else(|| format::damaged(&file, "its checksum does not match"))?;
+        let writer = if version == 1 { 0 } else { varint::take(&mut rest).unwrap_or_default() };
+        let json = varint::take_bytes(&mut rest).unwrap_or_default().to_vec();
+        Ok(Self { writer, json, attached: rest.to_vec(), file })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.json).map_err(|e| format::damaged(&self.file, e.to_string()))
+    }
+}
 
 #[derive(Clone)]
 pub struct Series {
     folder: String,
     extension: &'static str,
     format: &'static Format,
-    /// Numbers that may exist, in order.
+    /// Numbers that are known to exist, in order.
     numbers: Vec<u64>,
 }
 
@@ -33,54 +74,69 @@ impl Series {
         Self { folder, extension, format, numbers }
     }
 
-    fn name(&self, number: u64) -> String {
+    pub fn name(&self, number: u64) -> String {
         layout::numbered(&self.folder, number, self.extension)
     }
 
-    /// The current state and the bytes attached to it. A damaged one is an error: an older one
-    /// would silently lack what was committed since.
-    pub fn read<T: DeserializeOwned>(&self, disk: &dyn Disk) -> Result<Option<(T, Vec<u8>)>> {
-        let Some(&number) = self.numbers.last() else { return Ok(None) };
-        let name = self.name(number);
-        let (bytes, file) = (disk.read_all(&name)?, disk.describe(&name));
-        let (stamp, rest) = bytes.split_at(STAMP_LEN.min(bytes.len()));
-        self.format.check(stamp, &file)?;
-        let mut rest = format::verified(rest, 0)
-            .ok_or_else(|| format::damaged(&file, "its checksum does not match"))?;
-        let json = varint::take_bytes(&mut rest).unwrap_or_default();
-        let state =
-            serde_json::from_slice(json).map_err(|e| format::damaged(&file, e.to_string()))?;
-        Ok(Some((state, rest.to_vec())))
+    pub fn newest(&self) -> Option<u64> {
+        self.numbers.last().copied()
     }
 
-    /// Makes this the current state. After an error it may or may not be; either way the next
-    /// commit supersedes it.
-    pub fn commit(
+    pub fn count(&self) -> usize {
+        self.numbers.len()
+    }
+
+    /// A damaged object is an error: an older one would silently lack what was committed since.
+    pub fn read(&self, disk: &dyn Disk, number: u64) -> Result<Document> {
+        let (name, file) = (self.name(number), disk.describe(&self.name(number)));
+        match disk.read_if_present(&name)? {
+            Some(bytes) => Document::decode(self.format, &bytes, file),
+            None if disk.is_shared() => Err(Error::Superseded(format!("{file} is gone"))),
+            None => Err(format::damaged(&file, "it is missing")),
+        }
+    }
+
+    /// Makes this the current state, and gives the names that sort after it in a shared folder.
+    /// After an error it may or may not be, and the next call supersedes it either way.
+    pub fn append(
         &mut self,
         disk: &dyn Disk,
+        writer: u64,
         state: &impl Serialize,
         attached: &[u8],
-    ) -> Result<()> {
-        let mut bytes = self.format.stamp();
-        varint::put_bytes(&mut bytes, &serde_json::to_vec(state).expect("plain data is JSON"));
-        bytes.extend_from_slice(attached);
-        format::append_checksum(&mut bytes, STAMP_LEN, 0);
+    ) -> Result<Vec<String>> {
+        let bytes = Document::encode(self.format, writer, state, attached);
+        let overtaken =
+            |name: &str| Error::Superseded(format!("another has written {}", disk.describe(name)));
+        let number = loop {
+            let number = self.newest().map_or(1, |last| last + 1);
+            let is_created = disk.create_if_absent(&self.name(number), bytes.clone())?;
+            // An attempt that reported failure may have taken the number. It may not be durable.
+            if !is_created && self.read(disk, number)?.writer != writer {
+                return Err(overtaken(&self.name(number)));
+            }
+            self.numbers.push(number);
+            if is_created {
+                break number;
+            }
+        };
+        if !disk.is_shared() {
+            return Ok(Vec::new());
+        }
+        // The number may have been free only because a successor has deleted its own object.
+        let later = disk.list_after(&self.folder, &self.name(number));
+        let later = later.map_err(|error| disk.failure(&self.folder, &error))?;
+        match later.iter().find(|name| layout::number_of(name, self.extension) > Some(number)) {
+            Some(name) => Err(overtaken(name)),
+            None => Ok(later),
+        }
+    }
 
-        let number = self.numbers.last().map_or(1, |last| last + 1);
-        self.numbers.push(number);
-        let name = self.name(number);
-        if let Err(error) = disk.create(&name, bytes) {
-            // So that a commit which is repeated for hours does not make the list grow.
-            if disk.open(&name).is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) {
-                self.numbers.pop();
-            }
-            return Err(disk.failure(&name, &error));
+    /// Deletes all but the newest.
+    pub fn prune(&mut self, disk: &dyn Disk) {
+        let Some((_, older)) = self.numbers.split_last() else { return };
+        if disk.discard_all(&older.iter().map(|it| self.name(*it)).collect::<Vec<_>>()) {
+            self.numbers.drain(..older.len());
         }
-        for older in std::mem::replace(&mut self.numbers, vec![number]) {
-            if older != number {
-                disk.discard(&self.name(older));
-            }
-        }
-        Ok(())
     }
 }

@@ -10,10 +10,11 @@ pub struct Format {
     version: u32,
 }
 
-pub const CATALOG: Format = Format { magic: b"MINKECAT", version: 1 };
-pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 1 };
+pub const CATALOG: Format = Format { magic: b"MINKECAT", version: 2 };
+pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 2 };
 pub const STORE_FILE: Format = Format { magic: b"MINKESTO", version: 1 };
 pub const LOG: Format = Format { magic: b"MINKELOG", version: 1 };
+pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 1 };
 
 pub fn damaged(file: &str, detail: impl Into<String>) -> Error {
     Error::Damaged { file: file.into(), detail: detail.into() }
@@ -26,7 +27,8 @@ impl Format {
         stamp
     }
 
-    pub fn check(&self, stamp: &[u8], file: &str) -> Result<()> {
+    /// Gives the version.
+    pub fn check(&self, stamp: &[u8], file: &str) -> Result<u32> {
         let version = verified(stamp, 0)
             .and_then(|stamp| stamp.strip_prefix(self.magic)?.try_into().ok())
             .map(u32::from_le_bytes)
@@ -38,7 +40,7 @@ impl Format {
                 self.version
             )));
         }
-        Ok(())
+        Ok(version)
     }
 }
 

@@ -1,9 +1,13 @@
 //! The names of everything under a storage root.
 
 use super::catalog::RegionId;
+use crate::rpc::peer::ServerId;
 
 pub const CATALOG_FOLDER: &str = "catalog";
 pub const LOG_FOLDER: &str = "log";
+/// Has a folder for the log of each start of a cluster's node.
+pub const LOGS_FOLDER: &str = "logs";
+pub const CLUSTER_ID: &str = "cluster.id";
 pub const REGIONS_FOLDER: &str = "regions";
 
 pub const CATALOG: &str = "catalog";
@@ -11,6 +15,7 @@ pub const MANIFEST: &str = "manifest";
 pub const STORE_FILE: &str = "store";
 pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
+pub const LOG_OBJECT: &str = "wal";
 /// A log file that holds nothing needed, and waits to be used again.
 pub const SPARE_FILE: &str = "spare";
 
@@ -22,6 +27,17 @@ pub fn numbered(folder: &str, number: u64, extension: &str) -> String {
 pub fn number_of(name: &str, extension: &str) -> Option<u64> {
     let (_, file) = name.rsplit_once('/')?;
     file.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
+}
+
+pub fn log_folder(log: ServerId) -> String {
+    format!("{LOGS_FOLDER}/{log:016x}")
+}
+
+/// The log that an object belongs to. `None` for any other name.
+pub fn log_of(name: &str) -> Option<ServerId> {
+    number_of(name, LOG_OBJECT)?;
+    let (folder, _) = name.strip_prefix(LOGS_FOLDER)?.strip_prefix('/')?.rsplit_once('/')?;
+    ServerId::from_str_radix(folder, 16).ok()
 }
 
 pub fn region_folder(region: RegionId) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::memstore::RowKey;
 use crate::model::packed::Packed;
-use crate::model::{Error, Outcome, Result, Row, Timestamp, varint};
+use crate::model::{Error, KeyRange, Outcome, Result, Row, Timestamp, varint};
 
 /// An outcome is kept for at least this long, however short memory is.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -93,7 +93,7 @@ impl Ledger {
     /// Forgets the outcomes that a client no longer needs.
     pub fn hear_from(&mut self, contact: Contact) {
         let client = self.clients.entry(contact.client).or_default();
-        (client.heard_at, client.quiet_sweeps) = (Some(contact.at), 0);
+        (client.heard_at, client.quiet_sweeps) = (client.heard_at.max(Some(contact.at)), 0);
         self.outcome_memory -= client.raise_floor(contact.lowest_unanswered);
     }
 
@@ -154,11 +154,20 @@ impl Ledger {
 
     /// What must be stored with a flush of the groups up to this one.
     pub fn encode(&self, last_group: u64) -> Vec<u8> {
+        self.encode_if(|outcome| outcome.group <= last_group)
+    }
+
+    /// What a region inherits that takes over these keys.
+    pub fn encode_range(&self, range: &KeyRange) -> Vec<u8> {
+        self.encode_if(|outcome| range.contains(&outcome.row))
+    }
+
+    fn encode_if(&self, is_wanted: impl Fn(&Remembered) -> bool) -> Vec<u8> {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
             let Some(at) = client.heard_at else { continue };
             encode_contact(Contact { client: id, lowest_unanswered: client.floor, at }, &mut out);
-            for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| it.group <= last_group) {
+            for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
                 encode_outcome(sequence, &it.row, &it.result, &mut out);
             }
         }

@@ -20,11 +20,17 @@ pub mod entry;
 pub mod evaluate;
 pub mod file;
 pub mod format;
+pub mod garbage;
+pub mod heat;
+pub mod identity;
 pub mod layout;
 pub mod ledger;
 pub mod log;
 pub mod manifest;
 pub mod memstore;
+pub mod midpoint;
+pub mod open_files;
+pub mod parallel;
 pub mod policy;
 pub mod read;
 pub mod record;
@@ -36,17 +42,23 @@ pub mod stamps;
 use std::sync::Arc;
 
 use crate::memory::Pool;
+use crate::rpc::peer::{STANDALONE, ServerId};
 
 /// What every region of a server shares.
 #[derive(Clone)]
 pub struct Engine {
     pub disk: Arc<dyn disk::Disk>,
+    /// Where logs are, which may be that disk too.
+    pub log_disk: Arc<dyn disk::Disk>,
+    pub server: ServerId,
+    pub open_files: Arc<open_files::OpenFiles>,
     pub clock: Arc<dyn clock::Clock>,
     pub cache: Arc<cache::BlockCache>,
     pub memstores: Arc<Pool>,
 }
 
 impl Engine {
+    /// Of a standalone server.
     pub fn new(
         disk: Arc<dyn disk::Disk>,
         clock: Arc<dyn clock::Clock>,
@@ -54,6 +66,19 @@ impl Engine {
         memstore_bytes: usize,
     ) -> Self {
         let cache = cache::BlockCache::new(cache_bytes as u64);
-        Self { disk, clock, cache, memstores: Pool::new(memstore_bytes) }
+        Self {
+            log_disk: disk.clone(),
+            server: STANDALONE,
+            open_files: Arc::default(),
+            disk,
+            clock,
+            cache,
+            memstores: Pool::new(memstore_bytes),
+        }
+    }
+
+    /// The log that a region names while this server has it open. A standalone server has only one.
+    pub fn own_logs(&self) -> Vec<ServerId> {
+        self.disk.is_shared().then_some(self.server).into_iter().collect()
     }
 }

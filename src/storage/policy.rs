@@ -21,7 +21,7 @@ pub fn minor(files: &[&FileInfo], threshold: usize) -> Option<Range<usize>> {
     let mut best: Option<(Range<usize>, u64)> = None;
     for start in 0..files.len() {
         for end in start + threshold..=files.len().min(start + MOST_INPUTS.max(threshold)) {
-            let sizes = files[start..end].iter().map(|file| file.bytes);
+            let sizes = files[start..end].iter().map(|file| file.share());
             let (total, largest) = (sizes.clone().sum::<u64>(), sizes.max().unwrap_or(0));
             let balanced =
                 largest <= SMALL_FILE || largest as f64 <= (total - largest) as f64 * SIZE_RATIO;
@@ -37,7 +37,7 @@ pub fn minor(files: &[&FileInfo], threshold: usize) -> Option<Range<usize>> {
 
 /// The `count` neighbours that are cheapest to merge, whatever their ratio.
 pub fn cheapest(files: &[&FileInfo], count: usize) -> Option<Range<usize>> {
-    let bytes = |window: &[&FileInfo]| window.iter().map(|file| file.bytes).sum::<u64>();
+    let bytes = |window: &[&FileInfo]| window.iter().map(|file| file.share()).sum::<u64>();
     let (start, _) = files.windows(count).enumerate().min_by_key(|(_, window)| bytes(window))?;
     Some(start..start + count)
 }
@@ -71,7 +71,9 @@ pub fn reclaim(
     let mostly_deleted = rows * 4 > sum(|it| it.rows) || columns * 4 > sum(|it| it.puts);
     // The oldest file holds no garbage of its own making: all that came with a newer one.
     let makers = if rows + columns > 0 && files.len() == 1 { files } else { files.split_last()?.1 };
-    let overdue = makers.iter().any(|file| file.dirty_since.saturating_add(patience) <= now);
+    // A file that is shared with other regions stays for as long as any of them keeps its part.
+    let mut makers = makers.iter().chain(files.iter().filter(|file| file.range.is_some()));
+    let overdue = makers.any(|file| file.dirty_since.saturating_add(patience) <= now);
     (mostly_deleted || overdue).then_some(0..files.len())
 }
 

@@ -15,7 +15,7 @@ fn pieces() -> impl Iterator<Item = String> {
 
 /// Sets aside what is missing, as far as there is room.
 pub fn replenish(disk: &dyn Disk) {
-    for name in pieces().filter(|name| disk.open(name).is_err()) {
+    for name in pieces().filter(|name| !disk.is_shared() && disk.open(name).is_err()) {
         // Zeros would take no room on a file system that compresses.
         let mut bytes = vec![0; PIECE_BYTES];
         fastrand::fill(&mut bytes);

@@ -46,6 +46,12 @@ impl Rewrite {
         Self { family, memstores: Vec::new(), files, is_bottom, output_name }
     }
 
+    /// About how much it has to go through.
+    pub fn bytes(&self) -> u64 {
+        let in_memory: usize = self.memstores.iter().map(|memstore| memstore.memory()).sum();
+        in_memory as u64 + self.files.iter().map(|file| file.info.share()).sum::<u64>()
+    }
+
     pub fn describe(&self) -> String {
         let (family, output) = (&self.family.schema.name, &self.output_name);
         match self.files.len() {

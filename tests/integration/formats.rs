@@ -132,7 +132,8 @@ async fn a_newer_format_is_refused_by_name_and_left_alone() {
         let mut files = files.clone();
         let (name, bytes) = files.iter_mut().find(|(name, _)| name.ends_with(extension)).unwrap();
         let (name, at) = (name.clone(), if extension == "store" { bytes.len() - 16 } else { 0 });
-        bytes[at + 8] += 1;
+        let known = bytes[at + 8];
+        bytes[at + 8] = 9;
         let checksum = crc32c::crc32c(&bytes[at..at + 12]);
         bytes[at + 12..at + 16].copy_from_slice(&checksum.to_le_bytes());
 
@@ -149,7 +150,8 @@ async fn a_newer_format_is_refused_by_name_and_left_alone() {
             },
             Err(error) => Err(error),
         };
-        let expected = format!("{name} has format version 2, and this build reads up to version 1");
+        let expected =
+            format!("{name} has format version 9, and this build reads up to version {known}");
         assert!(
             matches!(&read, Err(Error::Incompatible(it)) if it.starts_with(&expected)),
             "{read:?}"

@@ -71,25 +71,25 @@ fn batch(region: u64, sender: Sender, sequence: u64, action: impl Into<Action>) 
 #[tokio::test]
 async fn another_protocol_or_version_is_turned_away() {
     let rig = Rig::new().await;
-    for greeting in [&b"GET / HTTP/1.1\r\n\r\n"[..8], b"MINK\x02\0\0\0"] {
+    for greeting in [&b"GET / HTTP/1.1\r\n\r\n"[..8], b"MINK\x03\0\0\0"] {
         let mut socket = TcpStream::connect(rig.server().address()).await.unwrap();
         socket.write_all(greeting).await.unwrap();
         let mut reply = Vec::new();
         socket.read_to_end(&mut reply).await.unwrap();
-        assert_eq!(reply, b"MINK\x01\0\0\0");
+        assert_eq!(reply, b"MINK\x02\0\0\0");
     }
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let newer_server = async {
         let (mut socket, _) = listener.accept().await.unwrap();
-        socket.write_all(b"MINK\x02\0\0\0").await.unwrap();
+        socket.write_all(b"MINK\x03\0\0\0").await.unwrap();
         socket
     };
     let (connected, _) =
         tokio::join!(Connection::connect(listener.local_addr().unwrap()), newer_server);
     let error = connected.unwrap_err().to_string();
     assert!(
-        error.ends_with("speaks version 2 of the protocol, and this build speaks 1"),
+        error.ends_with("speaks version 3 of the protocol, and this build speaks 2"),
         "{error}"
     );
 }
@@ -99,7 +99,7 @@ async fn the_documented_request_has_the_documented_bytes() {
     let mut bytes = Vec::new();
     frame::write(5, &Request::Locate { table: "t".into(), range: Default::default() }, &mut bytes)
         .unwrap();
-    assert_eq!(bytes, b"\x03\0\0\0\x05\0\0\0\0\0\0\0\x02\x01t");
+    assert_eq!(bytes, b"\x05\0\0\0\x05\0\0\0\0\0\0\0\x02\x01t\0\0");
     let put = batch(3, SENDER, 9, put("r", "v"));
     assert_eq!(put, b"\0\x01\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0\0");
 }

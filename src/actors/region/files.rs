@@ -10,12 +10,13 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::future::join_all;
 
 use super::Region;
-use crate::actors::log_writer::ToLog;
+use crate::actors::log::ToLog;
 use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
 use crate::actors::{Reply, answer_all, ask, off_thread};
 use crate::model::{Error, Result};
-use crate::storage::disk::DiskExt;
+use crate::rpc::peer::ServerId;
+use crate::storage::Engine;
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::{Checkpoint, Manifest};
 use crate::storage::memstore::Memstore;
@@ -45,6 +46,8 @@ struct Flush {
 pub struct Files {
     /// With changes that may not be committed yet.
     manifest: Manifest,
+    /// As last committed.
+    pub inherited_logs: Vec<ServerId>,
     uncommitted: Option<Sequel>,
     is_committing: bool,
     flush: Option<Flush>,
@@ -53,8 +56,9 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(manifest: Manifest) -> Self {
+    pub fn new(manifest: Manifest, engine: &Engine) -> Self {
         Self {
+            inherited_logs: manifest.inherited_logs(engine),
             manifest,
             uncommitted: None,
             is_committing: false,
@@ -83,7 +87,9 @@ impl Region {
         if self.dirty_since.take().is_none() {
             return answer_all(replies, &Ok(()));
         }
+        let is_last = self.is_releasing && matches!(self.closing, Some(None));
         let checkpoint = Some(Checkpoint {
+            logs: if is_last { Vec::new() } else { self.node.engine.own_logs() },
             sequence: self.read_point,
             timestamp_floor: self.stamps.floor(),
             outcomes: self.ledger.encode(self.groups.completed_number()).into(),
@@ -142,14 +148,15 @@ impl Region {
         let is_free = !self.files.is_committing;
         let Some(sequel) = self.files.uncommitted.take_if(|_| is_free) else { return };
         self.files.is_committing = true;
-        let (manifest, obsolete) = (self.files.manifest.clone(), sequel.obsolete.clone());
-        let (disk, spec, life) =
-            (self.node.engine.disk.clone(), self.spec.clone(), self.life.clone());
+        let (manifest, engine) = (self.files.manifest.clone(), self.node.engine.clone());
+        let (spec, life) = (self.spec.clone(), self.life.clone());
+        // Inherited files are left to the master, since other regions may have them too.
+        let own = sequel.obsolete.iter().filter(|file| file.info.range.is_none());
+        let obsolete = own.map(|file| file.info.name.clone()).collect();
         let committing = off_thread(move || {
             let _life = life;
-            manifest.commit(&*disk, &spec)?;
-            // Views that still have these files read on through their open handles.
-            obsolete.iter().for_each(|file| disk.discard(&file.info.name));
+            manifest.commit(&engine, &spec)?;
+            engine.open_files.retire(&*engine.disk, obsolete);
             Ok(manifest)
         });
         context.spawn(committing.into_actor(self).map(|result, region, context| {
@@ -173,6 +180,7 @@ impl Region {
             store.do_send(ToStore::Committed { files: files.clone(), with_flush: has_flush });
         }
         let previous = self.published.clone();
+        self.files.inherited_logs = manifest.inherited_logs(&self.node.engine);
         self.publish(|view| {
             view.files = manifest.files;
             view.memstores.truncate(if has_flush { 1 } else { 2 });
@@ -198,6 +206,9 @@ impl Region {
     }
 
     fn report_failure(&mut self, error: Error) {
+        if matches!(error, Error::Superseded(_)) {
+            self.node.give_up(error.clone());
+        }
         tracing::error!(
             "region {} of '{}' cannot write: {error}",
             self.spec.id,

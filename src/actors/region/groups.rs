@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use super::queue::JobId;
 use crate::memory::Charge;
 use crate::model::{Durability, Outcome, Result, Timestamp};
+use crate::storage::Engine;
 use crate::storage::catalog::TableSpec;
 use crate::storage::evaluate::Unpublished;
 use crate::storage::ledger::{self, Contact};
@@ -18,6 +19,8 @@ use crate::storage::record;
 const GROUP_BYTES: usize = 2 << 20;
 /// Enough to keep the log busy. While this many are on their way, the open group grows instead.
 const MOST_SUBMITTED: usize = 4;
+/// The same for groups that are full, where the log's storage may be far away.
+const MOST_SUBMITTED_FULL: usize = 16;
 
 #[derive(Default)]
 pub struct Group {
@@ -56,13 +59,15 @@ pub struct Groups {
     sequence: u64,
     logged: u64,
     charge: Charge,
+    is_log_remote: bool,
 }
 
 impl Groups {
     /// Goes on after log record `sequence`. Group 0 stands for all that came before.
-    pub fn after(sequence: u64, charge: Charge) -> Self {
+    pub fn after(sequence: u64, engine: &Engine) -> Self {
+        let (charge, is_log_remote) = (engine.memstores.charge(0), engine.log_disk.is_shared());
         let open = Group { number: 1, ..Group::default() };
-        Self { open, submitted: VecDeque::new(), sequence, logged: sequence, charge }
+        Self { open, submitted: VecDeque::new(), sequence, logged: sequence, charge, is_log_remote }
     }
 
     pub fn open_number(&self) -> u64 {
@@ -111,9 +116,11 @@ impl Groups {
     }
 
     pub fn can_submit(&self) -> bool {
+        let is_bulky = self.is_log_remote && self.is_full();
+        let most = if is_bulky { MOST_SUBMITTED_FULL } else { MOST_SUBMITTED };
         !self.open.is_empty()
-            && self.submitted.len() < MOST_SUBMITTED
-            && self.sequence - self.logged < MOST_SUBMITTED as u64
+            && self.submitted.len() < most
+            && self.sequence - self.logged < most as u64
     }
 
     /// Closes the open group, and gives its record if it needs one.

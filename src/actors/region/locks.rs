@@ -10,8 +10,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::memory::{Charge, Pool};
-use crate::model::{Error, Escaped, Result};
-use crate::rpc::message::LockId;
+use crate::model::{Error, Escaped, Result, limits};
+use crate::rpc::message::{LockId, RegionId};
+use crate::rpc::peer::HandedLock;
 
 const LEASE_OVERHEAD: usize = 128;
 
@@ -74,6 +75,21 @@ impl Locks {
         if self.0.get(row).is_some_and(|lease| lease.id.owner == id.owner) {
             self.0.remove(row);
         }
+    }
+
+    /// For whichever regions take this one's place.
+    pub fn hand_over(&self, region: RegionId, uptime: Duration) -> Vec<HandedLock> {
+        let handed = self.0.iter().filter_map(|(row, lease)| {
+            let remaining_ms = lease.ends_at.checked_sub(uptime)?.as_millis() as u64;
+            Some(HandedLock { region, row: row.clone(), id: lease.id, remaining_ms })
+        });
+        handed.collect()
+    }
+
+    /// A lock that finds no room is lost, as its holder will learn.
+    pub fn take_over(&mut self, lock: &HandedLock, uptime: Duration, pool: &Arc<Pool>) {
+        let lease = Duration::from_millis(lock.remaining_ms).min(limits::MAX_LEASE);
+        let _ = self.take(&lock.row, lock.id, uptime, lease, pool);
     }
 
     /// Frees the memory of leases that have ended.

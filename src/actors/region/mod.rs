@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, Recipient,
+    WrapFuture,
 };
 use bytes::Bytes;
 use files::Files;
@@ -24,7 +25,7 @@ use queue::Queue;
 pub use queue::WriteBatch;
 
 use super::life::Life;
-use super::log_writer::LogWriter;
+use super::log::ToLog;
 use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
@@ -76,8 +77,12 @@ pub enum ToRegion {
     /// Replies once it is serving.
     Ping(Reply<()>),
     Tick,
-    /// Finishes the writes under way, flushes and stops.
-    Close(Reply<()>),
+    /// Finishes the writes under way, flushes and stops. If it is to be released, that flush also
+    /// says that no log is needed.
+    Close {
+        release: bool,
+        reply: Reply<()>,
+    },
     /// Stops at once. What it has not flushed is in the log.
     Abandon,
 }
@@ -89,7 +94,7 @@ impl Message for ToRegion {
 /// What a server gives each of its regions.
 pub struct Surroundings {
     pub node: Arc<Node>,
-    pub log: Addr<LogWriter>,
+    pub log: Recipient<ToLog>,
     pub workers: Arc<Workers>,
     pub life: Arc<Life>,
 }
@@ -97,7 +102,7 @@ pub struct Surroundings {
 pub struct Region {
     spec: RegionSpec,
     node: Arc<Node>,
-    log: Addr<LogWriter>,
+    log: Recipient<ToLog>,
     stores: Vec<Addr<Store>>,
     published: Arc<Published>,
     stalled_families: BTreeSet<usize>,
@@ -120,6 +125,7 @@ pub struct Region {
     files: Files,
     /// Set once it is closing. The reply is taken when the last flush starts.
     closing: Option<Option<Reply<()>>>,
+    is_releasing: bool,
     life: Arc<Life>,
 }
 
@@ -133,30 +139,43 @@ impl Region {
             region: context.address(),
             names: manifest.names.clone(),
             life: life.clone(),
+            flush_size: node.config.flush_size_of(&spec.table),
         };
         let families = spec.table.families.iter().zip(&manifest.files).enumerate();
         let stores = families.map(|(index, (family, files))| {
             Store::new(parent.clone(), index, family.clone(), files.clone()).start()
         });
-        let is_dirty = sequence > manifest.checkpoint.sequence;
+        let inherited_logs = manifest.inherited_logs(&node.engine);
+        let is_untidy = !inherited_logs.is_empty() || manifest.has_idle_references;
+        let is_dirty = is_untidy || sequence > manifest.checkpoint.sequence;
+        if is_untidy {
+            context.notify(ToRegion::FlushIfIdle);
+        }
         let view =
             View { region: spec.clone(), memstores: vec![memstore], files: manifest.files.clone() };
         Self {
             stores: stores.collect(),
-            published: Arc::new(Published { view, address: parent.region, is_stalled: false }),
+            published: Arc::new(Published {
+                view,
+                address: parent.region,
+                is_stalled: false,
+                heat: Arc::default(),
+                inherited_logs,
+            }),
             stalled_families: BTreeSet::new(),
             queue: Queue::default(),
             locks: node.kept_locks.remove(&spec.id).map(|(_, locks)| locks).unwrap_or_default(),
             is_scheduled: false,
-            groups: Groups::after(sequence, node.engine.memstores.charge(0)),
+            groups: Groups::after(sequence, &node.engine),
             stamps: Stamps::after(timestamp_floor),
             ledger_charge: node.ledgers.charge(ledger.memory()),
             ledger,
             read_point: sequence,
             dirty_since: is_dirty.then(|| node.engine.clock.uptime()),
             reviewed_at: 0,
-            files: Files::new(manifest),
+            files: Files::new(manifest, &node.engine),
             closing: None,
+            is_releasing: false,
             spec,
             node,
             log,
@@ -167,9 +186,13 @@ impl Region {
     fn publish(&mut self, change: impl FnOnce(&mut View)) {
         let mut view = self.published.view.clone();
         change(&mut view);
-        let address = self.published.address.clone();
-        let is_stalled = !self.stalled_families.is_empty();
-        self.published = Arc::new(Published { view, address, is_stalled });
+        self.published = Arc::new(Published {
+            view,
+            address: self.published.address.clone(),
+            is_stalled: !self.stalled_families.is_empty(),
+            heat: self.published.heat.clone(),
+            inherited_logs: self.files.inherited_logs.clone(),
+        });
         self.node.regions.insert(self.spec.id, Ok(self.published.clone()));
     }
 
@@ -184,12 +207,15 @@ impl Region {
 
     fn after_writes(&mut self, context: &mut Context<Self>) {
         let bytes = self.published.view.memstores[0].memory();
-        if bytes >= self.reviewed_at + self.node.config.flush_size / 16 {
+        if bytes >= self.reviewed_at + self.node.config.flush_size_of(&self.spec.table) / 16 {
             self.review();
         }
         if self.queue.is_empty()
             && let Some(reply) = self.closing.as_mut().and_then(Option::take)
         {
+            if self.is_releasing && self.node.engine.disk.is_shared() {
+                self.mark_dirty();
+            }
             let flushing = ask(&context.address(), ToRegion::Flush);
             context.spawn(flushing.into_actor(self).map(|result, _, context| {
                 answer(reply, result);
@@ -222,7 +248,9 @@ impl Region {
 
     fn tick(&mut self, context: &mut Context<Self>) {
         self.sweep_ledger();
-        self.locks.sweep(self.node.engine.clock.uptime());
+        let uptime = self.node.engine.clock.uptime();
+        self.locks.sweep(uptime);
+        self.published.heat.measure(uptime, self.node.config.split_load);
         self.advance_files(context);
         self.review();
     }
@@ -289,8 +317,8 @@ impl Handler<ToRegion> for Region {
             }
             ToRegion::Ping(reply) => answer(reply, Ok(())),
             ToRegion::Tick => self.tick(context),
-            ToRegion::Close(reply) => {
-                self.closing = Some(Some(reply));
+            ToRegion::Close { release, reply } => {
+                (self.closing, self.is_releasing) = (Some(Some(reply)), release);
                 self.after_writes(context);
                 self.give_up_closing_without_log(context);
             }

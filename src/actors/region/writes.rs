@@ -8,7 +8,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use super::groups::Submission;
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
-use crate::actors::log_writer::{Append, ToLog};
+use crate::actors::log::{Append, ToLog};
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
 use crate::model::{ActionResult, Durability, Error, Outcome, Result};
@@ -37,6 +37,7 @@ impl Region {
         let (client, lowest_unanswered) = (sender.client, sender.lowest_unanswered);
         let contact = Contact { client, lowest_unanswered, at: clock.now() };
         self.ledger.hear_from(contact);
+        batch.writes.iter().for_each(|(_, mutation, _)| self.published.heat.note(mutation.row()));
         self.queue.add(batch, contact, clock.uptime() + window);
         self.schedule(context);
     }

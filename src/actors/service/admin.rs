@@ -1,34 +1,37 @@
-//! Requests about tables and namespaces. Only a change goes to the master; the rest is answered from the
-//! published catalog and regions.
+//! Requests about tables, namespaces and servers. Only a change goes to the master; the rest is
+//! answered from this node's copy of the catalog, and by asking the servers concerned.
+
+use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use regex::Regex;
 
 use super::Router;
-use crate::actors::master::Change;
-use crate::actors::region::ToRegion;
-use crate::actors::{Reply, ask};
-use crate::model::{Error, Escaped, Namespace, Result, limits};
-use crate::rpc::message::{
-    AdminRequest, Location, Locations, RegionInfo, Response, Status, TableInfo, Task,
-};
-use crate::storage::catalog::{Catalog, RegionSpec, TableEntry};
+use crate::actors::peers::unfitting;
+use crate::model::{Error, Escaped, KeyRange, Namespace, Result, limits};
+use crate::rpc::message::{AdminRequest, Location, Locations, Response, TableInfo};
+use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::storage::catalog::{Catalog, RegionId, RegionSpec, TableEntry};
 
 impl Router {
-    pub(super) fn locate(&self, table: &str) -> Result<Locations> {
-        let catalog = self.node.catalog.load();
+    pub(super) fn locate(&self, table: &str, range: &KeyRange) -> Result<Locations> {
+        let catalog = self.node.current_catalog()?;
         let table = catalog.enabled_table(table)?;
-        let location =
-            |spec: RegionSpec| Location { region: spec.id, range: spec.range, server: None };
+        let enrolled = &catalog.servers.enrolled;
+        let location = |RegionSpec { id, range, owner, .. }| Location {
+            region: id,
+            range,
+            server: enrolled.get(&owner).cloned(),
+        };
         Ok(Locations {
             table_id: table.spec.id,
-            regions: table.regions().map(location).collect(),
-            servers: Vec::new(),
+            regions: table.regions_in(range).map(location).collect(),
+            servers: enrolled.values().map(ToString::to_string).collect(),
         })
     }
 
     pub(super) async fn admin(&self, id: u128, request: AdminRequest) -> Result<Response> {
-        let catalog = self.node.catalog.load_full();
+        let catalog = self.node.current_catalog()?;
         let family_id = |table: &str, family: Option<String>| -> Result<_> {
             let spec = &catalog.table(table)?.spec;
             family.map(|name| Ok(spec.families[spec.family_index(&name)?].id)).transpose()
@@ -44,88 +47,51 @@ impl Router {
             }
             AdminRequest::IsAvailable(table) => {
                 let table = catalog.table(&table)?;
-                let are_open = table.regions().all(|spec| self.region_info(spec).available);
-                Response::Available(table.enabled && are_open)
+                let regions = self.region_infos(&catalog, table.regions().collect()).await;
+                Response::Available(table.enabled && regions.iter().all(|it| it.available))
             }
-            AdminRequest::ListRegions { table, .. } => {
-                let regions = catalog.enabled_table(&table)?.regions();
-                Response::Regions(regions.map(|spec| self.region_info(spec)).collect())
+            AdminRequest::ListRegions { table, row } => {
+                let table = catalog.enabled_table(&table)?;
+                let specs = row
+                    .map_or_else(|| table.regions().collect(), |row| vec![table.region_of(&row)]);
+                Response::Regions(self.region_infos(&catalog, specs).await)
             }
             AdminRequest::DescribeNamespace(name) => {
                 Response::Namespaces(vec![catalog.namespace(&name)?])
             }
             AdminRequest::ListNamespaces => Response::Namespaces(catalog.namespaces()),
-            AdminRequest::Status => Response::Status(self.status()),
+            AdminRequest::ListGroups => {
+                let members = self.node.members.borrow().clone();
+                let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();
+                Response::Groups(catalog.groups(&live))
+            }
+            AdminRequest::Status => Response::Status(self.status(&catalog).await),
             AdminRequest::Flush { table, family } => {
                 // A region flushes all of its families together.
                 family_id(&table, family)?;
-                self.ask_regions(&table, ToRegion::Flush).await?;
-                Response::Done
+                self.ask_owners(catalog.enabled_table(&table)?, PeerRequest::Flush).await?
             }
             AdminRequest::Compact { table, family, major } => {
                 let family = family_id(&table, family)?;
-                self.ask_regions(&table, |reply| ToRegion::Compact { family, major, reply })
-                    .await?;
-                Response::Done
+                let compact = |regions| PeerRequest::Compact { regions, family, major };
+                self.ask_owners(catalog.enabled_table(&table)?, compact).await?
             }
-            request => {
-                ask(&self.master, |reply| Change { id, request, reply }).await?;
-                Response::Done
-            }
+            request => match self.peers.call_master(PeerRequest::Change { id, request }).await? {
+                PeerResponse::Changed(count) => Response::Changed(count),
+                _ => return Err(unfitting()),
+            },
         })
     }
 
-    fn region_info(&self, RegionSpec { id, range, table }: RegionSpec) -> RegionInfo {
-        let open = self.node.region(id).ok();
-        let files = open.iter().flat_map(|region| region.view.files.iter().flatten());
-        RegionInfo {
-            id,
-            server: None,
-            memstore_bytes: 0,
-            requests_per_second: 0,
-            range,
-            available: open
-                .as_ref()
-                .is_some_and(|it| it.view.region.table.revision >= table.revision),
-            store_files: files.clone().count() as u64,
-            store_file_bytes: files.map(|file| file.info.bytes).sum(),
-        }
-    }
-
-    async fn ask_regions(
+    async fn ask_owners(
         &self,
-        table: &str,
-        message: impl Fn(Reply<()>) -> ToRegion,
-    ) -> Result<()> {
-        let mut asked = Vec::new();
-        for location in self.locate(table)?.regions {
-            asked.push(ask(&self.node.region(location.region)?.address, &message));
-        }
-        try_join_all(asked).await.map(drop)
-    }
-
-    fn status(&self) -> Status {
-        let (engine, regions) = (&self.node.engine, self.node.open_regions());
-        let files = regions.iter().flat_map(|region| region.view.files.iter().flatten());
-        let tasks = self.node.tasks.iter().map(|task| Task {
-            description: task.key().clone(),
-            running_ms: engine.clock.uptime().saturating_sub(*task.value()).as_millis() as u64,
-        });
-        let mut tasks: Vec<_> = tasks.collect();
-        tasks.sort_by_key(|task| std::cmp::Reverse(task.running_ms));
-        Status {
-            tasks,
-            version: env!("CARGO_PKG_VERSION").into(),
-            servers: 1,
-            tables: self.node.catalog.load().tables.len() as u64,
-            regions: regions.len() as u64,
-            store_files: files.clone().count() as u64,
-            store_file_bytes: files.map(|file| file.info.bytes).sum(),
-            memstore_bytes: engine.memstores.used() as u64,
-            cache_bytes: engine.cache.memory(),
-            blocks_read: engine.cache.misses(),
-            ..Status::default()
-        }
+        table: &TableEntry,
+        request: impl Fn(Vec<RegionId>) -> PeerRequest,
+    ) -> Result<Response> {
+        let mut owned = BTreeMap::<_, Vec<_>>::new();
+        table.entries().iter().for_each(|it| owned.entry(it.owner).or_default().push(it.id));
+        let asked = owned.into_iter().map(|(owner, ids)| self.peers.call(owner, request(ids)));
+        try_join_all(asked).await.map(|_| Response::Done)
     }
 }
 

@@ -51,7 +51,7 @@ impl Router {
         let last = self.relieved_at.load(Ordering::Relaxed);
         if used > capacity / 2 && used.abs_diff(last) > capacity / 32 {
             self.relieved_at.store(used, Ordering::Relaxed);
-            self.server.do_send(ToServer::Relieve);
+            self.peers.server.do_send(ToServer::Relieve);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Router;
 use super::batch::RESPONSE_BYTES;
 use crate::actors::Node;
-use crate::actors::node::not_serving;
+use crate::actors::node::{Published, not_serving};
 use crate::model::packed::Packed;
 use crate::model::{ActionResult, Get, Row};
 use crate::rpc::message::Answer;
@@ -71,10 +71,11 @@ fn read_some(
 }
 
 fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> Step<Answer> {
-    let view = &node.region(region)?.view;
+    let Published { view, heat, .. } = &*node.region(region)?;
     if !view.region.range.contains(get.row()) {
         return Err(not_serving(region).into());
     }
+    heat.note(get.row());
     let now = node.engine.clock.now();
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
     let (mut cells, mut found) = (Vec::new(), false);

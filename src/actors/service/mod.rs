@@ -8,24 +8,22 @@ mod gets;
 mod locks;
 mod pins;
 mod scan;
+mod status;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use actix::Addr;
 use metrics::{Counter, counter};
 
-use super::Node;
-use super::master::Master;
-use super::region_server::RegionServer;
-use crate::model::Result;
+use super::{Node, Peers};
+use crate::model::{Error, Result};
 use crate::rpc::Service;
 use crate::rpc::message::{Request, Response};
+use crate::rpc::peer::STANDALONE;
 
 pub struct Router {
     node: Arc<Node>,
-    master: Addr<Master>,
-    server: Addr<RegionServer>,
+    peers: Peers,
     pins: Arc<pins::Pins>,
     /// Memstore use when the region server was last asked to flush.
     relieved_at: AtomicU64,
@@ -35,12 +33,12 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn start(node: Arc<Node>, master: Addr<Master>, server: Addr<RegionServer>) -> Arc<Self> {
+    pub fn start(peers: Peers) -> Arc<Self> {
+        let node = peers.node.clone();
         Arc::new(Self {
             pins: pins::Pins::start(&node),
             node,
-            master,
-            server,
+            peers,
             relieved_at: AtomicU64::new(0),
             batches: counter!("minke_requests_total", "kind" => "batch"),
             scans: counter!("minke_requests_total", "kind" => "scan"),
@@ -55,16 +53,24 @@ impl Service for Router {
         match request {
             Request::Batch(batch) => {
                 self.batches.increment(1);
-                Ok(Response::Batch(self.batch(batch).await))
+                self.node.lease.check()?;
+                let answers = self.batch(batch).await;
+                // Reads and failed checks touch no log, so no seal would have stopped them.
+                self.node.lease.check().map_err(|error| Error::Interrupted(error.to_string()))?;
+                Ok(Response::Batch(answers))
             }
             Request::Scan(scan) => {
                 self.scans.increment(1);
-                Box::pin(self.scan(scan)).await.map(Response::Scan)
+                let page = Box::pin(self.scan(scan)).await;
+                self.node.lease.check().and(page).map(Response::Scan)
             }
-            Request::Peer { .. } => Ok(Response::Done),
-            Request::Locate { table, .. } => {
+            Request::Peer { to, request } if to == self.node.member.id && to != STANDALONE => {
+                Box::pin(self.peers.answer(request)).await.map(Response::Peer)
+            }
+            Request::Peer { .. } => Err(Error::Unavailable("the server has started anew".into())),
+            Request::Locate { table, range } => {
                 self.others.increment(1);
-                self.locate(&table).map(Response::Locate)
+                self.locate(&table, &range).map(Response::Locate)
             }
             Request::Admin { id, request } => {
                 self.others.increment(1);
@@ -72,7 +78,8 @@ impl Service for Router {
             }
             Request::Lock(request) => {
                 self.others.increment(1);
-                Box::pin(self.lock(request)).await.map(|()| Response::Done)
+                let locked = Box::pin(self.lock(request)).await;
+                self.node.lease.check().and(locked).map(|()| Response::Done)
             }
         }
     }

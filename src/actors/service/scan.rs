@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::Router;
 use super::pins::{CutRow, Pins};
 use crate::actors::Node;
+use crate::actors::node::Published;
 use crate::model::packed::Packed;
 use crate::model::{KeyRange, Result, Row};
 use crate::rpc::message::{Next, Page, Rest, ScanRequest};
@@ -45,7 +46,8 @@ impl Router {
 
 fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) -> Step<Page> {
     let ScanRequest { region, rest, reverse, query, max_rows, pages, .. } = request;
-    let view = &node.region(*region)?.view;
+    let Published { view, heat, .. } = &*node.region(*region)?;
+    heat.note(rest.range.start.as_ref().max(&view.region.range.start));
     let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
     let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
     let (mut range, now) = (rest.range.clone(), node.engine.clock.now());

@@ -1,21 +1,25 @@
-//! Which namespaces, tables and regions exist.
+//! Which namespaces, tables and regions exist, and who owns each region.
 
 mod alter;
+mod history;
 mod namespaces;
+mod regions;
+mod servers;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use history::{History, check_held};
+pub use regions::{RegionEntry, RegionSpec};
 use serde::{Deserialize, Serialize};
+pub use servers::{DEFAULT_GROUP, Servers, no_such_server};
 
-use super::disk::{Disk, DiskExt};
-use super::document::Series;
-use super::{format, layout};
 use crate::model::namespace::canonical;
 use crate::model::{
-    Durability, Error, FamilySchema, KeyRange, Namespace, Result, TableSchema, Timestamp, limits,
+    Durability, Error, FamilySchema, Namespace, Result, TableSchema, Timestamp, limits,
 };
+use crate::rpc::peer::{STANDALONE, ServerId};
 
 pub type TableId = u64;
 pub type FamilyId = u64;
@@ -47,6 +51,12 @@ pub struct TableSpec {
     pub durability: Durability,
     #[serde(default)]
     pub read_only: bool,
+    #[serde(default)]
+    pub max_file_size: Option<u64>,
+    #[serde(default)]
+    pub memstore_flush_size: Option<u64>,
+    #[serde(default)]
+    pub never_splits: bool,
     /// In order of name.
     pub families: Vec<Family>,
 }
@@ -63,76 +73,52 @@ impl TableSpec {
     }
 
     pub fn schema(&self) -> TableSchema {
-        let empty =
-            TableSchema::new(&self.name).durability(self.durability).read_only(self.read_only);
-        self.families.iter().fold(empty, |schema, family| schema.family(family.schema.clone()))
+        TableSchema {
+            name: self.name.clone(),
+            families: self.families.iter().map(|family| family.schema.clone()).collect(),
+            durability: self.durability,
+            read_only: self.read_only,
+            max_file_size: self.max_file_size,
+            memstore_flush_size: self.memstore_flush_size,
+            split_enabled: !self.never_splits,
+        }
     }
-}
-
-/// All that a server needs in order to open a region.
-#[derive(Clone, Debug)]
-pub struct RegionSpec {
-    pub id: RegionId,
-    pub range: KeyRange,
-    pub table: Arc<TableSpec>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableEntry {
     pub spec: Arc<TableSpec>,
     pub enabled: bool,
-    /// Each region and its first key, in order of key.
-    regions: Arc<[(RegionId, Bytes)]>,
+    /// In order of key.
+    regions: Arc<Vec<RegionEntry>>,
 }
 
-impl TableEntry {
-    pub fn split_keys(&self) -> Vec<Bytes> {
-        self.regions.iter().skip(1).map(|(_, start)| start.clone()).collect()
-    }
-
-    pub fn regions(&self) -> impl Iterator<Item = RegionSpec> {
-        self.regions.iter().enumerate().map(|(index, (id, start))| {
-            let end = self.regions.get(index + 1).map(|(_, next)| next.clone());
-            let range = KeyRange { start: start.clone(), end };
-            RegionSpec { id: *id, range, table: self.spec.clone() }
-        })
-    }
-}
+/// The properties of each namespace.
+type Namespaces = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Catalog {
     /// Tables, families and regions draw on one counter, and no id is used twice: otherwise the
     /// log of a dropped table could be replayed into its namesake.
     pub last_id: u64,
+    #[serde(default)]
+    pub last_epoch: u64,
     /// By canonical name.
     pub tables: BTreeMap<String, TableEntry>,
-    /// The properties of each.
     #[serde(default)]
-    namespaces: BTreeMap<String, BTreeMap<String, String>>,
+    namespaces: Arc<Namespaces>,
+    #[serde(default)]
+    pub servers: Arc<Servers>,
     /// The request ids of the latest changes, in hexadecimal.
     changes: VecDeque<String>,
+    /// The number of its object in storage, and who wrote that.
+    #[serde(skip)]
+    pub version: u64,
+    #[serde(skip)]
+    pub master: ServerId,
 }
 
 impl Catalog {
-    /// Reads the catalog, or starts one in a root that holds no data.
-    pub fn load(disk: &dyn Disk) -> Result<(Self, Series)> {
-        let names = disk.names(layout::CATALOG_FOLDER)?;
-        let folder = layout::CATALOG_FOLDER.into();
-        let mut series = Series::among(&names, folder, layout::CATALOG, &format::CATALOG);
-        if let Some((catalog, _)) = series.read(disk)? {
-            return Ok((catalog, series));
-        }
-        // With an empty catalog, every region here would be taken for garbage.
-        let regions = disk.names(layout::REGIONS_FOLDER)?;
-        if regions.iter().any(|name| layout::region_of(name).is_some()) {
-            let folder = disk.describe(layout::CATALOG_FOLDER);
-            return Err(format::damaged(&folder, "it holds no catalog, although regions exist"));
-        }
-        let catalog = Self::default();
-        series.commit(disk, &catalog, &[])?;
-        Ok((catalog, series))
-    }
-
     pub fn table(&self, name: &str) -> Result<&TableEntry> {
         let name = canonical(name);
         self.tables.get(name).ok_or_else(|| Error::TableNotFound(shortened(name)))
@@ -148,10 +134,6 @@ impl Catalog {
         (!table.enabled)
             .then_some(table)
             .ok_or_else(|| Error::TableNotDisabled(table.spec.name.clone()))
-    }
-
-    pub fn region_ids(&self) -> HashSet<RegionId> {
-        self.tables.values().flat_map(|table| table.regions.iter().map(|(id, _)| *id)).collect()
     }
 
     pub fn set_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
@@ -198,7 +180,9 @@ impl Catalog {
         let id = self.new_id();
         let spec = Arc::new(self.spec_of(id, schema, &HashMap::new()));
         let starts = [Bytes::new()].into_iter().chain(split_keys);
-        let regions = starts.map(|start| (self.new_id(), start)).collect();
+        let unassigned =
+            |start| RegionEntry { id: self.new_id(), start, owner: STANDALONE, epoch: 0 };
+        let regions = Arc::new(starts.map(unassigned).collect());
         self.tables.insert(spec.name.clone(), TableEntry { spec, enabled: true, regions });
     }
 
@@ -209,12 +193,30 @@ impl Catalog {
         schema: TableSchema,
         kept: &HashMap<String, FamilyId>,
     ) -> TableSpec {
-        let TableSchema { name, families, durability, read_only, .. } = schema;
+        let TableSchema {
+            name,
+            families,
+            durability,
+            read_only,
+            max_file_size,
+            memstore_flush_size,
+            split_enabled,
+        } = schema;
         let families = families.into_iter().map(|schema| Family {
             id: kept.get(&schema.name).copied().unwrap_or_else(|| self.new_id()),
             schema,
         });
-        TableSpec { id, name, revision: 0, durability, read_only, families: families.collect() }
+        TableSpec {
+            id,
+            name,
+            revision: 0,
+            durability,
+            read_only,
+            max_file_size,
+            memstore_flush_size,
+            never_splits: !split_enabled,
+            families: families.collect(),
+        }
     }
 
     pub fn has_change(&self, request: u128) -> bool {
@@ -222,8 +224,14 @@ impl Catalog {
     }
 
     pub fn note_change(&mut self, request: u128) {
-        self.changes.truncate(REMEMBERED_CHANGES - 1);
-        self.changes.push_front(format!("{request:x}"));
+        self.remember(format!("{request:x}"));
+    }
+
+    fn remember(&mut self, change: String) {
+        if !self.changes.contains(&change) {
+            self.changes.truncate(REMEMBERED_CHANGES - 1);
+            self.changes.push_front(change);
+        }
     }
 
     fn new_id(&mut self) -> u64 {

@@ -1,6 +1,7 @@
 //! The catalog's namespaces. The two that are built in are stored only once they are altered.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::{Catalog, TableEntry, shortened};
 use crate::model::{Error, Namespace, Result};
@@ -64,7 +65,7 @@ impl Catalog {
         if tables > 0 {
             return Err(Error::NamespaceNotEmpty { namespace: name.into(), tables });
         }
-        self.namespaces.remove(name);
+        Arc::make_mut(&mut self.namespaces).remove(name);
         Ok(())
     }
 
@@ -78,7 +79,7 @@ impl Catalog {
 
     fn put_namespace(&mut self, namespace: Namespace) -> Result<()> {
         namespace.validate()?;
-        self.namespaces.insert(namespace.name, namespace.properties);
+        Arc::make_mut(&mut self.namespaces).insert(namespace.name, namespace.properties);
         Ok(())
     }
 }

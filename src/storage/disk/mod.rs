@@ -135,13 +135,15 @@ pub trait DiskExt: Disk {
         }
     }
 
-    /// Deletes garbage. What cannot be deleted now is found again at the next start.
+    /// Deletes garbage, and says whether it is gone. If not, it is found again at the next start.
+    fn discard_all(&self, names: &[String]) -> bool {
+        let Some(first) = names.first() else { return true };
+        let warn = |error: &_| tracing::warn!("cannot delete {}: {error}", self.describe(first));
+        self.delete_all(names).inspect_err(warn).is_ok()
+    }
+
     fn discard(&self, name: &str) {
-        if let Err(error) = self.delete(name)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            tracing::warn!("cannot delete {}: {error}", self.describe(name));
-        }
+        self.discard_all(&[name.into()]);
     }
 }
 

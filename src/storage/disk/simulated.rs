@@ -18,6 +18,8 @@ pub enum Operation {
     /// Just after a create has taken effect, which an error here does not undo.
     Created,
     Delete,
+    /// With the name of the folder.
+    List,
     Rename,
     Read,
     /// A read that must not wait. An error here says that it would.
@@ -33,7 +35,8 @@ pub struct SimulatedDisk(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    is_shared: bool,
     hook: RwLock<Option<Arc<Hook>>>,
     off: AtomicBool,
 }
@@ -95,6 +98,16 @@ impl SimulatedDisk {
         *self.0.hook.write() = Some(Arc::new(hook));
     }
 
+    /// The same files as one node of a cluster has them: with a hook and a switch of its own.
+    pub fn share(&self) -> Self {
+        Self(Arc::new(Shared { state: self.0.state.clone(), is_shared: true, ..Shared::default() }))
+    }
+
+    /// While it is off, every call fails.
+    pub fn switch(&self, is_on: bool) {
+        self.0.off.store(!is_on, Ordering::SeqCst);
+    }
+
     pub fn stop_intercepting(&self) {
         *self.0.hook.write() = None;
     }
@@ -135,7 +148,7 @@ impl SimulatedDisk {
         };
         let files = state.files.iter().map(copy).collect();
         let state = State { files, deleted: state.deleted.clone(), capacity: state.capacity };
-        Self(Arc::new(Shared { state: Mutex::new(state), ..Shared::default() }))
+        Self(Arc::new(Shared { state: Arc::new(state.into()), ..Shared::default() }))
     }
 
     /// Every file and its bytes.
@@ -193,6 +206,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.run_hook(Operation::List, folder)?;
         let prefix = format!("{folder}/");
         Ok(self.powered()?.files.keys().filter(|name| name.starts_with(&prefix)).cloned().collect())
     }
@@ -222,6 +236,10 @@ impl Disk for SimulatedDisk {
     fn describe(&self, name: &str) -> String {
         name.into()
     }
+
+    fn is_shared(&self) -> bool {
+        self.0.is_shared
+    }
 }
 
 struct Handle {
@@ -232,6 +250,9 @@ struct Handle {
 
 impl Handle {
     fn copy_out(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if self.disk.is_shared() && !self.disk.powered()?.files.contains_key(&self.name) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         let content = self.content.lock();
         let bytes = content.cached.get(offset as usize..offset as usize + buffer.len());
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);

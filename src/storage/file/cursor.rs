@@ -51,6 +51,27 @@ impl FileCursor {
     /// Goes to the run in which the row's entries from `qualifier` on may begin, or else to the
     /// first run of a later row.
     pub fn seek(&mut self, row: &[u8], qualifier: &[u8], access: &mut Access) -> Step<()> {
+        let start =
+            self.file.info.range.as_ref().filter(|it| *row < it.start).map(|it| it.start.clone());
+        match start {
+            Some(start) => self.seek_unclipped(&start, &[], access)?,
+            None => self.seek_unclipped(row, qualifier, access)?,
+        }
+        self.clip();
+        Ok(())
+    }
+
+    /// Goes off the end if the row is another region's.
+    #[inline]
+    fn clip(&mut self) {
+        if let Some(range) = &self.file.info.range
+            && self.row().is_some_and(|row| !range.contains(row))
+        {
+            self.place = None;
+        }
+    }
+
+    fn seek_unclipped(&mut self, row: &[u8], qualifier: &[u8], access: &mut Access) -> Step<()> {
         let Some(partition) = self.file.top.find_pointer(row, qualifier) else {
             self.place = None;
             return Ok(());
@@ -71,7 +92,7 @@ impl FileCursor {
         qualifier: &[u8],
         access: &mut Access,
     ) -> Step<()> {
-        self.seek(row, qualifier, access)?;
+        self.seek_unclipped(row, qualifier, access)?;
         if self.row() != Some(row) {
             self.previous_run(access)?;
         }
@@ -114,6 +135,7 @@ impl FileCursor {
         } else {
             self.place = None;
         }
+        self.clip();
         Ok(())
     }
 
@@ -130,12 +152,14 @@ impl FileCursor {
 
     /// Goes to the first run of the last row before `end`.
     pub fn seek_row_before(&mut self, end: Option<&[u8]>, access: &mut Access) -> Step<()> {
-        match end {
-            Some(end) if !self.is_at_start_of(end) => self.seek(end, &[], access)?,
+        let last = self.file.info.range.as_ref().and_then(|range| range.end.clone());
+        match [end, last.as_deref()].into_iter().flatten().min() {
+            Some(end) if !self.is_at_start_of(end) => self.seek_unclipped(end, &[], access)?,
             Some(_) => {}
             None => self.place = None,
         }
         self.previous_run(access)?;
+        self.clip();
         if let Some(place) = &self.place
             && (place.run == 0 || place.block.continues(place.run - 1))
         {

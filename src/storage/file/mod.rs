@@ -8,6 +8,7 @@ mod block;
 mod block_writer;
 mod bloom;
 mod cursor;
+mod extent;
 mod writer;
 
 use std::cell::RefCell;
@@ -23,10 +24,11 @@ pub use writer::FileWriter;
 use super::Engine;
 use super::cache::BlockCache;
 use super::catalog::Family;
-use super::disk::{DiskExt, ReadAt};
+use super::disk::{self, DiskExt, ReadAt};
 use super::format::{self, STAMP_LEN};
+use super::open_files::Hold;
 use super::read::{Access, Halt, Step};
-use crate::model::{Error, Result, Timestamp};
+use crate::model::{Error, KeyRange, Result, Timestamp};
 
 /// The offset of the top index, which reaches up to here, then the format stamp.
 const FOOTER_LEN: usize = 8 + STAMP_LEN;
@@ -46,6 +48,19 @@ pub struct FileInfo {
     pub dirty_since: Timestamp,
     #[serde(flatten)]
     pub lifetimes: Lifetimes,
+    /// Of a file that was inherited from another region, the only keys that count, and about how
+    /// many bytes they take. The counts above are of the whole file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<KeyRange>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_in_range: Option<u64>,
+}
+
+impl FileInfo {
+    /// The bytes that are its region's.
+    pub fn share(&self) -> u64 {
+        self.bytes_in_range.unwrap_or(self.bytes)
+    }
 }
 
 /// When the puts of a file expire. Each pair is the least and the greatest.
@@ -77,19 +92,25 @@ impl Lifetimes {
 
 pub struct StoreFile {
     pub info: FileInfo,
-    path: String,
-    reader: Arc<dyn ReadAt>,
+    source: Source,
     top: Block,
     cache: Arc<BlockCache>,
     cache_id: u64,
     in_memory: bool,
+    _hold: Hold,
+}
+
+struct Source {
+    path: String,
+    reader: Arc<dyn ReadAt>,
+    is_shared: bool,
 }
 
 impl StoreFile {
     pub fn open(engine: &Engine, info: FileInfo, family: &Family) -> Result<Arc<Self>> {
-        let path = engine.disk.describe(&info.name);
-        let reader =
-            engine.disk.open(&info.name).map_err(|e| engine.disk.read_failure(&info.name, &e))?;
+        let (disk, hold) = (&*engine.disk, engine.open_files.hold(&info.name));
+        let (path, failure) = (disk.describe(&info.name), |e| disk.read_failure(&info.name, &e));
+        let reader = disk.open_sized(&info.name, info.bytes).map_err(failure)?;
         let Some(footer_at) =
             reader.size().checked_sub(FOOTER_LEN as u64).filter(|_| reader.size() == info.bytes)
         else {
@@ -97,21 +118,31 @@ impl StoreFile {
             return Err(format::damaged(&path, sizes));
         };
         let mut footer = [0; FOOTER_LEN];
-        reader.read_at(&mut footer, footer_at).map_err(|e| engine.disk.failure(&info.name, &e))?;
+        reader.read_at(&mut footer, footer_at).map_err(failure)?;
         let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
         format::STORE_FILE.check(stamp, &path)?;
         let offset = u64::from_le_bytes(*offset);
-        let top = Extent { offset, len: footer_at.saturating_sub(offset) };
-        let top = read_block(&*reader, &path, top, true).map_err(Error::from)?;
-        Ok(Arc::new(Self {
+        let source = Source { path, reader, is_shared: disk.is_shared() };
+        let top =
+            source.read_block(Extent { offset, len: footer_at.saturating_sub(offset) }, true)?;
+        let mut file = Self {
             info,
-            path,
-            reader,
+            source,
             top,
             cache: engine.cache.clone(),
             cache_id: engine.cache.new_file_id(),
             in_memory: family.schema.in_memory,
-        }))
+            _hold: hold,
+        };
+        if let Some(range) = file.info.range.as_ref().filter(|_| file.info.bytes_in_range.is_none())
+        {
+            // A damaged block fails the reads that need it, and not the opening of the region.
+            file.info.bytes_in_range = match file.bytes_in(range).map_err(Error::from) {
+                Err(Error::Damaged { .. }) => None,
+                measured => Some(measured?),
+            };
+        }
+        Ok(Arc::new(file))
     }
 
     /// Frees the cache of a file that is no longer part of its store.
@@ -133,7 +164,7 @@ impl StoreFile {
     ) -> Step<Block> {
         let extent = index
             .pointer(item)
-            .ok_or_else(|| format::damaged(&self.path, "its index is unreadable"))?;
+            .ok_or_else(|| format::damaged(&self.source.path, "its index is unreadable"))?;
         let key = (self.cache_id, extent.offset);
         if access.uses_cache()
             && let Some(block) = self.cache.get(key, self.in_memory)
@@ -141,7 +172,7 @@ impl StoreFile {
             return Ok(block);
         }
         access.spend(extent.len as usize)?;
-        let block = read_block(&*self.reader, &self.path, extent, access.may_block())?;
+        let block = self.source.read_block(extent, access.may_block())?;
         if access.uses_cache() {
             self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
         }
@@ -156,6 +187,9 @@ impl StoreFile {
         columns: &[impl AsRef<[u8]>],
         access: &mut Access,
     ) -> Step<bool> {
+        if self.info.range.as_ref().is_some_and(|range| !range.contains(row)) {
+            return Ok(false);
+        }
         let mut passes = |qualifier: &[u8], hash| -> Step<bool> {
             let Some(number) = self.top.find_pointer(row, qualifier) else { return Ok(false) };
             Ok(bloom::may_contain(self.partition(number, access)?.preface(), hash))
@@ -181,29 +215,38 @@ impl Drop for StoreFile {
     }
 }
 
-fn read_block(reader: &dyn ReadAt, path: &str, extent: Extent, may_block: bool) -> Step<Block> {
-    thread_local! {
-        static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-    }
-    let Extent { offset, len } = extent;
-    let damaged =
-        || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
-    if offset.saturating_add(len) > reader.size() {
-        return Err(damaged().into());
-    }
-    let read_into = |buffer: &mut [u8]| {
-        if may_block {
-            reader.read_at(buffer, offset).map_err(|e| Error::Storage(format!("{path}: {e}")))?;
-        } else if !reader.try_read_at(buffer, offset) {
-            return Err(Halt::WouldBlock);
+impl Source {
+    fn read_block(&self, extent: Extent, may_block: bool) -> Step<Block> {
+        thread_local! {
+            static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
-        Ok(Block::unseal(buffer, offset).ok_or_else(damaged)?)
-    };
-    match len as usize {
-        len @ ..=REUSED_BUFFER => BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(buffer.len().max(len), 0);
-            read_into(&mut buffer[..len])
-        }),
-        len => read_into(&mut vec![0; len]),
+        let (Self { path, reader, is_shared }, Extent { offset, len }) = (self, extent);
+        let damaged =
+            || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
+        if offset.saturating_add(len) > reader.size() {
+            return Err(damaged().into());
+        }
+        let attempt = |buffer: &mut [u8]| {
+            if may_block {
+                reader.read_at(buffer, offset).map_err(|e| disk::failure(path, &e, *is_shared))?;
+            } else if !reader.try_read_at(buffer, offset) {
+                return Err(Halt::WouldBlock);
+            }
+            Ok(Block::unseal(buffer, offset))
+        };
+        let read_into = |buffer: &mut [u8]| match attempt(buffer)? {
+            Some(block) => Ok(block),
+            // The damage may be only in a local copy.
+            None if *is_shared && !may_block => Err(Halt::WouldBlock),
+            None if reader.distrust(offset, len) => Ok(attempt(buffer)?.ok_or_else(damaged)?),
+            None => Err(damaged().into()),
+        };
+        match len as usize {
+            len @ ..=REUSED_BUFFER => BUFFER.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(len), 0);
+                read_into(&mut buffer[..len])
+            }),
+            len => read_into(&mut vec![0; len]),
+        }
     }
 }

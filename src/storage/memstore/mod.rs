@@ -209,7 +209,17 @@ mod tests {
     fn a_reader_on_another_thread_sees_all_families_of_a_write_or_none() {
         let families = (0..64).map(|id| Family { id, schema: FamilySchema::new("f") }).collect();
         let (name, durability) = ("t".into(), Durability::default());
-        let table = TableSpec { id: 0, name, durability, families, read_only: false, revision: 0 };
+        let table = TableSpec {
+            id: 0,
+            name,
+            durability,
+            families,
+            read_only: false,
+            max_file_size: None,
+            memstore_flush_size: None,
+            never_splits: false,
+            revision: 0,
+        };
         let entry = Entry::put(b"q", 1, b"", None);
         let mut state = RowState::default();
         table.families.iter().for_each(|family| state.add(family, &[entry]));

@@ -1,48 +1,22 @@
-//! The server's one write-ahead log. It has a thread to itself and blocks it while it syncs;
+//! Writes a standalone server's log. It has a thread to itself and blocks it while it syncs;
 //! whatever arrives meanwhile shares the next sync.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 
-use super::life::Life;
-use super::region::{Region, ToRegion};
-use super::{Node, Reply, answer};
+use super::{Append, ToLog, flush_holders};
+use crate::actors::life::Life;
+use crate::actors::region::{Region, ToRegion};
+use crate::actors::{Node, answer};
 use crate::model::{Durability, Error, Result};
-use crate::storage::catalog::RegionId;
-use crate::storage::log::{Log, LogExtent};
+use crate::storage::log::Log;
 
 /// Quiet ticks after which files are no longer kept for reuse.
 const SPARE_TICKS: u32 = 10;
 
-pub enum ToLog {
-    Append(Append),
-    /// A region no longer needs its records up to this one.
-    Release(RegionId, u64),
-    /// Which regions have records that they have not released.
-    Regions(Reply<BTreeSet<RegionId>>),
-    /// Makes everything sent so far durable, and says where these regions' records are.
-    Drain(Vec<RegionId>, Reply<Vec<LogExtent>>),
-    Close(Reply<()>),
-    Commit,
-}
-
-impl Message for ToLog {
-    type Result = ();
-}
-
-pub struct Append {
-    pub region: RegionId,
-    pub sequence: u64,
-    pub payload: Vec<u8>,
-    pub durability: Durability,
-    /// Is told `Logged(sequence)`.
-    pub sender: Addr<Region>,
-}
-
-pub struct LogWriter {
+pub struct FileLogWriter {
     log: Log,
     node: Arc<Node>,
     waiting: Vec<(Addr<Region>, u64)>,
@@ -53,7 +27,7 @@ pub struct LogWriter {
     _life: Arc<Life>,
 }
 
-impl LogWriter {
+impl FileLogWriter {
     pub fn new(log: Log, node: Arc<Node>, life: Arc<Life>) -> Self {
         node.log_failure.store(None);
         Self {
@@ -121,15 +95,11 @@ impl LogWriter {
 
         let bytes = self.log.bytes();
         metrics::gauge!("minke_log_bytes").set(bytes as f64);
-        for region in self.log.holders_beyond(self.node.config.most_log_bytes()) {
-            if let Ok(region) = self.node.region(region) {
-                region.address.do_send(ToRegion::FlushIfIdle);
-            }
-        }
+        flush_holders(&self.node, self.log.holders_beyond(self.node.config.most_log_bytes()));
     }
 }
 
-impl Actor for LogWriter {
+impl Actor for FileLogWriter {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
@@ -138,7 +108,7 @@ impl Actor for LogWriter {
 }
 
 /// No region can wait for a writer that has panicked, not even to close.
-impl Drop for LogWriter {
+impl Drop for FileLogWriter {
     fn drop(&mut self) {
         let error = Error::Unavailable("the log writer has stopped".into());
         self.node.log_failure.store(Some(Arc::new(error)));
@@ -146,7 +116,7 @@ impl Drop for LogWriter {
     }
 }
 
-impl Handler<ToLog> for LogWriter {
+impl Handler<ToLog> for FileLogWriter {
     type Result = ();
 
     fn handle(&mut self, message: ToLog, context: &mut Context<Self>) {
@@ -178,8 +148,7 @@ impl Handler<ToLog> for LogWriter {
             ToLog::Drain(regions, reply) => {
                 let synced = self.commit_by(|log| log.commit(true));
                 // A region with nothing in a stopped log can open all the same.
-                let logged = self.log.regions();
-                let is_involved = regions.iter().any(|region| logged.contains(region));
+                let is_involved = !self.log.regions().is_disjoint(&regions);
                 let synced = if is_involved { synced } else { Ok(()) };
                 answer(reply, synced.map(|()| self.log.extents(&regions)));
             }

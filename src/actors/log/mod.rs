@@ -1,0 +1,48 @@
+//! The server's one write-ahead log, shared by its regions. Two actors can write it.
+
+mod file_writer;
+mod object_writer;
+
+use std::collections::BTreeSet;
+
+use actix::{Addr, Message};
+pub use file_writer::FileLogWriter;
+pub use object_writer::ObjectLogWriter;
+
+use super::region::{Region, ToRegion};
+use super::{Node, Reply};
+use crate::model::Durability;
+use crate::storage::catalog::RegionId;
+use crate::storage::log::LogExtent;
+
+pub enum ToLog {
+    Append(Append),
+    /// A region no longer needs its records up to this one.
+    Release(RegionId, u64),
+    /// Which regions have records that they have not released.
+    Regions(Reply<BTreeSet<RegionId>>),
+    /// Makes what these regions have sent durable, and says where their records are.
+    Drain(BTreeSet<RegionId>, Reply<Vec<LogExtent>>),
+    Close(Reply<()>),
+    Commit,
+}
+
+impl Message for ToLog {
+    type Result = ();
+}
+
+pub struct Append {
+    pub region: RegionId,
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+    pub durability: Durability,
+    /// Is told `Logged(sequence)`.
+    pub sender: Addr<Region>,
+}
+
+/// Has the regions flush that keep a log from shrinking.
+fn flush_holders(node: &Node, holders: BTreeSet<RegionId>) {
+    for region in holders.into_iter().filter_map(|id| node.region(id).ok()) {
+        region.address.do_send(ToRegion::FlushIfIdle);
+    }
+}

@@ -1,0 +1,99 @@
+//! The changes that clients ask for.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use super::Office;
+use super::commit::Effects;
+use crate::actors::off_thread;
+use crate::model::{Error, Result};
+use crate::rpc::message::AdminRequest;
+use crate::storage::catalog::{Catalog, RegionId, RegionSpec};
+use crate::storage::reserve;
+
+impl Office {
+    pub async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {
+        use AdminRequest::*;
+        self.node.lease.check()?;
+        let was_balancing = !self.catalog().servers.is_balancer_off;
+        match request {
+            Balance => return self.balance(true).await,
+            SplitTable { table, key } => self.split_table(id, &table, key).await?,
+            SplitRegion { region, key } => self.split(Some(id), region, key).await?,
+            Merge(regions) => self.merge(id, &regions).await?,
+            Move { region, server } => self.move_region(id, region, server).await?,
+            request => self.change_schema(id, request).await?,
+        }
+        Ok(was_balancing.into())
+    }
+
+    async fn change_schema(&self, id: u128, request: AdminRequest) -> Result<()> {
+        use AdminRequest::*;
+        // A disable may be the first half of a drop, which needs what room there is.
+        let is_disabling = matches!(request, Disable(_));
+        let frees_space =
+            matches!(request, Disable(_) | Drop(_) | Truncate { .. } | Alter { .. } | Modify(_));
+        let mut dropped = Vec::new();
+        self.commit(Some(id), |catalog| {
+            let before = catalog.region_ids();
+            self.apply(catalog, request)?;
+            let after = catalog.region_ids();
+            dropped.extend(before.difference(&after));
+            let newborn = self.place_newborn(catalog, after.difference(&before).copied().collect());
+            Ok(Effects { newborn, frees_space, ..Effects::default() })
+        })
+        .await?;
+
+        let obeyed = self.order_all().await;
+        self.state.borrow_mut().duties.wants_balance = true;
+        if !dropped.is_empty() {
+            self.state.borrow_mut().collection.suspect(dropped);
+            self.collect_files().await;
+        }
+        let disk = self.node.engine.disk.clone();
+        match obeyed {
+            // A server that has yet to hear of it could acknowledge a write to a dropped region.
+            Err(error) if disk.is_shared() => return Err(Error::Interrupted(error.to_string())),
+            // The change stands, and the region server keeps trying.
+            Err(error) => tracing::error!("regions cannot be opened: {error}"),
+            Ok(()) => {}
+        }
+        off_thread(move || Ok((!is_disabling).then(|| reserve::replenish(&*disk)))).await.map(drop)
+    }
+
+    fn place_newborn(&self, catalog: &mut Catalog, ids: HashSet<RegionId>) -> Vec<RegionSpec> {
+        if ids.is_empty() {
+            return Vec::new();
+        }
+        self.adopt_orphans(catalog);
+        let regions = catalog.tables.values().flat_map(|table| table.regions());
+        regions.filter(|region| ids.contains(&region.id)).collect()
+    }
+
+    fn apply(&self, catalog: &mut Catalog, request: AdminRequest) -> Result<()> {
+        use AdminRequest::*;
+        let versions = self.node.config.default_versions;
+        match request {
+            Create { schema, split_keys } => catalog.create_table(schema, split_keys, versions),
+            Disable(table) => catalog.set_enabled(&table, false),
+            Enable(table) => catalog.set_enabled(&table, true),
+            Drop(table) => catalog.drop_table(&table),
+            Alter { table, changes } => catalog.alter_table(&table, changes, versions),
+            Modify(schema) => catalog.modify_table(schema, versions),
+            Truncate { table, preserve_splits } => catalog.truncate_table(&table, preserve_splits),
+            CreateNamespace { name, properties } => catalog.create_namespace(name, properties),
+            AlterNamespace { name, changes } => catalog.alter_namespace(&name, changes),
+            DropNamespace(name) => catalog.drop_namespace(&name),
+            SetBalancer(is_on) => {
+                catalog.servers_mut().is_balancer_off = !is_on;
+                Ok(())
+            }
+            ChangeGroup { group, change } => {
+                let members = self.members();
+                let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();
+                catalog.change_group(&group, change, &live)
+            }
+            _ => Err(Error::Invalid("the request does not change the catalog".into())),
+        }
+    }
+}

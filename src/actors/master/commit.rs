@@ -1,0 +1,138 @@
+//! The one way in which the catalog changes.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedMutexGuard;
+
+use super::Office;
+use crate::actors::off_thread;
+use crate::model::{Error, Result};
+use crate::storage::catalog::{Catalog, History, RegionId, RegionSpec};
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::garbage::unknown_folders;
+use crate::storage::manifest::Birth;
+use crate::storage::parallel::overlapped;
+use crate::storage::{layout, reserve};
+
+/// What an edit of the catalog entails.
+#[derive(Default)]
+pub struct Effects {
+    /// Each gets its first manifest before the commit, with the files of `parents`.
+    pub newborn: Vec<RegionSpec>,
+    pub parents: Vec<RegionId>,
+    /// The regions that the edit counts on being released.
+    pub released: Vec<RegionId>,
+    /// Whether it may use the space that is set aside for getting out of a full disk.
+    pub frees_space: bool,
+}
+
+type Held = OwnedMutexGuard<History>;
+
+fn write<T>(disk: &dyn Disk, frees_space: bool, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    if frees_space { reserve::spending(disk, step) } else { step() }
+}
+
+impl Office {
+    /// Does nothing, and gives false, if this request has been committed before.
+    pub async fn commit(
+        &self,
+        request: Option<u128>,
+        edit: impl FnOnce(&mut Catalog) -> Result<Effects>,
+    ) -> Result<bool> {
+        let history = self.history.clone().lock_owned().await;
+        let mut catalog = self.draft();
+        if request.is_some_and(|id| catalog.has_change(id)) {
+            return Ok(false);
+        }
+        let Effects { newborn, parents, released, frees_space } = edit(&mut catalog)?;
+        request.inspect(|id| catalog.note_change(*id));
+        self.state.borrow_mut().spent_id = catalog.last_id;
+
+        let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();
+        let is_empty = parents.is_empty();
+        let committed = async {
+            self.beget(newborn, parents, frees_space).await?;
+            let (history, stored) = self.store(history, catalog, frees_space).await?;
+            let Err(error) = stored else { return Ok(true) };
+            self.state.borrow_mut().doubt.get_or_insert_default().extend(released);
+            // Otherwise a truncate that failed could take effect under the next master, and take
+            // with it all that was written meanwhile.
+            match self.store(history, self.draft(), false).await?.1 {
+                Ok(()) => Err(error),
+                Err(_) if error.is_transient() => Err(Error::Interrupted(error.to_string())),
+                Err(_) => Err(Error::OutcomeUnknown(error.to_string())),
+            }
+        };
+        let committed = committed.await;
+        let collection = &mut self.state.borrow_mut().collection;
+        match &committed {
+            Ok(_) => collection.born_empty.extend(ids.into_iter().filter(|_| is_empty)),
+            Err(_) => collection.suspect(ids),
+        }
+        committed
+    }
+
+    /// Stores the catalog in use again, if another may be newer.
+    pub async fn end_doubt(&self) -> Result<()> {
+        let history = self.history.clone().lock_owned().await;
+        if self.state.borrow().doubt.is_none() {
+            return Ok(());
+        }
+        self.store(history, self.draft(), false).await?.1
+    }
+
+    fn draft(&self) -> Catalog {
+        let state = self.state.borrow();
+        let mut catalog = Catalog::clone(&state.catalog);
+        catalog.last_id = catalog.last_id.max(state.spent_id);
+        catalog
+    }
+
+    async fn beget(
+        &self,
+        newborn: Vec<RegionSpec>,
+        parents: Vec<RegionId>,
+        frees_space: bool,
+    ) -> Result<()> {
+        if newborn.is_empty() {
+            return Ok(());
+        }
+        let (disk, catalog) = (self.node.engine.disk.clone(), self.catalog());
+        let taken = off_thread(move || {
+            let (disk, birth) = (&*disk, Birth::from(&*disk, &parents)?);
+            let beget = |region| write(disk, frees_space, || birth.beget(disk, region));
+            let born = overlapped(disk, &newborn, beget).into_iter().collect::<Result<Vec<_>>>()?;
+            let survey = || unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, &catalog);
+            born.contains(&false).then(survey).transpose()
+        });
+        let Some(taken) = taken.await? else { return Ok(()) };
+        let state = &mut *self.state.borrow_mut();
+        state.spent_id = taken.keys().copied().fold(state.spent_id, u64::max);
+        state.collection.suspect(taken.into_keys());
+        Err(Error::Busy("an earlier master has used the same ids".into()))
+    }
+
+    async fn store(
+        &self,
+        mut history: Held,
+        mut new: Catalog,
+        frees_space: bool,
+    ) -> Result<(Held, Result<()>)> {
+        let (disk, old) = (self.node.engine.disk.clone(), self.catalog());
+        let storing = off_thread(move || {
+            let stored = write(&*disk, frees_space, || history.commit(&*disk, &old, &mut new));
+            Ok((history, stored.map(|()| new)))
+        });
+        // After a panic, nothing is known of what storage holds.
+        let (history, stored) = storing.await.inspect_err(|error| self.node.fail(error.clone()))?;
+        let state = &mut *self.state.borrow_mut();
+        let stored = stored.map(|new| {
+            (state.catalog, state.doubt) = (Arc::new(new), None);
+            state.serial += 1;
+        });
+        if let Err(fenced @ Error::Superseded(_)) = &stored {
+            self.node.give_up(fenced.clone());
+        }
+        Ok((history, stored))
+    }
+}

@@ -1,0 +1,162 @@
+//! What an active master knows, and how it tells the servers. Its tasks run side by side on one
+//! thread, so that a slow split delays no failover.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tokio::sync::{Mutex, Notify};
+
+use super::collect::Collection;
+use super::duties::Duties;
+use crate::actors::peers::Peers;
+use crate::actors::{Node, off_thread};
+use crate::cluster::{Member, Placement};
+use crate::model::Result;
+use crate::rpc::peer::{HandedLock, Obeyed, Orders, Report, STANDALONE, ServerId};
+use crate::storage::catalog::{Catalog, History, RegionId};
+use crate::storage::disk::DiskExt;
+use crate::storage::garbage::{Garbage, unknown_folders};
+use crate::storage::layout;
+
+pub struct Office {
+    pub node: Arc<Node>,
+    pub peers: Peers,
+    /// The version with which it claimed the catalog.
+    pub term: u64,
+    /// Held for the length of a commit, and of a pass over the garbage.
+    pub history: Arc<Mutex<History>>,
+    pub garbage: Mutex<Garbage>,
+    /// Never borrowed across a wait.
+    pub state: RefCell<State>,
+    pub has_freed_regions: Notify,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// The last that is known to be committed.
+    pub catalog: Arc<Catalog>,
+    /// Ids are spent even by a change that fails.
+    pub spent_id: u64,
+    /// Set while storage may hold a change that was reported as failed. These are the regions
+    /// that it would replace or move, which must not serve meanwhile.
+    pub doubt: Option<Vec<RegionId>>,
+    /// Regions in a split, merge or move, and those of them that must be released.
+    pub busy: HashSet<RegionId>,
+    pub withheld: HashSet<RegionId>,
+    pub locks: Vec<HandedLock>,
+    /// Counts the changes to the orders, and says which each server has obeyed.
+    pub serial: u64,
+    pub obeyed: HashMap<ServerId, u64>,
+    /// The latest of each member, unless it could not be reached.
+    pub reports: HashMap<ServerId, Report>,
+    pub unreachable: HashSet<ServerId>,
+    pub leaving: HashSet<ServerId>,
+    pub duties: Duties,
+    pub collection: Collection,
+}
+
+impl Office {
+    pub async fn take(peers: Peers) -> Result<Rc<Self>> {
+        let (node, claimant) = (peers.node.clone(), peers.node.clone());
+        let (catalog, history) = off_thread(move || {
+            let disk = &*claimant.engine.disk;
+            let (catalog, history) =
+                History::claim(disk, claimant.member.id, || claimant.lease.check())?;
+            let catalog = Arc::new(catalog);
+            // In a cluster this takes long, and is left to the first pass over the garbage.
+            if !disk.is_shared() {
+                let folders = unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, &catalog)?;
+                disk.discard_all(
+                    &folders
+                        .into_iter()
+                        .filter(|it| it.0 > catalog.last_id)
+                        .flat_map(|it| it.1)
+                        .collect::<Vec<_>>(),
+                );
+            }
+            Ok((catalog, history))
+        })
+        .await?;
+        let office = Rc::new(Self {
+            term: catalog.version,
+            history: Arc::new(history.into()),
+            garbage: Mutex::default(),
+            state: RefCell::new(State { catalog, serial: 1, ..State::default() }),
+            has_freed_regions: Notify::new(),
+            node,
+            peers,
+        });
+        if office.node.member.id == STANDALONE {
+            office.order(STANDALONE).await?;
+            office.collect_files().await;
+        } else {
+            tracing::info!("this node is now the master");
+        }
+        Ok(office)
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.state.borrow().catalog.clone()
+    }
+
+    pub fn members(&self) -> Arc<[Member]> {
+        self.node.members.borrow().clone()
+    }
+
+    /// The members that are fit to be given regions.
+    pub fn hosts(&self, catalog: &Catalog) -> Vec<Member> {
+        let (state, mut hosts) = (self.state.borrow(), self.members().to_vec());
+        hosts.retain(|Member { id, .. }| {
+            (*id == STANDALONE || catalog.is_enrolled(*id))
+                && !state.leaving.contains(id)
+                && !state.unreachable.contains(id)
+        });
+        hosts
+    }
+
+    pub fn placement<'a>(&self, catalog: &'a Catalog, hosts: &'a [Member]) -> Placement<'a> {
+        self.placement_by(catalog, hosts, &self.state.borrow().reports)
+    }
+
+    pub fn placement_by<'a>(
+        &self,
+        catalog: &'a Catalog,
+        hosts: &'a [Member],
+        reports: &HashMap<ServerId, Report>,
+    ) -> Placement<'a> {
+        Placement::new(catalog, hosts, reports, 2 * self.node.config.flush_size as u64)
+    }
+
+    /// Sends a server the orders as they stand now.
+    pub async fn order(&self, server: ServerId) -> Result<Obeyed> {
+        let (orders, catalog) = {
+            let State { catalog, serial, withheld, doubt, locks, .. } = &*self.state.borrow();
+            let orders = Orders {
+                master: self.node.member.id,
+                number: (self.term, *serial),
+                catalog: catalog.version,
+                withheld: withheld.iter().chain(doubt.iter().flatten()).copied().collect(),
+                locks: locks.clone(),
+            };
+            (orders, catalog.clone())
+        };
+        let serial = orders.number.1;
+        let obeyed = self.peers.order(server, orders, catalog).await?;
+        let mut state = self.state.borrow_mut();
+        let latest = state.obeyed.entry(server).or_default();
+        *latest = serial.max(*latest);
+        Ok(obeyed)
+    }
+
+    /// Succeeds once no live server goes by older orders.
+    pub async fn order_all(&self) -> Result<()> {
+        let members = self.members();
+        let obeyed = join_all(members.iter().map(|member| self.order(member.id))).await;
+        let live = self.members();
+        let mut outcomes = members.iter().zip(obeyed).filter(|(member, _)| live.contains(member));
+        outcomes.try_for_each(|(_, obeyed)| obeyed.map(drop))
+    }
+}

@@ -1,0 +1,271 @@
+//! Splits, merges and moves. Each has the owners flush, then release the regions, and commits.
+//!
+//! That a region is withheld is only in this master's orders. A successor's orders lack it, so the
+//! region serves again unless the commit came first.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::future::join_all;
+
+use super::Office;
+use super::commit::Effects;
+use crate::actors::peers::unfitting;
+use crate::cluster::Moves;
+use crate::model::{Error, Result};
+use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
+use crate::storage::catalog::{Catalog, RegionId, RegionSpec, no_such_server};
+
+/// Keeps other transitions off some regions.
+struct Reserved<'a> {
+    office: &'a Office,
+    ids: Vec<RegionId>,
+}
+
+impl Drop for Reserved<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.office.state.borrow_mut();
+        for id in &self.ids {
+            state.busy.remove(id);
+            state.serial += u64::from(state.withheld.remove(id));
+        }
+        self.office.has_freed_regions.notify_waiters();
+    }
+}
+
+/// The regions that a transition makes, or gives new owners.
+struct Outcome {
+    successors: Vec<RegionSpec>,
+    are_new: bool,
+}
+
+fn changed_meanwhile(id: RegionId) -> Error {
+    Error::Unavailable(format!("region {id} has changed hands meanwhile"))
+}
+
+impl Office {
+    async fn reserve(&self, ids: Vec<RegionId>) -> Reserved<'_> {
+        loop {
+            let freed = self.has_freed_regions.notified();
+            if ids.iter().all(|id| !self.state.borrow().busy.contains(id)) {
+                self.state.borrow_mut().busy.extend(&ids);
+                return Reserved { office: self, ids };
+            }
+            freed.await;
+        }
+    }
+
+    fn is_done(&self, request: Option<u128>) -> bool {
+        request.is_some_and(|id| self.catalog().has_change(id))
+    }
+
+    pub async fn split_table(
+        self: &Rc<Self>,
+        request: u128,
+        table: &str,
+        key: Bytes,
+    ) -> Result<()> {
+        loop {
+            let region = self.catalog().enabled_table(table)?.region_of(&key).id;
+            match self.split(Some(request), region, Some(key.clone())).await {
+                Err(Error::RegionNotFound(_)) => {}
+                result => return result,
+            }
+        }
+    }
+
+    pub async fn split(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        id: RegionId,
+        key: Option<Bytes>,
+    ) -> Result<()> {
+        let reserved = self.reserve(vec![id]).await;
+        if self.is_done(request) {
+            return Ok(());
+        }
+        let parent = self.catalog().serving_region(id)?;
+        let key = match key {
+            Some(key) => key,
+            None => match self.peers.call(parent.owner, PeerRequest::SplitKey(id)).await? {
+                PeerResponse::SplitKey(key) => key.ok_or(Error::Unsplittable(id))?,
+                _ => return Err(unfitting()),
+            },
+        };
+        parent.check_split_key(&key)?;
+        self.reshape(request, reserved, vec![parent], vec![key]).await?;
+        metrics::counter!("minke_splits_total").increment(1);
+        Ok(())
+    }
+
+    pub async fn merge(self: &Rc<Self>, request: u128, ids: &[RegionId]) -> Result<()> {
+        let reserved = self.reserve(ids.into()).await;
+        if self.is_done(Some(request)) {
+            return Ok(());
+        }
+        let parents = self.catalog().mergeable(ids)?;
+        self.reshape(Some(request), reserved, parents, Vec::new()).await
+    }
+
+    /// The new regions stay where the first parent is, since its files are cached there.
+    async fn reshape(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        reserved: Reserved<'_>,
+        parents: Vec<RegionSpec>,
+        keys: Vec<Bytes>,
+    ) -> Result<()> {
+        let edit = |catalog: &mut Catalog, released: &[RegionSpec]| {
+            if let Some(held) =
+                parents.iter().find(|it| released.iter().all(|other| other.id != it.id))
+            {
+                return Err(Error::Unavailable(format!("region {} cannot be closed", held.id)));
+            }
+            let successors = catalog.reshape(&parents, &keys, parents[0].owner)?;
+            Ok(Outcome { successors, are_new: true })
+        };
+        self.transition(request, reserved, &parents, edit).await?;
+        self.state.borrow_mut().collection.suspect(parents.iter().map(|parent| parent.id));
+        Ok(())
+    }
+
+    pub async fn move_region(
+        self: &Rc<Self>,
+        request: u128,
+        id: RegionId,
+        to: Option<String>,
+    ) -> Result<()> {
+        let reserved = self.reserve(vec![id]).await;
+        if self.is_done(Some(request)) {
+            return Ok(());
+        }
+        let (catalog, members) = (self.catalog(), self.members());
+        let (region, hosts) = (catalog.serving_region(id)?, self.hosts(&catalog));
+        let mut placement = self.placement(&catalog, &hosts);
+        let target = match to {
+            None => placement.elsewhere(id),
+            Some(address) if members.iter().all(|member| member.address != address) => {
+                let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();
+                return Err(no_such_server(&address, &live));
+            }
+            Some(address) => Some(placement.named(&region, &address)?),
+        };
+        match target.filter(|target| *target != region.owner) {
+            Some(target) => {
+                self.relocate(Some(request), reserved, vec![(id, target)]).await.map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Makes those of the moves that it can, and gives their number.
+    pub async fn move_regions(self: &Rc<Self>, moves: Moves) -> Result<usize> {
+        let reserved = self.reserve(moves.iter().map(|(id, _)| *id).collect()).await;
+        self.relocate(None, reserved, moves).await
+    }
+
+    async fn relocate(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        reserved: Reserved<'_>,
+        moves: Moves,
+    ) -> Result<usize> {
+        let (catalog, mut targets) = (self.catalog(), HashMap::<_, _>::from_iter(moves));
+        let regions = targets.keys().filter_map(|id| catalog.region(*id).ok());
+        let regions: Vec<_> = regions.filter(|it| it.owner != targets[&it.id]).collect();
+        let Some(first) = regions.first().map(|region| region.id) else { return Ok(0) };
+        let edit = |catalog: &mut Catalog, released: &[RegionSpec]| {
+            let hosts = self.hosts(catalog);
+            targets.retain(|id, target| {
+                released.iter().any(|it| it.id == *id) && hosts.iter().any(|it| it.id == *target)
+            });
+            if targets.is_empty() {
+                return Err(Error::Unavailable(format!("region {first} cannot be moved now")));
+            }
+            catalog.assign(&targets);
+            let successors = targets.keys().map(|id| catalog.region(*id)).collect::<Result<_>>()?;
+            Ok(Outcome { successors, are_new: false })
+        };
+        self.transition(request, reserved, &regions, edit).await?;
+        metrics::counter!("minke_moves_total").increment(targets.len() as u64);
+        Ok(targets.len())
+    }
+
+    /// `edit` is given those of the regions that are released.
+    async fn transition(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        reserved: Reserved<'_>,
+        regions: &[RegionSpec],
+        edit: impl FnOnce(&mut Catalog, &[RegionSpec]) -> Result<Outcome>,
+    ) -> Result<()> {
+        let mut owned = BTreeMap::<ServerId, Vec<_>>::new();
+        regions.iter().for_each(|it| owned.entry(it.owner).or_default().push(it.id));
+        let prepare = |(owner, ids): (&ServerId, &Vec<_>)| {
+            self.peers.call(*owner, PeerRequest::Prepare(ids.clone()))
+        };
+        join_all(owned.iter().map(prepare)).await.into_iter().try_for_each(|it| it.map(drop))?;
+
+        let mut involved: HashSet<_> = owned.keys().copied().collect();
+        let (mut heirs, mut handed) = (Vec::new(), Vec::new());
+        let committed = async {
+            let (released, locks) = self.withhold(regions, &involved).await?;
+            self.commit(request, |catalog| {
+                for region in &released {
+                    let now = catalog.region(region.id).ok().filter(|it| it.epoch == region.epoch);
+                    now.ok_or_else(|| changed_meanwhile(region.id))?;
+                }
+                let Outcome { successors, are_new } = edit(catalog, &released)?;
+                involved.extend(successors.iter().map(|region| region.owner));
+                heirs.extend(successors.iter().map(|region| region.id));
+                handed.extend(locks.into_iter().filter_map(|lock| {
+                    let holds = |it: &&RegionSpec| {
+                        if are_new { it.range.contains(&lock.row) } else { it.id == lock.region }
+                    };
+                    Some(HandedLock { region: successors.iter().find(holds)?.id, ..lock })
+                }));
+                let released: Vec<_> = released.iter().map(|region| region.id).collect();
+                let (newborn, parents) =
+                    if are_new { (successors, released.clone()) } else { Default::default() };
+                Ok(Effects { newborn, parents, released, frees_space: false })
+            })
+            .await
+        };
+        let committed = committed.await;
+
+        if committed.is_ok() {
+            self.state.borrow_mut().locks.extend(handed);
+        }
+        drop(reserved);
+        self.order_lagging(&involved);
+        // One that fails is repeated at the next tick.
+        join_all(involved.iter().map(|server| self.order(*server))).await;
+        self.state.borrow_mut().locks.retain(|lock| !heirs.contains(&lock.region));
+        committed.map(drop)
+    }
+
+    async fn withhold(
+        &self,
+        regions: &[RegionSpec],
+        owners: &HashSet<ServerId>,
+    ) -> Result<(Vec<RegionSpec>, Vec<HandedLock>)> {
+        {
+            let state = &mut *self.state.borrow_mut();
+            state.withheld.extend(regions.iter().map(|region| region.id));
+            state.serial += 1;
+        }
+        let (mut released, mut locks) = (Vec::new(), Vec::new());
+        for (owner, obeyed) in
+            join_all(owners.iter().map(async |it| (*it, self.order(*it).await))).await
+        {
+            let obeyed = obeyed?;
+            let is_released =
+                |it: &&RegionSpec| it.owner == owner && obeyed.released.contains(&it.id);
+            released.extend(regions.iter().filter(is_released).cloned());
+            locks.extend(obeyed.locks);
+        }
+        locks.retain(|lock| released.iter().any(|region| region.id == lock.region));
+        Ok((released, locks))
+    }
+}

@@ -1,0 +1,194 @@
+//! Calls from one node to another, and the answers to them. A call to itself takes no network.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Addr;
+use futures::future::{join_all, try_join_all};
+use tokio::time::Instant;
+
+use super::master::{Master, ToMaster};
+use super::region::ToRegion;
+use super::region_server::{RegionServer, ToServer};
+use super::{Node, Reply, ask, off_thread};
+use crate::cluster::Member;
+use crate::model::{Error, Result};
+use crate::rpc::links::{Limits, Links};
+use crate::rpc::message::{AdminRequest, Request, Response};
+use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report, ServerId};
+use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::layout;
+use crate::storage::midpoint::midpoint;
+
+const GREETING: Duration = Duration::from_millis(1500);
+/// A memstore this small is flushed while its region is paused.
+const SMALL_REMAINDER: u64 = 2 << 20;
+const MOST_EARLY_FLUSHES: usize = 5;
+
+#[derive(Clone)]
+pub struct Peers {
+    pub node: Arc<Node>,
+    pub server: Addr<RegionServer>,
+    pub master: Addr<Master>,
+    pub links: Arc<Links>,
+}
+
+pub fn unfitting() -> Error {
+    Error::Incompatible("another node's response does not fit the request".into())
+}
+
+/// Calls a node that need not be a member of this cluster.
+pub async fn call_at(
+    links: &Links,
+    (to, address): (ServerId, &str),
+    request: PeerRequest,
+) -> Result<PeerResponse> {
+    use PeerRequest::*;
+    let seconds = match request {
+        Report | Roots | FilesInUse(_) => 10,
+        Compact { .. } | Change { request: AdminRequest::Balance, .. } => 7 * 24 * 3600,
+        _ => 120,
+    };
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    let limits = Limits { deadline, greeting: Some(GREETING) };
+    match links.call(address, &Request::Peer { to, request }, 0, limits).await? {
+        Response::Peer(response) => Ok(response),
+        _ => Err(unfitting()),
+    }
+}
+
+impl Peers {
+    /// Ends when the other stops being a member, if not before.
+    pub async fn call(&self, to: ServerId, request: PeerRequest) -> Result<PeerResponse> {
+        if to == self.node.member.id {
+            return Box::pin(self.answer(request)).await;
+        }
+        let mut members = self.node.members.subscribe();
+        let member = members.borrow().iter().find(|member| member.id == to).cloned();
+        let absent = || Error::Unavailable("the server that is needed has left the cluster".into());
+        let Member { address, .. } = member.ok_or_else(absent)?;
+        tokio::select! {
+            response = call_at(&self.links, (to, &address), request) => response,
+            _ = members.wait_for(|members| members.iter().all(|member| member.id != to)) => {
+                Err(Error::Interrupted(format!("{address} has left the cluster")))
+            }
+        }
+    }
+
+    pub async fn call_master(&self, request: PeerRequest) -> Result<PeerResponse> {
+        let master = self.node.members.borrow().first().map(|member| member.id);
+        self.call(master.unwrap_or(self.node.member.id), request).await
+    }
+
+    pub async fn order(
+        &self,
+        to: ServerId,
+        orders: Orders,
+        catalog: Arc<Catalog>,
+    ) -> Result<Obeyed> {
+        if to == self.node.member.id {
+            return ask(&self.server, |reply| ToServer::Obey(orders, catalog, reply)).await;
+        }
+        match self.call(to, PeerRequest::Orders(orders)).await? {
+            PeerResponse::Obeyed(obeyed) => Ok(obeyed),
+            _ => Err(unfitting()),
+        }
+    }
+
+    pub async fn report(&self, of: ServerId) -> Result<Report> {
+        match self.call(of, PeerRequest::Report).await? {
+            PeerResponse::Report(report) => Ok(report),
+            _ => Err(unfitting()),
+        }
+    }
+
+    pub async fn answer(&self, request: PeerRequest) -> Result<PeerResponse> {
+        let node = &self.node;
+        Ok(match request {
+            PeerRequest::Orders(orders) => {
+                let (known, disk) = (node.catalog.load_full(), node.engine.disk.clone());
+                let (master, version) = (orders.master, orders.catalog);
+                // Orders that were overtaken on their way are ignored, and need no catalog.
+                let catalog = match known.master == master && known.version >= version {
+                    true => known,
+                    false => {
+                        off_thread(move || known.follow(&*disk, master, version)).await?.into()
+                    }
+                };
+                let obeying = ask(&self.server, |reply| ToServer::Obey(orders, catalog, reply));
+                PeerResponse::Obeyed(obeying.await?)
+            }
+            PeerRequest::Report => PeerResponse::Report(ask(&self.server, ToServer::Report).await?),
+            PeerRequest::Roots => {
+                node.lease.check()?;
+                PeerResponse::Roots(node.member.roots.clone())
+            }
+            PeerRequest::Prepare(regions) => {
+                join_all(regions.into_iter().map(|region| self.flush_early(region))).await;
+                PeerResponse::Done
+            }
+            PeerRequest::SplitKey(id) => {
+                self.flush_early(id).await;
+                let region = node.region(id)?;
+                PeerResponse::SplitKey(match region.hot_key() {
+                    Some(key) if !region.is_too_large(&node.config) => Some(key),
+                    _ => node.read_slowly(move || Ok(midpoint(&region.view)?)).await?,
+                })
+            }
+            PeerRequest::Flush(regions) => self.ask_regions(regions, ToRegion::Flush).await?,
+            PeerRequest::Compact { regions, family, major } => {
+                self.ask_regions(regions, |reply| ToRegion::Compact { family, major, reply })
+                    .await?
+            }
+            PeerRequest::FilesInUse(folders) => PeerResponse::Files(self.files_in_use(folders)),
+            PeerRequest::Change { id, request } => {
+                let changing = ask(&self.master, |reply| ToMaster::Change { id, request, reply });
+                PeerResponse::Changed(changing.await?)
+            }
+            PeerRequest::HandOver(server) => {
+                ask(&self.master, |reply| ToMaster::HandOver(server, reply)).await?;
+                PeerResponse::Done
+            }
+        })
+    }
+
+    /// Each flush leaves what was written during it, which is less as long as flushing is faster.
+    async fn flush_early(&self, id: RegionId) {
+        for _ in 0..MOST_EARLY_FLUSHES {
+            let large =
+                self.node.region(id).ok().filter(|it| it.memstore_bytes() > SMALL_REMAINDER);
+            let Some(region) = large.map(|it| it.address.clone()) else { return };
+            if ask(&region, ToRegion::Flush).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn ask_regions(
+        &self,
+        regions: Vec<RegionId>,
+        message: impl Fn(Reply<()>) -> ToRegion,
+    ) -> Result<PeerResponse> {
+        let mut asked = Vec::new();
+        for region in regions {
+            asked.push(ask(&self.node.region(region)?.address, &message));
+        }
+        try_join_all(asked).await.map(|_| PeerResponse::Done)
+    }
+
+    fn files_in_use(&self, folders: Vec<RegionId>) -> Vec<String> {
+        let mut names = match self.node.engine.disk.is_shared() {
+            true => self.node.engine.open_files.names(),
+            // A view that is no longer published reads on in a local file that is deleted.
+            false => {
+                let regions = self.node.open_regions();
+                let files = regions.iter().flat_map(|region| region.view.files.iter().flatten());
+                files.map(|file| file.info.name.clone()).collect()
+            }
+        };
+        let folders: HashSet<_> = folders.into_iter().collect();
+        names.retain(|name| layout::region_of(name).is_some_and(|it| folders.contains(&it)));
+        names
+    }
+}

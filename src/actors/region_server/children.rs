@@ -1,0 +1,287 @@
+//! The log writer and the regions of a server, and one round of making them what they should be.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use actix::{Actor, Addr, ArbiterHandle, Context, Recipient};
+use futures::future::join_all;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use super::{Assignment, RegionServer, ToServer};
+use crate::actors::life::Life;
+use crate::actors::log::{FileLogWriter, ObjectLogWriter, ToLog};
+use crate::actors::region::{Region, Surroundings, ToRegion};
+use crate::actors::workers::Workers;
+use crate::actors::{Node, ask, ask_recipient, off_thread};
+use crate::model::{Error, Result};
+use crate::rpc::peer::Obeyed;
+use crate::storage::catalog::{RegionId, RegionSpec};
+use crate::storage::log::Log;
+use crate::storage::parallel::overlapped;
+use crate::storage::recovery::{Recovered, recover};
+
+/// The threads that children run on.
+#[derive(Clone)]
+pub struct Threads {
+    pub log: ArbiterHandle,
+    pub regions: Vec<ArbiterHandle>,
+}
+
+struct Child<T> {
+    address: T,
+    ended: oneshot::Receiver<()>,
+}
+
+impl<T> Child<T> {
+    fn has_ended(&mut self) -> bool {
+        self.ended.try_recv() != Err(TryRecvError::Empty)
+    }
+}
+
+/// What is known of a region since this server first tried to open it.
+struct Tenure {
+    epoch: u64,
+    /// That of its table when it was last opened.
+    revision: u64,
+    /// Whether it is closed, with everything in its files.
+    is_released: bool,
+}
+
+pub struct Children {
+    node: Arc<Node>,
+    threads: Threads,
+    workers: Arc<Workers>,
+    parent: Addr<RegionServer>,
+    log: Option<Child<Recipient<ToLog>>>,
+    regions: HashMap<RegionId, Child<Addr<Region>>>,
+    tenures: HashMap<RegionId, Tenure>,
+    started: usize,
+}
+
+impl Children {
+    pub fn new(node: Arc<Node>, threads: Threads, parent: Addr<RegionServer>) -> Self {
+        let (workers, (regions, tenures)) = (Workers::start(&node), Default::default());
+        Self { node, threads, workers, parent, log: None, regions, tenures, started: 0 }
+    }
+
+    /// Gives the errors of the regions that it could not open or release.
+    pub async fn converge(&mut self, assignment: &Assignment) -> Result<Vec<Error>> {
+        let log = self.running_log().await?;
+        let Assignment { serving, resting, withheld, .. } = assignment;
+        let owned: HashMap<_, _> = serving.iter().chain(resting).map(|it| (it.id, it)).collect();
+        let resting_ids: HashSet<_> = resting.iter().map(|spec| spec.id).collect();
+        let is_serving = |id: &RegionId| owned.contains_key(id) && !resting_ids.contains(id);
+        self.tenures.retain(|id, it| owned.get(id).is_some_and(|spec| spec.epoch == it.epoch));
+
+        let is_altered = |id: &RegionId| {
+            self.tenures.get(id).is_some_and(|it| it.revision != owned[id].table.revision)
+        };
+        let closing = self.regions.keys().filter(|id| !is_serving(id) || is_altered(id));
+        let closing: HashSet<_> = closing.copied().collect();
+        // Writers are turned away while a region closes, so most of its flush is done before.
+        let reopening = closing.iter().filter(|id| is_serving(id));
+        join_all(reopening.map(|id| ask(&self.regions[id].address, ToRegion::Flush))).await;
+        if let Err(error) = self.close_regions(|id| closing.contains(&id), true).await {
+            tracing::warn!(
+                "a region closed without flushing, and its writes stay in the log: {error}"
+            );
+        }
+        self.node.regions.retain(|id, _| is_serving(id));
+        self.node
+            .kept_locks
+            .retain(|id, _| owned.contains_key(id) && (is_serving(id) || withheld.contains(id)));
+
+        let logged = ask_recipient(&log, ToLog::Regions).await?;
+        for dropped in logged.iter().filter(|id| !owned.contains_key(id)) {
+            log.do_send(ToLog::Release(*dropped, u64::MAX));
+        }
+        let untidy = resting.iter().filter(|it| self.is_untidy(it, &logged, withheld));
+        let missing = serving.iter().filter(|spec| !self.regions.contains_key(&spec.id));
+        let specs: Vec<_> = missing.chain(untidy).cloned().collect();
+        if specs.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.take_over_locks(assignment, is_serving);
+
+        let (mut started, mut failures) = (Vec::new(), Vec::new());
+        for (id, recovered) in self.recover(specs, resting_ids.clone(), &log).await? {
+            match recovered {
+                Ok(recovered) => {
+                    let RegionSpec { epoch, ref table, .. } = recovered.spec;
+                    let (revision, is_released) = (table.revision, !is_serving(&id));
+                    self.tenures.insert(id, Tenure { epoch, revision, is_released });
+                    log.do_send(ToLog::Release(id, recovered.manifest.checkpoint.sequence));
+                    started.extend((!is_released).then(|| self.start_region(recovered, &log)));
+                }
+                Err(error) => {
+                    if failures.last() != Some(&error) {
+                        tracing::error!("region {id} cannot open: {error}");
+                    }
+                    self.node.regions.insert(id, Err(error.clone()));
+                    failures.push(error);
+                }
+            }
+        }
+        join_all(started.iter().map(|region| ask(region, ToRegion::Ping))).await;
+        Ok(failures)
+    }
+
+    /// Whether a resting region must be opened just to free logs, or the files of a dropped family.
+    fn is_untidy(
+        &self,
+        spec: &RegionSpec,
+        logged: &BTreeSet<RegionId>,
+        withheld: &HashSet<RegionId>,
+    ) -> bool {
+        let is_withheld = withheld.contains(&spec.id);
+        match self.tenures.get(&spec.id) {
+            // The master may be acting on its release already.
+            Some(tenure) if tenure.is_released => {
+                !is_withheld && tenure.revision != spec.table.revision
+            }
+            Some(_) => true,
+            None => {
+                let may_be_clean = !self.node.engine.disk.is_shared() && !is_withheld;
+                !may_be_clean || logged.contains(&spec.id) || spec.table.revision > 0
+            }
+        }
+    }
+
+    /// Only for a region that has yet to be opened, or a lock that has ended since could revive.
+    fn take_over_locks(&self, assignment: &Assignment, is_serving: impl Fn(&RegionId) -> bool) {
+        let Node { kept_locks, engine, lock_memory, .. } = &*self.node;
+        for lock in &assignment.orders.locks {
+            if is_serving(&lock.region) && !self.tenures.contains_key(&lock.region) {
+                let mut locks = kept_locks.entry(lock.region).or_default();
+                locks.take_over(lock, engine.clock.uptime(), lock_memory);
+            }
+        }
+    }
+
+    pub fn obeyed(&self, assignment: &Assignment) -> Obeyed {
+        let is_released = |id: &&RegionId| self.tenures.get(id).is_some_and(|it| it.is_released);
+        let released: Vec<_> = assignment.withheld.iter().filter(is_released).copied().collect();
+        let uptime = self.node.engine.clock.uptime();
+        let kept = released.iter().filter_map(|id| self.node.kept_locks.get(id));
+        let locks = kept.flat_map(|locks| locks.hand_over(*locks.key(), uptime)).collect();
+        Obeyed { released, locks }
+    }
+
+    async fn recover(
+        &mut self,
+        specs: Vec<RegionSpec>,
+        resting: HashSet<RegionId>,
+        log: &Recipient<ToLog>,
+    ) -> Result<BTreeMap<RegionId, Result<Recovered>>> {
+        let ids = specs.iter().map(|spec| spec.id).collect();
+        let extents = ask_recipient(log, |reply| ToLog::Drain(ids, reply)).await?;
+        let attempt = |spec: RegionSpec| {
+            let tenure =
+                Tenure { epoch: spec.epoch, revision: spec.table.revision, is_released: false };
+            let is_first = self.tenures.insert(spec.id, tenure).is_none();
+            (spec, is_first)
+        };
+        let (specs, engine) = (specs.into_iter().map(attempt).collect(), self.node.engine.clone());
+        off_thread(move || {
+            let mut regions = recover(&engine, specs, &extents);
+            let (ids, opened): (Vec<_>, Vec<_>) =
+                regions.extract_if(.., |id, _| resting.contains(id)).unzip();
+            let released = overlapped(&*engine.disk, opened, |region| region?.release(&engine));
+            regions.extend(ids.into_iter().zip(released));
+            Ok(regions)
+        })
+        .await
+    }
+
+    /// Without its log writer, no region knows which of its writes are durable: all start again.
+    async fn running_log(&mut self) -> Result<Recipient<ToLog>> {
+        let (node, disk) = (self.node.clone(), self.node.engine.log_disk.clone());
+        match self.log.as_mut().map(|log| (log.has_ended(), log.address.clone())) {
+            Some((false, log)) => return Ok(log),
+            Some((true, _)) if disk.is_shared() => return Err(crate::actors::interrupted()),
+            _ => {}
+        }
+        for (_, region) in self.regions.drain() {
+            region.address.do_send(ToRegion::Abandon);
+            let _ = region.ended.await;
+        }
+        let child = if disk.is_shared() {
+            self.start(
+                &self.threads.log,
+                |life, _| ObjectLogWriter::new(node, life),
+                Addr::recipient,
+            )
+        } else {
+            let file_size = node.config.log_file_size();
+            let log = off_thread(move || Log::open(disk, file_size)).await?;
+            self.start(
+                &self.threads.log,
+                |life, _| FileLogWriter::new(log, node, life),
+                Addr::recipient,
+            )
+        };
+        Ok(self.log.insert(child).address.clone())
+    }
+
+    fn start<A: Actor<Context = Context<A>>, T>(
+        &self,
+        arbiter: &ArbiterHandle,
+        create: impl FnOnce(Arc<Life>, &mut Context<A>) -> A + Send + 'static,
+        address: impl FnOnce(Addr<A>) -> T,
+    ) -> Child<T> {
+        let ((alive, ended), parent) = (oneshot::channel(), self.parent.clone());
+        let life = Life::new(move || {
+            drop(alive);
+            parent.do_send(ToServer::ChildEnded);
+        });
+        let address = address(A::start_in_arbiter(arbiter, |context| create(life, context)));
+        Child { address, ended }
+    }
+
+    fn start_region(&mut self, recovered: Recovered, log: &Recipient<ToLog>) -> Addr<Region> {
+        let (id, node, log) = (recovered.spec.id, self.node.clone(), log.clone());
+        let workers = self.workers.clone();
+        self.started += 1;
+        let thread = &self.threads.regions[self.started % self.threads.regions.len()];
+        let create = |life, context: &mut _| {
+            Region::new(recovered, Surroundings { node, log, workers, life }, context)
+        };
+        let child = self.start(thread, create, |address| address);
+        self.regions.entry(id).insert_entry(child).get().address.clone()
+    }
+
+    /// Also forgets the regions that have ended by themselves.
+    async fn close_regions(
+        &mut self,
+        should_close: impl Fn(RegionId) -> bool,
+        release: bool,
+    ) -> Result<()> {
+        self.regions.retain(|id, region| {
+            let has_ended = region.has_ended();
+            if has_ended {
+                tracing::error!("region {id} has stopped, and is opened again from storage");
+                metrics::counter!("minke_region_restarts_total").increment(1);
+            }
+            !has_ended
+        });
+        let closing = self.regions.extract_if(|id, _| should_close(*id));
+        let closing = closing.map(|(id, region)| async move {
+            let closed = ask(&region.address, |reply| ToRegion::Close { release, reply }).await;
+            let _ = region.ended.await;
+            closed.map(|()| id)
+        });
+        let closed = join_all(closing).await;
+        for id in closed.iter().flatten() {
+            self.tenures.entry(*id).and_modify(|tenure| tenure.is_released = release);
+        }
+        closed.into_iter().try_for_each(|closed| closed.map(drop))
+    }
+
+    pub async fn shut_down(mut self) -> Result<()> {
+        let closed = self.close_regions(|_| true, false).await;
+        match &self.log {
+            Some(log) => closed.and(ask_recipient(&log.address, ToLog::Close).await),
+            None => closed,
+        }
+    }
+}

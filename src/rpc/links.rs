@@ -1,0 +1,120 @@
+//! The connections of a client, or of a node, to any number of servers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::link::Link;
+use super::message::{Request, Response};
+use crate::model::{Error, Result};
+
+/// For how long a server that could not be reached is passed over where another will do.
+const SUSPICION: Duration = Duration::from_secs(5);
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub deadline: Instant,
+    /// In a cluster, how long a server may take to greet a new connection. A frozen server resets
+    /// nothing, so this is also tried whenever one has been silent that long.
+    pub greeting: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Links(Mutex<HashMap<String, Arc<Server>>>);
+
+/// Its locks are held while connecting, so that a crowd of calls opens one socket.
+#[derive(Default)]
+struct Server {
+    link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    greeted_at: tokio::sync::Mutex<Option<Instant>>,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl Links {
+    fn server(&self, address: &str) -> Arc<Server> {
+        let mut servers = lock(&self.0);
+        match servers.get(address) {
+            Some(server) => server.clone(),
+            None => servers.entry(address.into()).or_default().clone(),
+        }
+    }
+
+    pub fn is_suspect(&self, address: &str) -> bool {
+        lock(&self.server(address).failed_at).is_some_and(|at| at.elapsed() < SUSPICION)
+    }
+
+    pub async fn connect(&self, address: &str, limits: Limits) -> Result<()> {
+        self.server(address).link(address, limits).await.map(drop)
+    }
+
+    /// One attempt.
+    pub async fn call(
+        &self,
+        address: &str,
+        request: &Request,
+        size_hint: usize,
+        limits: Limits,
+    ) -> Result<Response> {
+        let server = self.server(address);
+        let link = server.link(address, limits).await?;
+        let responses = link.responses();
+        let watched = async {
+            tokio::select! {
+                biased;
+                response = link.call(request, size_hint) => Some(response),
+                () = server.until_frozen(address, &link, limits.greeting) => None,
+            }
+        };
+        let is_frozen = match timeout_at(limits.deadline, watched).await {
+            Ok(Some(response)) => return response,
+            ended => ended.is_ok(),
+        };
+        // Silence to every call suggests a dead socket that nothing has reset.
+        if is_frozen || link.responses() == responses {
+            link.close();
+            *lock(&server.failed_at) = Some(Instant::now());
+        }
+        Err(Error::Timeout(format!("{address} did not answer")))
+    }
+}
+
+impl Server {
+    async fn link(&self, address: &str, limits: Limits) -> Result<Arc<Link>> {
+        let connected = async {
+            let mut link = self.link.lock().await;
+            match link.as_ref().filter(|link| link.is_open()) {
+                Some(open) => Ok(open.clone()),
+                None => Ok(link.insert(Arc::new(Box::pin(Link::connect(address)).await?)).clone()),
+            }
+        };
+        let soon = limits.greeting.map(|greeting| Instant::now() + greeting);
+        let deadline = soon.map_or(limits.deadline, |soon| soon.min(limits.deadline));
+        let link = timeout_at(deadline, connected).await.unwrap_or_else(|_| {
+            Err(Error::Unavailable(format!("cannot connect to {address}: no answer in time")))
+        });
+        link.inspect_err(|_| *lock(&self.failed_at) = Some(Instant::now()))
+    }
+
+    /// A server that is merely busy with a request still greets.
+    async fn until_frozen(&self, address: &str, link: &Link, greeting: Option<Duration>) {
+        let Some(greeting) = greeting else { return std::future::pending().await };
+        loop {
+            let (responses, since) = (link.responses(), Instant::now());
+            tokio::time::sleep(greeting).await;
+            let mut greeted_at = self.greeted_at.lock().await;
+            if link.responses() == responses && *greeted_at < Some(since) {
+                match timeout(greeting, Box::pin(Link::connect(address))).await {
+                    Ok(Ok(_)) => *greeted_at = Some(Instant::now()),
+                    _ if link.responses() == responses => return,
+                    _ => {}
+                }
+            }
+        }
+    }
+}

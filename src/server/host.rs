@@ -1,0 +1,218 @@
+//! The server's first thread, which runs the master, the region server and the listeners.
+//!
+//! A node that loses its membership drops every actor and all that they knew, and joins again
+//! under a new id, as a new process would. Only its sockets and its cache of files remain.
+
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Arbiter, System};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::Services;
+use super::listen::accept;
+use crate::actors::master::Master;
+use crate::actors::region_server::{RegionServer, Threads, ToServer};
+use crate::actors::service::Router;
+use crate::actors::{Ending, Node, Peers, ask, membership};
+use crate::cluster::{Member, Session};
+use crate::config::Config;
+use crate::memory::Pool;
+use crate::model::{Error, Result};
+use crate::monitor;
+use crate::rpc::peer::{PeerRequest, STANDALONE};
+use crate::rpc::session::{self, Endpoint};
+use crate::storage::disk::Cached;
+
+/// The share of the memory budget that each allowed connection stands for.
+const BUDGET_PER_CONNECTION: usize = 64 << 10;
+const HTTP_CONNECTIONS: usize = 64;
+/// Failed attempts in a row, a tick apart, after which a node leaves its regions to a failover.
+const HANDOVER_ATTEMPTS: u32 = 15;
+
+pub struct Host {
+    pub config: Config,
+    pub services: Services,
+    pub address: String,
+    pub clients: TcpListener,
+    pub http: Option<TcpListener>,
+    /// Taken once the server has started.
+    pub started: Option<std::sync::mpsc::Sender<()>>,
+    pub stop: watch::Receiver<bool>,
+}
+
+impl Host {
+    pub fn run(mut self) -> Result<()> {
+        let result = self.cache_files().and_then(|()| self.run_until_stopped());
+        self.services.root.release();
+        result
+    }
+
+    /// The cache is for one cluster's files, so it must be known first which that is.
+    fn cache_files(&mut self) -> Result<()> {
+        let capacity = self.config.cluster.as_ref().map_or(0, |cluster| cluster.file_cache);
+        if capacity > 0 {
+            let Services { root, log_root, coordinator, .. } = self.services.clone();
+            let disks = [root.clone(), log_root];
+            let identify =
+                async { membership::identify(&*coordinator.connect().await?, disks).await };
+            let id = System::new().block_on(identify)?;
+            self.services.root = Arc::new(Cached::open(root, &self.config.data, capacity, &id)?);
+        }
+        Ok(())
+    }
+
+    fn run_until_stopped(&mut self) -> Result<()> {
+        loop {
+            match self.run_once() {
+                Err(Ending::Lost(error)) if self.started.is_none() && !*self.stop.borrow() => {
+                    tracing::warn!("this node gives up its regions, and joins again: {error}");
+                }
+                Err(Ending::Lost(error) | Ending::Failed(error)) => return Err(error),
+                Ok(()) => return Ok(()),
+            }
+        }
+    }
+
+    fn run_once(&mut self) -> Result<(), Ending> {
+        let id = match self.config.cluster {
+            Some(_) => getrandom::u64().expect("the operating system gives random bytes").max(1),
+            None => STANDALONE,
+        };
+        let Services { root, log_root, clock, .. } = self.services.clone();
+        let roots = [root.describe(""), log_root.describe("")];
+        let member = Member { id, address: self.address.clone(), roots };
+        let node = Node::new(self.config.clone(), member, [root, log_root], clock);
+
+        let system = System::new();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // The log writer has a core's worth to itself, and requests share the rest.
+        let arbiters: Vec<_> = (0..cores.max(2)).map(|_| Arbiter::new()).collect();
+        let regions = arbiters[1..].iter().map(Arbiter::handle).collect();
+        let threads = Threads { log: arbiters[0].handle(), regions };
+        let result = system.block_on(async {
+            let mut session = None;
+            let result = tokio::select! {
+                ending = node.ending() => Err(ending),
+                result = self.serve(&node, threads, &mut session) => result,
+            };
+            // The master may give its regions away as soon as it has left.
+            node.lease.revoke();
+            if let Some(session) = session {
+                session.leave().await;
+            }
+            result
+        });
+        for arbiter in &arbiters {
+            arbiter.stop();
+        }
+        arbiters.into_iter().for_each(|arbiter| drop(arbiter.join()));
+        result
+    }
+
+    async fn serve(
+        &mut self,
+        node: &Arc<Node>,
+        threads: Threads,
+        session: &mut Option<Rc<dyn Session>>,
+    ) -> Result<(), Ending> {
+        let server = RegionServer::launch(node.clone(), threads.clone());
+        let peers = Master::launch(node.clone(), server.clone());
+        // A standalone server lets connections wait until it has recovered.
+        let is_node = self.config.cluster.is_some();
+        if is_node {
+            self.listen(&peers, &threads).map_err(Ending::Failed)?;
+        }
+        let Some(opened) = self.approach(node).await.map_err(Ending::Failed)? else {
+            return Ok(());
+        };
+        membership::join(node, session.insert(opened).clone()).await.map_err(Ending::Lost)?;
+        if let Some(started) = &self.started {
+            // A master that has died keeps its place for one timeout.
+            let patience =
+                self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
+            let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
+            if !is_node {
+                self.listen(&peers, &threads).map_err(Ending::Failed)?;
+            }
+            let _ = started.send(());
+            self.started = None;
+        }
+
+        let _ = self.stop.wait_for(|stop| *stop).await;
+        node.start_leaving();
+        if is_node {
+            hand_over(&peers).await;
+        }
+        ask(&server, ToServer::Shutdown).await.map_err(Ending::Failed)
+    }
+
+    /// At its first start a node says what is wrong; later it waits for the outage to pass.
+    /// `None` if it is stopped meanwhile.
+    async fn approach(&mut self, node: &Arc<Node>) -> Result<Option<Rc<dyn Session>>> {
+        let mut reported = None;
+        loop {
+            match membership::approach(node, &*self.services.coordinator).await {
+                Err(error) if error.is_transient() && self.started.is_none() => {
+                    if reported.replace(error.clone()).is_none() {
+                        tracing::warn!("cannot join yet: {error}");
+                    }
+                }
+                opened => return opened.map(Some),
+            }
+            if timeout(self.config.tick / 4, self.stop.wait_for(|stop| *stop)).await.is_ok() {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn listen(&self, peers: &Peers, threads: &Threads) -> Result<()> {
+        let (node, shares) = (peers.node.clone(), self.config.shares());
+        let share =
+            |it: &TcpListener| it.try_clone().map_err(|e| Error::Unavailable(e.to_string()));
+        let endpoint = Endpoint {
+            service: Router::start(peers.clone()),
+            requests: Pool::new(shares.requests),
+            responses: Pool::new(shares.responses),
+        };
+        let serve = move |socket| {
+            let endpoint = endpoint.clone();
+            async move {
+                if let Err(error) = session::serve(socket, endpoint).await {
+                    tracing::debug!("a connection ended: {error}");
+                }
+            }
+        };
+        let most_clients = self.config.memory / BUDGET_PER_CONNECTION;
+        actix::spawn(accept(share(&self.clients)?, most_clients, threads.regions.clone(), serve));
+        if let Some(listener) = &self.http {
+            let serve = move |socket| monitor::serve(socket, node.clone());
+            actix::spawn(accept(
+                share(listener)?,
+                HTTP_CONNECTIONS,
+                vec![Arbiter::current()],
+                serve,
+            ));
+        }
+        Ok(())
+    }
+}
+
+async fn hand_over(peers: &Peers) {
+    let (node, mut failures) = (&peers.node, 0);
+    let owned = || node.catalog.load().entries().filter(|it| it.owner == node.member.id).count();
+    loop {
+        let before = owned();
+        let Err(error) = peers.call_master(PeerRequest::HandOver(node.member.id)).await else {
+            return;
+        };
+        failures = if owned() < before { 0 } else { failures + 1 };
+        if failures == HANDOVER_ATTEMPTS {
+            return tracing::warn!("{} region(s) could not be handed over: {error}", owned());
+        }
+        sleep(node.config.tick).await;
+    }
+}

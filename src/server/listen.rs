@@ -1,0 +1,62 @@
+//! A server's sockets.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::ArbiterHandle;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+use crate::model::{Error, Result};
+
+pub fn listen(address: &str, insecure: bool) -> Result<(TcpListener, SocketAddr)> {
+    let failure = |error| Error::Invalid(format!("cannot listen on {address}: {error}"));
+    let resolved: Vec<_> = address.to_socket_addrs().map_err(failure)?.collect();
+    if !insecure && resolved.iter().any(|it| !it.ip().is_loopback()) {
+        return Err(Error::Invalid(format!(
+            "{address} is not a loopback address, and anyone who reached it could read and change \
+             everything; to allow that, set insecure = true in the config file"
+        )));
+    }
+    let listener = TcpListener::bind(&resolved[..]).map_err(failure)?;
+    listener.set_nonblocking(true).map_err(failure)?;
+    let bound = listener.local_addr().map_err(failure)?;
+    Ok((listener, bound))
+}
+
+/// Deals connections out to the threads in turn. Those beyond `most` are closed at once.
+pub async fn accept<F: Future<Output = ()> + 'static>(
+    listener: TcpListener,
+    most: usize,
+    threads: Vec<ArbiterHandle>,
+    serve: impl Fn(TcpStream) -> F + Clone + Send + 'static,
+) -> std::io::Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let places = Arc::new(Semaphore::new(most));
+    for thread in threads.iter().cycle() {
+        let socket = match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
+            Ok(socket) => socket,
+            Err(error) => {
+                // Such as a lack of file descriptors, which may pass.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            tracing::warn!("refusing a connection, since {most} are open");
+            continue;
+        };
+        let serve = serve.clone();
+        thread.spawn_fn(move || {
+            actix::spawn(async move {
+                if let Ok(socket) = TcpStream::from_std(socket) {
+                    serve(socket).await;
+                }
+                drop(place);
+            });
+        });
+    }
+    Ok(())
+}

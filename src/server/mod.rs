@@ -1,0 +1,143 @@
+//! Puts a server together: its threads, actors and listeners.
+
+mod host;
+mod listen;
+mod services;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use host::Host;
+use listen::listen;
+pub use services::Services;
+use tokio::sync::watch;
+
+use crate::actors::internal_failure;
+use crate::client::Connection;
+use crate::config::Config;
+use crate::model::{Error, Result};
+use crate::monitor;
+use crate::storage::clock::Clock;
+use crate::storage::disk::Disk;
+
+/// A running server, on threads of its own. Dropping it shuts it down cleanly.
+///
+/// Its methods block, but do not need or mind a Tokio runtime.
+pub struct Server {
+    address: SocketAddr,
+    http_address: Option<SocketAddr>,
+    stop: watch::Sender<bool>,
+    running: watch::Receiver<()>,
+    thread: Option<JoinHandle<Result<()>>>,
+    _temporary: Option<tempfile::TempDir>,
+}
+
+impl Server {
+    /// Opens the data directory and recovers it, or joins the cluster, and starts listening.
+    pub fn start(config: Config) -> Result<Self> {
+        config.validate()?;
+        let services = Services::open(&config)?;
+        Self::start_with(config, services)
+    }
+
+    /// Starts an empty server for a test, on a free port. Its data is deleted when it is dropped.
+    pub fn temporary() -> Result<Self> {
+        let directory = tempfile::tempdir().map_err(|error| Error::Storage(error.to_string()))?;
+        let mut server = Self::start(Config::embedded(directory.path()))?;
+        server._temporary = Some(directory);
+        Ok(server)
+    }
+
+    #[doc(hidden)]
+    pub fn start_on(config: Config, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Result<Self> {
+        Self::start_with(config, Services::standalone(disk, clock))
+    }
+
+    #[doc(hidden)]
+    pub fn start_with(config: Config, services: Services) -> Result<Self> {
+        config.validate()?;
+        let listen = |address| listen(address, config.insecure);
+        let (clients, address) = listen(&config.listen)?;
+        let (http, http_address) = config.http.as_deref().map(listen).transpose()?.unzip();
+        if http.is_some() {
+            monitor::recorder();
+        }
+        let advertised = advertised(&config, address)?;
+        let (stop, stopped) = watch::channel(false);
+        let (started, has_started) = std::sync::mpsc::channel();
+        let (alive, running) = watch::channel(());
+        let host = Host {
+            config,
+            services,
+            address: advertised,
+            clients,
+            http,
+            started: Some(started),
+            stop: stopped,
+        };
+        let thread = std::thread::Builder::new().name("minke".into()).spawn(move || {
+            let _alive = alive;
+            host.run()
+        });
+        let thread = Some(thread.map_err(|error| Error::Unavailable(error.to_string()))?);
+        let mut server = Self { address, http_address, stop, running, thread, _temporary: None };
+        match has_started.recv() {
+            Ok(()) => Ok(server),
+            Err(_) => server.join().and(Err(internal_failure())),
+        }
+    }
+
+    /// Where clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where HTTP is served.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// Opens a connection to this server.
+    pub async fn connect(&self) -> Result<Connection> {
+        Connection::connect(self.address).await
+    }
+
+    /// Waits until the server has stopped by itself, which only a failure that cannot pass makes it do.
+    /// [`Server::shutdown`] then gives the error.
+    pub async fn failure(&self) {
+        let _ = self.running.clone().changed().await;
+    }
+
+    /// Finishes the writes under way, flushes every region and releases the directory. After an
+    /// error, the next start recovers from the log. A node of a cluster first hands its regions to
+    /// the others.
+    pub fn shutdown(mut self) -> Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.stop.send_replace(true);
+        self.thread
+            .take()
+            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(internal_failure())))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Err(error) = self.join() {
+            tracing::error!("the server did not shut down cleanly: {error}");
+        }
+    }
+}
+
+fn advertised(config: &Config, bound: SocketAddr) -> Result<String> {
+    match config.cluster.as_ref().map(|cluster| cluster.advertise.clone()) {
+        Some(Some(address)) => Ok(address),
+        Some(None) if bound.ip().is_unspecified() => Err(Error::Invalid(format!(
+            "nobody can connect to {bound}; set advertise in [cluster] to this node's address"
+        ))),
+        _ => Ok(bound.to_string()),
+    }
+}

@@ -1,0 +1,233 @@
+//! The catalog in storage: a checkpoint and the deltas after it, all by one master.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Namespaces, RegionEntry, RegionId, Servers, TableEntry, TableSpec};
+use crate::model::{Error, Result};
+use crate::rpc::peer::ServerId;
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::document::Series;
+use crate::storage::parallel::overlapped;
+use crate::storage::{format, layout};
+
+/// What is attached to a delta, and not to a checkpoint.
+const DELTA: &[u8] = b"delta";
+const MOST_DELTAS: usize = 128;
+/// What an object costs to read, in regions of a checkpoint.
+const OBJECT_WEIGHT: usize = 16;
+
+/// What differs from the version before. Applying it twice does no harm.
+#[derive(Serialize, Deserialize)]
+struct Delta {
+    last_id: u64,
+    last_epoch: u64,
+    changes: Vec<String>,
+    /// `None` is a table that was dropped.
+    tables: BTreeMap<String, Option<TableDelta>>,
+    namespaces: Option<Arc<Namespaces>>,
+    servers: Option<Arc<Servers>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TableDelta {
+    spec: Arc<TableSpec>,
+    enabled: bool,
+    /// `None` is a region that is gone.
+    regions: BTreeMap<RegionId, Option<RegionEntry>>,
+}
+
+impl TableDelta {
+    fn between(old: Option<&TableEntry>, new: &TableEntry) -> Option<Self> {
+        let is_same = |old: &TableEntry| {
+            Arc::ptr_eq(&old.spec, &new.spec)
+                && Arc::ptr_eq(&old.regions, &new.regions)
+                && old.enabled == new.enabled
+        };
+        if old.is_some_and(is_same) {
+            return None;
+        }
+        let (before, after) = (old.map_or(&[][..], |it| &it.regions), &new.regions[..]);
+        let head = before.iter().zip(after).take_while(|(one, other)| one == other).count();
+        let (before, after) = (&before[head..], &after[head..]);
+        let ends = before.iter().rev().zip(after.iter().rev());
+        let tail = ends.take_while(|(one, other)| one == other).count();
+        let mut gone: HashMap<_, _> =
+            before[..before.len() - tail].iter().map(|it| (it.id, it)).collect();
+        let changed =
+            after[..after.len() - tail].iter().filter(|it| gone.remove(&it.id) != Some(it));
+        let mut regions: BTreeMap<_, _> = changed.map(|it| (it.id, Some(it.clone()))).collect();
+        regions.extend(gone.into_keys().map(|id| (id, None)));
+        Some(Self { spec: new.spec.clone(), enabled: new.enabled, regions })
+    }
+
+    fn apply(self, old: Option<TableEntry>) -> TableEntry {
+        let old = old.iter().flat_map(|table| table.regions.iter());
+        let mut regions: Vec<_> =
+            old.filter(|region| !self.regions.contains_key(&region.id)).cloned().collect();
+        regions.extend(self.regions.into_values().flatten());
+        regions.sort_by(|one, other| one.start.cmp(&other.start));
+        TableEntry { spec: self.spec, enabled: self.enabled, regions: Arc::new(regions) }
+    }
+}
+
+impl Delta {
+    fn between(old: &Catalog, new: &Catalog) -> Self {
+        let dropped = old.tables.keys().filter(|name| !new.tables.contains_key(*name));
+        let mut tables: BTreeMap<_, _> = dropped.map(|name| (name.clone(), None)).collect();
+        for (name, table) in &new.tables {
+            let delta = TableDelta::between(old.tables.get(name), table);
+            tables.extend(delta.map(|delta| (name.clone(), Some(delta))));
+        }
+        let changes = new.changes.iter().take_while(|id| Some(*id) != old.changes.front());
+        Self {
+            last_id: new.last_id,
+            last_epoch: new.last_epoch,
+            changes: changes.cloned().collect(),
+            tables,
+            namespaces: (new.namespaces != old.namespaces).then(|| new.namespaces.clone()),
+            servers: (new.servers != old.servers).then(|| new.servers.clone()),
+        }
+    }
+
+    fn weight(&self) -> usize {
+        OBJECT_WEIGHT + self.tables.values().flatten().map(|it| 1 + it.regions.len()).sum::<usize>()
+    }
+
+    fn apply(self, catalog: &mut Catalog) {
+        (catalog.last_id, catalog.last_epoch) = (self.last_id, self.last_epoch);
+        self.changes.into_iter().rev().for_each(|change| catalog.remember(change));
+        for (name, delta) in self.tables {
+            let old = catalog.tables.remove(&name);
+            catalog.tables.extend(delta.map(|delta| (name, delta.apply(old))));
+        }
+        catalog.namespaces = self.namespaces.unwrap_or_else(|| catalog.namespaces.clone());
+        catalog.servers = self.servers.unwrap_or_else(|| catalog.servers.clone());
+    }
+}
+
+/// A master's hold on the stored catalog.
+pub struct History {
+    series: Series,
+    master: ServerId,
+    /// That of the deltas since the last checkpoint. `None` if the next must be a checkpoint.
+    weight: Option<usize>,
+}
+
+fn series(names: &[String]) -> Series {
+    Series::among(names, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)
+}
+
+/// Reads back from a version to a checkpoint, or to a version that is known already.
+fn read_version(
+    disk: &dyn Disk,
+    version: u64,
+    mut master: Option<ServerId>,
+    known: Option<&Catalog>,
+) -> Result<Catalog> {
+    let (series, mut deltas, mut next) = (series(&[]), Vec::<Delta>::new(), version);
+    let known = known.filter(|it| Some(it.master) == master && it.version <= version);
+    let stop = known.map_or(0, |it| it.version);
+    let mut catalog = 'base: loop {
+        if next == stop {
+            let lost = || format::damaged(&disk.describe(&series.name(1)), "it is no checkpoint");
+            break known.cloned().ok_or_else(lost)?;
+        }
+        let width = if disk.is_shared() { 1 + 4 * deltas.len() } else { 1 };
+        for document in
+            overlapped(disk, (stop + 1..=next).rev().take(width), |it| series.read(disk, it))
+        {
+            let document = document?;
+            // A master that was deposed can still create an object whose number has been freed.
+            if *master.get_or_insert(document.writer) != document.writer {
+                return Err(Error::Superseded("the catalog has changed hands".into()));
+            }
+            if document.attached != DELTA {
+                break 'base document.parse::<Catalog>()?;
+            }
+            deltas.push(document.parse()?);
+            next -= 1;
+        }
+    };
+    deltas.into_iter().rev().for_each(|delta| delta.apply(&mut catalog));
+    Ok(Catalog { version, master: master.unwrap_or_default(), ..catalog })
+}
+
+impl Catalog {
+    /// The version that a master has announced.
+    pub fn follow(&self, disk: &dyn Disk, master: ServerId, version: u64) -> Result<Self> {
+        read_version(disk, version, Some(master), Some(self))
+    }
+
+    /// The newest version in storage, or an empty catalog in a root that holds no data.
+    pub fn read(disk: &dyn Disk) -> Result<Self> {
+        History::read(disk).map(|(catalog, _)| catalog)
+    }
+}
+
+impl History {
+    fn read(disk: &dyn Disk) -> Result<(Catalog, Series)> {
+        let series = series(&disk.names(layout::CATALOG_FOLDER)?);
+        if let Some(newest) = series.newest() {
+            return Ok((read_version(disk, newest, None, None)?, series));
+        }
+        // With an empty catalog, every region here would be taken for garbage.
+        let regions = disk.names(layout::REGIONS_FOLDER)?;
+        if regions.iter().any(|name| layout::region_of(name).is_some()) {
+            let folder = disk.describe(layout::CATALOG_FOLDER);
+            return Err(format::damaged(&folder, "it holds no catalog, although regions exist"));
+        }
+        Ok((Catalog::default(), series))
+    }
+
+    /// Reads the catalog and, on shared storage, adds a version that fences every earlier master.
+    /// `is_entitled` is asked between the two, so a master that was paused fences no successor.
+    pub fn claim(
+        disk: &dyn Disk,
+        master: ServerId,
+        is_entitled: impl FnOnce() -> Result<()>,
+    ) -> Result<(Catalog, Self)> {
+        let (mut catalog, series) = Self::read(disk)?;
+        is_entitled()?;
+        let mut history = Self { series, master, weight: None };
+        if disk.is_shared() || catalog.version == 0 {
+            history.commit(disk, &Catalog::default(), &mut catalog)?;
+        }
+        Ok((catalog, history))
+    }
+
+    /// Stores `new` and gives it its version. `old` is the last that was committed. After an error
+    /// either may be the newest in storage, until a later commit succeeds.
+    pub fn commit(&mut self, disk: &dyn Disk, old: &Catalog, new: &mut Catalog) -> Result<()> {
+        let whole: usize = new.tables.values().map(|table| 1 + table.regions.len()).sum();
+        let weight = self.weight.take().filter(|_| self.series.count() <= MOST_DELTAS);
+        let delta = weight.map(|weight| (weight, Delta::between(old, new)));
+        match delta.map(|(weight, it)| (weight + it.weight(), it)).filter(|it| it.0 < whole) {
+            Some((weight, delta)) => {
+                self.series.append(disk, self.master, &delta, DELTA)?;
+                self.weight = Some(weight);
+            }
+            None => {
+                self.series.append(disk, self.master, new, &[])?;
+                self.series.prune(disk);
+                self.weight = Some(0);
+            }
+        }
+        (new.version, new.master) = (self.series.newest().unwrap_or_default(), self.master);
+        Ok(())
+    }
+}
+
+/// Fails with `Superseded` if another master has claimed the catalog since this version.
+pub fn check_held(disk: &dyn Disk, catalog: &Catalog) -> Result<()> {
+    let (folder, name) = (layout::CATALOG_FOLDER, series(&[]).name(catalog.version));
+    let later = series(&disk.list_after(folder, &name).map_err(|e| disk.failure(folder, &e))?);
+    match later.newest().map(|newest| later.read(disk, newest)).transpose()? {
+        Some(newest) if newest.writer != catalog.master => {
+            Err(Error::Superseded("another master has claimed the catalog".into()))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,59 @@
+//! How the bytes of a store file are spread over its keys, going by its index.
+
+use bytes::Bytes;
+
+use super::StoreFile;
+use crate::model::KeyRange;
+use crate::storage::read::{Access, Step};
+
+/// A file with more partitions than this is sampled by its top index alone.
+const MANY_PARTITIONS: usize = 32;
+
+impl StoreFile {
+    /// 0 only if the file has no row in the range.
+    pub(super) fn bytes_in(&self, range: &KeyRange) -> Step<u64> {
+        let access = &mut Access::BLOCKING.sweeping();
+        let Some(partition) = self.top.find_pointer(&range.start, &[]) else { return Ok(0) };
+        let partition = self.partition(partition, access)?;
+        let item = partition.find_pointer(&range.start, &[]).unwrap_or(0);
+        if !range.contains(partition.key(item)) {
+            let block = self.block(&partition, item, false, access)?;
+            if !(0..block.count()).any(|run| range.contains(block.key(run))) {
+                return Ok(0);
+            }
+        }
+        let start = partition.pointer(item).map_or(0, |extent| extent.offset);
+        let mut end = self.info.bytes;
+        if let Some(key) = &range.end
+            && let Some(partition) = self.top.find_pointer(key, &[])
+        {
+            let partition = self.partition(partition, access)?;
+            let extent = partition.find_pointer(key, &[]).and_then(|item| partition.pointer(item));
+            end = extent.map_or(end, |extent| extent.offset);
+        }
+        Ok(end.saturating_sub(start).max(1))
+    }
+
+    /// Adds some of its region's rows, each with the bytes since the one before.
+    pub fn sample(&self, samples: &mut Vec<(Bytes, u64)>, access: &mut Access) -> Step<()> {
+        let range = self.info.range.clone().unwrap_or_default();
+        let first = self.top.find_pointer(&range.start, &[]).unwrap_or(self.top.count());
+        let last = range.end.as_ref().and_then(|end| self.top.find_pointer(end, &[]));
+        let partitions = first..last.map_or(self.top.count(), |last| last + 1);
+        let mut add = |key, bytes| {
+            samples.extend(range.contains(key).then(|| (Bytes::copy_from_slice(key), bytes)));
+        };
+        if partitions.len() > MANY_PARTITIONS {
+            let bytes = self.info.share() / partitions.len() as u64;
+            partitions.for_each(|number| add(self.top.key(number), bytes));
+            return Ok(());
+        }
+        let partitions = partitions.map(|number| self.partition(number, access));
+        for partition in &partitions.collect::<Step<Vec<_>>>()? {
+            for item in 0..partition.count() {
+                add(partition.key(item), partition.pointer(item).map_or(0, |extent| extent.len));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds the files of regions that no longer exist, and that no living region has inherited.
+//!
+//! A region deletes its own files. What it leaves when it splits, merges or is dropped is deleted
+//! from here. A new region has its manifest before the catalog drops its parents, and from then on
+//! refers to ever fewer files of others, so an old reading of a manifest errs on the safe side.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::catalog::{Catalog, RegionId};
+use super::disk::{Disk, DiskExt};
+use super::manifest::borrowed_files;
+use super::parallel::overlapped;
+use super::{format, layout};
+use crate::model::Result;
+
+/// Of a listing of all regions, the names in each folder that a later catalog does not have.
+///
+/// A region gets no data until the catalog has it, so data under an id that the catalog has yet to
+/// give out shows that it is not the newest.
+pub fn unknown_folders(
+    disk: &dyn Disk,
+    names: Vec<String>,
+    catalog: &Catalog,
+) -> Result<BTreeMap<RegionId, Vec<String>>> {
+    let (known, mut folders) = (catalog.region_ids(), BTreeMap::<_, Vec<_>>::new());
+    for name in names {
+        let Some(region) = layout::region_of(&name).filter(|it| !known.contains(it)) else {
+            continue;
+        };
+        if region > catalog.last_id && is_store_file(&name) {
+            let detail = format!("it is older than {}", disk.describe(&name));
+            return Err(format::damaged(&disk.describe(layout::CATALOG_FOLDER), detail));
+        }
+        folders.entry(region).or_default().push(name);
+    }
+    Ok(folders)
+}
+
+fn is_store_file(name: &str) -> bool {
+    layout::number_of(name, layout::STORE_FILE).is_some()
+}
+
+#[derive(Default)]
+pub struct Garbage {
+    /// What is left in the folders of regions that are gone. `None` until one is listed.
+    folders: BTreeMap<RegionId, Option<Vec<String>>>,
+    /// What each living region had borrowed when its manifest was last read.
+    borrowed: HashMap<RegionId, HashSet<String>>,
+}
+
+impl Garbage {
+    /// Takes note of regions that are gone, or that a change which failed may have begun.
+    pub fn suspect(&mut self, regions: impl IntoIterator<Item = RegionId>) {
+        self.folders.extend(regions.into_iter().map(|region| (region, None)));
+    }
+
+    pub fn found(&mut self, folders: BTreeMap<RegionId, Vec<String>>) {
+        self.folders.extend(folders.into_iter().map(|(region, names)| (region, Some(names))));
+    }
+
+    /// Spares reading the manifests of regions that were born empty.
+    pub fn note_empty(&mut self, regions: impl IntoIterator<Item = RegionId>) {
+        self.borrowed.extend(regions.into_iter().map(|region| (region, HashSet::new())));
+    }
+
+    /// The folders that no region of this catalog or a later one has as its own.
+    pub fn retired(&mut self, disk: &dyn Disk, catalog: &Catalog) -> Result<Vec<RegionId>> {
+        if self.folders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = catalog.region_ids();
+        self.folders.retain(|region, _| !known.contains(region));
+        self.borrowed.retain(|region, _| known.contains(region) || *region > catalog.last_id);
+        let unlisted = self.folders.range_mut(..=catalog.last_id).filter(|it| it.1.is_none());
+        let list = |(region, names): (&RegionId, &mut Option<_>)| {
+            let mut listed = disk.names(&layout::region_folder(*region))?;
+            listed.retain(|name| layout::region_of(name).is_some());
+            *names = Some(listed);
+            Ok(())
+        };
+        overlapped(disk, unlisted, list).into_iter().collect::<Result<()>>()?;
+        Ok(self.folders.range(..=catalog.last_id).map(|(region, _)| *region).collect())
+    }
+
+    /// What is in those folders, and is neither in use nor in any region's manifest.
+    pub fn unreferenced(
+        &mut self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        in_use: &HashSet<String>,
+    ) -> Result<Vec<String>> {
+        let names = self.folders.range(..=catalog.last_id).flat_map(|(_, names)| names).flatten();
+        let mut names: Vec<_> = names.filter(|name| !in_use.contains(*name)).cloned().collect();
+        let files: HashSet<_> = names.iter().filter(|name| is_store_file(name)).cloned().collect();
+        // A region is younger than all that it inherits from.
+        let Some(oldest) = files.iter().filter_map(|name| layout::region_of(name)).min() else {
+            return Ok(names);
+        };
+        let may_borrow = |id: &RegionId| {
+            *id > oldest && self.borrowed.get(id).is_none_or(|it| !it.is_disjoint(&files))
+        };
+        let suspects = catalog.entries().map(|region| region.id).filter(may_borrow);
+        let (mut referenced, mut outcome) = (HashSet::new(), Ok(()));
+        for read in overlapped(disk, suspects, |id| Ok((id, borrowed_files(disk, id)?))) {
+            match read {
+                Ok((region, borrowed)) => {
+                    referenced.extend(borrowed.iter().cloned());
+                    self.borrowed.insert(region, borrowed);
+                }
+                Err(error) => outcome = Err(error),
+            }
+        }
+        names.retain(|name| !referenced.contains(name));
+        outcome.map(|()| names)
+    }
+
+    pub fn delete(&mut self, disk: &dyn Disk, names: Vec<String>) -> Result<()> {
+        disk.delete_all(&names).map_err(|error| disk.failure(layout::REGIONS_FOLDER, &error))?;
+        let deleted: HashSet<_> = names.into_iter().collect();
+        self.folders.retain(|_, names| {
+            names.iter_mut().for_each(|names| names.retain(|name| !deleted.contains(name)));
+            names.as_ref().is_none_or(|names| !names.is_empty())
+        });
+        Ok(())
+    }
+}

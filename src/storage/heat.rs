@@ -1,0 +1,86 @@
+//! How busy a region is, and where a split would share that out.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// One request in this many gives its key. A prime keeps out of step with clients' patterns.
+const SAMPLE_EVERY: u64 = 61;
+const SAMPLES: usize = 128;
+/// The start of a key is enough to split by.
+const SAMPLED_BYTES: usize = 128;
+const WINDOW: Duration = Duration::from_secs(1);
+/// How long a region must be busy before that is worth a split.
+const LASTING: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Heat {
+    requests: AtomicU64,
+    /// Oldest first.
+    samples: Mutex<VecDeque<Bytes>>,
+    gauge: Mutex<Gauge>,
+}
+
+#[derive(Default)]
+struct Gauge {
+    /// The uptime of the last reading, and the requests then.
+    read_at: Option<(Duration, u64)>,
+    per_second: u64,
+    busy_for: Duration,
+}
+
+impl Heat {
+    #[inline]
+    pub fn note(&self, key: &[u8]) {
+        if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(SAMPLE_EVERY)
+            && let Some(mut samples) = self.samples.try_lock()
+        {
+            let excess = (samples.len() + 1).saturating_sub(SAMPLES);
+            samples.drain(..excess);
+            samples.push_back(Bytes::copy_from_slice(&key[..key.len().min(SAMPLED_BYTES)]));
+        }
+    }
+
+    /// Brings the rate up to date. At `busy` requests a second or more, a region counts as busy.
+    pub fn measure(&self, uptime: Duration, busy: u64) {
+        let (requests, gauge) = (self.requests.load(Ordering::Relaxed), &mut *self.gauge.lock());
+        let (read_at, before) = *gauge.read_at.get_or_insert((uptime, 0));
+        let elapsed = uptime.saturating_sub(read_at);
+        if elapsed < WINDOW {
+            return;
+        }
+        let latest = (requests - before) as f64 / elapsed.as_secs_f64();
+        let kept = 0.75f64.powf(elapsed.as_secs_f64());
+        gauge.per_second = (gauge.per_second as f64 * kept + latest * (1.0 - kept)) as u64;
+        gauge.read_at = Some((uptime, requests));
+        let is_busy = busy > 0 && gauge.per_second >= busy;
+        gauge.busy_for = if is_busy { gauge.busy_for + elapsed } else { Duration::ZERO };
+        if gauge.per_second == 0 && requests == before {
+            *self.samples.lock() = VecDeque::new();
+        }
+    }
+
+    pub fn per_second(&self) -> u64 {
+        self.gauge.lock().per_second
+    }
+
+    /// A key that would have halved a lasting load. There is none for one hot row, nor for keys
+    /// that only ever rise: the middle of the earlier samples must divide the later ones too.
+    pub fn dividing_key(&self) -> Option<Bytes> {
+        if self.gauge.lock().busy_for < LASTING {
+            return None;
+        }
+        let mut samples = Vec::from(self.samples.lock().clone());
+        let (earlier, later) = samples.split_at_mut_checked(SAMPLES / 2)?;
+        earlier.sort_unstable();
+        let divides = |key: &&Bytes| {
+            let below = later.iter().filter(|sample| sample < key).count();
+            (SAMPLES / 8..=SAMPLES / 8 * 3).contains(&below)
+        };
+        let middle = &earlier[SAMPLES / 4];
+        [middle].into_iter().chain(earlier.iter().find(|key| *key > middle)).find(divides).cloned()
+    }
+}

@@ -1,0 +1,231 @@
+//! A cluster node's own log: each group commit is the next numbered object.
+//!
+//! Creations overlap, and are confirmed in order, so nothing past a seal is ever acknowledged.
+//! Objects are deleted only below the floor that a confirmed object states, and that object stays.
+//! So the newest object always tells a successor which others there must be.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::object::{self, Header};
+use super::{LogExtent, Record};
+use crate::model::{Error, Result};
+use crate::rpc::peer::ServerId;
+use crate::storage::catalog::RegionId;
+use crate::storage::disk::{Disk, DiskExt};
+
+/// Creations that may overlap however small they are. More would only cost more requests.
+const SMALL_CREATIONS: u64 = 2;
+const MOST_CREATIONS: u64 = 32;
+/// Queued bytes that are worth a creation of their own, and those at which an object is full.
+const WORTHWHILE_BYTES: usize = 512 << 10;
+const OBJECT_BYTES: usize = 2 << 20;
+/// At this many objects, the regions that hold all but the newest few flush. That leaves them time
+/// to finish before there are 2,000, which bounds the requests of a recovery.
+const CROWDED: usize = 1000;
+const NEWEST_FEW: usize = 100;
+
+struct Queued<W> {
+    /// `None` once it is released, or if it only waits for what is before it.
+    record: Option<(RegionId, u64, Vec<u8>)>,
+    waiter: W,
+}
+
+struct Pending<W> {
+    floor: u64,
+    waiters: Vec<W>,
+    is_created: bool,
+}
+
+struct Live {
+    number: u64,
+    bytes: u64,
+    /// The last record of each region here that has not flushed it.
+    needed: HashMap<RegionId, u64>,
+}
+
+/// An object to create, as often as it takes.
+#[derive(Clone)]
+pub struct Creation {
+    pub number: u64,
+    name: String,
+    bytes: Arc<Vec<u8>>,
+}
+
+impl Creation {
+    /// Fails with `Superseded` if the log is sealed.
+    pub fn attempt(&self, disk: &dyn Disk) -> Result<()> {
+        // An attempt that reported failure may have made it after all.
+        if disk.create_if_absent(&self.name, self.bytes.to_vec())?
+            || disk.read_if_present(&self.name)?.as_ref() == Some(&self.bytes)
+        {
+            return Ok(());
+        }
+        Err(Error::Superseded(format!("its log is sealed at {}", disk.describe(&self.name))))
+    }
+}
+
+/// `W` is whoever waits for a record.
+pub struct ObjectLog<W> {
+    server: ServerId,
+    queued: VecDeque<Queued<W>>,
+    queued_bytes: usize,
+    /// The objects after `confirmed`.
+    pending: VecDeque<Pending<W>>,
+    confirmed: u64,
+    /// From the oldest object that is needed.
+    live: VecDeque<Live>,
+    /// The floor that the newest object states.
+    stated_floor: u64,
+    deletable: Range<u64>,
+}
+
+impl ObjectLog<()> {
+    /// Makes the first object, which holds no record. No manifest names a log before that, so a
+    /// log that is missing cannot pass for an empty one.
+    pub fn begin(disk: &dyn Disk, server: ServerId) -> Result<()> {
+        let bytes = object::encode(server, 1, Some(Header { confirmed: 0, floor: 2 }), &[]).into();
+        Creation { number: 1, name: object::name(server, 1), bytes }.attempt(disk)
+    }
+}
+
+impl<W> ObjectLog<W> {
+    /// Goes on from [`ObjectLog::begin`].
+    pub fn begun(server: ServerId) -> Self {
+        let (queued, pending, live) = Default::default();
+        let (confirmed, stated_floor, deletable) = (1, 2, 1..1);
+        Self { server, queued, queued_bytes: 0, pending, confirmed, live, stated_floor, deletable }
+    }
+
+    pub fn append(&mut self, record: Option<(RegionId, u64, Vec<u8>)>, waiter: W) {
+        self.queued_bytes += record.as_ref().map_or(0, |(.., payload)| payload.len());
+        self.queued.push_back(Queued { record, waiter });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queued.is_empty() && self.pending.is_empty()
+    }
+
+    /// The next object, if it is time for one.
+    pub fn next_creation(&mut self) -> Option<Creation> {
+        let is_worthwhile = self.queued_bytes >= WORTHWHILE_BYTES;
+        let room = if is_worthwhile { MOST_CREATIONS } else { SMALL_CREATIONS };
+        (!self.queued.is_empty() && (self.pending.len() as u64) < room).then(|| self.cut())
+    }
+
+    /// An object with no records, if only that keeps flushed ones from being deleted.
+    pub fn next_mark(&mut self) -> Option<Creation> {
+        (self.is_idle() && self.floor() > self.stated_floor).then(|| self.cut())
+    }
+
+    fn next_number(&self) -> u64 {
+        self.confirmed + self.pending.len() as u64 + 1
+    }
+
+    fn floor(&self) -> u64 {
+        self.live.front().map_or(self.next_number(), |oldest| oldest.number)
+    }
+
+    fn cut(&mut self) -> Creation {
+        let (mut taken, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while bytes < OBJECT_BYTES
+            && let Some(Queued { record, waiter }) = self.queued.pop_front()
+        {
+            bytes += record.as_ref().map_or(0, |(.., payload)| payload.len());
+            taken.extend(record);
+            waiters.push(waiter);
+        }
+        self.queued_bytes -= bytes;
+        let number = self.next_number();
+        let needed = taken.iter().map(|(region, sequence, _)| (*region, *sequence)).collect();
+        self.live.push_back(Live { number, bytes: bytes as u64, needed });
+        self.forget_unneeded();
+        self.stated_floor = self.live.front().map_or(number + 1, |oldest| oldest.number);
+        if !self.pending.is_empty() {
+            // A sealer looks for the first gap from there, and must not take a deletion for it.
+            self.stated_floor = self.stated_floor.min(self.confirmed + 1);
+        }
+        self.pending.push_back(Pending { floor: self.stated_floor, waiters, is_created: false });
+
+        let records: Vec<_> = taken
+            .iter()
+            .map(|(region, sequence, payload)| Record {
+                region: *region,
+                sequence: *sequence,
+                payload,
+            })
+            .collect();
+        let header = Header { confirmed: self.confirmed, floor: self.stated_floor };
+        let bytes = object::encode(self.server, number, Some(header), &records).into();
+        Creation { number, name: object::name(self.server, number), bytes }
+    }
+
+    /// Takes note that an object exists, and gives those who need wait no longer.
+    pub fn created(&mut self, number: u64) -> Vec<W> {
+        self.pending[(number - self.confirmed - 1) as usize].is_created = true;
+        let mut waiters = Vec::new();
+        while let Some(object) = self.pending.pop_front_if(|object| object.is_created) {
+            self.confirmed += 1;
+            self.deletable.end = object.floor.min(self.confirmed);
+            waiters.extend(object.waiters);
+        }
+        waiters
+    }
+
+    /// The objects that can be deleted, each given once.
+    pub fn take_garbage(&mut self) -> Vec<String> {
+        self.deletable.by_ref().map(|number| object::name(self.server, number)).collect()
+    }
+
+    /// Takes note that a region no longer needs its records up to `sequence`.
+    pub fn release(&mut self, region: RegionId, sequence: u64) {
+        for queued in &mut self.queued {
+            let released = queued.record.take_if(|it| it.0 == region && it.1 <= sequence);
+            self.queued_bytes -= released.map_or(0, |(.., payload)| payload.len());
+        }
+        for object in &mut self.live {
+            if object.needed.get(&region).is_some_and(|last| *last <= sequence) {
+                object.needed.remove(&region);
+            }
+        }
+        self.forget_unneeded();
+    }
+
+    fn forget_unneeded(&mut self) {
+        while self.live.pop_front_if(|oldest| oldest.needed.is_empty()).is_some() {}
+    }
+
+    /// The regions that have records here which they have not released.
+    pub fn regions(&self) -> BTreeSet<RegionId> {
+        let written = self.live.iter().flat_map(|object| object.needed.keys().copied());
+        written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
+    }
+
+    /// Where the confirmed records of these regions are.
+    pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
+        let objects = self.live.iter().filter(|object| {
+            object.number <= self.confirmed && object.needed.keys().any(|it| regions.contains(it))
+        });
+        LogExtent::Objects { log: self.server, numbers: objects.map(|it| it.number).collect() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.live.iter().map(|object| object.bytes).sum()
+    }
+
+    /// Whether it is time to ask for [`Self::holders_beyond`] again.
+    pub fn is_crowded(&self) -> bool {
+        self.live.len() >= CROWDED
+    }
+
+    /// The regions that must flush for the log to shrink to this size, and to be uncrowded.
+    pub fn holders_beyond(&self, bytes: u64) -> BTreeSet<RegionId> {
+        let (mut newer, kept) = (0, if self.is_crowded() { NEWEST_FEW } else { CROWDED });
+        let beyond = self.live.iter().rev().enumerate().skip_while(|(index, object)| {
+            newer += object.bytes;
+            newer <= bytes && *index < kept
+        });
+        beyond.flat_map(|(_, object)| object.needed.keys().copied()).collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! How a node of a cluster makes a region its own.
+//!
+//! Sealing a log stops its server's writes, but not its flushes and compactions. So the new owner
+//! also adds the next manifest, before it reads any log or file.
+
+use super::Found;
+use crate::model::{Error, Result};
+use crate::storage::catalog::RegionSpec;
+use crate::storage::log::Seals;
+use crate::storage::{Engine, layout};
+
+/// A server whose log is sealed has only so many commits left to make.
+const ATTEMPTS: usize = 8;
+/// A claim leaves its predecessors to the next commit, unless there are this many.
+const MOST_MANIFESTS: usize = 4;
+
+/// Gives a manifest that names this server's epoch, and its log after any others that are needed.
+pub(super) fn claim(
+    engine: &Engine,
+    region: &RegionSpec,
+    is_first_attempt: bool,
+    seals: &Seals,
+) -> Result<Found> {
+    let disk = &*engine.disk;
+    for _ in 0..ATTEMPTS {
+        let mut found = match Found::read(disk, region.id) {
+            Err(Error::Superseded(_)) => continue,
+            found => found?,
+        };
+        if found.document.writer > region.epoch {
+            return Err(Error::Superseded(format!("region {} has a newer owner", region.id)));
+        }
+        // The master wrote the first manifest in this server's name. An earlier attempt, though,
+        // may have left a write under way that only a claim can forestall.
+        let is_newborn = found.series.newest() == Some(1) && found.present.len() == 1;
+        if is_first_attempt && is_newborn && found.document.writer == region.epoch {
+            return Ok(found);
+        }
+
+        let mut logs = Vec::new();
+        for &log in found.stored.logs.iter().filter(|log| **log != engine.server) {
+            logs.extend((!seals.seal(engine, log)?.is_empty()).then_some(log));
+        }
+        logs.push(engine.server);
+        found.stored.logs = logs;
+        match found.series.append(disk, region.epoch, &found.stored, &found.document.attached) {
+            Err(Error::Superseded(_)) => continue,
+            appended => appended?,
+        };
+        if found.series.count() > MOST_MANIFESTS {
+            found.series.prune(disk);
+        }
+        return Ok(found);
+    }
+    let folder = disk.describe(&layout::region_folder(region.id));
+    Err(Error::Busy(format!("another server keeps writing to {folder}")))
+}

@@ -1,0 +1,63 @@
+//! The first manifest of a region. That of a half or a union refers to the files of its parents,
+//! each clipped to the keys that came by way of that parent, and copies none.
+
+use std::collections::HashSet;
+
+use super::{Found, Stored, series};
+use crate::model::{Error, Result};
+use crate::rpc::peer::STANDALONE;
+use crate::storage::catalog::{RegionId, RegionSpec};
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::document::Document;
+use crate::storage::file::FileInfo;
+use crate::storage::ledger::Ledger;
+use crate::storage::parallel::overlapped;
+use crate::storage::{format, layout};
+
+/// What new regions start from.
+pub struct Birth(Vec<Found>);
+
+impl Birth {
+    /// Of regions that are released, and stay so. With none, the new regions are empty.
+    pub fn from(disk: &dyn Disk, parents: &[RegionId]) -> Result<Self> {
+        let read = |&parent: &RegionId| match Found::read(disk, parent)? {
+            found if found.stored.logs.is_empty() => Ok(found),
+            _ => Err(Error::Busy(format!("region {parent} is still being written"))),
+        };
+        overlapped(disk, parents, read).into_iter().collect::<Result<_>>().map(Self)
+    }
+
+    /// Writes the manifest in the name of the region's first owner. False if the id has been used
+    /// by a change that was never committed.
+    pub fn beget(&self, disk: &dyn Disk, region: &RegionSpec) -> Result<bool> {
+        let logs = (region.owner != STANDALONE).then_some(region.owner).into_iter().collect();
+        let (mut stored, mut ledger) = (Stored { logs, ..Stored::default() }, Ledger::default());
+        for parent in &self.0 {
+            stored.timestamp_floor = stored.timestamp_floor.max(parent.stored.timestamp_floor);
+            ledger.absorb(&parent.document.attached).ok_or_else(|| {
+                let name = parent.series.name(parent.series.newest().unwrap_or_default());
+                format::damaged(&disk.describe(&name), "its outcomes are unreadable")
+            })?;
+            // Parents share no key, so the order between their files does not matter.
+            for (family, files) in &parent.stored.files {
+                let clipped = files.iter().filter_map(|file| {
+                    let range = file.range.as_ref().unwrap_or(&region.range);
+                    let range = Some(range.intersect(&region.range)).filter(|it| !it.is_empty())?;
+                    Some(FileInfo { range: Some(range), bytes_in_range: None, ..file.clone() })
+                });
+                stored.files.entry(*family).or_default().extend(clipped);
+            }
+        }
+        let outcomes = ledger.encode_range(&region.range);
+        let bytes = Document::encode(&format::MANIFEST, region.epoch, &stored, &outcomes);
+        let name = series(&[], region.id).name(1);
+        Ok(disk.create_if_absent(&name, bytes.clone())?
+            || disk.read_if_present(&name)? == Some(bytes))
+    }
+}
+
+/// The files in other regions' folders that a region refers to. They only ever become fewer.
+pub fn borrowed_files(disk: &dyn Disk, region: RegionId) -> Result<HashSet<String>> {
+    let names = Found::read(disk, region)?.stored.files.into_values().flatten().map(|it| it.name);
+    Ok(names.filter(|name| layout::region_of(name) != Some(region)).collect())
+}

@@ -1,0 +1,202 @@
+//! Which files make up a region, and which logs hold the rest.
+
+mod claim;
+mod lineage;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use lineage::{Birth, borrowed_files};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{FamilyId, RegionId, RegionSpec};
+use super::disk::{Disk, DiskExt};
+use super::document::{Document, Series};
+use super::file::{FileInfo, StoreFile};
+use super::log::Seals;
+use super::parallel::overlapped;
+use super::{Engine, format, layout};
+use crate::model::{Result, Timestamp};
+use crate::rpc::peer::ServerId;
+
+/// The number of a file begins with its writer's epoch, so that an owner that has been replaced
+/// can neither overwrite nor delete a file of its successor.
+const FILES_PER_EPOCH: u64 = 10_000_000_000;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    sequence: u64,
+    timestamp_floor: Timestamp,
+    last_file: u64,
+    #[serde(default)]
+    logs: Vec<ServerId>,
+    /// Newest first.
+    files: BTreeMap<FamilyId, Vec<FileInfo>>,
+}
+
+/// The newest manifest of a region, and the names in its folder.
+struct Found {
+    series: Series,
+    document: Document,
+    stored: Stored,
+    present: Vec<String>,
+}
+
+fn series(names: &[String], region: RegionId) -> Series {
+    Series::among(names, layout::region_folder(region), layout::MANIFEST, &format::MANIFEST)
+}
+
+impl Found {
+    /// Every region has a manifest before the catalog names it, so a missing one is damage.
+    fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
+        let folder = layout::region_folder(region);
+        let present = disk.names(&folder)?;
+        let series = series(&present, region);
+        let missing = || format::damaged(&disk.describe(&folder), "its manifest is missing");
+        let document = series.read(disk, series.newest().ok_or_else(missing)?)?;
+        Ok(Self { series, stored: document.parse()?, document, present })
+    }
+}
+
+/// The state of a region as of one flush, for all its families.
+#[derive(Clone, Default)]
+pub struct Checkpoint {
+    /// The last log record that the files hold.
+    pub sequence: u64,
+    pub timestamp_floor: Timestamp,
+    /// The encoded ledger.
+    pub outcomes: Arc<[u8]>,
+    /// The logs on shared storage that may hold later records, oldest first. A region that names
+    /// none is *released*: another server can open it without sealing anybody's log.
+    pub logs: Vec<ServerId>,
+}
+
+/// Gives each new file of a region its name.
+#[derive(Clone)]
+pub struct FileNames {
+    folder: String,
+    last: Arc<AtomicU64>,
+}
+
+impl FileNames {
+    pub fn fresh(&self) -> String {
+        let number = self.last.fetch_add(1, Ordering::Relaxed) + 1;
+        layout::numbered(&self.folder, number, layout::STORE_FILE)
+    }
+}
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub checkpoint: Checkpoint,
+    /// For each family of the table, newest first.
+    pub files: Vec<Vec<Arc<StoreFile>>>,
+    pub names: FileNames,
+    /// Whether storage's copy keeps files of other regions alive that this one has no use for.
+    pub has_idle_references: bool,
+    /// Clones share it, so that a clone can be committed while the original takes more changes.
+    series: Arc<Mutex<Series>>,
+}
+
+impl Manifest {
+    /// Makes a region this server's and opens its files. Deletes those of dropped families, and
+    /// those that an interrupted flush or compaction left.
+    pub fn open(
+        engine: &Engine,
+        region: &RegionSpec,
+        is_first_attempt: bool,
+        seals: &Seals,
+    ) -> Result<Self> {
+        let disk = &*engine.disk;
+        let Found { series, document, mut stored, present } = match disk.is_shared() {
+            true => claim::claim(engine, region, is_first_attempt, seals)?,
+            false => Found::read(disk, region.id)?,
+        };
+        let (mut files, mut has_idle_references) = (Vec::new(), false);
+        for family in &region.table.families {
+            let infos = stored.files.remove(&family.id).unwrap_or_default();
+            let opened = overlapped(disk, infos, |info| StoreFile::open(engine, info, family));
+            let mut opened = opened.into_iter().collect::<Result<Vec<_>>>()?;
+            has_idle_references |= opened.extract_if(.., |it| it.info.share() == 0).count() > 0;
+            files.push(opened);
+        }
+        has_idle_references |= stored.files.values().flatten().any(|it| it.range.is_some());
+
+        let numbers = present.iter().filter_map(|name| layout::number_of(name, layout::STORE_FILE));
+        // A root that is restored from a copy uses its epochs again, and caches go by name.
+        let scatter = if disk.is_shared() { fastrand::u64(..FILES_PER_EPOCH / 2) } else { 0 };
+        let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + scatter);
+        let last = Arc::new(numbers.fold(floor, u64::max).into());
+        let Stored { sequence, timestamp_floor, logs, .. } = stored;
+        let outcomes = document.attached.into();
+        let manifest = Self {
+            checkpoint: Checkpoint { sequence, timestamp_floor, outcomes, logs },
+            files,
+            names: FileNames { folder: layout::region_folder(region.id), last },
+            has_idle_references,
+            series: Arc::new(series.into()),
+        };
+        manifest.delete_orphans(engine, present, region.epoch + 1);
+        Ok(manifest)
+    }
+
+    /// Of the store files that were written before this epoch.
+    fn delete_orphans(&self, engine: &Engine, mut names: Vec<String>, epoch: u64) {
+        names.retain(|name| {
+            layout::number_of(name, layout::STORE_FILE)
+                .is_some_and(|it| it / FILES_PER_EPOCH < epoch)
+                && !self.files.iter().flatten().any(|file| file.info.name == *name)
+        });
+        engine.open_files.retire(&*engine.disk, names);
+    }
+
+    /// The logs of earlier owners that it names.
+    pub fn inherited_logs(&self, engine: &Engine) -> Vec<ServerId> {
+        self.checkpoint.logs.iter().copied().filter(|log| *log != engine.server).collect()
+    }
+
+    /// Puts the files of a flush on top, one or none for each family.
+    pub fn add_flush(&mut self, checkpoint: Checkpoint, flushed: Vec<Option<Arc<StoreFile>>>) {
+        self.checkpoint = checkpoint;
+        for (files, new) in self.files.iter_mut().zip(flushed) {
+            files.splice(..0, new);
+        }
+    }
+
+    /// Puts the output of a compaction where its inputs were.
+    pub fn replace(
+        &mut self,
+        family: usize,
+        inputs: &[Arc<StoreFile>],
+        output: Option<Arc<StoreFile>>,
+    ) {
+        let files = &mut self.files[family];
+        let start = files.iter().position(|file| Arc::ptr_eq(file, &inputs[0]));
+        let start = start.expect("only one compaction at a time has a file as input");
+        files.splice(start..start + inputs.len(), output);
+    }
+
+    /// Fails with `Superseded` if another server has claimed the region.
+    pub fn commit(&self, engine: &Engine, region: &RegionSpec) -> Result<()> {
+        let ids = region.table.families.iter().map(|family| family.id);
+        let infos = self.files.iter().map(|files| files.iter().map(|it| it.info.clone()).collect());
+        let Checkpoint { sequence, timestamp_floor, ref outcomes, ref logs } = self.checkpoint;
+        let stored = Stored {
+            sequence,
+            timestamp_floor,
+            last_file: self.names.last.load(Ordering::Relaxed),
+            logs: logs.clone(),
+            files: ids.zip(infos).collect(),
+        };
+        let mut series = self.series.lock();
+        let seen = series.append(&*engine.disk, region.epoch, &stored, outcomes)?;
+        series.prune(&*engine.disk);
+        if self.has_idle_references {
+            engine.open_files.note_return();
+        }
+        // An earlier owner may have finished an upload since the region was opened.
+        self.delete_orphans(engine, seen, region.epoch);
+        Ok(())
+    }
+}
