@@ -1,8 +1,6 @@
 //! A directory in HDFS.
-//!
-//! An object is written as a dot-file and then renamed, which fails if the name is taken. That is
-//! done here and not by `hdfs-native-object-store`, whose temporary names are used again and left
-//! behind: were one cleaned up, a paused writer could wake and publish another's half-written file.
+
+mod draft;
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -10,10 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
+use draft::{Draft, TEMPORARY};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::FileWriter;
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use hdfs_native::{Client, ClientBuilder, HdfsError};
 use hdfs_native_object_store::HdfsObjectStore;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectStore, PutPayload};
@@ -25,7 +23,6 @@ use super::{Backend, Options, Parts, is_abandoned, join};
 use crate::model::{Error, Result};
 
 const CALLS_AT_ONCE: usize = 16;
-const TEMPORARY: &str = ".tmp";
 /// Enough to find the active name node. The client's own defaults keep trying for minutes.
 const DEFAULTS: [(&str, &str); 3] = [
     ("dfs.client.failover.max.attempts", "4"),
@@ -68,15 +65,6 @@ impl Hdfs {
 
     fn path(&self, name: &str) -> String {
         format!("/{}", join(&self.root, name))
-    }
-
-    async fn draft(&self, name: &str) -> io::Result<Draft> {
-        let (folder, file) = name.rsplit_once('/').unwrap_or(("", name));
-        let unique = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let temporary = self.path(&join(folder, &format!(".{file}.{unique:016x}{TEMPORARY}")));
-        let client = self.client();
-        let writer = client.create(&temporary, WriteOptions::default()).await.map_err(explain)?;
-        Ok(Draft { client, temporary, path: self.path(name), writer: writer.into() })
     }
 
     async fn entries(&self, folder: String) -> io::Result<(String, Vec<FileStatus>)> {
@@ -128,8 +116,9 @@ fn explain(error: HdfsError) -> io::Error {
 #[async_trait]
 impl Backend for Hdfs {
     async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()> {
-        let draft = self.draft(name).await?;
-        let created = draft.append(payload).and_then(|()| draft.complete(0)).await;
+        let draft = Draft::start(self.client(), self.path(name)).await?;
+        let size = payload.content_length() as u64;
+        let created = draft.append(payload).and_then(|()| draft.complete(size)).await;
         if created.is_err() {
             // Failing that, a listing removes it when it is old.
             drop(draft.abort().await);
@@ -138,7 +127,7 @@ impl Backend for Hdfs {
     }
 
     async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
-        Ok(Arc::new(self.draft(name).await?))
+        Ok(Arc::new(Draft::start(self.client(), self.path(name)).await?))
     }
 
     async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult> {
@@ -189,41 +178,5 @@ impl Backend for Hdfs {
         if let Ok(client) = (self.new_client)() {
             *self.client.lock() = client;
         }
-    }
-}
-
-struct Draft {
-    client: Client,
-    temporary: String,
-    path: String,
-    writer: tokio::sync::Mutex<FileWriter>,
-}
-
-impl Draft {
-    async fn append(&self, payload: PutPayload) -> io::Result<()> {
-        let mut writer = self.writer.lock().await;
-        for bytes in payload {
-            writer.write_bytes(bytes).await.map_err(explain)?;
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl Parts for Draft {
-    async fn put(&self, _: usize, payload: PutPayload) -> io::Result<()> {
-        within(payload.content_length() as u64, self.append(payload)).await
-    }
-
-    async fn complete(&self, _: u64) -> io::Result<()> {
-        self.writer.lock().await.close().await.map_err(explain)?;
-        self.client.rename(&self.temporary, &self.path, false).await.map_err(|error| match error {
-            HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists.into(),
-            error => explain(error),
-        })
-    }
-
-    async fn abort(&self) -> io::Result<()> {
-        self.client.delete(&self.temporary, false).await.map(drop).map_err(explain)
     }
 }
