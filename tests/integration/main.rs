@@ -25,6 +25,7 @@ mod retries;
 mod rig;
 mod salting;
 mod scans;
+mod services;
 mod shell;
 mod shell_terminal;
 mod supervision;
