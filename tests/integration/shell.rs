@@ -90,6 +90,11 @@ fn admin() {
 }
 
 #[test]
+fn sizes() {
+    check_transcript("sizes.txt");
+}
+
+#[test]
 fn reads() {
     check_transcript("reads.txt");
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::attributes::{IGNORED_OF_TABLE, Notes, Pairs};
-use super::schema::{self, FAMILY_OPTIONS, TABLE_OPTIONS};
+use super::schema::{self, FAMILY_OPTIONS, Settings, TABLE_OPTIONS};
 use super::{Command, run};
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
@@ -28,6 +28,7 @@ pub const COMMANDS: &[Command] = &[
         "alter 'whales', 'song', {NAME => 'food', TTL => '7 DAYS'}",
         "alter 'whales', NAME => 'food', METHOD => 'delete'",
         "alter 'whales', 'delete' => 'song'",
+        "alter 'whales', MAX_FILESIZE => '10GB', MEMSTORE_FLUSHSIZE => '64MB'",
         "alter 'whales', READONLY => true",
         "alter 'whales', METHOD => 'table_att_unset', NAME => 'READONLY'",
     ]),
@@ -159,9 +160,7 @@ impl Plan {
 
     fn set_options(&mut self, pairs: &[(Vec<u8>, Value)]) -> Result<()> {
         let pairs = schema::table_pairs(pairs, &mut self.notes)?;
-        let (durability, read_only) = schema::read_options(&schema::table_options(&pairs, &[])?)?;
-        self.changes.extend(durability.map(TableChange::Durability));
-        self.changes.extend(read_only.map(TableChange::ReadOnly));
+        self.changes.extend(Settings::read(&schema::table_options(&pairs, &[])?)?.changes());
         Ok(())
     }
 
@@ -169,6 +168,9 @@ impl Plan {
         match &name[..] {
             "DURABILITY" => self.changes.push(TableChange::Durability(Durability::default())),
             "READONLY" => self.changes.push(TableChange::ReadOnly(false)),
+            "MAX_FILESIZE" => self.changes.push(TableChange::MaxFileSize(None)),
+            "MEMSTORE_FLUSHSIZE" => self.changes.push(TableChange::MemstoreFlushSize(None)),
+            "SPLIT_ENABLED" => self.changes.push(TableChange::SplitEnabled(true)),
             other if IGNORED_OF_TABLE.contains(&other) => self.notes.ignore(name),
             other => bail!("the table has no attribute {other}"),
         }

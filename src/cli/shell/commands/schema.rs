@@ -9,7 +9,7 @@ use super::splits::{self, SPLIT_OPTIONS};
 use crate::cli::shell::arguments::Options;
 use crate::cli::shell::units;
 use crate::cli::shell::value::Value;
-use crate::{Durability, Escaped, FamilySchema, TableSchema};
+use crate::{Durability, Escaped, FamilySchema, TableChange, TableSchema};
 
 pub const FAMILY_OPTIONS: &[&str] = &[
     "NAME",
@@ -21,7 +21,8 @@ pub const FAMILY_OPTIONS: &[&str] = &[
     "BLOOMFILTER",
     "IN_MEMORY",
 ];
-pub const TABLE_OPTIONS: &[&str] = &["DURABILITY", "READONLY"];
+pub const TABLE_OPTIONS: &[&str] =
+    &["DURABILITY", "READONLY", "MAX_FILESIZE", "MEMSTORE_FLUSHSIZE", "SPLIT_ENABLED"];
 
 /// A table's schema and split keys. A hash is a family if it has a `NAME`, and otherwise holds
 /// options of the table.
@@ -44,16 +45,22 @@ pub fn read_table(
         }
     }
     let options = table_options(&of_table, SPLIT_OPTIONS)?;
-    let (durability, read_only) = read_options(&options)?;
-    let schema =
-        schema.durability(durability.unwrap_or_default()).read_only(read_only == Some(true));
+    let settings = Settings::read(&options)?;
+    let schema = TableSchema {
+        durability: settings.durability.unwrap_or(schema.durability),
+        read_only: settings.read_only.unwrap_or(schema.read_only),
+        max_file_size: settings.max_file_size,
+        memstore_flush_size: settings.memstore_flush_size,
+        split_enabled: settings.split_enabled.unwrap_or(schema.split_enabled),
+        ..schema
+    };
     Ok((schema, splits::read(&options)?))
 }
 
 /// What a hash of a table's options holds for Minke.
 pub fn table_pairs(pairs: &[(Vec<u8>, Value)], notes: &mut Notes) -> Result<Pairs> {
     let mut left = Vec::new();
-    for (key, value) in notes.sift(pairs, IGNORED_OF_TABLE)? {
+    for (key, value) in notes.sift(&lift_split_enabled(pairs), IGNORED_OF_TABLE)? {
         let mut of_family = FAMILY_OPTIONS.iter().chain(IGNORED_OF_FAMILY);
         if let Some(key) = of_family.find(|name| name.as_bytes() == key) {
             bail!("{key} belongs to a column family: write {{NAME => 'family', {key} => ...}}");
@@ -68,15 +75,59 @@ pub fn table_pairs(pairs: &[(Vec<u8>, Value)], notes: &mut Notes) -> Result<Pair
     Ok(left)
 }
 
+/// HBase's `describe` shows `SPLIT_ENABLED` within `METADATA`, the rest of which is ignored.
+fn lift_split_enabled(pairs: &[(Vec<u8>, Value)]) -> Pairs {
+    let mut lifted = Vec::new();
+    for (key, value) in pairs {
+        match value {
+            Value::Hash(inner) if key == b"METADATA" => {
+                let (own, rest): (Pairs, Pairs) =
+                    inner.iter().cloned().partition(|(key, _)| key == b"SPLIT_ENABLED");
+                lifted.extend(own);
+                lifted.extend((!rest.is_empty()).then(|| (key.clone(), Value::Hash(rest))));
+            }
+            _ => lifted.push((key.clone(), value.clone())),
+        }
+    }
+    lifted
+}
+
 pub fn table_options<'a>(pairs: &'a Pairs, more: &[&'static str]) -> Result<Options<'a>> {
     let mut options = Options::default();
     options.add(pairs, "a table", &[TABLE_OPTIONS, more])?;
     Ok(options)
 }
 
-/// `DURABILITY` and `READONLY`.
-pub fn read_options(options: &Options) -> Result<(Option<Durability>, Option<bool>)> {
-    Ok((options.get("DURABILITY", choice)?, options.get("READONLY", Value::boolean)?))
+/// Those of [`TABLE_OPTIONS`] that a command gives.
+pub struct Settings {
+    durability: Option<Durability>,
+    read_only: Option<bool>,
+    max_file_size: Option<u64>,
+    memstore_flush_size: Option<u64>,
+    split_enabled: Option<bool>,
+}
+
+impl Settings {
+    pub fn read(options: &Options) -> Result<Self> {
+        Ok(Self {
+            durability: options.get("DURABILITY", choice)?,
+            read_only: options.get("READONLY", Value::boolean)?,
+            max_file_size: options.get("MAX_FILESIZE", units::size)?,
+            memstore_flush_size: options.get("MEMSTORE_FLUSHSIZE", units::size)?,
+            split_enabled: options.get("SPLIT_ENABLED", Value::boolean)?,
+        })
+    }
+
+    pub fn changes(self) -> impl Iterator<Item = TableChange> {
+        let changes = [
+            self.durability.map(TableChange::Durability),
+            self.read_only.map(TableChange::ReadOnly),
+            self.max_file_size.map(Some).map(TableChange::MaxFileSize),
+            self.memstore_flush_size.map(Some).map(TableChange::MemstoreFlushSize),
+            self.split_enabled.map(TableChange::SplitEnabled),
+        ];
+        changes.into_iter().flatten()
+    }
 }
 
 /// `base`, with the settings that a hash gives.
@@ -105,6 +156,20 @@ fn choice<T: FromStr<Err = crate::Error>>(value: &Value, what: &str) -> Result<T
     Ok(value.setting(what)?.parse()?)
 }
 
+/// Leaves out what is at its default, except `DURABILITY`.
+pub fn show_settings(table: &TableSchema) -> String {
+    let settings = [
+        ("DURABILITY", Some(table.durability.to_string())),
+        ("MAX_FILESIZE", table.max_file_size.map(units::show_size)),
+        ("MEMSTORE_FLUSHSIZE", table.memstore_flush_size.map(units::show_size)),
+        ("READONLY", table.read_only.then(|| "true".into())),
+        ("SPLIT_ENABLED", (!table.split_enabled).then(|| "false".into())),
+    ];
+    let shown =
+        settings.into_iter().filter_map(|(key, value)| Some(format!("{key} => '{}'", value?)));
+    format!("{{TABLE_ATTRIBUTES => {{{}}}}}", shown.collect::<Vec<_>>().join(", "))
+}
+
 /// The settings are in the order that HBase shows them.
 pub fn show_family(family: &FamilySchema) -> String {
     format!(
@@ -117,6 +182,6 @@ pub fn show_family(family: &FamilySchema) -> String {
         family.bloom_filter,
         family.in_memory,
         family.compression,
-        units::show_size(family.block_size),
+        units::show_size(family.block_size.into()),
     )
 }

@@ -23,7 +23,9 @@ pub const COMMANDS: &[Command] = &[
          SNAPPY or NONE. BLOOMFILTER is ROW, ROWCOL or NONE. DURABILITY is FSYNC_WAL,\n\
          SYNC_WAL, ASYNC_WAL or SKIP_WAL. A region starts at each key of SPLITS, or\n\
          at each line of SPLITS_FILE. NUMREGIONS cuts evenly, by a SPLITALGO of\n\
-         HexStringSplit, DecimalStringSplit or UniformSplit.",
+         HexStringSplit, DecimalStringSplit or UniformSplit. A region splits when its\n\
+         files pass MAX_FILESIZE or it is busy, unless SPLIT_ENABLED is false, and\n\
+         flushes at MEMSTORE_FLUSHSIZE. A size is in bytes, or such as '10GB'.",
         run!(create),
     )
     .takes("TABLE, FAMILY... [, OPTIONS]", usize::MAX)
@@ -129,17 +131,14 @@ fn show_names(session: &mut Session, tables: &[TableInfo]) -> Result<()> {
 
 async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let table = session.admin().describe_table(&arguments.table_name()?).await?;
-    let (name, durability) = (Escaped(table.schema.name.as_bytes()), table.schema.durability);
+    let name = Escaped(table.schema.name.as_bytes());
     let state = if table.enabled { "ENABLED" } else { "DISABLED" };
-    let read_only = if table.schema.read_only { ", READONLY => 'true'" } else { "" };
     let out = &mut session.out;
     out.result(
         format_args!("Table {name} is {state}"),
         json!({ "schema": table.schema, "enabled": table.enabled }),
     )?;
-    out.caption(format_args!(
-        "{name}, {{TABLE_ATTRIBUTES => {{DURABILITY => '{durability}'{read_only}}}}}"
-    ))?;
+    out.caption(format_args!("{name}, {}", schema::show_settings(&table.schema)))?;
     out.caption("COLUMN FAMILIES DESCRIPTION")?;
     for family in &table.schema.families {
         out.caption(format_args!("{}\n", schema::show_family(family)))?;
