@@ -10,8 +10,8 @@ use crate::{Config, Connection, Server};
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The server to connect to
-    #[arg(long, value_name = "ADDR", conflicts_with = "data", default_value = DEFAULT_ADDRESS)]
+    /// The server to connect to, or several nodes of a cluster with commas between them
+    #[arg(long, value_name = "ADDR[,ADDR...]", conflicts_with = "data", default_value = DEFAULT_ADDRESS)]
     connect: String,
     /// Host a server on this directory, for as long as the command runs
     #[arg(long, value_name = "DIR")]

@@ -28,6 +28,11 @@ pub fn show_size(bytes: u64) -> String {
     format!("{bytes} B ({})", parts.join(" "))
 }
 
+/// Rounded up, so that only nothing is 0.
+pub fn megabytes(bytes: u64) -> u64 {
+    bytes.div_ceil(1 << 20)
+}
+
 /// Seconds, or `None` for no expiry.
 pub fn ttl(value: &Value, what: &str) -> Result<Option<u32>> {
     let text = value.setting(what)?.to_ascii_uppercase();

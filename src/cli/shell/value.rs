@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
+use regex::Regex;
 
 use crate::filter::language;
 use crate::limits::MAX_TIMESTAMP;
@@ -110,6 +111,10 @@ impl Value {
         let setting = self.setting(what).ok();
         let boolean = setting.and_then(|text| text.to_ascii_lowercase().parse().ok());
         boolean.ok_or_else(|| self.is_not("true or false", what))
+    }
+
+    pub fn regex(&self, what: &str) -> Result<Regex> {
+        Regex::new(&self.name(what)?).with_context(|| format!("{self} is not a regular expression"))
     }
 
     pub fn filter(&self, what: &str) -> Result<Filter> {

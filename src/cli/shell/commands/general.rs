@@ -1,14 +1,14 @@
 //! Commands about the shell and the database as a whole.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 
 use super::help::help;
+use super::status::status;
 use super::{Command, run};
 use crate::Escaped;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
-use crate::cli::shell::value::Value;
 use crate::filter::language;
 
 pub const COMMANDS: &[Command] = &[
@@ -18,7 +18,8 @@ pub const COMMANDS: &[Command] = &[
     Command::new(
         "status",
         "Shows the servers and their load.\n\
-         The load is regions per server. 'simple' and 'detailed' add counts and sizes.",
+         The average load is regions per server. 'simple' shows each server, and\n\
+         'detailed' adds the version and the totals of the whole database.",
         run!(status),
     )
     .takes("['summary' | 'simple' | 'detailed']", 1),
@@ -60,39 +61,6 @@ pub const COMMANDS: &[Command] = &[
         .alias("quit")
         .untimed(),
 ];
-
-async fn status(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let detailed = match arguments.optional("the format", Value::name)?.as_deref() {
-        None | Some("summary") => false,
-        Some("simple" | "detailed") => true,
-        Some(other) => bail!("the format must be 'summary', 'simple' or 'detailed', not '{other}'"),
-    };
-    let status = session.admin().status().await?;
-    let (servers, load) = (status.servers, status.regions as f64 / status.servers.max(1) as f64);
-    session.out.result(
-        format_args!(
-            "1 active master, 0 backup masters, {servers} servers, 0 dead, {load:.4} average load"
-        ),
-        json!({ "servers": servers, "averageLoad": load }),
-    )?;
-    if detailed {
-        let version = Escaped(status.version.as_bytes());
-        let object = json!({ "version": status.version });
-        session.out.result(format_args!("    version={version}"), object)?;
-        for (name, figure) in [
-            ("tables", status.tables),
-            ("regions", status.regions),
-            ("storeFiles", status.store_files),
-            ("storeFileBytes", status.store_file_bytes),
-            ("memstoreBytes", status.memstore_bytes),
-            ("cacheBytes", status.cache_bytes),
-            ("blocksRead", status.blocks_read),
-        ] {
-            session.out.result(format_args!("    {name}={figure}"), json!({ name: figure }))?;
-        }
-    }
-    Ok(())
-}
 
 async fn processlist(session: &mut Session, _: Arguments) -> Result<()> {
     let tasks = session.admin().status().await?.tasks;

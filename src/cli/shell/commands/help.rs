@@ -25,7 +25,7 @@ fn overview(out: &mut Output) -> Result<()> {
         for command in *commands {
             let names = command.names().collect::<Vec<_>>().join(", ");
             let summary = command.help.lines().next().unwrap_or_default();
-            out.line(format_args!("  {names:23}{summary}"))?;
+            out.line(format_args!("  {names:25}{summary}"))?;
         }
         out.line("")?;
     }

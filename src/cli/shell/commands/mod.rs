@@ -9,8 +9,13 @@ mod many;
 mod metrics;
 mod namespaces;
 mod reads;
+mod region_list;
+mod regions;
 mod schema;
+mod server_groups;
+mod servers;
 mod splits;
+mod status;
 mod tables;
 mod writes;
 
@@ -107,6 +112,9 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Reading", reads::COMMANDS),
     ("Writing", writes::COMMANDS),
     ("Locks", locks::COMMANDS),
+    ("Regions", regions::COMMANDS),
+    ("Servers", servers::COMMANDS),
+    ("Server groups", server_groups::COMMANDS),
 ];
 
 fn all() -> impl Iterator<Item = &'static Command> {
@@ -118,6 +126,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn find(name: &str) -> Result<&'static Command> {
+    server_groups::refuse_table_moves(name)?;
     all().find(|command| command.names().any(|known| known == name)).with_context(|| {
         let help = hint(name, names()).unwrap_or("type help for the list".into());
         format!("unknown command '{name}'; {help}")

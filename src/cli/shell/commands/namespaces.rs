@@ -1,7 +1,6 @@
 //! Commands about namespaces.
 
-use anyhow::{Context, Result, bail};
-use regex::Regex;
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::{Command, run};
@@ -14,7 +13,8 @@ pub const COMMANDS: &[Command] = &[
     Command::new(
         "create_namespace",
         "Creates a namespace, whose tables are named 'namespace:table'.\n\
-         Its properties may have any names. They are stored, and have no effect.",
+         Its properties may have any names. Only 'hbase.rsgroup.name', which names its\n\
+         server group, has an effect.",
         run!(create),
     )
     .takes("NAMESPACE [, PROPERTIES]", usize::MAX)
@@ -101,10 +101,7 @@ async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()>
 }
 
 async fn list(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let pattern = arguments.optional("the pattern", |value, what| {
-        Regex::new(&value.name(what)?)
-            .with_context(|| format!("{value} is not a regular expression"))
-    })?;
+    let pattern = arguments.optional("the pattern", Value::regex)?;
     let mut namespaces = session.admin().list_namespaces().await?;
     namespaces.retain(|it| pattern.as_ref().is_none_or(|regex| regex.is_match(&it.name)));
     session.out.caption("NAMESPACE")?;

@@ -35,8 +35,8 @@ pub fn read(options: &Options) -> Result<Vec<Vec<u8>>> {
     keys.iter().map(|key| Ok(unescape(&key.bytes("a split key")?))).collect()
 }
 
-/// HBase reads `\xNN` in a split key whichever quotes it has.
-fn unescape(mut text: &[u8]) -> Vec<u8> {
+/// HBase reads `\xNN` in `SPLITS` and `locate_region` whichever quotes the key has.
+pub fn unescape(mut text: &[u8]) -> Vec<u8> {
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     let mut key = Vec::new();
     loop {

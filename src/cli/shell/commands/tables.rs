@@ -12,7 +12,7 @@ use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
-use crate::client::{RegionInfo, TableInfo};
+use crate::client::TableInfo;
 
 pub const COMMANDS: &[Command] = &[
     Command::new(
@@ -55,10 +55,6 @@ pub const COMMANDS: &[Command] = &[
         .alias("desc"),
     Command::new("exists", "Says whether a table exists.", run!(exists)),
     Command::new("get_splits", "Shows the keys at which a table's regions meet.", run!(get_splits)),
-    Command::new("list_regions", "Shows a table's regions, their keys and sizes.", run!(list_regions)),
-    Command::new("locate_region", "Shows the region that holds a row.", run!(locate_region))
-        .takes("TABLE, ROW", 2)
-        .examples(&["locate_region 'whales', 'minke'"]),
     Command::new("disable", "Takes a table out of service, and keeps its data.", run!(disable)),
     Command::new("enable", "Puts a disabled table back in service.", run!(enable)),
     Command::new("is_enabled", "Says whether a table is in service.", run!(is_enabled)),
@@ -160,38 +156,6 @@ async fn get_splits(session: &mut Session, mut arguments: Arguments) -> Result<(
     session.out.caption(format_args!("Total number of splits = {}", keys.len() + 1))?;
     keys.iter()
         .try_for_each(|key| session.out.result(Escaped(key), json!({ "split": JsonBytes(key) })))
-}
-
-async fn list_regions(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let regions = session.admin().list_regions(&arguments.table_name()?).await?;
-    show_regions(session, &regions)
-}
-
-async fn locate_region(session: &mut Session, mut arguments: Arguments) -> Result<()> {
-    let (table, row) = (arguments.table_name()?, arguments.row()?);
-    let mut regions = session.admin().list_regions(&table).await?;
-    regions.retain(|region| region.range.contains(&row));
-    show_regions(session, &regions)
-}
-
-fn show_regions(session: &mut Session, regions: &[RegionInfo]) -> Result<()> {
-    session.out.caption("REGION")?;
-    for RegionInfo { id, range, available, store_files, store_file_bytes, .. } in regions {
-        let (start, end) = (Escaped(&range.start), Escaped(range.end.as_deref().unwrap_or(&[])));
-        let state = if *available { "OPEN" } else { "CLOSED" };
-        let object = json!({
-            "region": id, "start": JsonBytes(&range.start), "end": range.end.as_ref().map(JsonBytes),
-            "available": available, "files": store_files, "bytes": store_file_bytes,
-        });
-        session.out.result(
-            format_args!(
-                "{{ID => {id}, STARTKEY => '{start}', ENDKEY => '{end}', STATE => '{state}', \
-             FILES => {store_files}, BYTES => {store_file_bytes}}}"
-            ),
-            object,
-        )?;
-    }
-    session.out.footer(regions.len())
 }
 
 async fn is_available(session: &mut Session, mut arguments: Arguments) -> Result<()> {
