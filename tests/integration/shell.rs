@@ -1,17 +1,25 @@
 //! `minke shell` on files and pipes. The scripts and their output are in `tests/shell/`.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use minke::{Config, Server};
 use regex::Regex;
+use serde_json::{Value as Json, json};
 use tempfile::{TempDir, tempdir};
 
 /// The shell, hosting a database under `dir`.
 pub fn shell(dir: &TempDir) -> Command {
+    shell_on("--data", dir.path().join("data"))
+}
+
+fn shell_on(flag: &str, database: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_minke"));
-    command.arg("shell").arg("--data").arg(dir.path().join("data"));
+    command.arg("shell").arg(flag).arg(database);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -71,12 +79,30 @@ pub fn run_with_epoch(dir: &TempDir, script: &str) -> String {
 fn check_transcript(name: &str) {
     let dir = tempdir().unwrap();
     for (script, expected) in transcript(&fixture(name)) {
-        let actual = run_with_epoch(&dir, &script);
-        assert!(
-            actual.trim_end() == expected.trim_end(),
-            "{script}printed:\n{actual}not:\n{expected}"
-        );
+        check_output(&script, &run_with_epoch(&dir, &script), &expected);
     }
+}
+
+/// All scripts share a running server, whose port is written `PORT1`. `PORT2` is not a server's.
+/// Both are as wide as the ports that the system hands out, so columns line up.
+fn check_transcript_on_server(name: &str) {
+    let dir = tempdir().unwrap();
+    let server = Server::start(Config::embedded(dir.path())).unwrap();
+    let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [own, other] =
+        [server.address(), stranger.local_addr().unwrap()].map(|it| it.port().to_string());
+    let with_ports = |text: String| text.replace("PORT1", &own).replace("PORT2", &other);
+    for (script, expected) in transcript(&fixture(name)) {
+        let (script, mut shell) =
+            (with_ports(script), shell_on("--connect", server.address().to_string()));
+        let expected = with_ports(expected).replace("VERSION", env!("CARGO_PKG_VERSION"));
+        check_output(&script, &printed(&feed(&mut shell, &script)), &expected);
+    }
+    server.shutdown().unwrap();
+}
+
+fn check_output(script: &str, actual: &str, expected: &str) {
+    assert!(actual.trim_end() == expected.trim_end(), "{script}printed:\n{actual}not:\n{expected}");
 }
 
 #[test]
@@ -92,6 +118,21 @@ fn admin() {
 #[test]
 fn sizes() {
     check_transcript("sizes.txt");
+}
+
+#[test]
+fn regions() {
+    check_transcript_on_server("regions.txt");
+}
+
+#[test]
+fn servers() {
+    check_transcript_on_server("servers.txt");
+}
+
+#[test]
+fn server_groups() {
+    check_transcript_on_server("server_groups.txt");
 }
 
 #[test]
@@ -173,6 +214,54 @@ fn json_keeps_every_byte_and_ends_each_command() {
 }
 
 #[test]
+fn json_describes_regions_servers_and_groups() {
+    let script = "create 't', 'f', SPLITS => ['\\xFF']; list_regions 't', '', ['REQ']
+        locate_region 't', 'a'; status 'simple'; list_liveservers
+        balance_switch false; balancer_enabled; balancer
+        add_rsgroup 'g'; list_rsgroups; get_table_rsgroup 't'";
+    let text = printed(&feed(shell(&tempdir().unwrap()).arg("--format=json"), script));
+    let text = replace(&text, r#"\{"(done|message)".*\n"#, "");
+    let text = replace(&text, r"127\.0\.0\.1:\d+", "HERE");
+    let text = replace(&text, r#""region":\d+"#, r#""region":0"#);
+    let region = |start: Json, end: Json| {
+        json!({
+            "region": 0, "server": "HERE", "start": start, "end": end, "available": true,
+            "files": 0, "bytes": 0, "memstoreBytes": 0, "requestsPerSecond": 0,
+        })
+    };
+    let key = json!({ "base64": "/w==" });
+    let expected = json!([
+        region(json!(""), key.clone()), region(key.clone(), Json::Null), { "rows": 2 },
+        region(json!(""), key), { "rows": 1 },
+        { "masters": 1, "backupMasters": 0, "servers": 1, "dead": 0, "averageLoad": 2.0 },
+        {
+            "server": "HERE", "master": true, "reachable": true, "group": "default", "regions": 2,
+            "bytes": 0, "memstoreBytes": 0, "requestsPerSecond": 0,
+        },
+        { "server": "HERE" }, { "rows": 1 },
+        { "previous": true }, { "enabled": false }, { "moves": 0 },
+        { "group": "default", "server": "HERE" }, { "group": "default", "table": "t" },
+        { "group": "default", "namespace": "default" }, { "group": "default", "namespace": "hbase" },
+        { "group": "g" }, { "rows": 2 },
+        { "group": "default" }, { "rows": 1 },
+    ]);
+    let objects = text.lines().map(|line| serde_json::from_str::<Json>(line).unwrap());
+    assert_eq!(objects.collect::<Json>(), expected, "{text}");
+}
+
+#[test]
+fn one_live_address_among_several_is_enough() {
+    let dir = tempdir().unwrap();
+    let server = Server::start(Config::embedded(dir.path())).unwrap();
+    let broken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let addresses = format!("{},{}", broken.local_addr().unwrap(), server.address());
+    std::thread::spawn(move || broken.incoming().for_each(drop));
+    let text = printed(&feed(&mut shell_on("--connect", addresses), "list_liveservers"));
+    assert_eq!(text, format!("SERVERNAME\n{}\n1 row(s)\n", server.address()));
+    server.shutdown().unwrap();
+}
+
+#[test]
 fn the_lesson_runs_however_it_was_saved() {
     let lesson = fs::read_to_string(fixture("lesson.hbase")).unwrap();
     let from_windows = format!("\u{FEFF}{}", lesson.trim_end().replace('\n', " \r\n\t"));
@@ -226,7 +315,7 @@ fn every_command_has_help_whose_examples_run() {
 
     let script = format!("{}\nhelp; status 'detailed'; whoami; show_filters", examples.join("\n"));
     for line in printed(&feed(shell(&tempdir().unwrap()).arg("--format=json"), script)).lines() {
-        assert!(serde_json::from_str::<serde_json::Value>(line).unwrap().is_object(), "{line}");
+        assert!(serde_json::from_str::<Json>(line).unwrap().is_object(), "{line}");
     }
 }
 
