@@ -234,8 +234,8 @@ impl Config {
         table.memstore_flush_size.map_or(self.flush_size, |bytes| bytes as usize)
     }
 
-    /// How long a node waits for its log before it leaves its regions to others.
-    pub(crate) fn log_patience(&self) -> Duration {
+    /// How long a node waits for storage before it leaves its regions to others.
+    pub(crate) fn storage_patience(&self) -> Duration {
         self.cluster.as_ref().map_or(Duration::MAX, |cluster| 2 * cluster.session_timeout)
     }
 

@@ -89,7 +89,7 @@ async fn check_root_is_unused(node: &Node, session: &dyn Session) -> Result<()> 
 pub async fn join(node: &Arc<Node>, session: Rc<dyn Session>) -> Result<()> {
     let sent_at = node.engine.clock.uptime();
     session.join(&node.member).await?;
-    node.lease.extend(sent_at, session.timeout());
+    node.engine.lease.extend(sent_at, session.timeout());
     let node = node.clone();
     actix::spawn(async move {
         let error = tokio::select! {
@@ -109,7 +109,7 @@ async fn keep_lease(node: &Node, session: &dyn Session) -> Error {
         let sent_at = node.engine.clock.uptime();
         let renewed = session.renew().await;
         match (&renewed, std::mem::replace(&mut is_failing, renewed.is_err())) {
-            (Ok(()), _) => node.lease.extend(sent_at, session.timeout()),
+            (Ok(()), _) => node.engine.lease.extend(sent_at, session.timeout()),
             (Err(ended @ Error::Superseded(_)), _) => return ended.clone(),
             (Err(error), false) => tracing::warn!("cannot renew the lease: {error}"),
             (Err(_), true) => {}

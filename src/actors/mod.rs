@@ -15,6 +15,7 @@ mod region;
 pub mod region_server;
 pub mod service;
 mod store;
+pub mod watchdog;
 mod workers;
 
 use actix::dev::ToEnvelope;

@@ -8,11 +8,12 @@ use actix::Addr;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use super::off_thread;
 use super::region::{Locks, Region};
-use crate::cluster::{Lease, Member};
+use crate::cluster::Member;
 use crate::config::Config;
 use crate::memory::Pool;
 use crate::model::{Error, Result};
@@ -22,6 +23,7 @@ use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::heat::Heat;
+use crate::storage::lease::Lease;
 use crate::storage::read::View;
 
 /// Reads that wait for the disk or run long at one time.
@@ -33,9 +35,11 @@ pub struct Node {
     pub member: Member,
     /// Oldest first. Empty until this node has joined.
     pub members: watch::Sender<Arc<[Member]>>,
-    pub lease: Lease,
+    /// The uptime at which another node last called.
+    pub called_at: Mutex<Duration>,
     /// Whether it has carried out its first orders.
     pub is_ready: watch::Sender<bool>,
+    pub lacks_storage: AtomicBool,
     is_leaving: AtomicBool,
     ending: watch::Sender<Option<Ending>>,
     pub ledgers: Arc<Pool>,
@@ -102,11 +106,17 @@ impl Node {
         let engine = Engine::new(disk, clock.clone(), shares.cache, shares.memstores);
         Arc::new(Self {
             config,
-            engine: Engine { log_disk, server: member.id, ..engine },
+            engine: Engine {
+                log_disk,
+                server: member.id,
+                lease: Arc::new(Lease::new(clock.clone())),
+                ..engine
+            },
             member,
             members: watch::Sender::default(),
-            lease: Lease::new(clock),
+            called_at: Mutex::new(clock.uptime()),
             is_ready: watch::Sender::default(),
+            lacks_storage: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
             ending: watch::Sender::default(),
             ledgers: Pool::new(shares.ledgers),
@@ -130,7 +140,7 @@ impl Node {
     }
 
     fn end(&self, ending: Ending) {
-        self.lease.revoke();
+        self.engine.lease.revoke();
         self.ending.send_modify(|first| *first = first.take().or(Some(ending)));
     }
 
@@ -151,7 +161,7 @@ impl Node {
     /// The catalog, unless this node may have missed changes to it.
     pub fn current_catalog(&self) -> Result<Arc<Catalog>> {
         let catalog = self.catalog.load_full();
-        self.lease.check()?;
+        self.engine.lease.check()?;
         match catalog.version {
             0 => Err(Error::Unavailable("the server has yet to hear from the master".into())),
             _ => Ok(catalog),

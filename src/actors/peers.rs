@@ -121,7 +121,7 @@ impl Peers {
             }
             PeerRequest::Report => PeerResponse::Report(ask(&self.server, ToServer::Report).await?),
             PeerRequest::Roots => {
-                node.lease.check()?;
+                node.engine.lease.check()?;
                 PeerResponse::Roots(node.member.roots.clone())
             }
             PeerRequest::Prepare(regions) => {

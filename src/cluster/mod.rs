@@ -2,7 +2,6 @@
 //! It decides nothing else: what keeps writes safe is fencing in storage.
 
 mod embedded;
-mod lease;
 mod placement;
 #[cfg(feature = "cluster")]
 mod zookeeper;
@@ -12,7 +11,6 @@ use std::time::Duration;
 
 pub use embedded::Embedded;
 use futures::future::LocalBoxFuture;
-pub use lease::Lease;
 pub use placement::{Moves, Placement};
 use serde::{Deserialize, Serialize};
 #[cfg(feature = "cluster")]

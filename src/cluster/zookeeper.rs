@@ -245,12 +245,16 @@ impl Session for ZooKeeperSession {
             let state = client.state_watcher();
             // The server that answers may lag behind the leader.
             client.sync(&folder).await?;
-            let listed = if_present(client.list_and_watch_children(&folder).await)?;
-            let Some((names, children)) = listed else { return Ok(None) };
-            let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
-            let nodes = join_all(paths.iter().map(|path| client.get_data(path))).await;
-            let nodes = nodes.into_iter().filter_map(|node| if_present(node).transpose());
-            Ok(Some((nodes.collect::<Result<Vec<_>, _>>()?, children, state)))
+            loop {
+                let listed = if_present(client.list_and_watch_children(&folder).await)?;
+                let Some((names, children)) = listed else { return Ok(None) };
+                let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
+                let nodes = join_all(paths.iter().map(|path| client.get_data(path))).await;
+                // Leaving out one that has gone since could give a list that never held.
+                if let Some(nodes) = if_present(nodes.into_iter().collect::<Result<Vec<_>, _>>())? {
+                    return Ok(Some((nodes, children, state)));
+                }
+            }
         });
         let (mut nodes, children, mut state) = read.await?.ok_or_else(|| self.end())?;
         // What somebody made by hand is no member.

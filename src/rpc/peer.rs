@@ -86,6 +86,8 @@ pub struct Report {
     /// The version of the catalog that it goes by.
     pub catalog: u64,
     pub is_leaving: bool,
+    /// Whether its last call to storage failed.
+    pub lacks_storage: bool,
     /// The logs of other servers that its regions still need. `None` while it cannot tell.
     pub needed_logs: Option<Vec<ServerId>>,
     /// Counts the times that one of its regions has let go of another's file.

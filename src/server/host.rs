@@ -17,7 +17,7 @@ use super::listen::accept;
 use crate::actors::master::Master;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
-use crate::actors::{Ending, Node, Peers, ask, membership};
+use crate::actors::{Ending, Node, Peers, ask, membership, watchdog};
 use crate::cluster::{Member, Session};
 use crate::config::Config;
 use crate::memory::Pool;
@@ -33,6 +33,12 @@ const HTTP_CONNECTIONS: usize = 64;
 /// Failed attempts in a row, a tick apart, after which a node leaves its regions to a failover.
 const HANDOVER_ATTEMPTS: u32 = 15;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    Clean,
+    Abrupt,
+}
+
 pub struct Host {
     pub config: Config,
     pub services: Services,
@@ -41,7 +47,7 @@ pub struct Host {
     pub http: Option<TcpListener>,
     /// Taken once the server has started.
     pub started: Option<std::sync::mpsc::Sender<()>>,
-    pub stop: watch::Receiver<bool>,
+    pub stop: watch::Receiver<Option<Stop>>,
 }
 
 impl Host {
@@ -68,7 +74,9 @@ impl Host {
     fn run_until_stopped(&mut self) -> Result<()> {
         loop {
             match self.run_once() {
-                Err(Ending::Lost(error)) if self.started.is_none() && !*self.stop.borrow() => {
+                Err(Ending::Lost(error))
+                    if self.started.is_none() && self.stop.borrow().is_none() =>
+                {
                     tracing::warn!("this node gives up its regions, and joins again: {error}");
                 }
                 Err(Ending::Lost(error) | Ending::Failed(error)) => return Err(error),
@@ -94,13 +102,15 @@ impl Host {
         let regions = arbiters[1..].iter().map(Arbiter::handle).collect();
         let threads = Threads { log: arbiters[0].handle(), regions };
         let result = system.block_on(async {
-            let mut session = None;
+            let (mut session, mut stop) = (None, self.stop.clone());
             let result = tokio::select! {
+                biased;
+                _ = stop.wait_for(|stop| *stop == Some(Stop::Abrupt)) => Ok(()),
                 ending = node.ending() => Err(ending),
                 result = self.serve(&node, threads, &mut session) => result,
             };
             // The master may give its regions away as soon as it has left.
-            node.lease.revoke();
+            node.engine.lease.revoke();
             if let Some(session) = session {
                 session.leave().await;
             }
@@ -130,6 +140,9 @@ impl Host {
             return Ok(());
         };
         membership::join(node, session.insert(opened).clone()).await.map_err(Ending::Lost)?;
+        if let Some(cluster) = &self.config.cluster {
+            watchdog::start(&peers, cluster.session_timeout);
+        }
         if let Some(started) = &self.started {
             // A master that has died keeps its place for one timeout.
             let patience =
@@ -142,7 +155,7 @@ impl Host {
             self.started = None;
         }
 
-        let _ = self.stop.wait_for(|stop| *stop).await;
+        let _ = self.stop.wait_for(Option::is_some).await;
         node.start_leaving();
         if is_node {
             hand_over(&peers).await;
@@ -163,7 +176,7 @@ impl Host {
                 }
                 opened => return opened.map(Some),
             }
-            if timeout(self.config.tick / 4, self.stop.wait_for(|stop| *stop)).await.is_ok() {
+            if timeout(self.config.tick / 4, self.stop.wait_for(Option::is_some)).await.is_ok() {
                 return Ok(None);
             }
         }

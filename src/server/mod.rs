@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use host::Host;
+use host::{Host, Stop};
 use listen::listen;
 pub use services::Services;
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ use crate::storage::disk::Disk;
 pub struct Server {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
-    stop: watch::Sender<bool>,
+    stop: watch::Sender<Option<Stop>>,
     running: watch::Receiver<()>,
     thread: Option<JoinHandle<Result<()>>>,
     _temporary: Option<tempfile::TempDir>,
@@ -64,7 +64,7 @@ impl Server {
             monitor::recorder();
         }
         let advertised = advertised(&config, address)?;
-        let (stop, stopped) = watch::channel(false);
+        let (stop, stopped) = watch::channel(None);
         let (started, has_started) = std::sync::mpsc::channel();
         let (alive, running) = watch::channel(());
         let host = Host {
@@ -116,8 +116,15 @@ impl Server {
         self.join()
     }
 
+    /// Stops at once, as if its process had been killed.
+    #[doc(hidden)]
+    pub fn abort(mut self) {
+        self.stop.send_replace(Some(Stop::Abrupt));
+        let _ = self.join();
+    }
+
     fn join(&mut self) -> Result<()> {
-        self.stop.send_replace(true);
+        self.stop.send_modify(|stop| *stop = stop.or(Some(Stop::Clean)));
         self.thread
             .take()
             .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(internal_failure())))

@@ -11,7 +11,14 @@ use serde::de::DeserializeOwned;
 use super::disk::{Disk, DiskExt};
 use super::format::{self, Format, STAMP_LEN};
 use super::layout;
+use super::lease::Lease;
 use crate::model::{Error, Result, varint};
+
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub id: u64,
+    pub lease: &'a Lease,
+}
 
 pub struct Document {
     /// The epoch of a region's owner, or the id of a master. 0 on a standalone server.
@@ -74,6 +81,25 @@ impl Series {
         Self { folder, extension, format, numbers }
     }
 
+    /// Lists the folder, and gives its names too.
+    pub fn list(
+        disk: &dyn Disk,
+        folder: String,
+        extension: &'static str,
+        format: &'static Format,
+    ) -> Result<(Self, Vec<String>)> {
+        // A listing can miss both an object that is being made and the one that it replaces.
+        let mut looks = if disk.is_shared() { 4 } else { 1 };
+        loop {
+            let names = disk.names(&folder)?;
+            let series = Self::among(&names, folder.clone(), extension, format);
+            looks -= 1;
+            if series.newest().is_some() || looks == 0 {
+                return Ok((series, names));
+            }
+        }
+    }
+
     pub fn name(&self, number: u64) -> String {
         layout::numbered(&self.folder, number, self.extension)
     }
@@ -101,35 +127,50 @@ impl Series {
     pub fn append(
         &mut self,
         disk: &dyn Disk,
-        writer: u64,
+        writer: Writer<'_>,
         state: &impl Serialize,
         attached: &[u8],
     ) -> Result<Vec<String>> {
-        let bytes = Document::encode(self.format, writer, state, attached);
+        loop {
+            if let Some(later) = self.try_append(disk, writer, state, attached)? {
+                return Ok(later);
+            }
+        }
+    }
+
+    /// `None` if an attempt of the same writer's that reported failure has taken the number.
+    pub fn try_append(
+        &mut self,
+        disk: &dyn Disk,
+        writer: Writer<'_>,
+        state: &impl Serialize,
+        attached: &[u8],
+    ) -> Result<Option<Vec<String>>> {
+        let number = self.newest().map_or(1, |last| last + 1);
+        let (name, bytes) =
+            (self.name(number), Document::encode(self.format, writer.id, state, attached));
         let overtaken =
-            |name: &str| Error::Superseded(format!("another has written {}", disk.describe(name)));
-        let number = loop {
-            let number = self.newest().map_or(1, |last| last + 1);
-            let is_created = disk.create_if_absent(&self.name(number), bytes.clone())?;
-            // An attempt that reported failure may have taken the number. It may not be durable.
-            if !is_created && self.read(disk, number)?.writer != writer {
-                return Err(overtaken(&self.name(number)));
-            }
-            self.numbers.push(number);
-            if is_created {
-                break number;
-            }
-        };
-        if !disk.is_shared() {
-            return Ok(Vec::new());
+            || Error::Superseded(format!("another has written {}", disk.describe(&name)));
+        let is_created = disk.create_if_absent(&name, bytes)?;
+        if !is_created && self.read(disk, number)?.writer != writer.id {
+            return Err(overtaken());
         }
-        // The number may have been free only because a successor has deleted its own object.
-        let later = disk.list_after(&self.folder, &self.name(number));
+        self.numbers.push(number);
+        if !is_created || !disk.is_shared() {
+            return Ok(is_created.then(Vec::new));
+        }
+        // The number may have been free only because a successor has deleted its object. Then that
+        // has deleted the one before too, and has made a later one.
+        let later = disk.list_after(&self.folder, &self.name(number.saturating_sub(2)));
         let later = later.map_err(|error| disk.failure(&self.folder, &error))?;
-        match later.iter().find(|name| layout::number_of(name, self.extension) > Some(number)) {
-            Some(name) => Err(overtaken(name)),
-            None => Ok(later),
+        let numbers: Vec<_> =
+            later.iter().filter_map(|it| layout::number_of(it, self.extension)).collect();
+        if numbers.iter().any(|it| *it > number) || (number > 1 && !numbers.contains(&(number - 1)))
+        {
+            return Err(overtaken());
         }
+        // A listing is no snapshot. While the lease holds, though, there is no successor.
+        writer.lease.check().map(|()| Some(later))
     }
 
     /// Deletes all but the newest.

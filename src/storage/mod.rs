@@ -24,6 +24,7 @@ pub mod garbage;
 pub mod heat;
 pub mod identity;
 pub mod layout;
+pub mod lease;
 pub mod ledger;
 pub mod log;
 pub mod manifest;
@@ -51,6 +52,7 @@ pub struct Engine {
     /// Where logs are, which may be that disk too.
     pub log_disk: Arc<dyn disk::Disk>,
     pub server: ServerId,
+    pub lease: Arc<lease::Lease>,
     pub open_files: Arc<open_files::OpenFiles>,
     pub clock: Arc<dyn clock::Clock>,
     pub cache: Arc<cache::BlockCache>,
@@ -69,6 +71,7 @@ impl Engine {
         Self {
             log_disk: disk.clone(),
             server: STANDALONE,
+            lease: Arc::new(lease::Lease::endless(clock.clone())),
             open_files: Arc::default(),
             disk,
             clock,

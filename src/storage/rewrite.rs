@@ -63,7 +63,11 @@ impl Rewrite {
     /// Gives the new file, durable and open, unless nothing is left to put in it.
     pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<Arc<StoreFile>>> {
         let written = self.write(engine, cancelled).and_then(|info| {
-            info.map(|info| StoreFile::open(engine, info, &self.family)).transpose()
+            let opened = info.map(|info| StoreFile::open(engine, info, &self.family)).transpose();
+            // A new owner of the region deletes what its predecessors upload.
+            opened.map_err(|e| {
+                if engine.disk.is_shared() { Error::Unavailable(e.to_string()) } else { e }
+            })
         });
         written.inspect_err(|_| engine.disk.discard(&self.output_name))
     }

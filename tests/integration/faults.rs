@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use minke::Connection;
 use minke::rpc::frame::GREETING_LEN;
-use minke::storage::disk::Operation;
+use minke::storage::disk::{Operation, SimulatedDisk};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -39,8 +39,12 @@ impl Gate {
 
     /// On one operation on the files with this extension. Nothing is in the page cache meanwhile.
     pub fn on(rig: &Rig, operation: Operation, extension: &'static str) -> Self {
+        Self::on_disk(&rig.disk, operation, extension)
+    }
+
+    pub fn on_disk(disk: &SimulatedDisk, operation: Operation, extension: &'static str) -> Self {
         let (gate, state) = Self::new();
-        rig.disk.intercept(move |attempted, name| {
+        disk.intercept(move |attempted, name| {
             if attempted == operation && name.ends_with(extension) {
                 state.pass();
             }
@@ -69,7 +73,11 @@ impl Drop for Gate {
 
 /// Makes one operation fail, on the files with this extension.
 pub fn fail(rig: &Rig, operation: Operation, extension: &'static str) {
-    rig.disk.intercept(move |attempted, name| match attempted == operation {
+    fail_on(&rig.disk, operation, extension);
+}
+
+pub fn fail_on(disk: &SimulatedDisk, operation: Operation, extension: &'static str) {
+    disk.intercept(move |attempted, name| match attempted == operation {
         true if name.ends_with(extension) => Err(std::io::Error::other("injected fault")),
         _ => Ok(()),
     });
@@ -93,6 +101,7 @@ struct ProxyState {
     server: Mutex<Option<SocketAddr>>,
     /// Bytes of replies to let through before the loss.
     lose_after: Mutex<Option<usize>>,
+    cut: tokio::sync::Notify,
 }
 
 impl ProxyState {
@@ -106,9 +115,14 @@ impl ProxyState {
 
 impl Proxy {
     pub async fn to(rig: &Rig) -> Self {
+        let proxy = Self::unpointed().await;
+        proxy.point_at(rig);
+        proxy
+    }
+
+    pub async fn unpointed() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
-        proxy.point_at(rig);
         let state = proxy.state.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -123,7 +137,17 @@ impl Proxy {
     }
 
     pub fn point_at(&self, rig: &Rig) {
-        *self.state.server.lock().unwrap() = Some(rig.server().address());
+        self.point_to(rig.server().address());
+    }
+
+    pub fn point_to(&self, server: SocketAddr) {
+        *self.state.server.lock().unwrap() = Some(server);
+    }
+
+    /// Ends every connection, and refuses new ones.
+    pub fn cut(&self) {
+        *self.state.server.lock().unwrap() = None;
+        self.state.cut.notify_waiters();
     }
 
     /// Starts a call, loses its reply, and refuses connections until `point_at`.
@@ -167,5 +191,6 @@ async fn relay(mut client: TcpStream, state: Arc<ProxyState>) -> Option<()> {
     tokio::select! {
         _ = tokio::io::copy(&mut from_client, &mut to_server) => None,
         ended = replies => ended,
+        () = state.cut.notified() => None,
     }
 }

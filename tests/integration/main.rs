@@ -3,6 +3,7 @@
 mod admin;
 mod alter;
 mod bench;
+mod cluster;
 mod concurrency;
 mod damage;
 mod durability;
@@ -21,6 +22,7 @@ mod operations;
 mod process;
 mod protocol;
 mod reclaim;
+mod regions;
 mod retries;
 mod rig;
 mod salting;

@@ -15,7 +15,11 @@ struct Raw(TcpStream);
 
 impl Raw {
     async fn connect(rig: &Rig) -> Self {
-        let mut socket = TcpStream::connect(rig.server().address()).await.unwrap();
+        Self::to(&rig.server().address().to_string()).await
+    }
+
+    async fn to(address: &str) -> Self {
+        let mut socket = TcpStream::connect(address).await.unwrap();
         socket.set_nodelay(true).unwrap();
         socket.write_all(&frame::greeting()).await.unwrap();
         socket.read_exact(&mut [0; GREETING_LEN]).await.unwrap();
@@ -52,6 +56,16 @@ impl Raw {
 
     async fn is_closed(&mut self) -> bool {
         self.0.read(&mut [0]).await.ok().is_none_or(|count| count == 0)
+    }
+}
+
+/// One attempt, on a connection of its own.
+pub async fn call_once(address: &str, request: &Request) -> minke::Result<Response> {
+    let (mut raw, body) = (Raw::to(address).await, encode(request));
+    raw.send(body.len(), &body).await;
+    match raw.0.peek(&mut [0]).await {
+        Ok(1) => raw.receive().await,
+        _ => Err(Error::Interrupted("the connection was closed".into())),
     }
 }
 

@@ -134,7 +134,7 @@ impl ObjectLogWriter {
     fn tick(&mut self, context: &mut Context<Self>) {
         let Node { config, engine, .. } = &*self.node;
         let waited = self.waiting_since.map(|since| engine.clock.uptime().saturating_sub(since));
-        if waited > Some(config.log_patience()) {
+        if waited > Some(config.storage_patience()) {
             let cause =
                 self.last_failure.as_ref().map_or("it does not answer".into(), Error::to_string);
             self.node.give_up(Error::Unavailable(format!("the log cannot be written: {cause}")));

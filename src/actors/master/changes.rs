@@ -14,7 +14,7 @@ use crate::storage::reserve;
 impl Office {
     pub async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {
         use AdminRequest::*;
-        self.node.lease.check()?;
+        self.node.engine.lease.check()?;
         let was_balancing = !self.catalog().servers.is_balancer_off;
         match request {
             Balance => return self.balance(true).await,

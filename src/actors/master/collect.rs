@@ -30,6 +30,8 @@ pub struct Collection {
     /// The servers that were enrolled when the logs of all others had been deleted.
     clean_for: Option<Vec<ServerId>>,
     deleted_logs: HashSet<ServerId>,
+    /// Servers that have been enrolled under this master, until their logs are deleted.
+    pub enrolled: HashSet<ServerId>,
     /// The enrolled servers, and a version of the catalog since which they have been the same.
     enrolled_since: (Vec<ServerId>, u64),
 }
@@ -86,12 +88,12 @@ impl Office {
             garbage.found(unknown_folders(&*self.node.engine.disk, names, &self.catalog())?);
             self.state.borrow_mut().collection.has_surveyed = true;
         }
-        let catalog = {
+        let (catalog, spent_id) = {
             let state = &mut *self.state.borrow_mut();
             state.collection.wants_files = false;
             garbage.suspect(state.collection.suspects.drain(..));
             garbage.note_empty(state.collection.born_empty.drain(..));
-            state.catalog.clone()
+            (state.catalog.clone(), state.spent_id)
         };
         let known = catalog.clone();
         let folders = self.on_garbage(garbage, move |it, disk| it.retired(disk, &known)).await?;
@@ -108,11 +110,12 @@ impl Office {
         // A region that was on the move may have opened a file and compacted it away meanwhile.
         let in_use = self.files_in_use(&folders).await?;
         names.retain(|name| !in_use.contains(name));
-        if self.catalog().last_id != catalog.last_id {
+        if self.state.borrow().spent_id != spent_id {
             return Err(Error::Busy("regions were made meanwhile".into()));
         }
+        let engine = self.node.engine.clone();
         self.on_garbage(garbage, move |it, disk| {
-            disk.is_shared().then(|| check_held(disk, &catalog)).transpose()?;
+            disk.is_shared().then(|| check_held(&engine, &catalog)).transpose()?;
             it.delete(disk, names)
         })
         .await
@@ -165,18 +168,22 @@ impl Office {
         let mut logs = off_thread(move || {
             let logs = used_logs(&*lister.log_disk)?;
             // A successor's servers would look dead from here.
-            check_held(&*lister.disk, &catalog).map(|()| logs)
+            check_held(&lister, &catalog).map(|()| logs)
         })
         .await?;
         let Some(needed) = self.needed_logs() else { return Ok(()) };
         let (current, deleted) =
             (self.catalog(), self.state.borrow().collection.deleted_logs.clone());
+        // The one object of a log may be a record, if its server died before it could add a mark.
+        logs.extend(&self.state.borrow().collection.enrolled);
         logs.retain(|log| !current.is_enrolled(*log) && !deleted.contains(log));
         let is_last_pass = logs.iter().all(|log| !needed.contains(log));
         for log in logs.into_iter().filter(|log| !needed.contains(log)) {
             let engine = engine.clone();
             off_thread(move || delete_log(&*engine.log_disk, log)).await?;
-            self.state.borrow_mut().collection.deleted_logs.insert(log);
+            let collection = &mut self.state.borrow_mut().collection;
+            collection.enrolled.remove(&log);
+            collection.deleted_logs.insert(log);
         }
         self.state.borrow_mut().collection.clean_for = is_last_pass.then_some(enrolled);
         Ok(())

@@ -97,10 +97,17 @@ impl Office {
         if newborn.is_empty() {
             return Ok(());
         }
-        let (disk, catalog) = (self.node.engine.disk.clone(), self.catalog());
+        let (node, catalog) = (self.node.clone(), self.catalog());
         let taken = off_thread(move || {
-            let (disk, birth) = (&*disk, Birth::from(&*disk, &parents)?);
-            let beget = |region| write(disk, frees_space, || birth.beget(disk, region));
+            let (disk, members) = (&*node.engine.disk, node.members.borrow().clone());
+            let birth = Birth::from(disk, &parents)?;
+            let beget = |region| {
+                // A failover must not wait for thousands of these.
+                if members.iter().any(|member| !node.members.borrow().contains(member)) {
+                    return Err(Error::Unavailable("a server has left meanwhile".into()));
+                }
+                write(disk, frees_space, || birth.beget(disk, region))
+            };
             let born = overlapped(disk, &newborn, beget).into_iter().collect::<Result<Vec<_>>>()?;
             let survey = || unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, &catalog);
             born.contains(&false).then(survey).transpose()

@@ -82,7 +82,6 @@ impl Office {
             let is_member = |id: &ServerId| members.iter().any(|member| member.id == *id);
             state.reports.retain(|id, _| is_member(id));
             state.obeyed.retain(|id, _| is_member(id));
-            state.unreachable.retain(is_member);
             state.leaving.retain(is_member);
             state.duties.wants_balance = true;
         }
@@ -131,16 +130,11 @@ impl Office {
         let is_member = self.members().iter().any(|member| member.id == id);
         let state = &mut *self.state.borrow_mut();
         let earlier = state.reports.remove(&id);
-        state.unreachable.remove(&id);
-        match report {
-            _ if !is_member => {}
-            Ok(report) => {
-                state.collection.wants_files |=
-                    earlier.is_none_or(|it| it.returned_files != report.returned_files);
-                state.leaving.extend(report.is_leaving.then_some(id));
-                state.reports.insert(id, report);
-            }
-            Err(_) => drop(state.unreachable.insert(id)),
+        if let Some(report) = report.ok().filter(|_| is_member) {
+            state.collection.wants_files |=
+                earlier.is_none_or(|it| it.returned_files != report.returned_files);
+            state.leaving.extend(report.is_leaving.then_some(id));
+            state.reports.insert(id, report);
         }
         Ok(())
     }
@@ -155,6 +149,11 @@ impl Office {
             self.node.member.id != STANDALONE && !is_current
         };
         while is_due() {
+            // So that no region goes to a server that cannot be told of it.
+            let members = self.members();
+            let unknown =
+                members.iter().filter(|it| !self.state.borrow().reports.contains_key(&it.id));
+            join_all(unknown.map(|member| self.clone().poll(member.id))).await;
             self.commit(None, |catalog| {
                 self.adopt_orphans(catalog);
                 Ok(Effects::default())
@@ -172,6 +171,7 @@ impl Office {
         }
         let members = self.members();
         let is_member = |id: ServerId| members.iter().any(|member| member.id == id);
+        self.state.borrow_mut().collection.enrolled.extend(catalog.servers.enrolled.keys());
         let enrolled = &mut catalog.servers_mut().enrolled;
         enrolled.extend(members.iter().map(|member| (member.id, member.address[..].into())));
         let hosts =
@@ -226,11 +226,10 @@ impl Office {
         }
         let (reports, mut moved) = (self.state.borrow().reports.clone(), 0);
         loop {
-            let (catalog, unreachable) = (self.catalog(), self.state.borrow().unreachable.clone());
+            let catalog = self.catalog();
             let hosts = self.hosts(&catalog);
             let mut placement = self.placement_by(&catalog, &hosts, &reports);
-            // A group is not abandoned for a server that is only out of reach for a moment.
-            let mut moves = placement.settle(|_| unreachable.is_empty());
+            let mut moves = placement.settle(|owner| self.is_fit(owner));
             if moves.is_empty() && (is_asked || !catalog.servers.is_balancer_off) {
                 moves = placement.balance(MOVES_AT_ONCE);
             }

@@ -26,8 +26,9 @@ pub struct Office {
     pub peers: Peers,
     /// The version with which it claimed the catalog.
     pub term: u64,
-    /// Held for the length of a commit, and of a pass over the garbage.
+    /// Held for the length of a commit.
     pub history: Arc<Mutex<History>>,
+    /// Held for the length of a pass.
     pub garbage: Mutex<Garbage>,
     /// Never borrowed across a wait.
     pub state: RefCell<State>,
@@ -52,7 +53,6 @@ pub struct State {
     pub obeyed: HashMap<ServerId, u64>,
     /// The latest of each member, unless it could not be reached.
     pub reports: HashMap<ServerId, Report>,
-    pub unreachable: HashSet<ServerId>,
     pub leaving: HashSet<ServerId>,
     pub duties: Duties,
     pub collection: Collection,
@@ -64,7 +64,7 @@ impl Office {
         let (catalog, history) = off_thread(move || {
             let disk = &*claimant.engine.disk;
             let (catalog, history) =
-                History::claim(disk, claimant.member.id, || claimant.lease.check())?;
+                History::claim(disk, claimant.member.id, claimant.engine.lease.clone())?;
             let catalog = Arc::new(catalog);
             // In a cluster this takes long, and is left to the first pass over the garbage.
             if !disk.is_shared() {
@@ -106,13 +106,17 @@ impl Office {
         self.node.members.borrow().clone()
     }
 
+    /// Whether a member answered when last asked, and could reach storage.
+    pub fn is_fit(&self, server: ServerId) -> bool {
+        self.state.borrow().reports.get(&server).is_some_and(|report| !report.lacks_storage)
+    }
+
     /// The members that are fit to be given regions.
     pub fn hosts(&self, catalog: &Catalog) -> Vec<Member> {
         let (state, mut hosts) = (self.state.borrow(), self.members().to_vec());
         hosts.retain(|Member { id, .. }| {
-            (*id == STANDALONE || catalog.is_enrolled(*id))
-                && !state.leaving.contains(id)
-                && !state.unreachable.contains(id)
+            *id == STANDALONE
+                || (catalog.is_enrolled(*id) && self.is_fit(*id) && !state.leaving.contains(id))
         });
         hosts
     }

@@ -174,6 +174,9 @@ impl Office {
         let (catalog, mut targets) = (self.catalog(), HashMap::<_, _>::from_iter(moves));
         let regions = targets.keys().filter_map(|id| catalog.region(*id).ok());
         let regions: Vec<_> = regions.filter(|it| it.owner != targets[&it.id]).collect();
+        // A target that is in the middle of a replay would keep the regions paused.
+        let hosts: HashSet<_> = targets.values().copied().collect();
+        join_all(hosts.into_iter().map(|host| self.order(host))).await;
         let Some(first) = regions.first().map(|region| region.id) else { return Ok(0) };
         let edit = |catalog: &mut Catalog, released: &[RegionSpec]| {
             let hosts = self.hosts(catalog);
@@ -202,8 +205,10 @@ impl Office {
     ) -> Result<()> {
         let mut owned = BTreeMap::<ServerId, Vec<_>>::new();
         regions.iter().for_each(|it| owned.entry(it.owner).or_default().push(it.id));
-        let prepare = |(owner, ids): (&ServerId, &Vec<_>)| {
-            self.peers.call(*owner, PeerRequest::Prepare(ids.clone()))
+        let prepare = async |(owner, ids): (&ServerId, &Vec<_>)| {
+            // An owner closes regions only once it has done with its earlier orders.
+            self.order(*owner).await?;
+            self.peers.call(*owner, PeerRequest::Prepare(ids.clone())).await
         };
         join_all(owned.iter().map(prepare)).await.into_iter().try_for_each(|it| it.map(drop))?;
 

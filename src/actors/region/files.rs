@@ -40,6 +40,7 @@ struct Flush {
     /// Taken when the files join the manifest.
     checkpoint: Option<Checkpoint>,
     is_writing: bool,
+    is_last: bool,
     replies: Vec<Reply<()>>,
 }
 
@@ -50,6 +51,8 @@ pub struct Files {
     pub inherited_logs: Vec<ServerId>,
     uncommitted: Option<Sequel>,
     is_committing: bool,
+    /// Once set, others may act on the manifest, and no commit may land after it.
+    is_released: bool,
     flush: Option<Flush>,
     /// Those who wait for a flush that has yet to start.
     next_flush: Vec<Reply<()>>,
@@ -62,6 +65,7 @@ impl Files {
             manifest,
             uncommitted: None,
             is_committing: false,
+            is_released: false,
             flush: None,
             next_flush: Vec::new(),
         }
@@ -94,7 +98,7 @@ impl Region {
             timestamp_floor: self.stamps.floor(),
             outcomes: self.ledger.encode(self.groups.completed_number()).into(),
         });
-        self.files.flush = Some(Flush { checkpoint, is_writing: false, replies });
+        self.files.flush = Some(Flush { checkpoint, is_writing: false, is_last, replies });
         self.reviewed_at = 0;
         let active = Memstore::new(&self.node.engine.memstores);
         self.publish(|view| view.memstores.insert(0, active));
@@ -145,7 +149,7 @@ impl Region {
     }
 
     fn commit(&mut self, context: &mut Context<Self>) {
-        let is_free = !self.files.is_committing;
+        let is_free = !self.files.is_committing && !self.files.is_released;
         let Some(sequel) = self.files.uncommitted.take_if(|_| is_free) else { return };
         self.files.is_committing = true;
         let (manifest, engine) = (self.files.manifest.clone(), self.node.engine.clone());
@@ -186,6 +190,7 @@ impl Region {
             view.memstores.truncate(if has_flush { 1 } else { 2 });
         });
         let flush = self.files.flush.take_if(|_| has_flush);
+        self.files.is_released = flush.as_ref().is_some_and(|flush| flush.is_last);
         if has_flush {
             self.log.do_send(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
         }
@@ -206,7 +211,8 @@ impl Region {
     }
 
     fn report_failure(&mut self, error: Error) {
-        if matches!(error, Error::Superseded(_)) {
+        // A region that is closing may have been dropped, and its manifests deleted.
+        if matches!(error, Error::Superseded(_)) && self.closing.is_none() {
             self.node.give_up(error.clone());
         }
         tracing::error!(

@@ -155,7 +155,10 @@ impl RegionServer {
             self.start_round(context);
         }
         if engine.open_files.has_doomed() && !std::mem::replace(&mut self.is_sweeping, true) {
-            let sweeping = off_thread(move || Ok(engine.open_files.sweep(&*engine.disk)));
+            let sweeping = off_thread(move || {
+                engine.open_files.sweep(&*engine.disk);
+                Ok(())
+            });
             context.spawn(sweeping.into_actor(self).map(|_, server, _| server.is_sweeping = false));
         }
     }

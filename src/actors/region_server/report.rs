@@ -1,6 +1,7 @@
 //! What a server tells the master and clients about itself.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use crate::actors::Node;
 use crate::actors::node::Published;
@@ -18,6 +19,7 @@ pub fn report(node: &Node, serving: Option<usize>) -> Report {
     Report {
         catalog: node.catalog.load().version,
         is_leaving: node.is_leaving(),
+        lacks_storage: node.lacks_storage.load(Ordering::Relaxed),
         needed_logs: (serving == Some(regions.len())).then(|| needed.into_iter().collect()),
         returned_files: engine.open_files.returns(),
         regions: regions.iter().map(|region| load(node, region)).collect(),

@@ -53,18 +53,23 @@ impl Service for Router {
         match request {
             Request::Batch(batch) => {
                 self.batches.increment(1);
-                self.node.lease.check()?;
+                self.node.engine.lease.check()?;
                 let answers = self.batch(batch).await;
                 // Reads and failed checks touch no log, so no seal would have stopped them.
-                self.node.lease.check().map_err(|error| Error::Interrupted(error.to_string()))?;
+                self.node
+                    .engine
+                    .lease
+                    .check()
+                    .map_err(|error| Error::Interrupted(error.to_string()))?;
                 Ok(Response::Batch(answers))
             }
             Request::Scan(scan) => {
                 self.scans.increment(1);
                 let page = Box::pin(self.scan(scan)).await;
-                self.node.lease.check().and(page).map(Response::Scan)
+                self.node.engine.lease.check().and(page).map(Response::Scan)
             }
             Request::Peer { to, request } if to == self.node.member.id && to != STANDALONE => {
+                *self.node.called_at.lock() = self.node.engine.clock.uptime();
                 Box::pin(self.peers.answer(request)).await.map(Response::Peer)
             }
             Request::Peer { .. } => Err(Error::Unavailable("the server has started anew".into())),
@@ -79,7 +84,7 @@ impl Service for Router {
             Request::Lock(request) => {
                 self.others.increment(1);
                 let locked = Box::pin(self.lock(request)).await;
-                self.node.lease.check().and(locked).map(|()| Response::Done)
+                self.node.engine.lease.check().and(locked).map(|()| Response::Done)
             }
         }
     }

@@ -9,9 +9,10 @@ use super::{Catalog, Namespaces, RegionEntry, RegionId, Servers, TableEntry, Tab
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::Series;
+use crate::storage::document::{Series, Writer};
+use crate::storage::lease::Lease;
 use crate::storage::parallel::overlapped;
-use crate::storage::{format, layout};
+use crate::storage::{Engine, format, layout};
 
 /// What is attached to a delta, and not to a checkpoint.
 const DELTA: &[u8] = b"delta";
@@ -112,6 +113,7 @@ impl Delta {
 pub struct History {
     series: Series,
     master: ServerId,
+    lease: Arc<Lease>,
     /// That of the deltas since the last checkpoint. `None` if the next must be a checkpoint.
     weight: Option<usize>,
 }
@@ -169,7 +171,8 @@ impl Catalog {
 
 impl History {
     fn read(disk: &dyn Disk) -> Result<(Catalog, Series)> {
-        let series = series(&disk.names(layout::CATALOG_FOLDER)?);
+        let (series, _) =
+            Series::list(disk, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)?;
         if let Some(newest) = series.newest() {
             return Ok((read_version(disk, newest, None, None)?, series));
         }
@@ -183,15 +186,11 @@ impl History {
     }
 
     /// Reads the catalog and, on shared storage, adds a version that fences every earlier master.
-    /// `is_entitled` is asked between the two, so a master that was paused fences no successor.
-    pub fn claim(
-        disk: &dyn Disk,
-        master: ServerId,
-        is_entitled: impl FnOnce() -> Result<()>,
-    ) -> Result<(Catalog, Self)> {
+    /// The lease is checked between the two, so a master that was paused fences no successor.
+    pub fn claim(disk: &dyn Disk, master: ServerId, lease: Arc<Lease>) -> Result<(Catalog, Self)> {
         let (mut catalog, series) = Self::read(disk)?;
-        is_entitled()?;
-        let mut history = Self { series, master, weight: None };
+        lease.check()?;
+        let mut history = Self { series, master, lease, weight: None };
         if disk.is_shared() || catalog.version == 0 {
             history.commit(disk, &Catalog::default(), &mut catalog)?;
         }
@@ -201,16 +200,17 @@ impl History {
     /// Stores `new` and gives it its version. `old` is the last that was committed. After an error
     /// either may be the newest in storage, until a later commit succeeds.
     pub fn commit(&mut self, disk: &dyn Disk, old: &Catalog, new: &mut Catalog) -> Result<()> {
+        let writer = Writer { id: self.master, lease: &self.lease };
         let whole: usize = new.tables.values().map(|table| 1 + table.regions.len()).sum();
         let weight = self.weight.take().filter(|_| self.series.count() <= MOST_DELTAS);
         let delta = weight.map(|weight| (weight, Delta::between(old, new)));
         match delta.map(|(weight, it)| (weight + it.weight(), it)).filter(|it| it.0 < whole) {
             Some((weight, delta)) => {
-                self.series.append(disk, self.master, &delta, DELTA)?;
+                self.series.append(disk, writer, &delta, DELTA)?;
                 self.weight = Some(weight);
             }
             None => {
-                self.series.append(disk, self.master, new, &[])?;
+                self.series.append(disk, writer, new, &[])?;
                 self.series.prune(disk);
                 self.weight = Some(0);
             }
@@ -221,13 +221,14 @@ impl History {
 }
 
 /// Fails with `Superseded` if another master has claimed the catalog since this version.
-pub fn check_held(disk: &dyn Disk, catalog: &Catalog) -> Result<()> {
+pub fn check_held(Engine { disk, lease, .. }: &Engine, catalog: &Catalog) -> Result<()> {
+    let disk = &**disk;
     let (folder, name) = (layout::CATALOG_FOLDER, series(&[]).name(catalog.version));
     let later = series(&disk.list_after(folder, &name).map_err(|e| disk.failure(folder, &e))?);
     match later.newest().map(|newest| later.read(disk, newest)).transpose()? {
         Some(newest) if newest.writer != catalog.master => {
             Err(Error::Superseded("another master has claimed the catalog".into()))
         }
-        _ => Ok(()),
+        _ => lease.check(),
     }
 }

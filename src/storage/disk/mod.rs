@@ -111,6 +111,7 @@ pub trait DiskExt: Disk {
     fn read_failure(&self, name: &str, error: &io::Error) -> Error {
         match error.kind() {
             io::ErrorKind::NotFound => format::damaged(&self.describe(name), "it is missing"),
+            io::ErrorKind::InvalidData => format::damaged(&self.describe(name), error.to_string()),
             _ => self.failure(name, error),
         }
     }

@@ -12,6 +12,7 @@ mod extent;
 mod writer;
 
 use std::cell::RefCell;
+use std::io;
 use std::sync::Arc;
 
 pub use block::Block;
@@ -26,6 +27,7 @@ use super::cache::BlockCache;
 use super::catalog::Family;
 use super::disk::{self, DiskExt, ReadAt};
 use super::format::{self, STAMP_LEN};
+use super::lease::Lease;
 use super::open_files::Hold;
 use super::read::{Access, Halt, Step};
 use crate::model::{Error, KeyRange, Result, Timestamp};
@@ -104,6 +106,7 @@ struct Source {
     path: String,
     reader: Arc<dyn ReadAt>,
     is_shared: bool,
+    lease: Arc<Lease>,
 }
 
 impl StoreFile {
@@ -122,9 +125,12 @@ impl StoreFile {
         let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
         format::STORE_FILE.check(stamp, &path)?;
         let offset = u64::from_le_bytes(*offset);
-        let source = Source { path, reader, is_shared: disk.is_shared() };
-        let top =
-            source.read_block(Extent { offset, len: footer_at.saturating_sub(offset) }, true)?;
+        let source =
+            Source { path, reader, is_shared: disk.is_shared(), lease: engine.lease.clone() };
+        let top = source.read_block(
+            Extent { offset, len: footer_at.saturating_sub(offset) },
+            &Access::BLOCKING,
+        )?;
         let mut file = Self {
             info,
             source,
@@ -172,7 +178,7 @@ impl StoreFile {
             return Ok(block);
         }
         access.spend(extent.len as usize)?;
-        let block = self.source.read_block(extent, access.may_block())?;
+        let block = self.source.read_block(extent, access)?;
         if access.uses_cache() {
             self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
         }
@@ -216,11 +222,24 @@ impl Drop for StoreFile {
 }
 
 impl Source {
-    fn read_block(&self, extent: Extent, may_block: bool) -> Step<Block> {
+    /// A region's next owner may delete a file under an old view, but nobody may delete the input
+    /// of its present owner's compaction.
+    fn failure(&self, error: &io::Error, access: &Access) -> Error {
+        match error.kind() {
+            io::ErrorKind::InvalidData => format::damaged(&self.path, error.to_string()),
+            io::ErrorKind::NotFound if !access.uses_cache() && self.lease.check().is_ok() => {
+                format::damaged(&self.path, "it is missing")
+            }
+            _ => disk::failure(&self.path, error, self.is_shared),
+        }
+    }
+
+    fn read_block(&self, extent: Extent, access: &Access) -> Step<Block> {
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
-        let (Self { path, reader, is_shared }, Extent { offset, len }) = (self, extent);
+        let (Self { path, reader, is_shared, .. }, Extent { offset, len }) = (self, extent);
+        let may_block = access.may_block();
         let damaged =
             || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
         if offset.saturating_add(len) > reader.size() {
@@ -228,7 +247,7 @@ impl Source {
         }
         let attempt = |buffer: &mut [u8]| {
             if may_block {
-                reader.read_at(buffer, offset).map_err(|e| disk::failure(path, &e, *is_shared))?;
+                reader.read_at(buffer, offset).map_err(|e| self.failure(&e, access))?;
             } else if !reader.try_read_at(buffer, offset) {
                 return Err(Halt::WouldBlock);
             }

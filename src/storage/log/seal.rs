@@ -83,8 +83,8 @@ fn seal(disk: &dyn Disk, log: ServerId) -> Result<Option<Range<u64>>> {
     Err(Error::Busy(format!("{} is still being written", disk.describe(&layout::log_folder(log)))))
 }
 
-/// The logs that have more in them than one seal or mark.
-pub fn used_logs(disk: &dyn Disk) -> Result<Vec<ServerId>> {
+/// The logs that have more than one object.
+pub fn used_logs(disk: &dyn Disk) -> Result<BTreeSet<ServerId>> {
     let mut counts = BTreeMap::<_, usize>::new();
     for log in disk.names(layout::LOGS_FOLDER)?.iter().filter_map(|name| layout::log_of(name)) {
         *counts.entry(log).or_default() += 1;

@@ -6,6 +6,7 @@
 use super::Found;
 use crate::model::{Error, Result};
 use crate::storage::catalog::RegionSpec;
+use crate::storage::document::Writer;
 use crate::storage::log::Seals;
 use crate::storage::{Engine, layout};
 
@@ -43,8 +44,9 @@ pub(super) fn claim(
         }
         logs.push(engine.server);
         found.stored.logs = logs;
-        match found.series.append(disk, region.epoch, &found.stored, &found.document.attached) {
-            Err(Error::Superseded(_)) => continue,
+        let writer = Writer { id: region.epoch, lease: &engine.lease };
+        match found.series.try_append(disk, writer, &found.stored, &found.document.attached) {
+            Ok(None) | Err(Error::Superseded(_)) => continue,
             appended => appended?,
         };
         if found.series.count() > MOST_MANIFESTS {

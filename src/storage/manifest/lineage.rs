@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::{Found, Stored, series};
+use super::{Found, Stored};
 use crate::model::{Error, Result};
 use crate::rpc::peer::STANDALONE;
 use crate::storage::catalog::{RegionId, RegionSpec};
@@ -50,7 +50,7 @@ impl Birth {
         }
         let outcomes = ledger.encode_range(&region.range);
         let bytes = Document::encode(&format::MANIFEST, region.epoch, &stored, &outcomes);
-        let name = series(&[], region.id).name(1);
+        let name = layout::numbered(&layout::region_folder(region.id), 1, layout::MANIFEST);
         Ok(disk.create_if_absent(&name, bytes.clone())?
             || disk.read_if_present(&name)? == Some(bytes))
     }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{FamilyId, RegionId, RegionSpec};
-use super::disk::{Disk, DiskExt};
-use super::document::{Document, Series};
+use super::disk::Disk;
+use super::document::{Document, Series, Writer};
 use super::file::{FileInfo, StoreFile};
 use super::log::Seals;
 use super::parallel::overlapped;
@@ -44,16 +44,12 @@ struct Found {
     present: Vec<String>,
 }
 
-fn series(names: &[String], region: RegionId) -> Series {
-    Series::among(names, layout::region_folder(region), layout::MANIFEST, &format::MANIFEST)
-}
-
 impl Found {
     /// Every region has a manifest before the catalog names it, so a missing one is damage.
     fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
         let folder = layout::region_folder(region);
-        let present = disk.names(&folder)?;
-        let series = series(&present, region);
+        let (series, present) =
+            Series::list(disk, folder.clone(), layout::MANIFEST, &format::MANIFEST)?;
         let missing = || format::damaged(&disk.describe(&folder), "its manifest is missing");
         let document = series.read(disk, series.newest().ok_or_else(missing)?)?;
         Ok(Self { series, stored: document.parse()?, document, present })
@@ -190,7 +186,12 @@ impl Manifest {
             files: ids.zip(infos).collect(),
         };
         let mut series = self.series.lock();
-        let seen = series.append(&*engine.disk, region.epoch, &stored, outcomes)?;
+        let seen = series.append(
+            &*engine.disk,
+            Writer { id: region.epoch, lease: &engine.lease },
+            &stored,
+            outcomes,
+        )?;
         series.prune(&*engine.disk);
         if self.has_idle_references {
             engine.open_files.note_return();

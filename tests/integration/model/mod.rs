@@ -1,5 +1,5 @@
-//! Seeded random operations, with flushes, compactions and restarts between them, must give the
-//! answers of the reference. `MINKE_SEEDS=1000` runs more seeds.
+//! Seeded random operations, with flushes, compactions, splits, merges and restarts between them,
+//! must give the answers of the reference. `MINKE_SEEDS=1000` runs more seeds.
 
 mod reference;
 
@@ -238,14 +238,26 @@ impl Run {
         }
     }
 
+    async fn reshape(&mut self) {
+        let admin = self.rig.admin();
+        let ids: Vec<_> = admin.list_regions("t").await.unwrap().iter().map(|it| it.id).collect();
+        let at = self.random.usize(..ids.len());
+        let reshaped = match ids.get(at..at + 2).filter(|_| self.random.bool()) {
+            Some(neighbours) => admin.merge_regions(neighbours).await,
+            None => admin.split_region(ids[at]).await,
+        };
+        assert!(matches!(reshaped, Ok(()) | Err(Error::Unsplittable(_))), "{reshaped:?}");
+    }
+
     async fn step(&mut self) {
         // More than the one millisecond by which a restart moves a region's timestamps.
         self.rig.advance(self.random.choice([2, 2, 2, 30]).unwrap());
         match self.random.u8(..100) {
             0..55 => return self.mutate().await,
             55..75 => return self.get().await,
-            75..87 => return self.scan().await,
-            87..95 => self.rig.flush().await,
+            75..85 => return self.scan().await,
+            85..88 => self.reshape().await,
+            88..95 => self.rig.flush().await,
             95..97 => self.rig.admin().compact("t").await.unwrap(),
             97 => self.rig.admin().major_compact("t").await.unwrap(),
             _ => {

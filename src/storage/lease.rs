@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::clock::Clock;
 use crate::model::{Error, Result};
-use crate::storage::clock::Clock;
 
 const ENDLESS: u64 = u64::MAX;
 
@@ -19,6 +19,10 @@ pub struct Lease {
 impl Lease {
     pub fn new(clock: Arc<dyn Clock>) -> Self {
         Self { clock, ends_at: AtomicU64::new(0), is_revoked: AtomicBool::new(false) }
+    }
+
+    pub fn endless(clock: Arc<dyn Clock>) -> Self {
+        Self { ends_at: AtomicU64::new(ENDLESS), ..Self::new(clock) }
     }
 
     /// Takes note that a renewal which was sent at this uptime has succeeded. The coordinator's

@@ -1,0 +1,168 @@
+//! Files that nothing refers to are deleted, and none sooner.
+
+use std::time::Duration;
+
+use minke::storage::disk::Operation;
+use minke::{Put, Scan, Table};
+
+use super::Cluster;
+use crate::faults::Gate;
+use crate::rig::{eventually, keys, noise, put, text};
+
+/// Many ticks, in which a deletion that was due would have come.
+async fn let_it_work() {
+    tokio::time::sleep(Duration::from_millis(200)).await;
+}
+
+/// Splits a region that has one file, and gives that file.
+async fn split_sharing(cluster: &Cluster, table: &Table) -> String {
+    table.batch([put("a", "a"), put("z", "z")]).await;
+    cluster.admin().await.split_table_at("t", "m").await.unwrap();
+    let [shared] = cluster.files("store").try_into().unwrap();
+    shared
+}
+
+async fn compact_alone(cluster: &Cluster, node: usize, region: u64) {
+    let request =
+        minke::rpc::peer::PeerRequest::Compact { regions: vec![region], family: None, major: true };
+    cluster
+        .ask(node, minke::rpc::message::Request::Peer { to: cluster.id(node), request })
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn an_inherited_file_goes_with_its_last_reference() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    let shared = split_sharing(&cluster, &table).await;
+    compact_alone(&cluster, 1, cluster.regions().await[0].id).await;
+    // Closed, the other half has the file only in its manifest.
+    let admin = cluster.admin().await;
+    admin.disable_table("t").await.unwrap();
+    let_it_work().await;
+    assert!(cluster.files("store").contains(&shared));
+    admin.enable_table("t").await.unwrap();
+    assert_eq!(keys(&table, Scan::new()).await, ["a", "z"]);
+    cluster.until_tidy().await;
+    assert!(!cluster.files("store").contains(&shared));
+}
+
+#[tokio::test]
+async fn a_file_stays_while_a_view_has_it() {
+    for is_inherited in [false, true] {
+        let (cluster, table) = Cluster::with_table_on(1).await;
+        let wide =
+            (0..6u8).fold(Put::new("wide"), |it, at| it.cell("f", [at], noise(1, 700 << 10)));
+        table.put(wide).await.unwrap();
+        let admin = cluster.admin().await;
+        admin.flush("t").await.unwrap();
+        if is_inherited {
+            admin.split_table_at("t", "m").await.unwrap();
+        }
+        let (pinned, mut pieces) = (cluster.files("store"), table.scan(Scan::new().pieces(1)));
+        pieces.next_row().await.unwrap().unwrap();
+        admin.major_compact("t").await.unwrap();
+        let_it_work().await;
+        assert!(cluster.files("store").contains(&pinned[0]));
+        assert_eq!(pieces.collect_rows().await.unwrap().len(), 5);
+        cluster.until_tidy().await;
+    }
+}
+
+#[tokio::test]
+async fn an_upload_of_the_present_owner_is_spared_and_one_of_a_past_owner_is_not() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    split_sharing(&cluster, &table).await;
+    let (gate, admin) =
+        (Gate::on_disk(&cluster.nodes[1].disk, Operation::Created, "store"), cluster.admin().await);
+    table.put(put("b", "b")).await.unwrap();
+    let flushing = tokio::spawn(async move { admin.flush("t").await });
+    gate.reached().await;
+    let files = cluster.files("store");
+    // This makes the master look for garbage.
+    cluster.admin().await.split_table_at("t", "x").await.unwrap();
+    let_it_work().await;
+    assert_eq!(cluster.files("store"), files);
+
+    cluster.depose(1);
+    eventually("another had the region", async || !cluster.owners().await.contains(&1)).await;
+    drop(gate);
+    flushing.await.unwrap().unwrap();
+    assert_eq!(text(&table, "b").await.unwrap(), "b");
+    cluster.until_tidy().await;
+}
+
+#[tokio::test]
+async fn a_pass_that_a_split_overtakes_starts_again() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    let (parent, admin) = (cluster.regions().await[0].id, cluster.admin().await);
+    let (gate, state) = Gate::new();
+    let (folder, deletions) =
+        (format!("regions/{parent}"), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let (seen, listings) = (deletions.clone(), std::sync::atomic::AtomicUsize::new(0));
+    cluster.nodes[0].disk.intercept(move |operation, name| {
+        // The first listing is the split's own.
+        if operation == Operation::List
+            && name == folder
+            && listings.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 1
+        {
+            state.pass();
+        }
+        let is_region = name.starts_with("regions/");
+        seen.lock().unwrap().extend(is_region.then(|| (operation, name.to_owned())));
+        Ok(())
+    });
+    let shared = split_sharing(&cluster, &table).await;
+    gate.reached().await;
+    let half = cluster.regions().await[1].id;
+    admin.split_table_at("t", "x").await.unwrap();
+    deletions.lock().unwrap().clear();
+    drop(gate);
+    eventually("the parents were gone", async || {
+        cluster
+            .files("manifest")
+            .iter()
+            .all(|it| minke::storage::layout::region_of(it) > Some(parent))
+    })
+    .await;
+    // It learnt of the second split before it deleted anything.
+    let seen = deletions.lock().unwrap().clone();
+    let first_deletion =
+        seen.iter().position(|(operation, _)| *operation == Operation::Delete).unwrap();
+    assert!(
+        seen[..first_deletion].contains(&(Operation::List, format!("regions/{half}"))),
+        "{seen:?}"
+    );
+    assert!(cluster.files("store").contains(&shared));
+    assert_eq!(keys(&table, Scan::new()).await, ["a", "z"]);
+}
+
+#[tokio::test]
+async fn a_deposed_master_deletes_no_log_of_a_server_that_it_never_knew() {
+    let (mut cluster, table) = Cluster::with_table_on(1).await;
+    let gate = Gate::on_disk(&cluster.nodes[0].disk, Operation::List, "logs");
+    cluster.kill(2);
+    gate.reached().await;
+    cluster.depose(0);
+    cluster.grow(1).await;
+    cluster.gather_on(3).await;
+    table.put(put("r", "v")).await.unwrap();
+    table.put(put("r", "w")).await.unwrap();
+    let log = cluster.log_of(cluster.id(3));
+    drop(gate);
+    let_it_work().await;
+    assert_eq!(cluster.log_of(cluster.id(3)).last(), log.last());
+    cluster.kill(3);
+    assert_eq!(text(&table, "r").await.unwrap(), "w");
+}
+
+#[tokio::test]
+async fn a_dropped_table_leaves_nothing() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    split_sharing(&cluster, &table).await;
+    table.put(put("b", "")).await.unwrap();
+    let admin = cluster.admin().await;
+    admin.truncate_table("t", false).await.unwrap();
+    cluster.until_tidy().await;
+    assert_eq!(cluster.files("store"), [""; 0]);
+}
