@@ -14,13 +14,15 @@ use minke::{
 
 use crate::rig::{Ending, Rig, config, keys, put, versions};
 
-fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored")
+pub fn fixtures(kind: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(kind)
 }
 
 /// Every kind of entry and block, in two store files, the log and a disabled table.
 async fn build() -> Rig {
-    let mut rig = Rig::with(|config| config.tick *= 10_000).await;
+    let mut rig =
+        Rig::with(|config| (config.tick, config.compaction_threshold) = (config.tick * 10_000, 64))
+            .await;
     let plain =
         FamilySchema::new("g").compression(Compression::None).bloom_filter(BloomFilter::RowCol);
     let schema = TableSchema::new("t").family(FamilySchema::new("f").versions(3).block_size(1024));
@@ -36,6 +38,10 @@ async fn build() -> Rig {
         .await;
     table.put((0..400u32).fold(Put::new("wide"), |put, at| put.cell("g", at, at))).await.unwrap();
     rig.flush().await;
+    // So that the file is inherited, and clipped.
+    rig.admin().split_table_at("t", "filler 30").await.unwrap();
+    let regions = rig.admin().list_regions("t").await.unwrap();
+    rig.admin().merge_regions(&[regions[0].id, regions[1].id]).await.unwrap();
     let lasting = Put::new("ttl").cell_at("f", "q", 1, "lasting").ttl(Duration::MAX);
     let expired = Put::new("ttl").cell_at("f", "q", 2, "expired").ttl(Duration::from_secs(1));
     table.batch([lasting, expired]).await;
@@ -65,7 +71,7 @@ async fn write_fixture() {
         if name.ends_with("reserve") {
             continue;
         }
-        let path = fixtures().join("new").join(&name);
+        let path = fixtures("stored").join("new").join(&name);
         // Leaves out most of the zeros that the log writes ahead.
         bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap() + 64);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -86,7 +92,7 @@ fn copy_folder(from: &Path, to: &Path) {
 #[tokio::test]
 async fn every_stored_fixture_opens_whole() {
     let folders: Vec<_> =
-        std::fs::read_dir(fixtures()).unwrap().map(|it| it.unwrap().path()).collect();
+        std::fs::read_dir(fixtures("stored")).unwrap().map(|it| it.unwrap().path()).collect();
     assert!(!folders.is_empty());
     for folder in folders {
         let data = tempfile::tempdir().unwrap();

@@ -4,6 +4,7 @@
 mod crashes;
 mod failover;
 mod fencing;
+mod formats;
 mod garbage;
 mod joining;
 mod log;
