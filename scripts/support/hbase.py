@@ -1,8 +1,6 @@
 """Fetches Apache HBase with Maven, and runs it standalone on loopback."""
 
-import hashlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ROOT
-from .process import free_port
+from .maven import fetch_jars, hadoop_site
+from .process import check_listeners, free_port
 
 VERSION = "2.6.1"
 HOME = ROOT / "target" / "hbase"
@@ -55,37 +54,11 @@ logger.master.level = info
 """
 
 
-def elements(**values: object) -> str:
-    return "".join(f"<{name}>{value}</{name}>" for name, value in values.items())
-
-
 def fetch() -> Path:
     """Gives a directory of HBase's jars and of all that they need."""
-    jars = HOME / f"jars-{hashlib.sha256(str(ARTIFACTS).encode()).hexdigest()[:8]}"
-    if jars.exists():
-        return jars
-    if not shutil.which("mvn"):
-        sys.exit("mvn is missing: install Maven and Java 17")
-    print(f"Fetching HBase {VERSION} into {HOME}", file=sys.stderr)
-    HOME.mkdir(parents=True, exist_ok=True)
-    dependencies = "".join(
-        elements(dependency=elements(groupId=group, artifactId=name, version=version))
-        for group, name, version in (artifact.split(":") for artifact in ARTIFACTS)
-    )
-    project = elements(modelVersion="4.0.0", groupId="minke", artifactId="hbase", version=1)
-    (HOME / "pom.xml").write_text(elements(project=project + elements(dependencies=dependencies)))
-    # Renamed once whole, so that an interrupted run leaves nothing that the next would trust.
-    partial = HOME / "jars.partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    copy = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-    options = [f"-Dmaven.repo.local={HOME / 'repository'}", f"-DoutputDirectory={partial}"]
-    options += ["-DincludeScope=runtime", "-Dhadoop.profile=3.0"]
-    subprocess.run(["mvn", "-B", "-q", copy, *options], cwd=HOME, stdout=sys.stderr, check=True)
     # Hadoop brings other logging back ends, and the settings here are for Log4j 2.
-    for pattern in ("*reload4j*", "slf4j-log4j12*", "log4j-1.2.1*", "logback*"):
-        for jar in partial.glob(pattern):
-            jar.unlink()
-    return partial.rename(jars)
+    unwanted = ["*reload4j*", "slf4j-log4j12*", "log4j-1.2.1*", "logback*"]
+    return fetch_jars(HOME, ARTIFACTS, unwanted)
 
 
 def site(folder: Path) -> str:
@@ -112,17 +85,7 @@ def site(folder: Path) -> str:
         "hbase.client.pause": 20,
         "hbase.client.scanner.timeout.period": 10_000,
     }
-    properties = (elements(property=elements(name=k, value=v)) for k, v in settings.items())
-    return elements(configuration="\n".join(properties))
-
-
-def check_listeners(pid: int) -> None:
-    """Stops the script if a setting has let the server listen beyond loopback."""
-    if not shutil.which("ss"):
-        return
-    for line in subprocess.check_output(["ss", "-ltnpH"], text=True).splitlines():
-        if f"pid={pid}," in line and not (address := line.split()[3]).startswith("127."):
-            sys.exit(f"HBase listens on {address}, which is not loopback")
+    return hadoop_site(settings)
 
 
 @dataclass
@@ -183,7 +146,7 @@ def hbase_until_sigkill(*, is_timed: bool = False) -> Iterator[HBase]:
                     if server.poll() is not None or time.monotonic() > deadline:
                         sys.exit(f"HBase did not start:\n{log.read_text()[-4000:]}")
                     time.sleep(0.2)
-                check_listeners(server.pid)
+                check_listeners("HBase", server.pid)
                 yield HBase(java, folder, server.pid)
             finally:
                 server.kill()

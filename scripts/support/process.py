@@ -1,18 +1,38 @@
 """Servers that a script starts, and stops however it ends."""
 
 import os
+import random
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+_ports_given: set[int] = set()
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """One below those that outgoing connections take, so it stays free while its server is down."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            if port not in _ports_given:
+                _ports_given.add(port)
+                return port
+
+
+def check_listeners(name: str, pid: int) -> None:
+    """Stops the script if a setting has let a server listen beyond loopback."""
+    if not shutil.which("ss"):
+        return
+    for line in subprocess.check_output(["ss", "-ltnpH"], text=True).splitlines():
+        address = line.split()[3]
+        if f"pid={pid}," in line and not address.startswith(("127.", "[::1]")):
+            sys.exit(f"{name} listens on {address}, which is not loopback")
 
 
 def cpu_seconds(pid: int) -> float:
