@@ -1,7 +1,7 @@
 """Nodes of a Minke cluster on loopback."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class Node(Daemon):
         ports = {key: f"127.0.0.1:{free_port()}" for key in ("listen", "http")}
         settings = {**ports, **settings, "data": "cache"}
         self.listen: str = settings["listen"]
-        self.address: str = settings["cluster"].get("advertise", self.listen)
+        self.address = settings["cluster"].get("advertise", self.listen)
         (folder / "node.toml").write_text(to_toml(settings))
 
     def is_ready(self) -> bool:
@@ -47,7 +47,7 @@ class Node(Daemon):
 
 
 class Cluster:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
         self.seeds = ",".join(node.address for node in nodes)
 
@@ -56,7 +56,7 @@ class Cluster:
 
 
 @contextmanager
-def running(nodes: list[Node]) -> Iterator[Cluster]:
+def running(nodes: Sequence[Node]) -> Iterator[Cluster]:
     """Starts them in order, so that the first is master, and kills them at the end."""
     with ExitStack() as stack:
         yield Cluster([stack.enter_context(node) for node in nodes])

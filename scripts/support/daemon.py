@@ -16,6 +16,9 @@ START_SECONDS = 120
 class Daemon:
     """As a context manager, it is started on the way in and killed on the way out."""
 
+    # Where its clients connect.
+    address: str
+
     def __init__(self, folder: Path, command: Sequence[str], env: Mapping[str, str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.name = folder.name

@@ -113,7 +113,10 @@ class Hdfs(Daemon):
         source = Path(__file__).with_name("MiniHdfs.java")
         super().__init__(folder, [*java, str(source), str(self.port)], {})
         settings = {
-            "dfs.replication": 1,
+            "dfs.replication": 2,
+            # Otherwise closing a file can outrun the data nodes' reports, and is then retried
+            # after 500 ms. It takes effect only with more than one replica.
+            "dfs.namenode.file.close.num-committed-allowed": 1,
             # These two bring it back quickly after a kill.
             "dfs.heartbeat.interval": 1,
             "dfs.namenode.safemode.threshold-pct": 0,
