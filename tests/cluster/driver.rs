@@ -1,0 +1,98 @@
+//! The part of `scripts/fault-test` and `scripts/bench-cluster` that needs the Rust client: the
+//! workload and its checks, the relays, and the measurements. The scripts own the processes.
+//!
+//! It reads a request in JSON from each line of standard input, and answers each with a line:
+//! `{"ok": ...}` or `{"error": "..."}`.
+
+mod faults;
+mod measure;
+mod relay;
+mod store;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use minke::{ClientOptions, Connection};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use relay::{Mode, Relay};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    /// Gives the address of a new relay.
+    Relay {
+        target: String,
+        delay_ms: u64,
+    },
+    SetRelay {
+        address: String,
+        mode: Mode,
+    },
+    /// Gives the number of HTTP requests to change something that a relay has passed on.
+    RelayWrites {
+        address: String,
+    },
+    /// Gives the live servers.
+    Members {
+        seeds: String,
+    },
+    Faults(faults::Request),
+    Measure(measure::Request),
+}
+
+#[derive(Default)]
+struct Driver {
+    relays: HashMap<String, Relay>,
+    faults: faults::Session,
+    measure: measure::Session,
+}
+
+impl Driver {
+    fn relay(&self, address: &str) -> Result<&Relay> {
+        self.relays.get(address).with_context(|| format!("no relay is on {address}"))
+    }
+
+    async fn answer(&mut self, line: &str) -> Result<Value> {
+        match serde_json::from_str(line)? {
+            Request::Relay { target, delay_ms } => {
+                let (address, relay) =
+                    Relay::start(target, Duration::from_millis(delay_ms)).await?;
+                self.relays.insert(address.clone(), relay);
+                Ok(json!(address))
+            }
+            Request::SetRelay { address, mode } => {
+                self.relay(&address)?.set(mode);
+                Ok(Value::Null)
+            }
+            Request::RelayWrites { address } => Ok(json!(self.relay(&address)?.http_writes())),
+            Request::Members { seeds } => {
+                Ok(json!(Connection::connect(seeds).await?.admin().status().await?.members))
+            }
+            Request::Faults(request) => self.faults.answer(request).await,
+            Request::Measure(request) => self.measure.answer(request).await,
+        }
+    }
+}
+
+/// Of a client that outlasts any outage from which the cluster recovers.
+fn patient() -> ClientOptions {
+    ClientOptions::default().operation_timeout(Duration::from_secs(300))
+}
+
+fn main() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let mut driver = Driver::default();
+    for line in std::io::stdin().lines() {
+        match runtime.block_on(driver.answer(&line?)) {
+            Ok(value) => println!("{}", json!({ "ok": value })),
+            Err(error) => println!("{}", json!({ "error": format!("{error:#}") })),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! What the clients did and saw.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+/// What a row holds: the number of the write that it came from, or a counter's value.
+pub type Value = Option<u64>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Op {
+    Read(Value),
+    /// No two puts or swaps write the same number.
+    Put(u64),
+    Delete,
+    /// A check-and-put that was applied. A read has returned what it expects, if anything.
+    Swap {
+        expected: Value,
+        new: u64,
+    },
+    /// A check-and-put that was not.
+    Mismatch {
+        expected: Value,
+    },
+    /// By one, with the value that it returned.
+    Increment(Value),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub client: u64,
+    pub op: Op,
+    pub called: Duration,
+    /// `None` for a write of unknown outcome, which may take effect at any later time, or never.
+    pub returned: Option<Duration>,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { client, op, called, returned } = self;
+        let returned = returned.map_or("unknown".into(), |it| format!("{:.6}", it.as_secs_f64()));
+        write!(out, "{:>11.6} {returned:>11}  client {client:<5} {op:?}", called.as_secs_f64())
+    }
+}
+
+#[derive(Default)]
+pub struct Records {
+    pub rows: BTreeMap<u32, Vec<Event>>,
+    /// What was wrong on its face.
+    pub violations: Vec<String>,
+    pub counts: BTreeMap<String, u64>,
+    /// When each client last began a call that succeeded.
+    pub last_success: BTreeMap<u64, Duration>,
+}
+
+pub struct History {
+    started: Instant,
+    records: Mutex<Records>,
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self { started: Instant::now(), records: Mutex::default() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn records(&self) -> MutexGuard<'_, Records> {
+        self.records.lock().expect("nothing panics while it records")
+    }
+
+    pub fn record(&self, row: u32, event: Event) {
+        let mut records = self.records();
+        records.rows.entry(row).or_default().push(event);
+        if event.returned.is_some() {
+            records.last_success.insert(event.client, event.called);
+        }
+    }
+
+    pub fn count(&self, what: &str) {
+        *self.records().counts.entry(what.into()).or_default() += 1;
+    }
+
+    pub fn violation(&self, what: impl fmt::Display) {
+        let seconds = self.now().as_secs_f64();
+        self.records().violations.push(format!("at {seconds:.3} s: {what}"));
+    }
+}
