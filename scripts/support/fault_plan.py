@@ -1,0 +1,99 @@
+"""Which faults come when. The seed alone decides it."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+# Seconds. ZooKeeper ends a session from 4 to 6 s after it last heard from the node.
+BRIEF = (0.3, 2.0)
+LONG = (6.5, 8.5)
+MOST_SKEW = 600
+RESHAPES = ["split", "merge", "move"]
+# A node's links. Others reach it through "clients", whether they are clients or nodes.
+LINKS = ("zookeeper", "storage", "clients")
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    action: str
+    # Nodes are "master", "server 1" and "server 2" as of the episode's start.
+    target: str
+    links: tuple[str, ...] = ()
+    # What a partition does to traffic, or the kind of reshaping.
+    manner: str = ""
+    skew: int = 0
+    start: float = 0
+    seconds: float = 0
+
+
+def _deck(rng: random.Random) -> list[Fault]:
+    """One fault of each kind, and more of the quick ones."""
+
+    def server() -> str:
+        return rng.choice(["server 1", "server 2"])
+
+    def node() -> str:
+        return rng.choice(["master", "server 1", "server 2"])
+
+    def brief() -> float:
+        return rng.uniform(*BRIEF)
+
+    def long() -> float:
+        return rng.uniform(*LONG)
+
+    def either() -> float:
+        return long() if rng.random() < 0.5 else brief()
+
+    def partition(name: str, links: tuple[str, ...], seconds: float) -> Fault:
+        manner = rng.choice(["refuse", "black_hole", "hold", "hold"])
+        return Fault(f"cut off from {name}", "partition", node(), links, manner, seconds=seconds)
+
+    deck = [
+        partition("ZooKeeper", ("zookeeper",), long()),
+        partition("ZooKeeper, briefly", ("zookeeper",), brief()),
+        partition("storage", ("storage",), either()),
+        # It cannot learn of its successor from either, so only its lease stops its reads.
+        partition("ZooKeeper and storage", ("zookeeper", "storage"), long()),
+        partition("peers and clients", ("clients",), either()),
+        partition("everything", LINKS, long()),
+    ]
+    for name, target in (("server", server), ("master", lambda: "master")):
+        deck += [
+            Fault(f"SIGKILL {name}", "kill", target(), seconds=either()),
+            Fault(f"SIGTERM {name}", "terminate", target(), seconds=brief()),
+            Fault(f"SIGSTOP {name}, briefly", "freeze", target(), seconds=brief()),
+            Fault(f"SIGSTOP {name}", "freeze", target(), seconds=long()),
+        ]
+    for service in ("ZooKeeper", "storage"):
+        deck += [
+            Fault(f"SIGKILL {service}", "kill", service, seconds=brief()),
+            Fault(f"SIGSTOP {service}", "freeze", service, seconds=either()),
+        ]
+    for manner in RESHAPES:
+        deck += [
+            Fault(manner, "reshape", "", manner=manner),
+            Fault(f"SIGKILL master in a {manner}", "kill", "master", (), manner, seconds=brief()),
+        ]
+    skews = (rng.randint(-MOST_SKEW, MOST_SKEW) for _ in range(2))
+    deck += [Fault("clock skew", "skew", node(), skew=skew) for skew in skews]
+    rng.shuffle(deck)
+    return deck
+
+
+def episodes(seed: int, count: int) -> Iterator[list[Fault]]:
+    """Faults that overlap, each on another target. The cluster recovers between episodes."""
+    rng = random.Random(seed)
+    deck: list[Fault] = []
+    while count > 0:
+        episode: list[Fault] = []
+        for _ in range(min(count, rng.choice([1, 2, 2, 3, 3]))):
+            deck = deck or _deck(rng)
+            taken = {it.target for it in episode if it.target}
+            if fault := next((it for it in deck if it.target not in taken), None):
+                deck.remove(fault)
+                # Some at nearly the same moment, and others while a takeover is under way.
+                latest = rng.choice([0.2, max(0.2, episode[0].seconds)]) if episode else 0
+                episode.append(replace(fault, start=rng.uniform(0, latest)))
+        count -= len(episode)
+        yield episode
