@@ -16,7 +16,7 @@ Settings = Mapping[str, Any]
 
 def to_toml(settings: Settings, name: str = "") -> str:
     tables = {key: value for key, value in settings.items() if isinstance(value, Mapping)}
-    values = (f"{key} = {json.dumps(it)}\n" for key, it in settings.items() if key not in tables)
+    values = (f'"{key}" = {json.dumps(it)}\n' for key, it in settings.items() if key not in tables)
     nested = (f"\n[{name}{key}]\n{to_toml(it, f'{name}{key}.')}" for key, it in tables.items())
     return "".join([*values, *nested])
 

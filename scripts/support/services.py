@@ -15,6 +15,7 @@ from .s3 import BUCKET, KEY, REGION, create_bucket
 
 JAVA = ["java", "-Djava.net.preferIPv4Stack=true", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 DEBIAN_JARS = Path("/usr/share/java")
+NAME_SERVICE = "localhost"
 HADOOP_VERSION = "3.4.1"
 HADOOP_ARTIFACTS = [
     f"org.apache.hadoop:hadoop-client-minicluster:{HADOOP_VERSION}",
@@ -127,11 +128,16 @@ class Hdfs(Daemon):
         return "HDFS is ready" in self.output()
 
     def root(self, path: str, via: str | None = None) -> str:
-        """For a node that connects to the name node directly, or `via` a relay."""
-        return f"hdfs://{via or self.address}/{path}"
+        """All nodes need the same URL, so those that go `via` relays get a name service."""
+        return f"hdfs://{NAME_SERVICE if via else self.address}/{path}"
 
     def options(self, via: str | None = None) -> dict[str, str]:
-        return {}
+        if not via:
+            return {}
+        return {
+            f"dfs.ha.namenodes.{NAME_SERVICE}": "relay",
+            f"dfs.namenode.rpc-address.{NAME_SERVICE}.relay": via,
+        }
 
 
 class SharedDirectory:
