@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::{Config, Server};
 
@@ -65,6 +67,8 @@ pub fn prepare_process(level: tracing::Level) {
         .with_max_level(level)
         .with_target(false)
         .with_writer(std::io::stderr)
+        .finish()
+        .with(Targets::new().with_default(tracing::Level::WARN).with_target("minke", level))
         .init();
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {

@@ -19,6 +19,7 @@ fn refusal(reason: impl fmt::Display) -> Error {
 
 impl Root {
     pub fn parse(root: &str) -> Result<Self> {
+        let root = root.trim();
         let Some((scheme, rest)) = root.split_once("://") else { return Self::folder(root) };
         let scheme = scheme.to_ascii_lowercase();
         match scheme.as_str() {
@@ -42,6 +43,10 @@ impl Root {
     }
 
     fn folder(path: &str) -> Result<Self> {
+        // A mistyped URL would otherwise put the data on this node's own disk.
+        if path.starts_with('~') || path.split('/').next().is_some_and(|it| it.contains(':')) {
+            return Err(refusal("must be a URL with ://, or a directory without ~"));
+        }
         let path = std::path::absolute(path).map_err(|e| refusal(format!("is no path: {e}")))?;
         Ok(Self::Folder(path.components().collect()))
     }

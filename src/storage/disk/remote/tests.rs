@@ -118,6 +118,7 @@ fn roots_have_one_spelling() {
     for (given, normal) in [
         ("S3://bucket//a/b/", "s3://bucket/a/b"),
         ("s3://bucket/", "s3://bucket"),
+        (" s3://bucket/a/ ", "s3://bucket/a"),
         ("hdfs://node:8020/a//", "hdfs://node:8020/a"),
         ("file:///data//./minke/", "/data/minke"),
     ] {
@@ -132,6 +133,8 @@ fn refusals_name_the_fault_and_no_secret() {
         ("s3://key:hush@bucket", ("region", "x"), "credentials"),
         ("s3://bucket/../a", ("region", "x"), "'..'"),
         ("s3://", ("region", "x"), "needs a bucket"),
+        ("s3:/bucket", ("region", "x"), "must be a URL"),
+        ("~/minke", ("region", "x"), "without ~"),
         ("s3://bucket", ("secret", "hush"), "'secret'"),
         ("s3://bucket", ("allow_http", "hush hush"), "'allow_http'"),
         ("s3://bucket", ("allow_http", "false"), "'allow_http'"),
