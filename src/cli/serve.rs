@@ -68,7 +68,7 @@ pub fn prepare_process(level: tracing::Level) {
         .with_target(false)
         .with_writer(std::io::stderr)
         .finish()
-        .with(Targets::new().with_default(tracing::Level::WARN).with_target("minke", level))
+        .with(Targets::new().with_default(tracing::Level::ERROR).with_target("minke", level))
         .init();
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {

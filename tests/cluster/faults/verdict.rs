@@ -63,12 +63,16 @@ pub async fn check_regions(admin: &Admin) -> Result<usize> {
 
 /// Fails if storage has a folder of a region that no longer exists.
 pub async fn check_folders(admin: &Admin, store: &dyn ObjectStore) -> Result<()> {
-    let listed = store.list_with_delimiter(Some(&REGIONS_FOLDER.into())).await?.common_prefixes;
+    // By their objects, since a MinIO that is killed in a write can list a folder that has none.
+    let objects: Vec<_> =
+        futures::TryStreamExt::try_collect(store.list(Some(&REGIONS_FOLDER.into()))).await?;
+    let folder =
+        |it: &object_store::ObjectMeta| it.location.parts().nth(1).map(|it| it.as_ref().to_owned());
+    let listed: std::collections::BTreeSet<_> = objects.iter().filter_map(folder).collect();
     ensure!(!listed.is_empty(), "storage has no folder of any region");
     let regions = admin.list_regions(TABLE).await?;
     let is_live = |folder: &str| regions.iter().any(|it| it.id.to_string() == folder);
-    let left: Vec<_> =
-        listed.iter().filter_map(|it| it.filename()).filter(|it| !is_live(it)).collect();
+    let left: Vec<_> = listed.iter().map(String::as_str).filter(|it| !is_live(it)).collect();
     ensure!(left.is_empty(), "storage still has the folders of regions {}", left.join(", "));
     Ok(())
 }
