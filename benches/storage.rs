@@ -111,7 +111,8 @@ impl Store {
         let (engine, table) = (&self.engine, &*self.region.table);
         let mut log = Log::open(engine.disk.clone(), 32 << 20)?;
         let memstores = vec![Memstore::new(&engine.memstores)];
-        let mut view = View { region: self.region.clone(), memstores, files: vec![Vec::new()] };
+        let mut view =
+            View { region: self.region.clone(), memstores, files: vec![Vec::new()], filters: None };
         let (to_flusher, frozen) = mpsc::sync_channel(0);
         let (to_compactor, flushes) = mpsc::channel();
         let (to_writer, flushed) = mpsc::channel();
@@ -186,8 +187,12 @@ fn main() -> Result<()> {
     random.shuffle(&mut order);
     store.fill(&order, &value_pool(&mut random))?;
 
-    let view =
-        View { region: store.region.clone(), memstores: Vec::new(), files: vec![store.files()] };
+    let view = View {
+        region: store.region.clone(),
+        memstores: Vec::new(),
+        files: vec![store.files()],
+        filters: None,
+    };
     let selection = || Selection::new(&Query::default(), &view.region.table);
     let now = || store.engine.clock.now();
     let scan = |start: &[u8], limit: usize| {

@@ -24,7 +24,7 @@ static VIEW: LazyLock<View> = LazyLock::new(|| {
     let mut catalog = Catalog::default();
     catalog.create_table(schema, Vec::new(), 1).unwrap();
     let region = catalog.table("t").unwrap().regions().next().unwrap();
-    let view = View { region, memstores, files: vec![Vec::new(); 2] };
+    let view = View { region, memstores, files: vec![Vec::new(); 2], filters: None };
     for key in ["a", "r", "ra"] {
         let put = Put::new(key).cell_at("f", "q", 1, "old").cell("f", "q", "v").cell("g", "", 7i64);
         let mut rows = RowMap::default();

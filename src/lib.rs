@@ -51,6 +51,8 @@ pub mod cluster;
 #[cfg(feature = "server")]
 mod config;
 #[cfg(feature = "server")]
+pub mod coprocessor;
+#[cfg(feature = "server")]
 mod memory;
 #[cfg(feature = "server")]
 mod monitor;
@@ -61,14 +63,20 @@ mod server;
 #[doc(hidden)]
 pub mod storage;
 
-pub use client::{Admin, ClientOptions, Connection, RowLock, Table, keys};
+pub use client::{Admin, ClientOptions, Connection, Lookup, RowLock, Table, keys};
 pub use model::*;
 #[cfg(feature = "server")]
-pub use {config::ClusterConfig, config::Config, server::Server};
+pub use {
+    config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
+    config::CoprocessorConfig, server::Server,
+};
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub use server::Services;
+
+#[cfg(feature = "cli")]
+pub use cli::run_with;
 
 #[cfg(all(doctest, feature = "server"))]
 #[doc = include_str!("../docs/schema-design.md")]

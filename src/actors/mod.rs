@@ -5,6 +5,7 @@
 //! `send` future was dropped, and a client that hangs up must not cancel half of a change. Work
 //! under way is bounded where requests are admitted, not by mailboxes.
 
+pub mod host;
 mod life;
 mod log;
 pub mod master;

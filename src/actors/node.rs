@@ -1,16 +1,17 @@
 //! What the actors of a server publish to each other and to the threads that serve requests.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::Addr;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
+use super::host::{Hooks, Host};
 use super::off_thread;
 use super::region::{Locks, Region};
 use crate::cluster::Member;
@@ -19,7 +20,7 @@ use crate::memory::Pool;
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::Engine;
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::catalog::{Catalog, RegionId, TableId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::heat::Heat;
@@ -33,6 +34,10 @@ pub struct Node {
     pub config: Config,
     pub engine: Engine,
     pub member: Member,
+    /// Set before any region opens.
+    pub host: OnceLock<Host>,
+    /// The indexes that a lookup has had cleaned, while that lasts.
+    pub cleaning: DashSet<TableId>,
     /// Oldest first. Empty until this node has joined.
     pub members: watch::Sender<Arc<[Member]>>,
     /// The uptime at which another node last called.
@@ -63,6 +68,7 @@ pub struct Published {
     /// Whether writes must wait for compactions to catch up.
     pub is_stalled: bool,
     pub heat: Arc<Heat>,
+    pub hooks: Option<Hooks>,
     /// The logs of earlier owners that its manifest still names.
     pub inherited_logs: Vec<ServerId>,
 }
@@ -113,6 +119,8 @@ impl Node {
                 ..engine
             },
             member,
+            host: OnceLock::new(),
+            cleaning: DashSet::new(),
             members: watch::Sender::default(),
             called_at: Mutex::new(clock.uptime()),
             is_ready: watch::Sender::default(),
@@ -128,6 +136,10 @@ impl Node {
             tasks: DashMap::new(),
             slow_reads: Arc::new(Semaphore::new(SLOW_READS)),
         })
+    }
+
+    pub fn host(&self) -> &Host {
+        self.host.get().expect("the host is launched before the node joins")
     }
 
     /// Stops serving at once, and leaves the regions to others.

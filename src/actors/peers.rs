@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
+use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
@@ -13,14 +14,18 @@ use super::region::ToRegion;
 use super::region_server::{RegionServer, ToServer};
 use super::{Node, Reply, ask, off_thread};
 use crate::cluster::Member;
+use crate::coprocessor::Verdict;
+use crate::coprocessor::chain::{Chain, report};
 use crate::model::{Error, Result};
 use crate::rpc::links::{Limits, Links};
-use crate::rpc::message::{AdminRequest, Request, Response};
+use crate::rpc::message::{Request, Response};
 use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report, ServerId};
 use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::layout;
 use crate::storage::midpoint::midpoint;
 
+/// In seconds.
+const WEEK: u64 = 7 * 24 * 3600;
 const GREETING: Duration = Duration::from_millis(1500);
 /// A memstore this small is flushed while its region is paused.
 const SMALL_REMAINDER: u64 = 2 << 20;
@@ -47,7 +52,8 @@ pub async fn call_at(
     use PeerRequest::*;
     let seconds = match request {
         Report | Roots | FilesInUse(_) => 10,
-        Compact { .. } | Change { request: AdminRequest::Balance, .. } => 7 * 24 * 3600,
+        Compact { .. } => WEEK,
+        Change { ref request, .. } if request.is_unhurried() => WEEK,
         _ => 120,
     };
     let deadline = Instant::now() + Duration::from_secs(seconds);
@@ -128,15 +134,24 @@ impl Peers {
                 join_all(regions.into_iter().map(|region| self.flush_early(region))).await;
                 PeerResponse::Done
             }
-            PeerRequest::SplitKey(id) => {
-                self.flush_early(id).await;
-                let region = node.region(id)?;
-                PeerResponse::SplitKey(match region.hot_key() {
-                    Some(key) if !region.is_too_large(&node.config) => Some(key),
-                    _ => node.read_slowly(move || Ok(midpoint(&region.view)?)).await?,
-                })
+            PeerRequest::SplitKey(id, key) => {
+                PeerResponse::SplitKey(self.split_key(id, key).await?)
             }
-            PeerRequest::Flush(regions) => self.ask_regions(regions, ToRegion::Flush).await?,
+            PeerRequest::AfterSplit(id) => {
+                let (hooks, key) = node
+                    .region(id)
+                    .map(|it| (it.hooks.clone(), it.view.region.range.start.clone()))?;
+                if let Some(hooks) = hooks {
+                    report(
+                        hooks.run(async move |chain, at| chain.after_split(&at, &key).await).await,
+                    );
+                }
+                PeerResponse::Done
+            }
+            PeerRequest::Flush(regions) => {
+                try_join_all(regions.into_iter().map(|region| self.flush_asked(region))).await?;
+                PeerResponse::Done
+            }
             PeerRequest::Compact { regions, family, major } => {
                 self.ask_regions(regions, |reply| ToRegion::Compact { family, major, reply })
                     .await?
@@ -151,6 +166,39 @@ impl Peers {
                 PeerResponse::Done
             }
         })
+    }
+
+    async fn split_key(&self, id: RegionId, key: Option<Bytes>) -> Result<Option<Bytes>> {
+        self.flush_early(id).await;
+        let region = self.node.region(id)?;
+        let hooks = region.hooks.clone();
+        let mut key = match key
+            .or_else(|| region.hot_key().filter(|_| !region.is_too_large(&self.node.config)))
+        {
+            Some(key) => key,
+            None => {
+                self.node
+                    .read_slowly(move || midpoint(&region.view)?.ok_or(Error::Unsplittable(id)))
+                    .await?
+            }
+        };
+        let Some(hooks) = hooks else { return Ok(Some(key)) };
+        let observe = async |chain: Arc<Chain>, at| {
+            Ok((chain.before_split(&at, &mut key).await? == Verdict::Proceed).then_some(key))
+        };
+        hooks.run(observe).await
+    }
+
+    async fn flush_asked(&self, id: RegionId) -> Result<()> {
+        let (region, hooks) =
+            self.node.region(id).map(|it| (it.address.clone(), it.hooks.clone()))?;
+        if let Some(hooks) = hooks
+            && hooks.run(async |chain, at| chain.before_flush(&at, true).await).await?
+                != Verdict::Proceed
+        {
+            return Ok(());
+        }
+        ask(&region, ToRegion::FlushAsked).await
     }
 
     /// Each flush leaves what was written during it, which is less as long as flushing is faster.

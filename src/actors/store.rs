@@ -1,17 +1,20 @@
 //! One family of one region: its frozen memstore and its files, when to flush and what to compact.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
 };
 
+use super::host::Hooks;
 use super::life::Life;
 use super::region::{Region, Replacement, ToRegion};
 use super::workers::{Output, Workers};
 use super::{Node, Reply, answer, answer_all, ask};
+use crate::coprocessor::Verdict;
+use crate::coprocessor::chain::report;
 use crate::model::{Error, Result};
 use crate::storage::catalog::Family;
 use crate::storage::file::StoreFile;
@@ -20,7 +23,7 @@ use crate::storage::memstore::Memstore;
 use crate::storage::policy;
 use crate::storage::rewrite::Rewrite;
 
-/// How long a store waits after a compaction has failed.
+/// How long a store waits after a compaction has failed or was not let through.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub enum ToStore {
@@ -56,6 +59,8 @@ pub struct Parent {
     pub names: FileNames,
     pub life: Arc<Life>,
     pub flush_size: usize,
+    /// Set once the region serves. Nothing is compacted before.
+    pub hooks: Arc<OnceLock<Option<Hooks>>>,
 }
 
 pub struct Store {
@@ -137,7 +142,8 @@ impl Store {
         // A request waits for the compactions under way, so only a crowd starts another before it.
         let may_start =
             self.compacting.len() < 2 && (self.requested.0.is_empty() || sound >= crowd);
-        if !may_start || engine.clock.uptime() < self.retry_at {
+        if !may_start || self.parent.hooks.get().is_none() || engine.clock.uptime() < self.retry_at
+        {
             return;
         }
         let threshold = config.compaction_threshold;
@@ -159,23 +165,49 @@ impl Store {
         replies: Vec<Reply<()>>,
         context: &mut Context<Self>,
     ) {
-        let Parent { workers, names, life, region, .. } = self.parent.clone();
+        let Parent { workers, names, life, region, hooks, .. } = self.parent.clone();
+        let (hooks, name, is_major) = (
+            hooks.get().cloned().flatten(),
+            self.family.schema.name.clone(),
+            range.len() == self.files.len(),
+        );
         let rewrite = Rewrite::compaction(self.family.clone(), &self.files, range, names.fresh());
         let inputs = rewrite.files.clone();
         self.compacting.push(inputs.clone());
         let (family, first) = (self.index, inputs[0].clone());
         let compacting = async move {
+            if let Some((hooks, name)) = hooks.as_ref().map(|it| (it, name.clone())) {
+                let observing = hooks.run(async move |chain, at| {
+                    chain.before_compaction(&at, &name, is_major).await
+                });
+                if observing.await? != Verdict::Proceed {
+                    return Ok(Verdict::Answer(()));
+                }
+            }
             let output = workers.compact(rewrite, life).await?;
             ask(&region, |reply| ToRegion::Replace(Replacement { family, inputs, output }, reply))
-                .await
+                .await?;
+            if let Some(hooks) = hooks {
+                report(
+                    hooks
+                        .run(async move |chain, at| {
+                            chain.after_compaction(&at, &name, is_major).await
+                        })
+                        .await,
+                );
+            }
+            Ok(Verdict::Proceed)
         };
         context.spawn(compacting.into_actor(self).map(
-            move |result: Result<()>, store, context| {
+            move |result: Result<Verdict>, store, context| {
                 store.compacting.retain(|inputs| !Arc::ptr_eq(&inputs[0], &first));
+                if result != Ok(Verdict::Proceed) {
+                    store.retry_at = store.parent.node.engine.clock.uptime() + RETRY_AFTER;
+                }
                 if let Err(error) = &result {
                     store.note_failure(error);
                 }
-                answer_all(replies, &result);
+                answer_all(replies, &result.map(drop));
                 store.review_files(context);
             },
         ));
@@ -183,7 +215,6 @@ impl Store {
 
     fn note_failure(&mut self, error: &Error) {
         tracing::error!("a compaction of family '{}' failed: {error}", self.family.schema.name);
-        self.retry_at = self.parent.node.engine.clock.uptime() + RETRY_AFTER;
         if let Error::Damaged { file, .. } = error {
             let mut names = self.files.iter().map(|it| &it.info.name);
             self.damaged = names.find(|name| file.ends_with(*name)).cloned();

@@ -10,10 +10,21 @@ mod target;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::Parser;
 
 pub use self::shell::check_syntax as parse_shell;
+use crate::Config;
+use crate::coprocessor::Registry;
+
+static REGISTRY: OnceLock<Registry> = OnceLock::new();
+
+/// Gives the settings of a server in this process the coprocessors of this binary.
+fn with_registry(mut config: Config) -> Config {
+    config.coprocessors.registry = REGISTRY.get().cloned().unwrap_or_default();
+    config
+}
 
 /// A wide-column database with HBase's data model.
 #[derive(Parser)]
@@ -33,6 +44,12 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
+    run_with(Registry::default())
+}
+
+/// The whole `minke` command, for a binary of one's own that has these coprocessors.
+pub fn run_with(registry: Registry) -> ExitCode {
+    REGISTRY.get_or_init(|| registry);
     let result = match Command::parse() {
         Command::Serve(serve) => serve.run(),
         Command::Shell(shell) => shell.run(),

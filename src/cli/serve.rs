@@ -44,7 +44,7 @@ impl Serve {
                 .cluster
                 .as_ref()
                 .map_or(config.data.display().to_string(), |it| it.root.clone());
-            let server = Server::start(config)?;
+            let server = Server::start(super::with_registry(config))?;
             let http =
                 server.http_address().map(|it| format!("http on {it}\n")).unwrap_or_default();
             // A server whose output nobody reads serves all the same.

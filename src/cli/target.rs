@@ -31,7 +31,7 @@ impl Target {
     pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
         let Some(data) = &self.data else { return work(&self.connect) };
         super::serve::prepare_process(tracing::Level::WARN);
-        let server = Server::start(Config::embedded(data))?;
+        let server = Server::start(super::with_registry(Config::embedded(data)))?;
         let result = work(&server.address().to_string());
         result.and(server.shutdown().map_err(Into::into))
     }

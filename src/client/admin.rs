@@ -255,9 +255,7 @@ impl Admin {
     pub(super) async fn call(&self, request: AdminRequest) -> Result<Response> {
         let connection = &self.connection.0;
         let is_change = request.is_change();
-        // These take as long as the data is large.
-        let unhurried = matches!(request, AdminRequest::Compact { .. } | AdminRequest::Balance)
-            .then(|| Retry::within(Duration::MAX, Duration::MAX));
+        let unhurried = request.is_unhurried().then(|| Retry::within(Duration::MAX, Duration::MAX));
         let request = Request::Admin { id: random_id(), request };
         let mut retry = Retry::new(&connection.options);
         let mut doubt = Doubt::default();

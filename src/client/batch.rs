@@ -9,7 +9,7 @@ use super::retry::{Doubt, Retry};
 use super::sequence::Reservation;
 use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
 use crate::model::{Action, ActionResult, Error, Get, KeyRange, Result, Scan};
-use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction};
+use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction, Sender};
 
 /// Bytes per request when a batch is cut. Larger ones would only hold more memory at both ends.
 const REQUEST_BYTES: usize = 8 << 20;
@@ -110,7 +110,7 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
             Some(reservation) => reservation.release(first_waiting),
             None => reservation = has_writes.then(|| connection.sequences.reserve(slots.len())),
         }
-        match connection.locate(&table.name, stale.take(), &retry).await {
+        match table.locate(stale.take(), &retry).await {
             Ok(locations) => {
                 if table_id.replace(locations.table_id).is_some_and(|id| id != locations.table_id) {
                     // Only the dropped table knew whether it had applied these.
@@ -184,6 +184,7 @@ async fn attempt(
 
     let connection = &table.connection.0;
     let sender = reservation.map(|it| it.sender(retry.patience())).unwrap_or_default();
+    let sender = Sender { origin: table.origin, ..sender };
     let requests = shares.into_iter().map(|Share { server, slots, actions }| async move {
         let size = actions.iter().map(|routed| routed.action.size() + 24).sum();
         let request = Request::Batch(Batch { sender, actions });

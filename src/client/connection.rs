@@ -10,7 +10,7 @@ use crate::model::namespace::canonical;
 use crate::model::{Error, Result};
 pub(super) use crate::rpc::links::lock;
 use crate::rpc::links::{Limits, Links};
-use crate::rpc::message::{Locations, Request, Response};
+use crate::rpc::message::{Locations, Origin, Request, Response};
 
 const LEAST_GREETING: Duration = Duration::from_secs(1);
 const MOST_GREETING: Duration = Duration::from_secs(60);
@@ -99,9 +99,30 @@ impl Connection {
         Err(Error::Unavailable(failures.join("; ")))
     }
 
+    /// For the coprocessors of the server that has this address.
+    #[cfg(feature = "server")]
+    pub(crate) fn within(
+        address: &str,
+        service: std::sync::Weak<dyn crate::rpc::Service>,
+    ) -> Result<Self> {
+        Ok(Self(Arc::new(Inner {
+            options: ClientOptions::default(),
+            sequences: Sequences::new(random_id()),
+            seeds: Mutex::new(Seeds::parse(address)?),
+            links: Links::within(address.into(), service),
+            locations: Mutex::default(),
+        })))
+    }
+
     /// A handle on a table. This asks the server nothing, so the table need not exist yet.
     pub fn table(&self, name: &str) -> Table {
-        Table { connection: self.clone(), name: canonical(name).into(), locks: None }
+        Table {
+            connection: self.clone(),
+            name: canonical(name).into(),
+            locks: None,
+            origin: Origin::Client,
+            id: None,
+        }
     }
 
     /// A handle for creating and managing tables.

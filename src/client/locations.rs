@@ -3,15 +3,35 @@
 
 use std::sync::Arc;
 
+use super::Table;
 use super::connection::{Inner, unexpected_response};
 use super::retry::Retry;
-use crate::model::{KeyRange, Result};
+use crate::model::{Error, KeyRange, Result};
 use crate::rpc::links::lock;
 use crate::rpc::message::{Location, Locations, Request, Response};
 
+impl Table {
+    pub(super) async fn locate(
+        &self,
+        stale: Option<KeyRange>,
+        retry: &Retry,
+    ) -> Result<Arc<Locations>> {
+        let locations = self.connection.0.locate(&self.name, stale, retry).await?;
+        match self.id {
+            // Ids only grow, so the one that is wanted is gone.
+            Some(id) if locations.table_id > id => Err(Error::TableNotFound(self.name.to_string())),
+            Some(id) if locations.table_id < id => {
+                lock(&self.connection.0.locations).remove(&*self.name);
+                Err(Error::Unavailable(format!("table '{}' has just been replaced", self.name)))
+            }
+            _ => Ok(locations),
+        }
+    }
+}
+
 impl Inner {
     /// The regions of a table, with one attempt to ask again about those that have `stale` keys.
-    pub async fn locate(
+    async fn locate(
         &self,
         table: &str,
         stale: Option<KeyRange>,

@@ -101,7 +101,7 @@ async fn send(table: &Table, row: &Bytes, mut id: LockId, step: LockStep) -> Res
     loop {
         id.attempt += u32::from(matches!(step, LockStep::Take { .. }));
         let attempt = async {
-            let locations = connection.locate(&table.name, stale.take(), &retry).await?;
+            let locations = table.locate(stale.take(), &retry).await?;
             let location = locations.of(row);
             let request = LockRequest { region: location.region, row: row.clone(), id, step };
             connection.send(location.server.as_deref(), &Request::Lock(request), 0, &retry).await

@@ -66,6 +66,10 @@ impl Rows {
         Self { stream: pages.try_flatten().fuse().boxed(), metrics }
     }
 
+    pub(super) fn of(stream: BoxStream<'static, Result<Row>>) -> Self {
+        Self { stream: stream.fuse().boxed(), metrics: Arc::default() }
+    }
+
     /// What the scan has cost so far. It may have fetched rows that it has yet to hand over.
     pub fn metrics(&self) -> ScanMetrics {
         *lock(&self.metrics)
@@ -135,17 +139,12 @@ impl Position {
     /// Leaves in `stale` the keys of the region that it asked.
     async fn attempt(&mut self, stale: &mut Option<KeyRange>, retry: &Retry) -> Result<Page> {
         let connection = &self.table.connection.0;
-        let locations = connection.locate(&self.table.name, stale.take(), retry).await?;
+        let locations = self.table.locate(stale.take(), retry).await?;
         if self.table_id.is_some_and(|id| id != locations.table_id) {
             // Going on would join the start of one table to the end of its namesake.
             return Err(Error::TableNotFound(self.table.name.to_string()));
         }
-        let after = locations.regions.partition_point(|location| match &self.rest.range.end {
-            _ if !self.scan.reverse => location.range.start <= self.rest.range.start,
-            Some(end) => location.range.start < end,
-            None => true,
-        });
-        let location = &locations.regions[after.saturating_sub(1)];
+        let location = locations.first_of(&self.rest.range, self.scan.reverse);
         *stale = Some(location.range.clone());
         let pages = lock(&self.metrics).requests.try_into().unwrap_or(u32::MAX);
         let request = Request::Scan(ScanRequest {
@@ -156,6 +155,7 @@ impl Position {
             max_rows: self.rows_left.min(self.scan.fetch_size.unwrap_or(u32::MAX).into()) as u32,
             pages,
             piece: self.piece,
+            origin: self.table.origin,
         });
         let Response::Scan(page) =
             connection.send(location.server.as_deref(), &request, 0, retry).await?

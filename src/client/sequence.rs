@@ -65,6 +65,7 @@ impl Reservation<'_> {
             lowest_unanswered: lowest.unwrap_or(self.lowest_held),
             age_ms: age.as_millis() as u64,
             patience_ms: patience.as_millis() as u64,
+            ..Sender::default()
         }
     }
 }

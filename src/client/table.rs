@@ -9,7 +9,7 @@ use crate::model::{
     Action, ActionResult, Append, Condition, Delete, Error, Get, Increment, Mutation, Outcome, Put,
     Result, Row, Scan, ToBytes, limits,
 };
-use crate::rpc::message::LockId;
+use crate::rpc::message::{LockId, Origin};
 
 /// Reads and writes one table. It is cheap to make and to clone, and any number of tasks can use
 /// one at once.
@@ -19,9 +19,21 @@ pub struct Table {
     pub(super) name: Arc<str>,
     /// The locks under which it writes, by row.
     pub(super) locks: Option<Arc<HashMap<Bytes, LockId>>>,
+    pub(super) origin: Origin,
+    /// If set, no other table of its name will do.
+    pub(super) id: Option<u64>,
 }
 
 impl Table {
+    pub(crate) fn on_behalf_of(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn pinned_to(self, id: u64) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
     /// The table's name, without `default:`.
     pub fn name(&self) -> &str {
         &self.name

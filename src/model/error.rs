@@ -92,6 +92,9 @@ pub enum Error {
     /// Another server has taken this one's place. The client retries until its operation timeout.
     #[error("the server has been superseded: {0}")]
     Superseded(String),
+    /// A coprocessor refused the request, failed, or could not be loaded.
+    #[error("coprocessor '{name}': {cause}")]
+    Coprocessor { name: String, cause: String },
 }
 
 impl Error {

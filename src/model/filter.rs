@@ -177,6 +177,8 @@ pub enum Filter {
     AllOf(#[serde(deserialize_with = "nested_list")] Vec<Filter>),
     /// What any filter passes.
     OneOf(#[serde(deserialize_with = "nested_list")] Vec<Filter>),
+    /// What the table's coprocessor of this name passes.
+    Custom { name: String, argument: Bytes },
 }
 
 impl Filter {
@@ -189,6 +191,11 @@ impl Filter {
     pub fn column_equals(family: &str, qualifier: impl ToBytes, value: impl ToBytes) -> Self {
         let test = ColumnTest::new(family, qualifier, Comparison::equal(value));
         Self::SingleColumnValue(test.filter_if_missing())
+    }
+
+    /// [`Filter::Custom`] with any argument.
+    pub fn custom(name: impl Into<String>, argument: impl ToBytes) -> Self {
+        Self::Custom { name: name.into(), argument: owned(argument) }
     }
 
     /// The filters directly inside this one.
@@ -287,7 +294,6 @@ impl EncodedFilter {
         self.0.as_ref().map_err(|cause| Error::Invalid(cause.clone()))
     }
 
-    #[cfg(feature = "server")]
     pub fn decode(&self) -> Result<Filter> {
         codec::decode(self.bytes()?)
             .map_err(|cause| Error::Invalid(format!("the filter is malformed: {cause}")))

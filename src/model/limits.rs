@@ -20,6 +20,8 @@ pub const MAX_FILTER_NODES: usize = 10_000;
 pub const MAX_REGEX: usize = 16 << 10;
 /// Regular expressions in one filter.
 pub const MAX_REGEXES: usize = 64;
+/// Custom filters in one filter.
+pub const MAX_CUSTOM_FILTERS: usize = 4;
 /// Bytes in the name of a namespace, a table within it, or a family.
 pub const MAX_NAME: usize = 127;
 /// Families in a table.
@@ -38,6 +40,18 @@ pub const MAX_INITIAL_REGIONS: usize = 10_000;
 pub const MIN_REGION_SIZE: u64 = 64 << 10;
 /// The least `MEMSTORE_FLUSHSIZE`.
 pub const MIN_FLUSH_SIZE: u64 = 4 << 10;
+/// Coprocessors, and indexes, of a table.
+pub const MAX_COPROCESSORS: usize = 16;
+/// Bytes in a WebAssembly module.
+pub const MAX_MODULE: usize = 16 << 20;
+/// Bytes in the argument of an endpoint, and in each part of its answer.
+pub const MAX_ARGUMENT: usize = 16 << 20;
+/// Bytes in a row that a coprocessor is shown.
+pub const MAX_WHOLE_ROW: usize = 48 << 20;
+/// Bytes in the qualifier of an indexed column.
+pub const MAX_INDEXED_QUALIFIER: usize = 256;
+/// Levels of coprocessors whose requests run further coprocessors.
+pub const MAX_NESTING: u8 = 4;
 /// Regions in one merge.
 pub const MAX_MERGED_REGIONS: usize = 16;
 /// Servers or namespaces that one call puts in a server group.

@@ -1,13 +1,16 @@
 //! Cells, schemas, mutations, queries and errors: plain data shared by client and server.
 
 mod action;
+mod aggregate;
 mod bounded;
 #[doc(hidden)]
 pub mod codec;
 mod condition;
+mod coprocessor;
 mod error;
 mod escape;
 mod filter;
+pub(crate) mod index;
 pub mod limits;
 mod mutation;
 pub(crate) mod namespace;
@@ -20,12 +23,15 @@ mod value;
 pub(crate) mod varint;
 
 pub use action::{Action, ActionResult, Outcome};
+pub use aggregate::{Aggregate, Number, NumberFormat};
 pub(crate) use bounded::at_most;
 pub use condition::{CompareOp, Condition};
+pub use coprocessor::{CoprocessorSpec, Module, SchemaChange};
 pub use error::{Error, Result};
 pub use escape::Escaped;
 pub(crate) use filter::EncodedFilter;
 pub use filter::{BitOp, ColumnTest, Comparator, Comparison, Filter, FuzzyKey};
+pub use index::IndexInfo;
 pub use mutation::{Append, Delete, Edit, EditKind, Increment, Mutation, Put};
 pub use namespace::Namespace;
 pub use query::{Get, KeyRange, Query, Scan, TimeRange};

@@ -67,7 +67,7 @@ pub struct Edit<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mutation {
     pub(crate) row: Bytes,
-    edits: Packed,
+    pub(crate) edits: Packed,
     pub(crate) condition: Option<Box<Condition>>,
     pub(crate) durability: Option<Durability>,
 }
@@ -104,6 +104,20 @@ impl Mutation {
     /// any other.
     pub fn when(self, condition: Condition) -> Self {
         Self { condition: Some(Box::new(condition)), ..self }
+    }
+
+    /// The same write, with these edits in place of its own.
+    pub fn with_edits<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) -> Self {
+        let mut packed = Vec::new();
+        for Edit { kind, family, qualifier, timestamp, ttl, value } in edits {
+            Item { tag: kind as u8, family, qualifier, timestamp, ttl, value }.write(&mut packed);
+        }
+        Self { edits: Packed::from_written(packed), ..self.clone() }
+    }
+
+    /// What must hold for it to apply.
+    pub fn condition(&self) -> Option<&Condition> {
+        self.condition.as_deref()
     }
 
     /// The row key.

@@ -109,7 +109,7 @@ fn successor(key: &[u8]) -> Bytes {
 /// Which cells of a row a [`Get`] or a [`Scan`] returns.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Query {
-    columns: Packed,
+    pub(crate) columns: Packed,
     pub(crate) time: TimeRange,
     pub(crate) versions: u32,
     pub(crate) keys_only: bool,
@@ -292,6 +292,11 @@ impl Scan {
     /// Reads only the rows whose key begins with these bytes, within any start and stop.
     pub fn prefix(self, prefix: impl ToBytes) -> Self {
         Self { within: KeyRange::prefix(prefix), ..self }
+    }
+
+    /// Reads only the rows of this range, within any start and stop. It replaces any prefix.
+    pub fn within(self, keys: KeyRange) -> Self {
+        Self { within: keys, ..self }
     }
 
     /// Goes from greater keys to lesser. The cells of each row keep their order.

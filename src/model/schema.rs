@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use super::limits::{MAX_FAMILIES, MAX_NAME, MIN_FLUSH_SIZE, MIN_REGION_SIZE};
-use super::{Error, Escaped, Result, namespace};
+use super::limits::{MAX_COPROCESSORS, MAX_FAMILIES, MAX_NAME, MIN_FLUSH_SIZE, MIN_REGION_SIZE};
+use super::{CoprocessorSpec, Error, Escaped, Result, namespace};
 
 /// Defines an enum whose variants are written, shown and parsed by HBase's names for them.
 macro_rules! named_enum {
@@ -192,6 +192,9 @@ pub struct TableSchema {
     pub memstore_flush_size: Option<u64>,
     /// Whether regions split by themselves when they are large or busy.
     pub split_enabled: bool,
+    /// Its coprocessors, in the order in which they were attached.
+    #[serde(deserialize_with = "super::at_most::<MAX_COPROCESSORS, _, _>")]
+    pub coprocessors: Vec<CoprocessorSpec>,
 }
 
 impl TableSchema {
@@ -205,6 +208,7 @@ impl TableSchema {
             max_file_size: None,
             memstore_flush_size: None,
             split_enabled: true,
+            coprocessors: Vec::new(),
         }
     }
 
@@ -239,6 +243,17 @@ impl TableSchema {
         Self { split_enabled, ..self }
     }
 
+    /// Attaches a coprocessor.
+    pub fn coprocessor(mut self, spec: CoprocessorSpec) -> Self {
+        self.coprocessors.push(spec);
+        self
+    }
+
+    pub(crate) fn check_family(&self, name: &str) -> Result<()> {
+        let missing = || Error::NoSuchFamily { table: self.name.clone(), family: name.into() };
+        self.families.iter().any(|family| family.name == name).then_some(()).ok_or_else(missing)
+    }
+
     /// Checks names and settings as the server does.
     pub fn validate(&self) -> Result<()> {
         namespace::check_table_name(&self.name)?;
@@ -246,6 +261,20 @@ impl TableSchema {
             return Err(Error::Invalid(format!(
                 "a table needs 1 to {MAX_FAMILIES} column families"
             )));
+        }
+        if self.coprocessors.len() > MAX_COPROCESSORS {
+            return Err(Error::Invalid(format!(
+                "a table has at most {MAX_COPROCESSORS} coprocessors"
+            )));
+        }
+        for (index, spec) in self.coprocessors.iter().enumerate() {
+            spec.validate()?;
+            if self.coprocessors[..index].iter().any(|earlier| earlier.name == spec.name) {
+                return Err(Error::Invalid(format!(
+                    "table '{}' already has coprocessor '{}'",
+                    self.name, spec.name
+                )));
+            }
         }
         for (name, bytes, least) in [
             ("MAX_FILESIZE", self.max_file_size, MIN_REGION_SIZE),
@@ -288,6 +317,10 @@ pub enum TableChange {
     MemstoreFlushSize(Option<u64>),
     /// Sets `SPLIT_ENABLED`.
     SplitEnabled(bool),
+    /// Attaches a coprocessor, unless it cannot be loaded.
+    AddCoprocessor(CoprocessorSpec),
+    /// Detaches the coprocessor of this name.
+    DropCoprocessor(String),
 }
 
 impl From<&str> for FamilySchema {

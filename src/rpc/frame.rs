@@ -14,6 +14,10 @@ pub const GREETING_LEN: usize = 8;
 /// Bytes in a [`Header`].
 pub const HEADER_LEN: usize = 12;
 
+/// In a call id, marks a request that another request waits for. It is admitted from a reserve, or
+/// two full servers would wait for each other.
+pub const NESTED: u64 = 1 << 63;
+
 /// This build's greeting.
 pub fn greeting() -> [u8; GREETING_LEN] {
     let mut bytes = [0; GREETING_LEN];

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use super::message::{Request, Response};
+use super::message::{Origin, Request, Response};
 use crate::model::{Error, Result, codec};
 
 /// Frames that wait for the socket before callers do.
@@ -113,7 +113,8 @@ impl Link {
     pub async fn call(&self, request: &Request, size_hint: usize) -> Result<Response> {
         let lost = || format!("lost the connection to {}", self.address);
         let slot = self.frames.reserve().await.map_err(|_| Error::Unavailable(lost()))?;
-        let call = self.next_call.fetch_add(1, Ordering::Relaxed);
+        let mark = if request.origin() == Origin::Client { 0 } else { frame::NESTED };
+        let call = mark | self.next_call.fetch_add(1, Ordering::Relaxed);
         let mut bytes = Vec::with_capacity(size_hint + 128);
         frame::write(call, request, &mut bytes)?;
 

@@ -1,11 +1,12 @@
 //! The connections of a client, or of a node, to any number of servers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Service;
 use super::link::Link;
 use super::message::{Request, Response};
 use crate::model::{Error, Result};
@@ -26,7 +27,11 @@ pub struct Limits {
 }
 
 #[derive(Default)]
-pub struct Links(Mutex<HashMap<String, Arc<Server>>>);
+pub struct Links {
+    servers: Mutex<HashMap<String, Arc<Server>>>,
+    /// The server that this is part of, by its address. Calls to it take no network.
+    own: Option<(String, Weak<dyn Service>)>,
+}
 
 /// Its locks are held while connecting, so that a crowd of calls opens one socket.
 #[derive(Default)]
@@ -37,8 +42,13 @@ struct Server {
 }
 
 impl Links {
+    #[cfg(feature = "server")]
+    pub fn within(address: String, service: Weak<dyn Service>) -> Self {
+        Self { own: Some((address, service)), ..Self::default() }
+    }
+
     fn server(&self, address: &str) -> Arc<Server> {
-        let mut servers = lock(&self.0);
+        let mut servers = lock(&self.servers);
         match servers.get(address) {
             Some(server) => server.clone(),
             None => servers.entry(address.into()).or_default().clone(),
@@ -61,6 +71,14 @@ impl Links {
         size_hint: usize,
         limits: Limits,
     ) -> Result<Response> {
+        if let Some((_, service)) = self.own.as_ref().filter(|(own, _)| own == address) {
+            let service = service
+                .upgrade()
+                .ok_or_else(|| Error::Unavailable("the server is stopping".into()))?;
+            let response = timeout_at(limits.deadline, service.call(request.clone())).await;
+            return response
+                .unwrap_or_else(|_| Err(Error::Timeout(format!("{address} did not answer"))));
+        }
         let server = self.server(address);
         let link = server.link(address, limits).await?;
         let responses = link.responses();

@@ -12,8 +12,8 @@ use crate::model::limits::{
     MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
 use crate::model::{
-    Action, ActionResult, KeyRange, Namespace, Query, Result, Row, TableChange, TableSchema,
-    at_most,
+    Action, ActionResult, IndexInfo, KeyRange, Namespace, NumberFormat, Query, Result, Row,
+    TableChange, TableSchema, at_most,
 };
 
 /// Names a region for as long as its storage root exists.
@@ -42,6 +42,73 @@ pub enum Request {
         to: ServerId,
         request: PeerRequest,
     },
+    Call(CallRequest),
+}
+
+impl Request {
+    pub fn origin(&self) -> Origin {
+        match self {
+            Self::Batch(batch) => batch.sender.origin,
+            Self::Scan(scan) | Self::Call(CallRequest { scan, .. }) => scan.origin,
+            _ => Origin::Client,
+        }
+    }
+}
+
+/// On whose behalf data is read or written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    #[default]
+    Client,
+    /// A coprocessor, this many levels below a client's request.
+    Coprocessor(u8),
+    /// The upkeep of an index, which alone writes to one. Its reads run no hook, see what has only
+    /// just expired, and wait for the writes that hold their rows.
+    Index,
+}
+
+impl Origin {
+    pub fn nested(self) -> Self {
+        Self::Coprocessor(if let Self::Coprocessor(depth) = self {
+            depth.saturating_add(1)
+        } else {
+            1
+        })
+    }
+}
+
+/// Runs an endpoint on the rows that a scan finds in one region, or on the first of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallRequest {
+    pub endpoint: String,
+    pub method: String,
+    pub argument: Bytes,
+    pub scan: ScanRequest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub answer: Bytes,
+    /// The rows that the endpoint was given, and what it was not.
+    pub rows: u64,
+    pub rest: Rest,
+}
+
+/// The name of the endpoint that every table has.
+pub const AGGREGATION: &str = "aggregation";
+
+/// Its argument. The parts are each a count, or an `Aggregate`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Aggregation {
+    Rows,
+    Column { family: String, qualifier: Bytes, format: NumberFormat },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IndexedColumn {
+    pub table: String,
+    pub family: String,
+    pub qualifier: Bytes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +127,7 @@ pub enum Response {
     Changed(u64),
     Groups(Vec<ServerGroup>),
     Peer(PeerResponse),
+    Part(Part),
 }
 
 /// Actions for any regions of one server.
@@ -82,6 +150,7 @@ pub struct Sender {
     pub age_ms: u64,
     /// Milliseconds that the client will wait, within which a "busy" is worth more than silence.
     pub patience_ms: u64,
+    pub origin: Origin,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -160,6 +229,7 @@ pub struct ScanRequest {
     pub pages: u32,
     /// Asks for a piece of a cut row instead.
     pub piece: Option<PieceId>,
+    pub origin: Origin,
 }
 
 /// What is left of a scan.
@@ -211,6 +281,16 @@ pub struct Locations {
 }
 
 impl Locations {
+    /// The region in which a scan of these keys begins.
+    pub fn first_of(&self, keys: &KeyRange, reverse: bool) -> &Location {
+        let after = self.regions.partition_point(|location| match &keys.end {
+            _ if !reverse => location.range.start <= keys.start,
+            Some(end) => location.range.start < end,
+            None => true,
+        });
+        &self.regions[after.saturating_sub(1)]
+    }
+
     /// The region that holds a row.
     pub fn of(&self, row: &[u8]) -> &Location {
         let after = self.regions.partition_point(|it| it.range.start <= *row);
@@ -302,6 +382,13 @@ pub enum AdminRequest {
         change: GroupChange,
     },
     ListGroups,
+    CreateIndex(IndexedColumn),
+    DropIndex(IndexedColumn),
+    /// With `keys`, only a hint that those entries are worth it, which is answered at once.
+    CleanIndex {
+        column: IndexedColumn,
+        keys: Option<KeyRange>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -313,6 +400,12 @@ pub enum GroupChange {
 }
 
 impl AdminRequest {
+    /// Whether it takes as long as the data is large, so that no timeout fits it.
+    pub fn is_unhurried(&self) -> bool {
+        use AdminRequest::*;
+        matches!(self, Compact { .. } | Balance | CreateIndex(_) | CleanIndex { keys: None, .. })
+    }
+
     /// Whether it changes the catalog.
     pub fn is_change(&self) -> bool {
         use AdminRequest::*;
@@ -322,6 +415,8 @@ impl AdminRequest {
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => true,
             SplitTable { .. } | SplitRegion { .. } | Merge(_) | Move { .. } => true,
             Balance | SetBalancer(_) | ChangeGroup { .. } => true,
+            CreateIndex(_) | DropIndex(_) => true,
+            CleanIndex { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
             ListNamespaces | ListGroups => false,
@@ -339,6 +434,8 @@ pub struct TableInfo {
     pub enabled: bool,
     /// The keys at which its regions after the first begin.
     pub split_keys: Vec<Bytes>,
+    /// Its indexed columns.
+    pub indexes: Vec<IndexInfo>,
 }
 
 /// A region of an enabled table.

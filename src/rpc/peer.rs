@@ -19,8 +19,10 @@ pub enum PeerRequest {
     Roots,
     /// Flushes those of the regions that are open, until closing them would take little time.
     Prepare(Vec<RegionId>),
-    /// Asks where an open region is best split.
-    SplitKey(RegionId),
+    /// Asks where an open region is best split, if no key is given, and what its observers say.
+    SplitKey(RegionId, Option<Bytes>),
+    /// Tells the observers of a region that it has been split off.
+    AfterSplit(RegionId),
     Flush(Vec<RegionId>),
     Compact {
         regions: Vec<RegionId>,
@@ -44,6 +46,7 @@ pub enum PeerResponse {
     Obeyed(Obeyed),
     Report(Report),
     Roots([String; 2]),
+    /// `None` if an observer has called the split off.
     SplitKey(Option<Bytes>),
     Files(Vec<String>),
     /// What a change counted or replaced, if it is one that says.

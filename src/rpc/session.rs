@@ -44,7 +44,14 @@ const ACTION_OVERHEAD: usize = 512;
 pub struct Endpoint {
     pub service: Arc<dyn Service>,
     pub requests: Arc<Pool>,
+    pub nested_requests: Arc<Pool>,
     pub responses: Arc<Pool>,
+}
+
+impl Endpoint {
+    fn pool_for(&self, header: Header) -> &Arc<Pool> {
+        if header.call & frame::NESTED == 0 { &self.requests } else { &self.nested_requests }
+    }
 }
 
 struct Session {
@@ -100,7 +107,7 @@ impl Session {
                     self.receive_large(header, &mut buffer, &mut socket).await?;
                 }
                 Some(header) if buffer.len() >= HEADER_LEN + header.len => {
-                    self.wait_for_turn().await?;
+                    self.wait_for_turn(header).await?;
                     let request = codec::decode(&buffer[HEADER_LEN..][..header.len]);
                     buffer.advance(HEADER_LEN + header.len);
                     self.dispatch(header, request);
@@ -135,8 +142,8 @@ impl Session {
             self.flush()?;
             return Err(io::Error::other(error));
         }
-        self.wait_for_turn().await?;
-        let pool = &self.endpoint.requests;
+        self.wait_for_turn(header).await?;
+        let pool = self.endpoint.pool_for(header);
         let mut body = Vec::with_capacity(header.len.min(16 * FRAME_PART));
         body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
         let mut charge = pool.charge(body.len());
@@ -184,11 +191,11 @@ impl Session {
         Ok(())
     }
 
-    async fn wait_for_turn(&self) -> io::Result<()> {
+    async fn wait_for_turn(&self, header: Header) -> io::Result<()> {
         loop {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
-            let Endpoint { requests, responses, .. } = &self.endpoint;
+            let (requests, responses) = (self.endpoint.pool_for(header), &self.endpoint.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
             let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
@@ -217,7 +224,7 @@ impl Session {
             Request::Batch(batch) => {
                 (batch.actions.len(), batch.actions.iter().any(|it| it.action.returns_values()))
             }
-            other => (1, matches!(other, Request::Scan(_))),
+            other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
         };
         let session = self.clone();
         let mut call = Box::pin(async move { session.endpoint.service.call(request).await });
@@ -225,7 +232,8 @@ impl Session {
         if let Some(response) = call.as_mut().now_or_never() {
             return self.respond(header.call, &response);
         }
-        let charge = self.endpoint.requests.charge(2 * header.len + actions * ACTION_OVERHEAD);
+        let charge =
+            self.endpoint.pool_for(header).charge(2 * header.len + actions * ACTION_OVERHEAD);
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();

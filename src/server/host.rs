@@ -17,12 +17,13 @@ use super::listen::accept;
 use crate::actors::master::Master;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
-use crate::actors::{Ending, Node, Peers, ask, membership, watchdog};
+use crate::actors::{Ending, Node, Peers, ask, host, membership, watchdog};
 use crate::cluster::{Member, Session};
 use crate::config::Config;
 use crate::memory::Pool;
 use crate::model::{Error, Result};
 use crate::monitor;
+use crate::rpc::Service;
 use crate::rpc::peer::{PeerRequest, STANDALONE};
 use crate::rpc::session::{self, Endpoint};
 use crate::storage::disk::Cached;
@@ -97,10 +98,11 @@ impl Host {
 
         let system = System::new();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // The log writer has a core's worth to itself, and requests share the rest.
-        let arbiters: Vec<_> = (0..cores.max(2)).map(|_| Arbiter::new()).collect();
-        let regions = arbiters[1..].iter().map(Arbiter::handle).collect();
-        let threads = Threads { log: arbiters[0].handle(), regions };
+        // The log writer has a core's worth to itself, and requests and coprocessors share the rest.
+        let arbiters: Vec<_> = (0..=cores.max(2)).map(|_| Arbiter::new()).collect();
+        let regions = arbiters[2..].iter().map(Arbiter::handle).collect();
+        let threads =
+            Threads { log: arbiters[0].handle(), coprocessors: arbiters[1].handle(), regions };
         let result = system.block_on(async {
             let (mut session, mut stop) = (None, self.stop.clone());
             let result = tokio::select! {
@@ -131,10 +133,14 @@ impl Host {
     ) -> Result<(), Ending> {
         let server = RegionServer::launch(node.clone(), threads.clone());
         let peers = Master::launch(node.clone(), server.clone());
+        let service: Arc<dyn Service> = Router::start(peers.clone());
+        host::Host::launch(node, &threads.coprocessors, Arc::downgrade(&service))
+            .await
+            .map_err(Ending::Failed)?;
         // A standalone server lets connections wait until it has recovered.
         let is_node = self.config.cluster.is_some();
         if is_node {
-            self.listen(&peers, &threads).map_err(Ending::Failed)?;
+            self.listen(node, &service, &threads).map_err(Ending::Failed)?;
         }
         let Some(opened) = self.approach(node).await.map_err(Ending::Failed)? else {
             return Ok(());
@@ -149,7 +155,7 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
-                self.listen(&peers, &threads).map_err(Ending::Failed)?;
+                self.listen(node, &service, &threads).map_err(Ending::Failed)?;
             }
             let _ = started.send(());
             self.started = None;
@@ -160,7 +166,8 @@ impl Host {
         if is_node {
             hand_over(&peers).await;
         }
-        ask(&server, ToServer::Shutdown).await.map_err(Ending::Failed)
+        let closed = ask(&server, ToServer::Shutdown).await;
+        closed.and(node.host().stop().await).map_err(Ending::Failed)
     }
 
     /// At its first start a node says what is wrong; later it waits for the outage to pass.
@@ -182,12 +189,18 @@ impl Host {
         }
     }
 
-    fn listen(&self, peers: &Peers, threads: &Threads) -> Result<()> {
-        let (node, shares) = (peers.node.clone(), self.config.shares());
+    fn listen(
+        &self,
+        node: &Arc<Node>,
+        service: &Arc<dyn Service>,
+        threads: &Threads,
+    ) -> Result<()> {
+        let (node, shares) = (node.clone(), self.config.shares());
         let share =
             |it: &TcpListener| it.try_clone().map_err(|e| Error::Unavailable(e.to_string()));
         let endpoint = Endpoint {
-            service: Router::start(peers.clone()),
+            service: service.clone(),
+            nested_requests: Pool::new(shares.requests / 2),
             requests: Pool::new(shares.requests),
             responses: Pool::new(shares.responses),
         };

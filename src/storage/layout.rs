@@ -8,11 +8,13 @@ pub const LOG_FOLDER: &str = "log";
 /// Has a folder for the log of each start of a cluster's node.
 pub const LOGS_FOLDER: &str = "logs";
 pub const CLUSTER_ID: &str = "cluster.id";
+pub const MODULES_FOLDER: &str = "modules";
 pub const REGIONS_FOLDER: &str = "regions";
 
 pub const CATALOG: &str = "catalog";
 pub const MANIFEST: &str = "manifest";
 pub const STORE_FILE: &str = "store";
+pub const MODULE: &str = "module";
 pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
 pub const LOG_OBJECT: &str = "wal";

@@ -30,6 +30,7 @@ pub mod log;
 pub mod manifest;
 pub mod memstore;
 pub mod midpoint;
+pub mod modules;
 pub mod open_files;
 pub mod parallel;
 pub mod policy;

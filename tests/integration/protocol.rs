@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use minke::limits::MAX_FRAME;
 use minke::rpc::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use minke::rpc::message::{Answer, Batch, Request, Response, Rest, RoutedAction, Sender};
+use minke::rpc::message::{Answer, Batch, Origin, Request, Response, Rest, RoutedAction, Sender};
 use minke::{Action, Connection, Error, Filter, Get, Increment};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -75,7 +75,8 @@ fn encode(request: &Request) -> Vec<u8> {
     bytes.split_off(HEADER_LEN)
 }
 
-const SENDER: Sender = Sender { client: 1, lowest_unanswered: 0, age_ms: 0, patience_ms: 0 };
+const SENDER: Sender =
+    Sender { client: 1, lowest_unanswered: 0, age_ms: 0, patience_ms: 0, origin: Origin::Client };
 
 fn batch(region: u64, sender: Sender, sequence: u64, action: impl Into<Action>) -> Vec<u8> {
     let actions = vec![RoutedAction { region, sequence, action: action.into(), lock: None }];
@@ -115,7 +116,7 @@ async fn the_documented_request_has_the_documented_bytes() {
         .unwrap();
     assert_eq!(bytes, b"\x05\0\0\0\x05\0\0\0\0\0\0\0\x02\x01t\0\0");
     let put = batch(3, SENDER, 9, put("r", "v"));
-    assert_eq!(put, b"\0\x01\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0\0");
+    assert_eq!(put, b"\0\x01\0\0\0\0\x01\x03\x09\x01\x01r\x07\0\x01f\x01q\x01v\0\0\0");
 }
 
 #[tokio::test]
@@ -134,6 +135,7 @@ async fn mangled_requests_get_an_answer_and_harm_nobody() {
         max_rows: 5,
         pages: 0,
         piece: None,
+        origin: Origin::Client,
     };
     let valid = [
         batch(region, SENDER, 1, put("r", "v").cell_at("f", "p", 5, "w")),

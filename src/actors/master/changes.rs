@@ -3,12 +3,15 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::Office;
 use super::commit::Effects;
+use super::observed::check_modules;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
 use crate::rpc::message::AdminRequest;
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec};
+use crate::storage::catalog::{Catalog, IndexState, RegionId, RegionSpec};
 use crate::storage::reserve;
 
 impl Office {
@@ -22,25 +25,59 @@ impl Office {
             SplitRegion { region, key } => self.split(Some(id), region, key).await?,
             Merge(regions) => self.merge(id, &regions).await?,
             Move { region, server } => self.move_region(id, region, server).await?,
-            request => self.change_schema(id, request).await?,
+            request => self.change_observed(id, request).await?,
         }
         Ok(was_balancing.into())
     }
 
-    async fn change_schema(&self, id: u128, request: AdminRequest) -> Result<()> {
+    pub async fn change_schema(&self, id: u128, mut request: AdminRequest) -> Result<()> {
+        let is_retry = self.catalog().has_change(id);
+        let modules =
+            if is_retry { Vec::new() } else { self.admit_coprocessors(&mut request).await? };
+        let index = match &request {
+            AdminRequest::CreateIndex(column) | AdminRequest::DropIndex(column) => {
+                Some(column.clone())
+            }
+            _ => None,
+        };
+        self.commit_schema(id, request, modules).await?;
+        match index {
+            // The index exists by now, so a failure must not say that nothing has changed.
+            Some(column) => {
+                self.finish_index(&column).await.map_err(|error| match error.is_transient() {
+                    true => Error::Interrupted(error.to_string()),
+                    false => Error::OutcomeUnknown(format!("the master goes on trying: {error}")),
+                })
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn commit_schema(
+        &self,
+        id: u128,
+        request: AdminRequest,
+        modules: Vec<(u64, Bytes)>,
+    ) -> Result<()> {
         use AdminRequest::*;
         // A disable may be the first half of a drop, which needs what room there is.
         let is_disabling = matches!(request, Disable(_));
-        let frees_space =
-            matches!(request, Disable(_) | Drop(_) | Truncate { .. } | Alter { .. } | Modify(_));
-        let mut dropped = Vec::new();
+        let frees_space = matches!(
+            request,
+            Disable(_) | Drop(_) | Truncate { .. } | Alter { .. } | Modify(_) | DropIndex(_)
+        );
+        let (mut dropped, mut frees_modules) = (Vec::new(), false);
         self.commit(Some(id), |catalog| {
             let before = catalog.region_ids();
+            let mut present = catalog.modules();
+            present.extend(modules.iter().map(|(id, _)| id));
             self.apply(catalog, request)?;
+            check_modules(catalog, &present)?;
+            frees_modules = catalog.modules() != present;
             let after = catalog.region_ids();
             dropped.extend(before.difference(&after));
             let newborn = self.place_newborn(catalog, after.difference(&before).copied().collect());
-            Ok(Effects { newborn, frees_space, ..Effects::default() })
+            Ok(Effects { newborn, modules, frees_space, ..Effects::default() })
         })
         .await?;
 
@@ -49,6 +86,9 @@ impl Office {
         if !dropped.is_empty() {
             self.state.borrow_mut().collection.suspect(dropped);
             self.collect_files().await;
+        }
+        if frees_modules && let Err(error) = self.delete_unused_modules().await {
+            tracing::warn!("unused modules cannot be deleted: {error}");
         }
         let disk = self.node.engine.disk.clone();
         match obeyed {
@@ -84,6 +124,12 @@ impl Office {
             CreateNamespace { name, properties } => catalog.create_namespace(name, properties),
             AlterNamespace { name, changes } => catalog.alter_namespace(&name, changes),
             DropNamespace(name) => catalog.drop_namespace(&name),
+            CreateIndex(column) => catalog.create_index(&column),
+            DropIndex(column) => {
+                let name = catalog.index(&column).map(|(table, index)| table.index_table(index))?;
+                catalog.set_index_state(&name, IndexState::Dropping);
+                Ok(())
+            }
             SetBalancer(is_on) => {
                 catalog.servers_mut().is_balancer_off = !is_on;
                 Ok(())

@@ -86,6 +86,7 @@ impl Office {
             let names =
                 self.on_garbage(garbage, |_, disk| disk.names(layout::REGIONS_FOLDER)).await?;
             garbage.found(unknown_folders(&*self.node.engine.disk, names, &self.catalog())?);
+            self.delete_unused_modules().await?;
             self.state.borrow_mut().collection.has_surveyed = true;
         }
         let (catalog, spent_id) = {

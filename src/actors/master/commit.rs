@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Office;
@@ -12,7 +13,7 @@ use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::garbage::unknown_folders;
 use crate::storage::manifest::Birth;
 use crate::storage::parallel::overlapped;
-use crate::storage::{layout, reserve};
+use crate::storage::{layout, modules, reserve};
 
 /// What an edit of the catalog entails.
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub struct Effects {
     /// Each gets its first manifest before the commit, with the files of `parents`.
     pub newborn: Vec<RegionSpec>,
     pub parents: Vec<RegionId>,
+    /// Each is stored under its id before the commit.
+    pub modules: Vec<(u64, Bytes)>,
     /// The regions that the edit counts on being released.
     pub released: Vec<RegionId>,
     /// Whether it may use the space that is set aside for getting out of a full disk.
@@ -44,13 +47,17 @@ impl Office {
         if request.is_some_and(|id| catalog.has_change(id)) {
             return Ok(false);
         }
-        let Effects { newborn, parents, released, frees_space } = edit(&mut catalog)?;
+        let Effects { newborn, parents, modules, released, frees_space } = edit(&mut catalog)?;
         request.inspect(|id| catalog.note_change(*id));
         self.state.borrow_mut().spent_id = catalog.last_id;
 
         let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();
         let is_empty = parents.is_empty();
         let committed = async {
+            for (id, code) in modules {
+                let disk = self.node.engine.disk.clone();
+                off_thread(move || modules::store(&*disk, id, &code)).await?;
+            }
             self.beget(newborn, parents, frees_space).await?;
             let (history, stored) = self.store(history, catalog, frees_space).await?;
             let Err(error) = stored else { return Ok(true) };

@@ -9,9 +9,11 @@ use futures::future::join_all;
 use super::Office;
 use super::commit::Effects;
 use crate::cluster::Member;
+use crate::coprocessor::Verdict;
+use crate::coprocessor::chain::report;
 use crate::model::{Error, Result};
 use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::catalog::{Catalog, RegionId, TableId};
 
 /// Ticks between two looks at the balance.
 const BALANCE_TICKS: u64 = 30;
@@ -30,6 +32,7 @@ pub enum Duty {
     EndDoubt,
     Balance,
     Split(RegionId),
+    Index(TableId),
     CollectFiles,
     CollectLogs,
 }
@@ -98,6 +101,7 @@ impl Office {
             self.perform(Duty::Poll(id), move |office| office.poll(id));
         }
         self.split_where_wanted();
+        self.tend_indexes();
         let (ticks, wants_balance) = {
             let duties = &mut self.state.borrow_mut().duties;
             duties.ticks += 1;
@@ -217,6 +221,19 @@ impl Office {
     /// that is asked for or switched on. Gives the number of moves.
     pub async fn balance(self: &Rc<Self>, is_asked: bool) -> Result<u64> {
         self.state.borrow_mut().duties.wants_balance = false;
+        let is_idle = self.members().len() < 2 || self.catalog().servers.is_balancer_off;
+        let Some(hooks) = self.node.host().master_hooks().filter(|_| is_asked || !is_idle) else {
+            return self.make_moves(is_asked).await;
+        };
+        if hooks.run(async |chain, at| chain.before_balance(&at).await).await? != Verdict::Proceed {
+            return Ok(0);
+        }
+        let moves = self.make_moves(is_asked).await?;
+        report(hooks.run(async move |chain, at| chain.after_balance(&at, moves).await).await);
+        Ok(moves)
+    }
+
+    async fn make_moves(self: &Rc<Self>, is_asked: bool) -> Result<u64> {
         if self.members().len() < 2 {
             return Ok(0);
         }
@@ -234,7 +251,7 @@ impl Office {
                 moves = placement.balance(MOVES_AT_ONCE);
             }
             moves.truncate(MOVES_AT_ONCE);
-            match self.move_regions(moves).await? {
+            match self.move_regions(self.allowed_moves(moves).await).await? {
                 0 => return Ok(moved),
                 count => moved += count as u64,
             }

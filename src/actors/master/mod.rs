@@ -9,6 +9,8 @@ mod changes;
 mod collect;
 mod commit;
 mod duties;
+mod indexes;
+mod observed;
 mod office;
 mod transitions;
 

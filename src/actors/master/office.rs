@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::collect::Collection;
 use super::duties::Duties;
+use super::indexes::Upkeeps;
 use crate::actors::peers::Peers;
 use crate::actors::{Node, off_thread};
 use crate::cluster::{Member, Placement};
@@ -56,6 +57,7 @@ pub struct State {
     pub leaving: HashSet<ServerId>,
     pub duties: Duties,
     pub collection: Collection,
+    pub upkeeps: Upkeeps,
 }
 
 impl Office {

@@ -17,6 +17,8 @@ use crate::model::{Error, Result};
 use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
 use crate::storage::catalog::{Catalog, RegionId, RegionSpec, no_such_server};
 
+const AFTER_SPLIT_ATTEMPTS: u32 = 200;
+
 /// Keeps other transitions off some regions.
 struct Reserved<'a> {
     office: &'a Office,
@@ -86,17 +88,36 @@ impl Office {
             return Ok(());
         }
         let parent = self.catalog().serving_region(id)?;
-        let key = match key {
-            Some(key) => key,
-            None => match self.peers.call(parent.owner, PeerRequest::SplitKey(id)).await? {
-                PeerResponse::SplitKey(key) => key.ok_or(Error::Unsplittable(id))?,
-                _ => return Err(unfitting()),
-            },
+        key.iter().try_for_each(|key| parent.check_split_key(key))?;
+        let key = match self.peers.call(parent.owner, PeerRequest::SplitKey(id, key)).await? {
+            PeerResponse::SplitKey(Some(key)) => key,
+            PeerResponse::SplitKey(None) => return Ok(()),
+            _ => return Err(unfitting()),
         };
         parent.check_split_key(&key)?;
-        self.reshape(request, reserved, vec![parent], vec![key]).await?;
+        self.reshape(request, reserved, vec![parent.clone()], vec![key.clone()]).await?;
+        if !parent.table.coprocessors.is_empty() || !self.node.config.coprocessors.region.is_empty()
+        {
+            self.after_split(&parent.table.name, &key).await;
+        }
         metrics::counter!("minke_splits_total").increment(1);
         Ok(())
+    }
+
+    /// The new region serves only once its coprocessors have let it.
+    async fn after_split(&self, table: &str, key: &[u8]) {
+        for _ in 0..AFTER_SPLIT_ATTEMPTS {
+            let Ok(half) = self.catalog().table(table).map(|table| table.region_of(key)) else {
+                return;
+            };
+            match self.peers.call(half.owner, PeerRequest::AfterSplit(half.id)).await {
+                Err(Error::Unavailable(_)) => {
+                    tokio::time::sleep(self.node.config.coprocessors.timeout / AFTER_SPLIT_ATTEMPTS)
+                        .await
+                }
+                _ => return,
+            }
+        }
     }
 
     pub async fn merge(self: &Rc<Self>, request: u128, ids: &[RegionId]) -> Result<()> {
@@ -151,7 +172,8 @@ impl Office {
             }
             Some(address) => Some(placement.named(&region, &address)?),
         };
-        match target.filter(|target| *target != region.owner) {
+        let Some(target) = target.filter(|target| *target != region.owner) else { return Ok(()) };
+        match self.before_move(&region, target).await? {
             Some(target) => {
                 self.relocate(Some(request), reserved, vec![(id, target)]).await.map(drop)
             }
@@ -191,6 +213,9 @@ impl Office {
             Ok(Outcome { successors, are_new: false })
         };
         self.transition(request, reserved, &regions, edit).await?;
+        for region in regions.iter().filter(|region| targets.contains_key(&region.id)) {
+            self.after_move(region, targets[&region.id]).await;
+        }
         metrics::counter!("minke_moves_total").increment(targets.len() as u64);
         Ok(targets.len())
     }
@@ -233,7 +258,7 @@ impl Office {
                 let released: Vec<_> = released.iter().map(|region| region.id).collect();
                 let (newborn, parents) =
                     if are_new { (successors, released.clone()) } else { Default::default() };
-                Ok(Effects { newborn, parents, released, frees_space: false })
+                Ok(Effects { newborn, parents, released, ..Effects::default() })
             })
             .await
         };

@@ -5,6 +5,7 @@
 //! tick and never undone, since a commit that reports failure may have happened.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::future::join_all;
@@ -14,12 +15,15 @@ use crate::actors::log::ToLog;
 use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
 use crate::actors::{Reply, answer_all, ask, off_thread};
+use crate::coprocessor::chain::{Lifecycle, report};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::Engine;
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::{Checkpoint, Manifest};
 use crate::storage::memstore::Memstore;
+
+const LONGEST_FLUSH_HOOK: Duration = Duration::from_secs(1);
 
 /// The result of a compaction.
 pub struct Replacement {
@@ -56,6 +60,8 @@ pub struct Files {
     flush: Option<Flush>,
     /// Those who wait for a flush that has yet to start.
     next_flush: Vec<Reply<()>>,
+    /// Whether its "before" hooks have run.
+    pub is_next_flush_observed: bool,
 }
 
 impl Files {
@@ -68,6 +74,7 @@ impl Files {
             is_released: false,
             flush: None,
             next_flush: Vec::new(),
+            is_next_flush_observed: false,
         }
     }
 
@@ -88,6 +95,7 @@ impl Region {
             return;
         }
         let replies = std::mem::take(&mut self.files.next_flush);
+        let is_observed = std::mem::take(&mut self.files.is_next_flush_observed);
         if self.dirty_since.take().is_none() {
             return answer_all(replies, &Ok(()));
         }
@@ -99,10 +107,22 @@ impl Region {
             outcomes: self.ledger.encode(self.groups.completed_number()).into(),
         });
         self.files.flush = Some(Flush { checkpoint, is_writing: false, is_last, replies });
+        let hooks = self.hooks().filter(|_| !is_observed).cloned();
         self.reviewed_at = 0;
         let active = Memstore::new(&self.node.engine.memstores);
         self.publish(|view| view.memstores.insert(0, active));
-        self.advance_files(context);
+        let Some((hooks, flush)) = hooks.zip(self.files.flush.as_mut()) else {
+            return self.advance_files(context);
+        };
+        flush.is_writing = true;
+        let observing = hooks.run(async |chain, at| chain.before_flush(&at, false).await);
+        // Other tables may be waiting for the memory.
+        let observing = tokio::time::timeout(LONGEST_FLUSH_HOOK, observing).into_actor(self);
+        context.spawn(observing.map(|observed, region, context| {
+            observed.into_iter().for_each(report);
+            region.files.flush.iter_mut().for_each(|flush| flush.is_writing = false);
+            region.advance_files(context);
+        }));
     }
 
     pub(super) fn replace(
@@ -195,9 +215,17 @@ impl Region {
             self.log.do_send(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
         }
         // Freeing a memstore, or the disk space of a large file, takes tens of milliseconds.
-        tokio::task::spawn_blocking(move || {
+        let freeing = tokio::task::spawn_blocking(move || {
             obsolete.iter().for_each(|file| file.uncache());
             drop((previous, obsolete));
+        });
+        let announcing =
+            self.hooks().filter(|_| has_flush).map(|it| it.announce(Lifecycle::AfterFlush));
+        actix::spawn(async move {
+            let _ = freeing.await;
+            if let Some(announcing) = announcing {
+                report(announcing.await);
+            }
             let flushes = flush.into_iter().flat_map(|flush| flush.replies);
             answer_all(flushes.chain(compactions), &Ok(()));
         });

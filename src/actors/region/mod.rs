@@ -3,12 +3,13 @@
 
 mod files;
 mod groups;
+mod hooked;
 mod locks;
 mod queue;
 mod writes;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::{
@@ -20,16 +21,20 @@ use files::Files;
 pub use files::Replacement;
 use futures::future::try_join_all;
 use groups::Groups;
+use hooked::Hooked;
+pub use hooked::Traced;
 pub use locks::Locks;
 use queue::Queue;
 pub use queue::WriteBatch;
 
+use super::host::{Attachment, Hooks};
 use super::life::Life;
 use super::log::ToLog;
 use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
+use crate::coprocessor::chain::{Lifecycle, report};
 use crate::memory::Charge;
 use crate::model::Error;
 use crate::rpc::message::{Answer, LockId};
@@ -59,10 +64,14 @@ pub enum ToRegion {
         id: LockId,
         reply: Reply<()>,
     },
+    /// Replies once the earlier writes to these rows are visible or have failed.
+    Barrier(Vec<Bytes>, Reply<Vec<Answer>>),
     Advance,
     Logged(u64),
     LogStopped(Error),
     Flush(Reply<()>),
+    /// The same, for a client whose request the observers have seen.
+    FlushAsked(Reply<()>),
     /// Flushes unless a flush is under way.
     FlushIfIdle,
     Compact {
@@ -123,6 +132,9 @@ pub struct Region {
     reviewed_at: usize,
 
     files: Files,
+    hooked: Option<Box<Hooked>>,
+    /// Set once the region serves.
+    store_hooks: Arc<OnceLock<Option<Hooks>>>,
     /// Set once it is closing. The reply is taken when the last flush starts.
     closing: Option<Option<Reply<()>>>,
     is_releasing: bool,
@@ -133,7 +145,11 @@ impl Region {
     pub fn new(recovered: Recovered, around: Surroundings, context: &mut Context<Self>) -> Self {
         let Recovered { spec, manifest, memstore, ledger, sequence, timestamp_floor } = recovered;
         let Surroundings { node, log, workers, life } = around;
+        let hooked = Attachment::of(&node, &spec).map(|it| Box::new(Hooked::new(it)));
+        let store_hooks =
+            Arc::new(if hooked.is_some() { OnceLock::new() } else { OnceLock::from(None) });
         let parent = Parent {
+            hooks: store_hooks.clone(),
             node: node.clone(),
             workers,
             region: context.address(),
@@ -148,11 +164,16 @@ impl Region {
         let inherited_logs = manifest.inherited_logs(&node.engine);
         let is_untidy = !inherited_logs.is_empty() || manifest.has_idle_references;
         let is_dirty = is_untidy || sequence > manifest.checkpoint.sequence;
-        if is_untidy {
+        // A region that its coprocessors keep closed is never asked to flush.
+        if is_untidy || (is_dirty && hooked.is_some()) {
             context.notify(ToRegion::FlushIfIdle);
         }
-        let view =
-            View { region: spec.clone(), memstores: vec![memstore], files: manifest.files.clone() };
+        let view = View {
+            region: spec.clone(),
+            memstores: vec![memstore],
+            files: manifest.files.clone(),
+            filters: None,
+        };
         Self {
             stores: stores.collect(),
             published: Arc::new(Published {
@@ -160,6 +181,7 @@ impl Region {
                 address: parent.region,
                 is_stalled: false,
                 heat: Arc::default(),
+                hooks: None,
                 inherited_logs,
             }),
             stalled_families: BTreeSet::new(),
@@ -176,6 +198,8 @@ impl Region {
             files: Files::new(manifest, &node.engine),
             closing: None,
             is_releasing: false,
+            hooked,
+            store_hooks,
             spec,
             node,
             log,
@@ -191,9 +215,12 @@ impl Region {
             address: self.published.address.clone(),
             is_stalled: !self.stalled_families.is_empty(),
             heat: self.published.heat.clone(),
+            hooks: self.hooks().cloned(),
             inherited_logs: self.files.inherited_logs.clone(),
         });
-        self.node.regions.insert(self.spec.id, Ok(self.published.clone()));
+        if self.store_hooks.get().is_some() {
+            self.node.regions.insert(self.spec.id, Ok(self.published.clone()));
+        }
     }
 
     /// Tells the stores how the memstore stands.
@@ -217,11 +244,25 @@ impl Region {
                 self.mark_dirty();
             }
             let flushing = ask(&context.address(), ToRegion::Flush);
+            let hooks = self.hooks().cloned();
+            let flushing = async move {
+                let flushed = flushing.await;
+                if let Some(hooks) = hooks {
+                    report(hooks.announce(Lifecycle::AfterClose).await);
+                }
+                flushed
+            };
             context.spawn(flushing.into_actor(self).map(|result, _, context| {
                 answer(reply, result);
                 context.stop();
             }));
         }
+    }
+
+    fn close(&mut self, release: bool, reply: Reply<()>, context: &mut Context<Self>) {
+        (self.closing, self.is_releasing) = (Some(Some(reply)), release);
+        self.advance(context);
+        self.give_up_closing_without_log(context);
     }
 
     /// A region that is closing does not wait for a log that has stopped.
@@ -259,8 +300,9 @@ impl Region {
 impl Actor for Region {
     type Context = Context<Self>;
 
-    fn started(&mut self, _: &mut Context<Self>) {
+    fn started(&mut self, context: &mut Context<Self>) {
         self.sweep_ledger();
+        self.open_hooked(context);
         self.publish(|_| {});
     }
 }
@@ -291,6 +333,7 @@ impl Handler<ToRegion> for Region {
                 self.locks.release(&row, id);
                 answer(reply, Ok(()));
             }
+            ToRegion::Barrier(rows, reply) => self.accept_barrier(rows, reply, context),
             ToRegion::Advance => self.advance_scheduled(context),
             ToRegion::Logged(sequence) => {
                 self.groups.confirm(sequence);
@@ -301,6 +344,10 @@ impl Handler<ToRegion> for Region {
                 self.give_up_closing_without_log(context);
             }
             ToRegion::Flush(reply) => self.request_flush(reply, context),
+            ToRegion::FlushAsked(reply) => {
+                self.files.is_next_flush_observed = true;
+                self.request_flush(reply, context);
+            }
             ToRegion::FlushIfIdle => self.start_flush(context),
             ToRegion::Compact { family, major, reply } => {
                 let compact = |store| ask(store, |reply| ToStore::Compact { major, reply });
@@ -317,11 +364,16 @@ impl Handler<ToRegion> for Region {
             }
             ToRegion::Ping(reply) => answer(reply, Ok(())),
             ToRegion::Tick => self.tick(context),
-            ToRegion::Close { release, reply } => {
-                (self.closing, self.is_releasing) = (Some(Some(reply)), release);
-                self.after_writes(context);
-                self.give_up_closing_without_log(context);
-            }
+            ToRegion::Close { release, reply } => match self.hooks() {
+                None => self.close(release, reply, context),
+                Some(hooks) => {
+                    let announcing = hooks.announce(Lifecycle::BeforeClose).into_actor(self);
+                    context.spawn(announcing.map(move |announced, region, context| {
+                        report(announced);
+                        region.close(release, reply, context);
+                    }));
+                }
+            },
             ToRegion::Abandon => context.stop(),
         }
     }

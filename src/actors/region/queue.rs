@@ -7,10 +7,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::mpsc::UnboundedSender;
 
+use super::hooked::{Trace, Traced};
 use crate::actors::{Reply, answer};
 use crate::model::{Error, Mutation, Put, Row};
-use crate::rpc::message::{Answer, LockId, Sender};
+use crate::rpc::message::{Answer, LockId, Origin, Sender};
 use crate::storage::ledger::Contact;
 
 /// Writes judged on other threads at once. Their results are not known in advance, so their number
@@ -23,11 +25,17 @@ pub type JobId = u64;
 pub struct WriteBatch {
     pub sender: Sender,
     pub writes: Vec<(u64, Mutation, Option<LockId>)>,
+    /// Is told of each write that is concluded, if hooks are to follow.
+    pub tracer: Option<UnboundedSender<Traced>>,
     pub reply: Reply<Vec<Answer>>,
 }
 
 pub struct Job {
     pub contact: Contact,
+    pub origin: Origin,
+    pub tracer: Option<UnboundedSender<Traced>>,
+    /// Whether it only waits for the writes to its rows, in which case its own have no edits.
+    pub is_barrier: bool,
     /// The uptime after which the ledger may no longer know its earlier attempts.
     pub too_old_at: Duration,
     pub unjudged: usize,
@@ -45,11 +53,13 @@ pub struct Job {
 
 pub struct Write {
     pub job: JobId,
-    index: usize,
+    pub index: usize,
     pub sequence: u64,
     pub mutation: Mutation,
     pub lock: Option<LockId>,
     pub has_waited: bool,
+    /// Set once observers have seen it.
+    pub trace: Option<Box<Trace>>,
 }
 
 #[derive(Default)]
@@ -73,6 +83,9 @@ impl Queue {
         let (id, count) = (self.last_job, batch.writes.len());
         let job = Job {
             contact,
+            origin: batch.sender.origin,
+            tracer: batch.tracer,
+            is_barrier: false,
             too_old_at,
             unjudged: count,
             result_bytes: 0,
@@ -91,6 +104,7 @@ impl Queue {
                 mutation,
                 lock,
                 has_waited: false,
+                trace: None,
             });
         }
     }
@@ -98,9 +112,26 @@ impl Queue {
     /// Queues a request for a lock behind the writes to its row.
     pub fn add_lock(&mut self, row: &[u8], id: LockId, lease: Duration, reply: Reply<Vec<Answer>>) {
         let writes = vec![(0, Put::new(row).into(), Some(id))];
+        self.add_editless(writes, reply).lease = Some(lease);
+    }
+
+    pub fn add_barrier(&mut self, rows: Vec<Bytes>, reply: Reply<Vec<Answer>>) {
+        let writes = rows.iter().map(|row| (0, Put::new(&row[..]).into(), None)).collect();
+        self.add_editless(writes, reply).is_barrier = true;
+    }
+
+    fn add_editless(
+        &mut self,
+        writes: Vec<(u64, Mutation, Option<LockId>)>,
+        reply: Reply<Vec<Answer>>,
+    ) -> &mut Job {
         let nobody = Contact { client: 0, lowest_unanswered: 0, at: 0 };
-        self.add(WriteBatch { sender: Sender::default(), writes, reply }, nobody, Duration::MAX);
-        self.job(self.last_job).lease = Some(lease);
+        self.add(
+            WriteBatch { sender: Sender::default(), writes, tracer: None, reply },
+            nobody,
+            Duration::MAX,
+        );
+        self.job(self.last_job)
     }
 
     pub fn job(&mut self, id: JobId) -> &mut Job {
@@ -139,6 +170,16 @@ impl Queue {
         self.held.insert(write.mutation.row.clone(), [write].into());
     }
 
+    /// For a write that is away meanwhile.
+    pub fn hold_row(&mut self, row: &Bytes) {
+        self.held.insert(row.clone(), VecDeque::new());
+    }
+
+    /// Puts a write whose row has just been released before those that waited behind it.
+    pub fn resume(&mut self, write: Write) {
+        self.ready.push_front(write);
+    }
+
     pub fn release(&mut self, row: &Bytes) {
         let waiting = self.held.remove(row).unwrap_or_default();
         waiting.into_iter().rev().for_each(|write| self.ready.push_front(write));
@@ -152,7 +193,7 @@ impl Queue {
             return None;
         }
         self.slow_writes += 1;
-        self.held.insert(write.mutation.row.clone(), VecDeque::new());
+        self.hold_row(&write.mutation.row);
         Some(write)
     }
 

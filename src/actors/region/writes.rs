@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 
+use bytes::Bytes;
+
 use super::groups::Submission;
+use super::hooked::Traced;
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
 use crate::actors::log::{Append, ToLog};
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
-use crate::model::{ActionResult, Durability, Error, Outcome, Result};
-use crate::rpc::message::{Answer, LockId, RETRY_WINDOW};
+use crate::model::{ActionResult, Durability, Error, Outcome, Result, Timestamp};
+use crate::rpc::message::{Answer, LockId, Origin, RETRY_WINDOW};
 use crate::storage::evaluate::{Effect, Moment, evaluate};
 use crate::storage::ledger::{Contact, WriteId};
 use crate::storage::read::{Access, Halt};
@@ -29,6 +32,11 @@ impl Region {
     pub(super) fn accept(&mut self, batch: WriteBatch, context: &mut Context<Self>) {
         if let Err(error) = self.check_accepting() {
             return answer(batch.reply, Err(error));
+        }
+        if self.spec.table.index_state.is_some() && batch.sender.origin != Origin::Index {
+            let cause =
+                format!("'{}' is an index, and changes only with its table", self.spec.table.name);
+            return answer(batch.reply, Err(Error::Invalid(cause)));
         }
         let (sender, clock) = (batch.sender, &self.node.engine.clock);
         let Some(window) = RETRY_WINDOW.checked_sub(Duration::from_millis(sender.age_ms)) else {
@@ -58,6 +66,20 @@ impl Region {
         self.schedule(context);
     }
 
+    /// The reply leaves with the open group, once no earlier write holds any of the rows.
+    pub(super) fn accept_barrier(
+        &mut self,
+        rows: Vec<Bytes>,
+        reply: Reply<Vec<Answer>>,
+        context: &mut Context<Self>,
+    ) {
+        if let Err(error) = self.check_accepting() {
+            return answer(reply, Err(error));
+        }
+        self.queue.add_barrier(rows, reply);
+        self.schedule(context);
+    }
+
     fn check_accepting(&self) -> Result<()> {
         if self.closing.is_some() {
             return Err(not_serving(self.spec.id));
@@ -65,7 +87,7 @@ impl Region {
         self.node.log_failure.load().as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    fn schedule(&mut self, context: &mut Context<Self>) {
+    pub(super) fn schedule(&mut self, context: &mut Context<Self>) {
         if !std::mem::replace(&mut self.is_scheduled, true) {
             // This runs once the mailbox is empty, so that what is in it makes one group.
             context.notify(ToRegion::Advance);
@@ -82,7 +104,10 @@ impl Region {
         self.complete_groups();
         self.ledger_charge.set(self.ledger.memory());
         let (uptime, mut work) = (self.node.engine.clock.uptime(), 0);
-        while self.queue.may_have_ready() && (!self.groups.is_full() || self.submit(context)) {
+        while self.queue.may_have_ready()
+            && !self.hooked.as_ref().is_some_and(|it| it.is_full())
+            && (!self.groups.is_full() || self.submit(context))
+        {
             if work >= WORK_PER_TURN {
                 if !std::mem::replace(&mut self.is_scheduled, true) {
                     let turn = tokio::task::yield_now().into_actor(self);
@@ -95,6 +120,8 @@ impl Region {
                 work += WRITE_COST + write.mutation.size() + self.judge(write, uptime, context);
             }
         }
+        self.recall_hooked(context);
+        self.dispatch_hooked(context);
         self.submit(context);
         self.groups.recharge();
         self.ledger_charge.set(self.ledger.memory());
@@ -102,14 +129,17 @@ impl Region {
     }
 
     /// Gives the bytes that it read.
-    fn judge(&mut self, mut write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
+    fn judge(&mut self, write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
         let (job, row) = (self.queue.job(write.job), &write.mutation.row);
         if let Some((lease, id)) = job.lease.zip(write.lock).filter(|_| job.refusal.is_none()) {
             let taken = self.locks.take(row, id, uptime, lease, &self.node.lock_memory);
             self.settle(&write, written(taken.map(|()| Outcome { applied: true, row: None })));
             return 0;
         }
-        if job.refusal.is_none() {
+        if job.is_barrier {
+            self.settle(&write, Answer::Deferred);
+            return 0;
+        } else if job.refusal.is_none() {
             job.refusal = refusal(job, &self.node, uptime);
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
@@ -127,6 +157,7 @@ impl Region {
             return 0;
         }
 
+        let Some(mut write) = self.observe_first(write) else { return 0 };
         let (mutation, table) = (&write.mutation, &self.spec.table);
         let (now, acknowledged) = (self.node.engine.clock.now(), self.groups.completed_number());
         let Some(timestamp) =
@@ -153,7 +184,7 @@ impl Region {
         };
         match judged {
             Err(Halt::WouldBlock) => self.judge_slowly(write, moment, context),
-            judged => self.conclude(&write, moment, judged.map_err(Error::from)),
+            judged => self.conclude_hooked(write, timestamp, judged.map_err(Error::from)),
         }
         access.spent()
     }
@@ -170,13 +201,13 @@ impl Region {
         };
         let judging = async move { node.read_slowly(judge).await };
         context.spawn(judging.into_actor(self).map(move |judged, region, context| {
-            region.conclude(&write, moment, judged);
             region.queue.end_slow(&write);
+            region.conclude_hooked(write, moment.timestamp, judged);
             region.advance(context);
         }));
     }
 
-    fn conclude(&mut self, write: &Write, moment: Moment, judged: Result<Effect>) {
+    pub(super) fn conclude(&mut self, write: Write, timestamp: Timestamp, judged: Result<Effect>) {
         let (mutation, table) = (&write.mutation, &self.spec.table);
         let (job, group) = (self.queue.job(write.job), self.groups.open_number());
         // A write that changed nothing is logged only if more of its batch follows: judged again
@@ -184,9 +215,12 @@ impl Region {
         let mut durability = (job.unjudged > 1).then_some(Durability::AsyncWal);
         let result = judged.map(|Effect { changes, outcome }| {
             if outcome.applied {
-                self.stamps.note(mutation, table, moment.timestamp, group);
+                self.stamps.note(mutation, table, timestamp, group);
                 self.groups.add_changes(mutation.row(), changes, table);
-                durability = Some(mutation.durability.unwrap_or(table.durability));
+                // A crash must not bring back a value whose index entry has been cleaned away.
+                let asked = mutation.durability.unwrap_or(table.durability);
+                durability =
+                    Some(if table.indexes.is_empty() { asked } else { Durability::FsyncWal });
             }
             outcome
         });
@@ -200,7 +234,15 @@ impl Region {
             let id = WriteId { client: contact.client, sequence };
             self.ledger.remember(id, row, result.clone(), group);
         }
-        self.settle(write, written(result));
+        let tracer = job.tracer.clone();
+        self.settle(&write, written(result));
+        if let Some((tracer, trace)) = tracer.zip(write.trace) {
+            let _ = tracer.send(Traced {
+                sequence: write.sequence,
+                mutation: write.mutation,
+                trace: *trace,
+            });
+        }
     }
 
     fn settle(&mut self, write: &Write, answer: Answer) {

@@ -24,6 +24,7 @@ use crate::storage::recovery::{Recovered, recover};
 #[derive(Clone)]
 pub struct Threads {
     pub log: ArbiterHandle,
+    pub coprocessors: ArbiterHandle,
     pub regions: Vec<ArbiterHandle>,
 }
 

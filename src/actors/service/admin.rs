@@ -8,8 +8,10 @@ use regex::Regex;
 
 use super::Router;
 use crate::actors::peers::unfitting;
+use crate::coprocessor::chain::report;
+use crate::coprocessor::index::Indexer;
 use crate::model::{Error, Escaped, KeyRange, Namespace, Result, limits};
-use crate::rpc::message::{AdminRequest, Location, Locations, Response, TableInfo};
+use crate::rpc::message::{AdminRequest, IndexedColumn, Location, Locations, Response, TableInfo};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
 use crate::storage::catalog::{Catalog, RegionId, RegionSpec, TableEntry};
 
@@ -38,7 +40,7 @@ impl Router {
         };
         Ok(match request {
             AdminRequest::Describe(table) => {
-                Response::Tables(vec![describe(catalog.table(&table)?)])
+                Response::Tables(vec![describe(&catalog, catalog.table(&table)?)])
             }
             AdminRequest::List { namespace, pattern } => {
                 // Compiling a pattern can take long.
@@ -65,6 +67,9 @@ impl Router {
                 let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();
                 Response::Groups(catalog.groups(&live))
             }
+            AdminRequest::CleanIndex { column, keys } => {
+                self.clean_index(&catalog, &column, keys).await?
+            }
             AdminRequest::Status => Response::Status(self.status(&catalog).await),
             AdminRequest::Flush { table, family } => {
                 // A region flushes all of its families together.
@@ -83,6 +88,29 @@ impl Router {
         })
     }
 
+    async fn clean_index(
+        &self,
+        catalog: &Catalog,
+        column: &IndexedColumn,
+        hint: Option<KeyRange>,
+    ) -> Result<Response> {
+        let ((table, index), host) = (catalog.index(column)?, self.node.host());
+        catalog.enabled_table(&table.name)?;
+        let (indexer, is_hint) = (Indexer::new(host.connection(), table, index), hint.is_some());
+        let clean = async move || indexer.clean(hint.unwrap_or_default()).await;
+        if !is_hint {
+            return host.run(clean).await.map(Response::Changed);
+        }
+        if self.node.cleaning.insert(index.table) {
+            let (node, id, cleaning) = (self.node.clone(), index.table, host.run(clean));
+            tokio::spawn(async move {
+                report(cleaning.await);
+                node.cleaning.remove(&id);
+            });
+        }
+        Ok(Response::Done)
+    }
+
     async fn ask_owners(
         &self,
         table: &TableEntry,
@@ -95,11 +123,12 @@ impl Router {
     }
 }
 
-fn describe(table: &TableEntry) -> TableInfo {
+fn describe(catalog: &Catalog, table: &TableEntry) -> TableInfo {
     TableInfo {
         schema: table.spec.schema(),
         enabled: table.enabled,
         split_keys: table.split_keys(),
+        indexes: catalog.index_infos(&table.spec),
     }
 }
 
@@ -110,7 +139,7 @@ fn list(
 ) -> Result<Vec<TableInfo>> {
     let mut tables = match namespace {
         Some(namespace) => catalog.tables_in(&namespace)?,
-        None => catalog.tables.values().collect(),
+        None => catalog.tables.values().filter(|table| table.spec.index_state.is_none()).collect(),
     };
     if let Some(pattern) = pattern {
         let regex = whole_name_pattern(&pattern)?;
@@ -123,7 +152,7 @@ fn list(
                     && regex.is_match(&format!("{namespace}:{short}")))
         });
     }
-    Ok(tables.into_iter().map(describe).collect())
+    Ok(tables.into_iter().map(|table| describe(catalog, table)).collect())
 }
 
 fn whole_name_pattern(pattern: &str) -> Result<Regex> {

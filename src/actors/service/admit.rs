@@ -11,7 +11,7 @@ use super::Router;
 use crate::actors::node::Published;
 use crate::actors::region_server::ToServer;
 use crate::model::{Error, Result};
-use crate::rpc::message::Sender;
+use crate::rpc::message::{Origin, Sender};
 use crate::storage::catalog::RegionId;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -25,7 +25,9 @@ impl Router {
         let mut deadline = None;
         loop {
             let published = self.node.region(region)?;
-            let is_full = memstores.is_full();
+            // The writes that wait for an index entry have been admitted already, and the region
+            // still refuses it if memory is far short.
+            let is_full = memstores.is_full() && sender.origin != Origin::Index;
             self.relieve_if_changed();
             if !is_full && !published.is_stalled {
                 return Ok(published);

@@ -1,15 +1,17 @@
 //! A batch: its writes go to their regions, then its gets are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use tokio::sync::mpsc::unbounded_channel;
 
-use super::Router;
+use super::gets::Placed;
+use super::{Router, observed};
 use crate::actors::ask;
 use crate::actors::node::not_serving;
-use crate::actors::region::{ToRegion, WriteBatch};
+use crate::actors::region::{ToRegion, Traced, WriteBatch};
 use crate::model::{Action, Mutation, Result, Row};
-use crate::rpc::message::{Answer, Batch, LockId, RoutedAction, Sender};
+use crate::rpc::message::{Answer, Batch, LockId, Origin, RoutedAction, Sender};
 use crate::storage::catalog::RegionId;
 
 /// Bytes of rows after which the rest of a response is deferred.
@@ -64,8 +66,25 @@ impl Router {
                 return answers;
             }
         }
-        self.read_rows(gets, bytes, &mut answers).await;
+        if sender.origin == Origin::Index
+            && let Err(error) = Box::pin(self.wait_for_writes(&gets)).await
+        {
+            gets.drain(..)
+                .for_each(|(place, ..)| answers[place] = Answer::Done(Err(error.clone())));
+        }
+        self.read_rows(gets, sender.origin, bytes, &mut answers).await;
         answers
+    }
+
+    async fn wait_for_writes(&self, gets: &[Placed]) -> Result<()> {
+        let mut rows = BTreeMap::<_, Vec<_>>::new();
+        gets.iter()
+            .for_each(|(_, region, get)| rows.entry(*region).or_default().push(get.row.clone()));
+        let wait = async |(region, rows)| {
+            let region = self.node.region(region)?.address.clone();
+            ask(&region, |reply| ToRegion::Barrier(rows, reply)).await
+        };
+        try_join_all(rows.into_iter().map(wait)).await.map(drop)
     }
 
     async fn write(
@@ -81,9 +100,32 @@ impl Router {
         {
             return Err(not_serving(region));
         }
-        let written =
-            ask(&published.address, |reply| ToRegion::Write(WriteBatch { sender, writes, reply }));
+        let (region, hooks) = (published.address.clone(), published.hooks.clone());
         drop(published);
-        written.await
+        let send = |writes, tracer| {
+            ask(&region, |reply| ToRegion::Write(WriteBatch { sender, writes, tracer, reply }))
+        };
+        let Some(hooks) = hooks.filter(|it| it.chain.observes_writes || it.chain.observes_log)
+        else {
+            return send(writes, None).await;
+        };
+        // What the region answers from an earlier attempt is shown to the hooks as it was sent.
+        let (sent, (tracer, mut traces)) = (writes.clone(), unbounded_channel());
+        let mut answers = send(writes, Some(tracer)).await?;
+        let mut traced: HashMap<_, _> =
+            std::iter::from_fn(|| traces.try_recv().ok()).map(|it| (it.sequence, it)).collect();
+        let writes = sent.into_iter().map(|(sequence, mutation, _)| {
+            traced.remove(&sequence).unwrap_or_else(|| Traced {
+                sequence,
+                mutation,
+                trace: Default::default(),
+            })
+        });
+        let writes = writes.collect();
+        let observing = self.node.host().run(async move || {
+            observed::after_writes(hooks, sender.origin, writes, &mut answers).await;
+            Ok(answers)
+        });
+        observing.await
     }
 }

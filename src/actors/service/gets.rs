@@ -2,81 +2,128 @@
 
 use std::collections::VecDeque;
 
-use super::Router;
 use super::batch::RESPONSE_BYTES;
+use super::{Router, guarding, now_for, observed};
 use crate::actors::Node;
+use crate::actors::host::Hooks;
 use crate::actors::node::{Published, not_serving};
 use crate::model::packed::Packed;
-use crate::model::{ActionResult, Get, Row};
-use crate::rpc::message::Answer;
+use crate::model::{ActionResult, Get, Result, Row, Timestamp};
+use crate::rpc::message::{Answer, Origin};
 use crate::storage::catalog::RegionId;
 use crate::storage::read::{Access, FilteredReader, Halt, Step};
 
 /// A larger row is left to a scan, which reads it in pieces.
 const WIDE_ROW: usize = 2 << 20;
 
+/// Room that most rows fit in without growing their buffer.
+const TYPICAL_ROW: usize = 1536;
+
 /// A get, with its place in the batch and its region.
-type Placed = (usize, RegionId, Get);
+pub type Placed = (usize, RegionId, Get);
+
+struct Gets {
+    left: VecDeque<Placed>,
+    /// Set aside for the coprocessor host.
+    observed: Vec<(Placed, Hooks)>,
+    origin: Origin,
+    /// In the response so far.
+    bytes: usize,
+}
 
 impl Router {
     /// Leaves the gets that do not fit deferred. The response has `bytes` already.
     pub(super) async fn read_rows(
         &self,
         gets: Vec<Placed>,
-        mut bytes: usize,
+        origin: Origin,
+        bytes: usize,
         answers: &mut [Answer],
     ) {
-        let mut gets = VecDeque::from(gets);
-        let give = |place: usize, answer| answers[place] = answer;
-        if read_some(&self.node, &mut gets, &mut bytes, Access::INLINE, give) {
-            return;
-        }
-        let (node, first) = (self.node.clone(), gets[0].0);
-        let slowly = self.node.read_slowly(move || {
-            let mut read = Vec::new();
-            let give = |place, answer| read.push((place, answer));
-            read_some(&node, &mut gets, &mut bytes, Access::BLOCKING, give);
-            Ok(read)
-        });
-        match Box::pin(slowly).await {
+        let mut gets = Gets { left: gets.into(), observed: Vec::new(), origin, bytes };
+        let is_done =
+            gets.read_some(&self.node, Access::INLINE, |place, answer| answers[place] = answer);
+        let next =
+            gets.left.front().filter(|_| !is_done).or(gets.observed.first().map(|(get, _)| get));
+        let Some(first) = next.map(|(place, ..)| *place) else { return };
+        match Box::pin(self.read_elsewhere(gets, is_done)).await {
             Ok(read) => read.into_iter().for_each(|(place, answer)| answers[place] = answer),
             Err(error) => answers[first] = Answer::Done(Err(error)),
         }
     }
-}
 
-/// False if it stopped at a get that would block.
-fn read_some(
-    node: &Node,
-    gets: &mut VecDeque<Placed>,
-    bytes: &mut usize,
-    mut access: Access,
-    mut give: impl FnMut(usize, Answer),
-) -> bool {
-    while let Some((place, region, get)) = gets.front().filter(|_| *bytes < RESPONSE_BYTES) {
-        if access.may_block() {
-            // Each get may use the cache in full: many of them are not a big scan.
-            access = Access::BLOCKING;
+    async fn read_elsewhere(&self, mut gets: Gets, is_done: bool) -> Result<Vec<(usize, Answer)>> {
+        let (node, mut read) = (self.node.clone(), Vec::new());
+        if !is_done {
+            let slowly = self.node.read_slowly(move || {
+                gets.read_some(&node, Access::BLOCKING, |place, answer| read.push((place, answer)));
+                Ok((gets, read))
+            });
+            (gets, read) = slowly.await?;
         }
-        let answer = match read_row(node, *region, get, &mut access) {
-            Ok(answer) => answer,
-            Err(Halt::WouldBlock) => return false,
-            Err(Halt::Failed(error)) => Answer::Done(Err(*error)),
-        };
-        *bytes += answer.row().map_or(0, Row::size);
-        give(*place, answer);
-        gets.pop_front();
+        let (node, Gets { observed, origin, bytes, .. }) = (self.node.clone(), gets);
+        if !observed.is_empty() {
+            read.extend(
+                self.node
+                    .host()
+                    .run(async move || Ok(observed::gets(node, observed, origin, bytes).await))
+                    .await?,
+            );
+        }
+        Ok(read)
     }
-    true
 }
 
-fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> Step<Answer> {
-    let Published { view, heat, .. } = &*node.region(region)?;
+impl Gets {
+    /// False if it stopped at a get that would block.
+    fn read_some(
+        &mut self,
+        node: &Node,
+        mut access: Access,
+        mut give: impl FnMut(usize, Answer),
+    ) -> bool {
+        while let Some((place, region, get)) =
+            self.left.front().filter(|_| self.bytes < RESPONSE_BYTES)
+        {
+            if access.may_block() {
+                // Each get may use the cache in full: many of them are not a big scan.
+                access = Access::BLOCKING;
+            }
+            let published = node.region(*region);
+            if let Some(hooks) = published.as_ref().ok().and_then(|it| guarding(it, self.origin)) {
+                self.observed.extend(self.left.pop_front().map(|get| (get, hooks.clone())));
+                continue;
+            }
+            let now = now_for(node, self.origin);
+            let answer = match published
+                .map_err(Halt::from)
+                .and_then(|it| read_cells(&it, get, now, WIDE_ROW, &mut access))
+            {
+                Ok(Ok(row)) => Answer::Done(Ok(ActionResult::Read(row))),
+                Ok(Err(_)) => Answer::TooWide,
+                Err(Halt::WouldBlock) => return false,
+                Err(Halt::Failed(error)) => Answer::Done(Err(*error)),
+            };
+            self.bytes += answer.row().map_or(0, Row::size);
+            give(*place, answer);
+            self.left.pop_front();
+        }
+        true
+    }
+}
+
+/// The inner error is a size past `most_bytes` that the row has.
+pub fn read_cells(
+    Published { view, heat, .. }: &Published,
+    get: &Get,
+    now: Timestamp,
+    most_bytes: usize,
+    access: &mut Access,
+) -> Step<Result<Option<Row>, usize>> {
     if !view.region.range.contains(get.row()) {
-        return Err(not_serving(region).into());
+        return Err(not_serving(view.region.id).into());
     }
     heat.note(get.row());
-    let now = node.engine.clock.now();
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
     let (mut cells, mut found) = (Vec::new(), false);
     while let Some(cell) = reader.next_cell()? {
@@ -84,8 +131,8 @@ fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> St
         if get.query.keys_only {
             break;
         }
-        if cells.len() + cell.value.len() > WIDE_ROW {
-            return Ok(Answer::TooWide);
+        if cells.len() + cell.value.len() > most_bytes {
+            return Ok(Err(cells.len() + cell.value.len()));
         }
         if cells.is_empty() {
             cells.reserve(TYPICAL_ROW);
@@ -93,13 +140,9 @@ fn read_row(node: &Node, region: RegionId, get: &Get, access: &mut Access) -> St
         cell.write(&mut cells);
     }
     *access = *reader.reader.access();
-    let row = found.then(|| Row {
+    Ok(Ok(found.then(|| Row {
         key: get.row.clone(),
         cells: Packed::from_written(cells),
         partial: false,
-    });
-    Ok(Answer::Done(Ok(ActionResult::Read(row))))
+    })))
 }
-
-/// Room that most rows fit in without growing their buffer.
-const TYPICAL_ROW: usize = 1536;

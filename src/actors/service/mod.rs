@@ -4,8 +4,10 @@
 mod admin;
 mod admit;
 mod batch;
+mod call;
 mod gets;
 mod locks;
+mod observed;
 mod pins;
 mod scan;
 mod status;
@@ -15,11 +17,20 @@ use std::sync::atomic::AtomicU64;
 
 use metrics::{Counter, counter};
 
+pub use observed::OwnRegion;
+
+use super::host::Hooks;
+use super::node::Published;
 use super::{Node, Peers};
-use crate::model::{Error, Result};
+use crate::model::limits::MAX_NESTING;
+use crate::model::{Error, Result, Timestamp};
 use crate::rpc::Service;
-use crate::rpc::message::{Request, Response};
+use crate::rpc::message::{Origin, Request, Response};
 use crate::rpc::peer::STANDALONE;
+
+/// An index keeps the entries of what has expired for this long, since that may show again on a
+/// server whose clock is behind.
+const CLOCK_MARGIN_MS: u64 = 3_600_000;
 
 pub struct Router {
     node: Arc<Node>,
@@ -50,7 +61,16 @@ impl Router {
 #[async_trait::async_trait]
 impl Service for Router {
     async fn call(&self, request: Request) -> Result<Response> {
+        if matches!(request.origin(), Origin::Coprocessor(depth) if depth > MAX_NESTING) {
+            let cause = format!("coprocessors are nested more than {MAX_NESTING} deep");
+            return Err(Error::Invalid(cause));
+        }
         match request {
+            Request::Call(call) => {
+                self.scans.increment(1);
+                let part = Box::pin(self.call_endpoint(call)).await;
+                self.node.engine.lease.check().and(part).map(Response::Part)
+            }
             Request::Batch(batch) => {
                 self.batches.increment(1);
                 self.node.engine.lease.check()?;
@@ -88,4 +108,17 @@ impl Service for Router {
             }
         }
     }
+}
+
+/// The hooks that a read must go through, if any.
+#[inline]
+fn guarding(region: &Published, origin: Origin) -> Option<&Hooks> {
+    region.hooks.as_ref().filter(|hooks| hooks.guard_reads() && origin != Origin::Index)
+}
+
+/// The time by which cells expire for a read.
+#[inline]
+fn now_for(node: &Node, origin: Origin) -> Timestamp {
+    let margin = if origin == Origin::Index { CLOCK_MARGIN_MS } else { 0 };
+    node.engine.clock.now().saturating_sub(margin)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::scan::read_piece;
+use super::scan::{PAGE_BYTES, read_piece};
 use crate::actors::Node;
 use crate::memory::{Charge, Pool};
 use crate::model::packed::Packed;
@@ -137,7 +137,7 @@ impl Pins {
         let Some(mut cut) = pin.rest.take() else { return Ok(lost()) };
         *cut.rows.reader.access() = Access::BLOCKING.sweeping();
         let mut cells = std::mem::take(&mut cut.overflow);
-        let overflow = read_piece(&mut cut.rows, &mut cells, 0)?;
+        let overflow = read_piece(&mut cut.rows, &mut cells, 0, PAGE_BYTES)?;
         let key = Bytes::copy_from_slice(cut.rows.reader.key());
         let blocks_read = cut.rows.reader.access().take_blocks();
         pin.next_number += 1;

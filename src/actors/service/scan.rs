@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Router;
 use super::pins::{CutRow, Pins};
+use super::{Router, guarding, now_for, observed};
 use crate::actors::Node;
 use crate::actors::node::Published;
+use crate::model::limits::MAX_WHOLE_ROW;
 use crate::model::packed::Packed;
-use crate::model::{KeyRange, Result, Row};
-use crate::rpc::message::{Next, Page, Rest, ScanRequest};
+use crate::model::{Error, KeyRange, Result, Row};
+use crate::rpc::message::{Next, Origin, Page, Rest, ScanRequest};
+use crate::storage::catalog::{IndexState, TableSpec};
 use crate::storage::read::{Access, FilteredReader, Halt, Step};
 
 /// A page ends with the row that takes it past this size, and a row is cut into pieces of it.
-const PAGE_BYTES: usize = 1 << 20;
+pub const PAGE_BYTES: usize = 1 << 20;
 /// Bytes gone through after which a page ends even if it is empty: little on a connection's
 /// thread, and elsewhere few enough that the client hears back many times a second.
 const INLINE_WORK: usize = 384 << 10;
@@ -28,29 +30,50 @@ const FEW_ROWS: u32 = 256;
 impl Router {
     pub(super) async fn scan(&self, request: ScanRequest) -> Result<Page> {
         let (node, pins) = (self.node.clone(), self.pins.clone());
-        if let Some(piece) = request.piece {
-            self.node.region(request.region)?;
+        let hooks = guarding(&*node.region(request.region)?, request.origin).cloned();
+        if hooks.is_some() && request.piece.is_some() {
+            // The row was cut before the table had its observers.
+            return Ok(Page {
+                rows: Vec::new(),
+                next: Next::RestartRow,
+                rows_read: 0,
+                blocks_read: 0,
+            });
+        } else if hooks.is_some() {
+            let observing = self
+                .node
+                .host()
+                .run(async move || observed::page(&node, hooks.as_ref(), request).await);
+            return observing.await.map(|(page, _)| page);
+        } else if let Some(piece) = request.piece {
             return self.node.read_slowly(move || pins.piece(piece)).await;
         }
         if request.pages == 0 || request.max_rows <= FEW_ROWS {
-            match read_page(&node, &pins, &request, Access::INLINE) {
+            match read_page(&node, Some(&pins), &request, Access::INLINE) {
                 Err(Halt::WouldBlock) => {}
                 page => return Ok(page?),
             }
         }
         self.node
-            .read_slowly(move || Ok(read_page(&node, &pins, &request, Access::BLOCKING)?))
+            .read_slowly(move || Ok(read_page(&node, Some(&pins), &request, Access::BLOCKING)?))
             .await
     }
 }
 
-fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) -> Step<Page> {
-    let ScanRequest { region, rest, reverse, query, max_rows, pages, .. } = request;
+/// With no pins to keep the rest of a row, it cuts none.
+pub fn read_page(
+    node: &Node,
+    pins: Option<&Pins>,
+    request: &ScanRequest,
+    access: Access,
+) -> Step<Page> {
+    let ScanRequest { region, rest, reverse, query, max_rows, pages, origin, .. } = request;
     let Published { view, heat, .. } = &*node.region(*region)?;
     heat.note(rest.range.start.as_ref().max(&view.region.range.start));
     let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
     let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
-    let (mut range, now) = (rest.range.clone(), node.engine.clock.now());
+    let (mut range, now) = (rest.range.clone(), now_for(node, *origin));
+    let piece_bytes = if pins.is_some() { PAGE_BYTES } else { MAX_WHOLE_ROW };
     let mut rows =
         FilteredReader::scan(view, (&mut range, *reverse), query, &rest.progress, now, access)?;
 
@@ -64,7 +87,7 @@ fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) ->
         let is_shown = if query.keys_only {
             rows.next_cell()?.is_some()
         } else {
-            overflow = read_piece(&mut rows, &mut page.bytes, start)?;
+            overflow = read_piece(&mut rows, &mut page.bytes, start, piece_bytes)?;
             page.bytes.len() > start
         };
         if is_shown {
@@ -85,6 +108,7 @@ fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) ->
     let (mut found, blocks_read) = (page.into_rows(), rows.reader.access().take_blocks());
     let next = match (overflow, found.last_mut()) {
         (Some(overflow), Some(last)) => {
+            let pins = pins.ok_or_else(|| observed::too_wide(last.size() + overflow.len()))?;
             last.partial = true;
             let (row, none) = ((last.key(), true), (&[][..], true));
             let from_row =
@@ -97,11 +121,26 @@ fn read_page(node: &Node, pins: &Pins, request: &ScanRequest, access: Access) ->
         }
         _ => Next::Rows(after),
     };
+    check_readable(node, &view.region.table, *origin)?;
     Ok(Page { rows: found, next, rows_read, blocks_read })
 }
 
+/// An index may lack entries unless it is ready. Its regions do not reopen when that changes.
+fn check_readable(node: &Node, table: &TableSpec, origin: Origin) -> Result<()> {
+    if table.index_state.is_none() || origin == Origin::Index {
+        return Ok(());
+    }
+    match node.catalog.load().tables.get(&table.name).map(|it| (it.spec.id, it.spec.index_state)) {
+        Some((id, Some(IndexState::Ready))) if id == table.id => Ok(()),
+        Some((_, Some(IndexState::Building(_)))) => {
+            Err(Error::Busy(format!("index '{}' is being built", table.name)))
+        }
+        _ => Err(Error::Unavailable(format!("index '{}' is being dropped", table.name))),
+    }
+}
+
 /// The keys that a scan meets after those of a region.
-fn beyond(region: &KeyRange, reverse: bool) -> KeyRange {
+pub fn beyond(region: &KeyRange, reverse: bool) -> KeyRange {
     match region.end.clone() {
         _ if reverse => KeyRange { start: Bytes::new(), end: Some(region.start.clone()) },
         Some(start) => KeyRange { start, end: None },
@@ -115,9 +154,10 @@ pub fn read_piece(
     reader: &mut FilteredReader,
     out: &mut Vec<u8>,
     start: usize,
+    most_bytes: usize,
 ) -> Step<Option<Vec<u8>>> {
     while let Some(cell) = reader.next_cell()? {
-        if out.len() > start && out.len() - start + cell.value.len() > PAGE_BYTES {
+        if out.len() > start && out.len() - start + cell.value.len() > most_bytes {
             let mut overflow = Vec::new();
             cell.write(&mut overflow);
             return Ok(Some(overflow));

@@ -61,7 +61,8 @@ impl Router {
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
             servers: members.len() as u64,
-            tables: catalog.tables.len() as u64,
+            tables: catalog.tables.values().filter(|it| it.spec.index_state.is_none()).count()
+                as u64,
             dead_servers: dead.map(|(_, address)| address.to_string()).collect(),
             is_balancing: !catalog.servers.is_balancer_off,
             ..Status::default()

@@ -59,7 +59,8 @@ impl Run {
     pub fn judge(&mut self, cell: &Cell<'_>, place: Place) -> Result<Verdict> {
         let (program, states, stamps) =
             (&*self.program, &mut self.states[..], &mut self.stamps[..]);
-        Judge { program, states, stamps, cell, place }.verdict(program.root())
+        Judge { program, states, stamps, customs: &mut self.judges, cell, place }
+            .verdict(program.root())
     }
 
     /// What stands for the value of the cell just passed, if not the value itself.
@@ -93,6 +94,7 @@ struct Judge<'a> {
     program: &'a Program,
     states: &'a mut [State],
     stamps: &'a mut [HashSet<Timestamp>],
+    customs: &'a mut [Box<dyn crate::filter::Judge>],
     cell: &'a Cell<'a>,
     place: Place,
 }
@@ -108,6 +110,8 @@ impl Judge<'_> {
                 state.count = 1;
                 pass_or(!state.refuses, Then::NextFamily)
             }
+            Node::Custom(_) if state.refuses => refuse(Then::NextFamily),
+            Node::Custom(judge) => pass_or(self.customs[*judge].passes_cell(cell)?, Then::NextCell),
             Node::Page(_) | Node::KeyOnly { .. } => PASS,
             Node::Family(test) => pass_or(test.holds(cell.family.as_bytes())?, Then::NextFamily),
             Node::Qualifier(test) => pass_or(test.holds(cell.qualifier)?, Then::NextCell),

@@ -8,7 +8,7 @@ use quick_cache::sync::Cache;
 
 use super::bounds::Bounds;
 use super::comparison::{REGEX_MEMORY, Test};
-use crate::model::limits::{self, MAX_REGEX, MAX_REGEXES};
+use crate::model::limits::{self, MAX_CUSTOM_FILTERS, MAX_REGEX, MAX_REGEXES};
 use crate::model::{
     ColumnTest, Comparator, Comparison, EncodedFilter, Error, Filter, KeyRange, Result, Timestamp,
 };
@@ -17,6 +17,9 @@ use crate::model::{
 const CACHE_BYTES: u64 = 8 << 20;
 /// A larger filter is not compiled on a thread that serves requests.
 const SMALL_FILTER: usize = 4 << 10;
+
+/// What a verdict of a custom filter counts as, in bytes gone through.
+const CUSTOM_COST: usize = 1 << 10;
 
 pub(super) struct Column {
     pub family: Bytes,
@@ -66,6 +69,8 @@ pub(super) enum Node {
         bounds: Bounds,
         refuses_rows: bool,
     },
+    /// The place of its judge in a run.
+    Custom(usize),
     Skip(usize),
     While(usize),
     AllOf(Vec<usize>),
@@ -111,6 +116,8 @@ pub struct Program {
     /// Whether any part remembers the cells that it has seen.
     pub(super) has_memory: bool,
     pub(super) changes_values: bool,
+    /// The name and argument of each custom filter.
+    pub(super) customs: Vec<(String, Bytes)>,
     searches: usize,
     regexes: usize,
     regex_bytes: usize,
@@ -135,10 +142,10 @@ impl Program {
             return Ok(None);
         }
         if let Some(program) = COMPILED.get(bytes) {
-            return Ok(Some(program));
+            return Ok((may_take_long || program.customs.is_empty()).then_some(program));
         }
         let filter = encoded.decode()?;
-        if !may_take_long && has_regex(&filter) {
+        if !may_take_long && is_slow(&filter) {
             return Ok(None);
         }
         let mut program = Self::default();
@@ -201,7 +208,7 @@ impl Program {
     /// The work of judging this many bytes of a cell or key, as bytes gone through.
     #[inline]
     pub fn cost(&self, bytes: usize) -> usize {
-        8 * self.nodes.len() + 4 * self.searches * (bytes + 16)
+        8 * self.nodes.len() + CUSTOM_COST * self.customs.len() + 4 * self.searches * (bytes + 16)
     }
 
     fn test(&mut self, comparison: &Comparison) -> Result<Test> {
@@ -298,6 +305,15 @@ impl Program {
             Filter::MultiRowRange(_) => {
                 Node::Keys { bounds: Bounds::of_part(filter, false), refuses_rows: false }
             }
+            Filter::Custom { name, argument } => {
+                if self.customs.len() == MAX_CUSTOM_FILTERS {
+                    return Err(Error::Invalid(format!(
+                        "a filter can have at most {MAX_CUSTOM_FILTERS} custom parts"
+                    )));
+                }
+                self.customs.push((name.clone(), argument.clone()));
+                Node::Custom(self.customs.len() - 1)
+            }
             Filter::Skip(_) => Node::Skip(parts[0]),
             Filter::WhileMatch(_) => Node::While(parts[0]),
             Filter::AllOf(_) => Node::AllOf(parts),
@@ -318,13 +334,14 @@ impl Program {
     }
 }
 
-fn has_regex(filter: &Filter) -> bool {
+fn is_slow(filter: &Filter) -> bool {
     use Filter::*;
     let comparison = match filter {
         Row(it) | Family(it) | Qualifier(it) | Value(it) | ColumnValue { comparison: it, .. } => it,
         DependentColumn { comparison: Some(it), .. } => it,
+        Custom { .. } => return true,
         SingleColumnValue(test) | SingleColumnValueExclude(test) => &test.comparison,
-        _ => return filter.children().iter().any(has_regex),
+        _ => return filter.children().iter().any(is_slow),
     };
     matches!(comparison.comparator, Comparator::RegexString(_))
 }

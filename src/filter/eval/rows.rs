@@ -3,8 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::cells::{Place, Then};
 use super::program::{Node, Program};
+use crate::filter::{CustomFilters, Judge, no_such};
 use crate::model::{Cell, Result, Timestamp};
 
 /// What one part of a filter remembers.
@@ -34,14 +37,24 @@ pub struct Run {
     /// Those of the cells that have passed so far, unless any timestamp will do.
     passed_stamps: HashSet<Timestamp>,
     has_passed_cell: bool,
+    pub(super) judges: Vec<Box<dyn Judge>>,
 }
 
 impl Run {
     /// Goes on from the [`Run::progress`] of an earlier page, or starts if that is empty.
-    pub fn new(program: Arc<Program>, reverse: bool, progress: &[u64]) -> Self {
+    pub fn new(
+        program: Arc<Program>,
+        reverse: bool,
+        progress: &[u64],
+        filters: Option<&dyn CustomFilters>,
+    ) -> Result<Self> {
+        let start = |(name, argument): &(String, _)| {
+            filters.ok_or_else(|| no_such("filter", name))?.start(name, argument as &Bytes)
+        };
+        let judges = program.customs.iter().map(start).collect::<Result<_>>()?;
         let state =
             |at| State { progress: progress.get(at).copied().unwrap_or(0), ..State::default() };
-        Self {
+        Ok(Self {
             states: (0..program.nodes.len()).map(state).collect(),
             saved: Vec::new(),
             is_replaying: false,
@@ -49,9 +62,10 @@ impl Run {
             stamps: vec![HashSet::new(); program.slots],
             passed_stamps: HashSet::new(),
             has_passed_cell: false,
+            judges,
             program,
             reverse,
-        }
+        })
     }
 
     fn lasting_states(&self) -> &[State] {
@@ -97,6 +111,7 @@ impl Run {
                 // As in HBase, until it is shown the key, which inside a Skip it never is.
                 Node::Prefix(_) => true,
                 Node::Keys { bounds, .. } => !bounds.admits(key),
+                Node::Custom(judge) => !self.judges[*judge].passes_key(key)?,
                 _ => false,
             };
             *state = State { progress: state.progress, refuses, ..State::default() };
@@ -188,6 +203,7 @@ fn refuses_key(
     let is_past = |bound: &[u8]| if reverse { key < bound } else { key > bound };
     let refuses = match &program.nodes[at] {
         Node::Row(test) => !test.holds(key)?,
+        Node::Custom(_) => states[at].refuses,
         Node::Random(chance) => fastrand::f32() >= *chance || chance.is_nan(),
         Node::Prefix(prefix) => {
             let refuses = !key.starts_with(prefix);
@@ -229,7 +245,9 @@ fn refuses_key(
 fn refuses_row(program: &Program, states: &mut [State], at: usize) -> bool {
     let state = &mut states[at];
     match &program.nodes[at] {
-        Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::Skip(_) => state.refuses,
+        Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::Skip(_) | Node::Custom(_) => {
+            state.refuses
+        }
         Node::Keys { refuses_rows, .. } => *refuses_rows && state.refuses && state.count > 0,
         Node::SingleColumn { filter_if_missing, .. } if state.count == 0 => *filter_if_missing,
         Node::SingleColumn { .. } => state.refuses,

@@ -17,7 +17,7 @@ impl Catalog {
         changes: Vec<TableChange>,
         default_versions: u32,
     ) -> Result<()> {
-        let table = self.table(name)?.clone();
+        let table = self.user_table(name)?.clone();
         let (mut schema, mut kept) = (table.spec.schema(), family_ids(&table));
         let position = |schema: &TableSchema, family: &str| {
             schema.families.iter().position(|it| it.name == family).ok_or_else(|| {
@@ -45,6 +45,19 @@ impl Catalog {
                 TableChange::MaxFileSize(bytes) => schema.max_file_size = bytes,
                 TableChange::MemstoreFlushSize(bytes) => schema.memstore_flush_size = bytes,
                 TableChange::SplitEnabled(enabled) => schema.split_enabled = enabled,
+                TableChange::AddCoprocessor(spec) => schema.coprocessors.push(spec),
+                TableChange::DropCoprocessor(name) => {
+                    let Some(at) = schema.coprocessors.iter().position(|spec| spec.name == name)
+                    else {
+                        let cause = format!(
+                            "table '{}' has no coprocessor '{}'",
+                            schema.name,
+                            shortened(&name)
+                        );
+                        return Err(Error::Invalid(cause));
+                    };
+                    schema.coprocessors.remove(at);
+                }
             }
         }
         if schema.families.is_empty() {
@@ -56,7 +69,7 @@ impl Catalog {
 
     /// Gives a table this schema. The families that it leaves out are dropped.
     pub fn modify_table(&mut self, schema: TableSchema, default_versions: u32) -> Result<()> {
-        let table = self.table(&schema.name)?.clone();
+        let table = self.user_table(&schema.name)?.clone();
         let kept = family_ids(&table);
         self.revise(table, schema, &kept, default_versions)
     }
@@ -70,10 +83,12 @@ impl Catalog {
     ) -> Result<()> {
         let schema = super::settled(schema, default_versions)?;
         let mut spec = self.spec_of(table.spec.id, schema, kept);
-        spec.revision = table.spec.revision;
+        (spec.revision, spec.indexes) = (table.spec.revision, table.spec.indexes.clone());
         if spec != *table.spec {
             spec.revision += 1;
-            self.tables.insert(spec.name.clone(), TableEntry { spec: Arc::new(spec), ..table });
+            let (old, spec) = (table.spec.clone(), Arc::new(spec));
+            self.tables.insert(spec.name.clone(), TableEntry { spec: spec.clone(), ..table });
+            self.carry_indexes(&old, &spec);
         }
         Ok(())
     }

@@ -2,22 +2,25 @@
 
 mod alter;
 mod history;
+mod indexes;
 mod namespaces;
 mod regions;
 mod servers;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
 pub use history::{History, check_held};
+pub use indexes::{Index, IndexState};
 pub use regions::{RegionEntry, RegionSpec};
 use serde::{Deserialize, Serialize};
 pub use servers::{DEFAULT_GROUP, Servers, no_such_server};
 
 use crate::model::namespace::canonical;
 use crate::model::{
-    Durability, Error, FamilySchema, Namespace, Result, TableSchema, Timestamp, limits,
+    CoprocessorSpec, Durability, Error, FamilySchema, Module, Namespace, Result, TableSchema,
+    Timestamp, limits,
 };
 use crate::rpc::peer::{STANDALONE, ServerId};
 
@@ -57,6 +60,13 @@ pub struct TableSpec {
     pub memstore_flush_size: Option<u64>,
     #[serde(default)]
     pub never_splits: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub coprocessors: Vec<CoprocessorSpec>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indexes: Vec<Index>,
+    /// Set if the table holds the entries of another's index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index_state: Option<IndexState>,
     /// In order of name.
     pub families: Vec<Family>,
 }
@@ -81,6 +91,7 @@ impl TableSpec {
             max_file_size: self.max_file_size,
             memstore_flush_size: self.memstore_flush_size,
             split_enabled: !self.never_splits,
+            coprocessors: self.coprocessors.clone(),
         }
     }
 }
@@ -136,15 +147,40 @@ impl Catalog {
             .ok_or_else(|| Error::TableNotDisabled(table.spec.name.clone()))
     }
 
+    /// The stored modules that tables have.
+    pub fn modules(&self) -> HashSet<u64> {
+        let specs = self.tables.values().flat_map(|table| &table.spec.coprocessors);
+        specs
+            .filter_map(
+                |spec| if let Some(Module::Stored(id)) = spec.module { Some(id) } else { None },
+            )
+            .collect()
+    }
+
+    /// The names of a table and of its indexes.
+    fn with_indexes(&self, name: &str) -> Result<Vec<String>> {
+        let table = &self.user_table(name)?.spec;
+        Ok(table
+            .indexes
+            .iter()
+            .map(|index| table.index_table(index))
+            .chain([table.name.clone()])
+            .collect())
+    }
+
     pub fn set_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
-        let table = if enabled { self.disabled_table(name) } else { self.enabled_table(name) }?;
-        self.tables.insert(table.spec.name.clone(), TableEntry { enabled, ..table.clone() });
+        let names = self.with_indexes(name)?;
+        if enabled { self.disabled_table(name) } else { self.enabled_table(name) }?;
+        for name in names {
+            self.tables.entry(name).and_modify(|table| table.enabled = enabled);
+        }
         Ok(())
     }
 
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
+        let names = self.with_indexes(name)?;
         self.disabled_table(name)?;
-        self.tables.remove(canonical(name));
+        self.tables.retain(|name, _| !names.contains(name));
         Ok(())
     }
 
@@ -170,9 +206,17 @@ impl Catalog {
 
     /// Puts an empty, enabled table in the place of this one. They share no id.
     pub fn truncate_table(&mut self, name: &str, preserve_splits: bool) -> Result<()> {
-        let table = self.table(name)?;
-        let split_keys = if preserve_splits { table.split_keys() } else { Vec::new() };
-        self.put_new_table(table.spec.schema(), split_keys);
+        let table = self.user_table(name)?;
+        let (split_keys, old) =
+            (if preserve_splits { table.split_keys() } else { Vec::new() }, table.spec.clone());
+        self.put_new_table(old.schema(), split_keys);
+        for index in &old.indexes {
+            let is_dropping = self.index_state(&old, index) == Some(IndexState::Dropping);
+            self.tables.remove(&old.index_table(index));
+            if !is_dropping {
+                self.add_index(&old.name, &index.family, &index.qualifier, IndexState::Ready);
+            }
+        }
         Ok(())
     }
 
@@ -201,6 +245,7 @@ impl Catalog {
             max_file_size,
             memstore_flush_size,
             split_enabled,
+            coprocessors,
         } = schema;
         let families = families.into_iter().map(|schema| Family {
             id: kept.get(&schema.name).copied().unwrap_or_else(|| self.new_id()),
@@ -215,6 +260,9 @@ impl Catalog {
             max_file_size,
             memstore_flush_size,
             never_splits: !split_enabled,
+            coprocessors,
+            indexes: Vec::new(),
+            index_state: None,
             families: families.collect(),
         }
     }

@@ -25,7 +25,9 @@ impl Catalog {
 
     pub fn tables_in(&self, namespace: &str) -> Result<Vec<&TableEntry>> {
         self.namespace(namespace)?;
-        let is_inside = |table: &&TableEntry| Namespace::split(&table.spec.name).0 == namespace;
+        let is_inside = |table: &&TableEntry| {
+            Namespace::split(&table.spec.name).0 == namespace && table.spec.index_state.is_none()
+        };
         Ok(self.tables.values().filter(is_inside).collect())
     }
 

@@ -36,7 +36,7 @@ impl Directory {
                 Error::Invalid(format!("another Minke server is using {}", root.display()))
             }
         })?;
-        for folder in [layout::CATALOG_FOLDER, layout::REGIONS_FOLDER] {
+        for folder in [layout::CATALOG_FOLDER, layout::MODULES_FOLDER, layout::REGIONS_FOLDER] {
             remove_unfinished_objects(&root.join(folder)).map_err(failure)?;
         }
         let objects = LocalFileSystem::new_with_prefix(root).map_err(|e| failure(e.into()))?;
@@ -75,8 +75,13 @@ fn remove_unfinished_objects(folder: &Path) -> io::Result<()> {
         let entry = entry?;
         let path = entry.path();
         let is_ours = |name| {
-            let extensions =
-                [layout::CATALOG, layout::MANIFEST, layout::STORE_FILE, layout::RESERVE];
+            let extensions = [
+                layout::CATALOG,
+                layout::MANIFEST,
+                layout::STORE_FILE,
+                layout::RESERVE,
+                layout::MODULE,
+            ];
             extensions.iter().any(|extension| layout::number_of(name, extension).is_some())
         };
         if entry.file_type()?.is_dir() {

@@ -218,6 +218,9 @@ mod tests {
             max_file_size: None,
             memstore_flush_size: None,
             never_splits: false,
+            coprocessors: Vec::new(),
+            indexes: Vec::new(),
+            index_state: None,
             revision: 0,
         };
         let entry = Entry::put(b"q", 1, b"", None);

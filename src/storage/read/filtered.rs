@@ -39,7 +39,8 @@ fn prepare(
     let selection = Selection::new(query, &view.region.table)?;
     let Some(encoded) = &query.filter else { return Ok((selection, None)) };
     let program = Program::of(encoded, access.may_block())?.ok_or(Halt::WouldBlock)?;
-    let (run, versions) = (Run::new(program, reverse, progress), query.versions);
+    let (run, versions) =
+        (Run::new(program, reverse, progress, view.filters.as_deref())?, query.versions);
     let filtering = Filtering {
         run,
         reverse,
@@ -207,5 +208,8 @@ impl Filtering {
 }
 
 fn at_row(reader: &Reader, error: Error) -> Error {
+    if matches!(error, Error::Coprocessor { .. }) {
+        return error;
+    }
     Error::WrongType(format!("filtering row '{}': {error}", Escaped::brief(reader.key())))
 }

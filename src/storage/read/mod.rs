@@ -18,6 +18,7 @@ pub use rows::RowMerge;
 use super::catalog::RegionSpec;
 use super::file::StoreFile;
 use super::memstore::Memstore;
+use crate::filter::CustomFilters;
 
 /// Everything needed to read a region. Only the first memstore still changes.
 #[derive(Clone)]
@@ -27,4 +28,5 @@ pub struct View {
     pub memstores: Vec<Arc<Memstore>>,
     /// For each family of the table, newest first.
     pub files: Vec<Vec<Arc<StoreFile>>>,
+    pub filters: Option<Arc<dyn CustomFilters>>,
 }

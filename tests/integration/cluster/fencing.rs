@@ -212,8 +212,16 @@ async fn without_its_lease_a_server_answers_nothing_until_it_is_renewed() {
     let region = cluster.regions().await[0].id;
     let failing = Mutation::from(put("r", "w")).when(Condition::absent("f", "q"));
     let (rest, query) = (Rest::default(), Default::default());
-    let scan =
-        ScanRequest { region, rest, reverse: false, query, max_rows: 9, pages: 0, piece: None };
+    let scan = ScanRequest {
+        region,
+        rest,
+        reverse: false,
+        query,
+        max_rows: 9,
+        pages: 0,
+        piece: None,
+        origin: Default::default(),
+    };
     let requests = [
         batch(region, Get::new("r")),
         batch(region, failing),

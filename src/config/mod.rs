@@ -1,10 +1,13 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
+mod coprocessors;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
 use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
@@ -54,6 +57,8 @@ pub struct Config {
     pub split_load: u64,
     /// Makes the server a node of a cluster.
     pub cluster: Option<ClusterConfig>,
+    /// The coprocessors of the whole server, and the limits of all.
+    pub coprocessors: CoprocessorConfig,
     /// How often the actors look for work that time has made due.
     #[doc(hidden)]
     #[serde(skip)]
@@ -145,6 +150,7 @@ impl Default for Config {
             max_file_size: 10 << 30,
             split_load: 20_000,
             cluster: None,
+            coprocessors: CoprocessorConfig::default(),
             tick: Duration::from_secs(1),
         }
     }
@@ -215,6 +221,7 @@ impl Config {
                 "max_cell_size must be from 1 KiB to 60 MiB",
             ),
         ];
+        self.coprocessors.validate()?;
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |it| Err(Error::Invalid(it.1.into())))
     }
 

@@ -1,0 +1,94 @@
+//! A region's, or the master's, hold on its coprocessors.
+
+use std::sync::Arc;
+
+use actix::Addr;
+
+use super::{CoprocessorHost, ToHost};
+use crate::actors::service::OwnRegion;
+use crate::actors::{Node, ask};
+use crate::coprocessor::Environment;
+use crate::coprocessor::chain::{Chain, Lifecycle};
+use crate::model::Result;
+use crate::rpc::message::Origin;
+use crate::storage::catalog::RegionSpec;
+
+#[derive(Clone)]
+pub struct Hooks {
+    pub chain: Arc<Chain>,
+    environment: Environment,
+    host: Addr<CoprocessorHost>,
+}
+
+impl Hooks {
+    pub(super) fn new(
+        chain: Arc<Chain>,
+        environment: Environment,
+        host: Addr<CoprocessorHost>,
+    ) -> Self {
+        Self { chain, environment, host }
+    }
+
+    pub fn environment(&self, origin: Origin) -> Environment {
+        Environment { origin, ..self.environment.clone() }
+    }
+
+    /// Runs work on the host's thread, for as long as the future is kept.
+    pub fn run<
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+        W: FnOnce(Arc<Chain>, Environment) -> F + Send + 'static,
+    >(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, F, W> {
+        let (chain, environment) = (self.chain.clone(), self.environment.clone());
+        super::run(&self.host, move || work(chain, environment))
+    }
+
+    pub fn announce(&self, event: Lifecycle) -> impl Future<Output = Result<()>> + use<> {
+        self.run(async move |chain, at| chain.announce(&at, event).await)
+    }
+
+    /// Whether gets and scans must go through the host.
+    pub fn guard_reads(&self) -> bool {
+        self.chain.observes_reads || self.chain.has_filters
+    }
+}
+
+/// Keeps the coprocessors of a region's table loaded.
+pub struct Attachment {
+    node: Arc<Node>,
+    region: RegionSpec,
+}
+
+impl Attachment {
+    /// `None` if the region has no coprocessor and no index. An index has no observers itself.
+    pub fn of(node: &Arc<Node>, region: &RegionSpec) -> Option<Self> {
+        let (table, system) = (&region.table, &node.config.coprocessors);
+        let has_system =
+            table.index_state.is_none() && !(system.region.is_empty() && system.log.is_empty());
+        (has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()).then(|| {
+            node.host().address.do_send(ToHost::Attach((table.id, table.revision)));
+            Self { node: node.clone(), region: region.clone() }
+        })
+    }
+
+    /// Loads the coprocessors if need be, and asks them whether the region may open.
+    pub fn open(&self) -> impl Future<Output = Result<Hooks>> + use<> {
+        let (host, table) = (self.node.host().address.clone(), self.region.table.clone());
+        let environment = OwnRegion::environment(&self.node, &self.region);
+        async move {
+            let chain = ask(&host, |reply| ToHost::Chain(table, reply)).await?;
+            let hooks = Hooks::new(chain, environment, host);
+            hooks.announce(Lifecycle::BeforeOpen).await.map(|()| hooks)
+        }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let table = &self.region.table;
+        self.node.host().address.do_send(ToHost::Detach((table.id, table.revision)));
+    }
+}

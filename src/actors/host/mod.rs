@@ -1,0 +1,229 @@
+//! Loads, orders, limits and stops the server's coprocessors, and runs their calls on a thread of
+//! its own. A table that has none sends it nothing.
+
+mod hooks;
+mod loading;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock, Weak};
+
+use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all};
+pub use hooks::{Attachment, Hooks};
+use tokio::sync::OnceCell;
+use tokio::task::JoinHandle;
+
+use super::{Node, Reply, answer, ask};
+use crate::client::Connection;
+use crate::coprocessor::Environment;
+use crate::coprocessor::chain::{Chain, Loaded, Role};
+use crate::coprocessor::wasm::Sandbox;
+use crate::model::{CoprocessorSpec, Result};
+use crate::rpc::Service;
+use crate::rpc::message::Origin;
+use crate::storage::catalog::{TableId, TableSpec};
+
+/// Ticks for which coprocessors outlast their last region here, as they do in a split.
+const IDLE_TICKS: u32 = 3;
+
+/// A table and its revision.
+type Key = (TableId, u64);
+
+enum ToHost {
+    /// Loads those of the config file.
+    Start(Reply<Vec<Loaded>>),
+    /// Counts one more region of a table, or one less.
+    Attach(Key),
+    Detach(Key),
+    Chain(Arc<TableSpec>, Reply<Arc<Chain>>),
+    Run(Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>),
+    Stop(Reply<()>),
+}
+
+impl Message for ToHost {
+    type Result = ();
+}
+
+#[derive(Default)]
+struct Tenant {
+    regions: usize,
+    idle_ticks: u32,
+    chain: Rc<OnceCell<(Arc<Chain>, Environment)>>,
+}
+
+struct CoprocessorHost {
+    node: Arc<Node>,
+    tenants: HashMap<Key, Tenant>,
+    stopping: Vec<JoinHandle<()>>,
+}
+
+/// What the rest of a server has of the host.
+pub struct Host {
+    address: Addr<CoprocessorHost>,
+    connection: Connection,
+    pub sandbox: Arc<Sandbox>,
+    /// Those of the config file.
+    system: OnceLock<Vec<Loaded>>,
+    master: OnceLock<Option<Arc<Chain>>>,
+}
+
+impl Host {
+    /// Fails if a coprocessor of the config file cannot be loaded.
+    pub async fn launch(
+        node: &Arc<Node>,
+        thread: &ArbiterHandle,
+        service: Weak<dyn Service>,
+    ) -> Result<()> {
+        let (hosted, limits) = (node.clone(), &node.config.coprocessors);
+        let create = |_: &mut _| CoprocessorHost {
+            node: hosted,
+            tenants: HashMap::new(),
+            stopping: Vec::new(),
+        };
+        let connection = Connection::within(&node.member.address, service)?;
+        let host = node.host.get_or_init(|| Self {
+            address: CoprocessorHost::start_in_arbiter(thread, create),
+            connection,
+            sandbox: Sandbox::new(limits.timeout, limits.module_memory),
+            system: OnceLock::new(),
+            master: OnceLock::new(),
+        });
+        let system = ask(&host.address, ToHost::Start).await?;
+        host.master.get_or_init(|| {
+            (!limits.master.is_empty()).then(|| Chain::new(system.clone(), Vec::new()).into())
+        });
+        host.system.get_or_init(|| system);
+        Ok(())
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        ask(&self.address, ToHost::Stop).await
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn environment(&self, table: Option<&str>) -> Environment {
+        let (connection, table) = (self.connection.clone(), table.map(Into::into));
+        Environment { connection, origin: Origin::Client, table, region: None }
+    }
+
+    /// `None` if the master has no observer.
+    pub fn master_hooks(&self) -> Option<Hooks> {
+        let chain = self.master.get()?.clone()?;
+        Some(Hooks::new(chain, self.environment(None), self.address.clone()))
+    }
+
+    /// Runs work on the host's thread, for as long as the future is kept.
+    pub fn run<
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+        W: FnOnce() -> F + Send + 'static,
+    >(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, F, W> {
+        run(&self.address, work)
+    }
+
+    /// Loads, starts and stops a coprocessor, to see that a table can have it.
+    pub async fn try_out(node: &Arc<Node>, table: &str, spec: CoprocessorSpec) -> Result<()> {
+        let (loader, environment) = (node.clone(), node.host().environment(Some(table)));
+        let trying = async move || {
+            let loaded =
+                loading::start_all(&loader, vec![(spec, Role::Table)], &environment).await?;
+            Chain::new(loaded, Vec::new()).stop(|_| true, &environment).await;
+            Ok(())
+        };
+        node.host().run(trying).await
+    }
+}
+
+fn run<
+    T: Send + 'static,
+    F: Future<Output = Result<T>> + 'static,
+    W: FnOnce() -> F + Send + 'static,
+>(
+    host: &Addr<CoprocessorHost>,
+    work: W,
+) -> impl Future<Output = Result<T>> + use<T, F, W> {
+    let (mut reply, result) = tokio::sync::oneshot::channel();
+    let run = async move || {
+        tokio::select! {
+            result = work() => answer(reply, result),
+            () = reply.closed() => {}
+        }
+    };
+    host.do_send(ToHost::Run(Box::new(move || run().boxed_local())));
+    result.map(|result| result.unwrap_or_else(|_| Err(super::interrupted())))
+}
+
+impl CoprocessorHost {
+    fn stop_tenants(&mut self, is_due: impl Fn(&Tenant) -> bool) {
+        self.stopping.retain(|stopping| !stopping.is_finished());
+        for (_, tenant) in self.tenants.extract_if(|_, tenant| is_due(tenant)) {
+            self.stopping.push(actix::spawn(async move {
+                // One that is still starting is waited for.
+                if let Ok((chain, environment)) =
+                    tenant.chain.get_or_try_init(async || Err(())).await
+                {
+                    chain.stop(|role| role == Role::Table, environment).await;
+                }
+            }));
+        }
+    }
+}
+
+impl Actor for CoprocessorHost {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(self.node.config.tick, |host, _| {
+            for tenant in host.tenants.values_mut() {
+                tenant.idle_ticks = if tenant.regions == 0 { tenant.idle_ticks + 1 } else { 0 };
+            }
+            host.stop_tenants(|tenant| tenant.idle_ticks >= IDLE_TICKS);
+        });
+    }
+}
+
+impl Handler<ToHost> for CoprocessorHost {
+    type Result = ();
+
+    fn handle(&mut self, message: ToHost, _: &mut Context<Self>) {
+        let node = self.node.clone();
+        match message {
+            ToHost::Start(reply) => {
+                drop(actix::spawn(async move { answer(reply, loading::start_system(&node).await) }))
+            }
+            ToHost::Attach(key) => self.tenants.entry(key).or_default().regions += 1,
+            ToHost::Detach(key) => {
+                drop(self.tenants.entry(key).and_modify(|tenant| tenant.regions -= 1))
+            }
+            ToHost::Chain(table, reply) => {
+                let cell =
+                    self.tenants.entry((table.id, table.revision)).or_default().chain.clone();
+                actix::spawn(async move {
+                    let loaded = cell.get_or_try_init(|| loading::start_table(&node, &table)).await;
+                    answer(reply, loaded.map(|(chain, _)| chain.clone()));
+                });
+            }
+            ToHost::Run(work) => drop(actix::spawn(work())),
+            ToHost::Stop(reply) => {
+                self.stop_tenants(|_| true);
+                let stopping = std::mem::take(&mut self.stopping);
+                actix::spawn(async move {
+                    join_all(stopping).await;
+                    let system = node.host().system.get().cloned().unwrap_or_default();
+                    Chain::new(system, Vec::new())
+                        .stop(|_| true, &node.host().environment(None))
+                        .await;
+                    answer(reply, Ok(()));
+                });
+            }
+        }
+    }
+}

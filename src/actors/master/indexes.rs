@@ -1,0 +1,139 @@
+//! Builds, cleans and drops indexes. The catalog says which need it, so a new master goes on where
+//! the last one was cut short.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use super::Office;
+use super::commit::Effects;
+use super::duties::Duty;
+use crate::coprocessor::index::Indexer;
+use crate::model::{KeyRange, Result};
+use crate::rpc::message::IndexedColumn;
+use crate::storage::catalog::{Catalog, Index, IndexState, TableId, TableSpec};
+
+/// An index is cleaned each time that it has doubled, and grown by this much.
+const NOTABLE_GROWTH: u64 = 1 << 20;
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Upkeep {
+    turn: Rc<Mutex<()>>,
+    /// The uptime and the bytes when it was last built or cleaned, or first seen.
+    cleaned: Option<(Duration, u64)>,
+    retry_at: Duration,
+}
+
+pub type Upkeeps = HashMap<TableId, Upkeep>;
+
+impl Office {
+    pub fn tend_indexes(self: &Rc<Self>) {
+        let (catalog, uptime) = (self.catalog(), self.node.engine.clock.uptime());
+        let tables = catalog.tables.values().filter(|table| table.enabled).map(|table| &table.spec);
+        let indexes: Vec<_> =
+            tables.flat_map(|table| table.indexes.iter().map(move |it| (table, it))).collect();
+        self.state
+            .borrow_mut()
+            .upkeeps
+            .retain(|id, _| indexes.iter().any(|(_, it)| it.table == *id));
+        for (table, index) in indexes {
+            let is_ready = catalog.index_state(table, index) == Some(IndexState::Ready);
+            let bytes = self.bytes_of(&catalog, &table.index_table(index));
+            let is_due = {
+                let state = &mut *self.state.borrow_mut();
+                let upkeep = state.upkeeps.entry(index.table).or_default();
+                let is_littered = bytes.filter(|_| is_ready).is_some_and(|bytes| {
+                    let (at, before) = upkeep.cleaned.get_or_insert((uptime, bytes));
+                    *before = bytes.min(*before);
+                    bytes > 2 * *before + NOTABLE_GROWTH
+                        || uptime - *at >= self.node.config.reclaim_after
+                });
+                (is_littered || !is_ready) && uptime >= upkeep.retry_at
+            };
+            if is_due {
+                let (table, index) = (table.clone(), index.clone());
+                self.perform(Duty::Index(index.table), async move |office| {
+                    let tended = if is_ready {
+                        office.clean(&table, &index).await
+                    } else {
+                        office.finish(&table.name, &index).await
+                    };
+                    let mut state = office.state.borrow_mut();
+                    let upkeep = state.upkeeps.entry(index.table).or_default();
+                    match &tended {
+                        Ok(()) => upkeep.cleaned = None,
+                        Err(error) if error.is_transient() => {}
+                        Err(_) => upkeep.retry_at = office.node.engine.clock.uptime() + RETRY_AFTER,
+                    }
+                    tended
+                });
+            }
+        }
+    }
+
+    /// `None` unless every region has been reported.
+    fn bytes_of(&self, catalog: &Catalog, table: &str) -> Option<u64> {
+        let (state, regions) = (self.state.borrow(), catalog.table(table).ok()?.entries());
+        let loads = state.reports.values().flat_map(|report| &report.regions);
+        let bytes: HashMap<_, _> = loads.map(|load| (load.id, load.store_file_bytes)).collect();
+        regions.iter().map(|region| bytes.get(&region.id)).sum()
+    }
+
+    async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {
+        let indexer = Indexer::new(self.node.host().connection(), table, index);
+        self.node.host().run(async move || indexer.clean(KeyRange::default()).await).await.map(drop)
+    }
+
+    /// Returns once the index of a column is ready or gone.
+    pub async fn finish_index(&self, column: &IndexedColumn) -> Result<()> {
+        let catalog = self.catalog();
+        let Ok((table, index)) = catalog.index(column) else { return Ok(()) };
+        self.finish(&table.name, index).await
+    }
+
+    async fn finish(&self, table: &str, index: &Index) -> Result<()> {
+        let turn = self.state.borrow_mut().upkeeps.entry(index.table).or_default().turn.clone();
+        let _turn = turn.lock().await;
+        let stands = |catalog: &Catalog| {
+            let spec = catalog
+                .table(table)
+                .ok()
+                .map(|it| it.spec.clone())
+                .filter(|it| it.indexes.contains(index))?;
+            catalog.index_state(&spec, index).map(|state| (spec, state))
+        };
+        while let Some((spec, state)) =
+            stands(&self.catalog()).filter(|it| it.1 != IndexState::Ready)
+        {
+            // After this, no region takes a write without its entry, and none answers a lookup.
+            self.order_all().await?;
+            if state != IndexState::Dropping {
+                let indexer = Indexer::new(self.node.host().connection(), &spec, index);
+                self.node.host().run(async move || indexer.backfill().await).await?;
+            }
+            let mut dropped = Vec::new();
+            self.commit(None, |catalog| {
+                let name = spec.index_table(index);
+                match stands(catalog).map(|(_, now)| now) {
+                    now if now != Some(state) => {}
+                    Some(IndexState::Dropping) => {
+                        dropped
+                            .extend(catalog.table(&name)?.entries().iter().map(|region| region.id));
+                        catalog.remove_index(&spec, index);
+                    }
+                    _ => catalog.set_index_state(&name, IndexState::Ready),
+                }
+                Ok(Effects { frees_space: true, ..Effects::default() })
+            })
+            .await?;
+            let obeyed = self.order_all().await;
+            self.state.borrow_mut().collection.suspect(dropped);
+            obeyed?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Calls of endpoints. Each covers as much of one region as it can in a part of its time.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::scan::beyond;
+use super::{OwnRegion, Router, observed};
+use crate::actors::Node;
+use crate::actors::host::Hooks;
+use crate::coprocessor::chain::Chain;
+use crate::coprocessor::{Call, Environment, RowSource};
+use crate::model::limits::{self, MAX_ARGUMENT};
+use crate::model::{Error, KeyRange, Result, Row};
+use crate::rpc::message::{CallRequest, Part, ScanRequest};
+
+struct Progress {
+    /// For the next page.
+    request: ScanRequest,
+    rows: u64,
+    /// Set once the endpoint has been told that there are no more, or why it cannot have them.
+    ending: Option<Result<()>>,
+}
+
+struct Source {
+    node: Arc<Node>,
+    hooks: Option<Hooks>,
+    region: KeyRange,
+    deadline: Instant,
+    progress: Arc<Mutex<Progress>>,
+}
+
+#[async_trait::async_trait]
+impl RowSource for Source {
+    async fn next_rows(&mut self) -> Result<Option<Vec<Row>>> {
+        let request = self.progress.lock().request.clone();
+        let is_late = request.pages > 0 && Instant::now() >= self.deadline;
+        if is_late || request.max_rows == 0 || request.rest.range.intersect(&self.region).is_empty()
+        {
+            return self.progress.lock().ending.get_or_insert(Ok(())).clone().map(|()| None);
+        }
+        let page = observed::page(&self.node, self.hooks.as_ref(), request).await;
+        let progress = &mut *self.progress.lock();
+        let (page, rest) = page.inspect_err(|error| progress.ending = Some(Err(error.clone())))?;
+        let request = &mut progress.request;
+        (request.rest, request.pages) = (rest, request.pages + 1);
+        request.max_rows = request.max_rows.saturating_sub(page.rows.len() as u32);
+        progress.rows += page.rows.len() as u64;
+        Ok(Some(page.rows))
+    }
+}
+
+impl Router {
+    pub(super) async fn call_endpoint(&self, request: CallRequest) -> Result<Part> {
+        let CallRequest { endpoint, method, argument, mut scan } = request;
+        scan.pages = 0;
+        let (spec, hooks) =
+            self.node.region(scan.region).map(|it| (it.view.region.clone(), it.hooks.clone()))?;
+        let environment =
+            Environment { origin: scan.origin, ..OwnRegion::environment(&self.node, &spec) };
+        let progress = Arc::new(Mutex::new(Progress { request: scan, rows: 0, ending: None }));
+        let source = Source {
+            node: self.node.clone(),
+            hooks: hooks.clone(),
+            region: spec.range.clone(),
+            deadline: Instant::now() + self.node.config.coprocessors.timeout / 4,
+            progress: progress.clone(),
+        };
+        let calling = self.node.host().run(async move || {
+            let (chain, mut call) = (
+                hooks.as_ref().map(|it| &*it.chain),
+                Call { method, argument, rows: Box::new(source) },
+            );
+            Chain::call(chain, &endpoint, &environment, &mut call).await
+        });
+        let answer = calling.await;
+
+        let Progress { request, rows, ending } = &*progress.lock();
+        let mut rest = request.rest.clone();
+        match ending.clone() {
+            // The endpoint may have made light of it.
+            Some(Err::<(), Error>(error)) => return Err(error),
+            Some(Ok(())) if request.pages > 0 => {}
+            _ => rest.range = rest.range.intersect(&beyond(&spec.range, request.reverse)),
+        }
+        let answer = answer?;
+        limits::check_size("the endpoint's answer", answer.len(), MAX_ARGUMENT)?;
+        Ok(Part { answer: answer.into(), rows: *rows, rest })
+    }
+}

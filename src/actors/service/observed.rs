@@ -1,0 +1,270 @@
+//! Reads of a table that has observers or custom filters, and the hooks that follow its writes.
+//! They run on the coprocessor host's thread, and take rows whole.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::join_all;
+
+use super::batch::RESPONSE_BYTES;
+use super::gets::{Placed, read_cells};
+use super::scan::{beyond, read_page};
+use crate::actors::host::Hooks;
+use crate::actors::region::Traced;
+use crate::actors::{Node, interrupted};
+use crate::coprocessor::chain::Chain;
+use crate::coprocessor::{Environment, RegionAccess, Verdict};
+use crate::model::limits::{self, MAX_WHOLE_ROW};
+use crate::model::{ActionResult, Error, Get, KeyRange, Result, Row, Scan};
+use crate::rpc::message::{Answer, Next, Origin, Page, RegionId, Rest, ScanRequest};
+use crate::storage::catalog::RegionSpec;
+use crate::storage::read::{Access, Halt, Step};
+
+/// A custom filter may take its time, so it does that at low priority, and apart from other tables.
+async fn read<T: Send + 'static>(
+    node: &Arc<Node>,
+    region: RegionId,
+    is_small: bool,
+    read: impl Fn(&Node, Access) -> Step<T> + Send + 'static,
+) -> Result<T> {
+    match is_small.then(|| read(node, Access::INLINE)) {
+        None | Some(Err(Halt::WouldBlock)) => {}
+        Some(read) => return Ok(read?),
+    }
+    let (hooks, reader) = (node.region(region)?.hooks.clone(), node.clone());
+    let read = move || Ok(read(&reader, Access::BLOCKING)?);
+    let Some(hooks) = hooks.filter(|hooks| hooks.chain.has_filters) else {
+        return node.read_slowly(read).await;
+    };
+    let turn = hooks.chain.filtered_reads.clone().acquire_owned().await;
+    let read = move || (read(), turn).0;
+    node.host().sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
+}
+
+async fn whole_row(node: &Arc<Node>, region: RegionId, get: Get) -> Result<Option<Row>> {
+    read(node, region, true, move |node, mut access| {
+        let (published, now) = (node.region(region)?, node.engine.clock.now());
+        let row = read_cells(&published, &get, now, MAX_WHOLE_ROW, &mut access)?;
+        Ok(row.map_err(too_wide)?)
+    })
+    .await
+}
+
+pub fn too_wide(size: usize) -> Error {
+    Error::TooLarge {
+        what: "a row for a coprocessor".into(),
+        size: size as u64,
+        limit: MAX_WHOLE_ROW as u64,
+    }
+}
+
+async fn whole_page(node: &Arc<Node>, request: ScanRequest) -> Result<(Page, Rest)> {
+    let (region, is_small) = (request.region, request.pages == 0);
+    let page =
+        read(node, region, is_small, move |node, access| read_page(node, None, &request, access))
+            .await?;
+    match page.next.clone() {
+        Next::Rows(rest) => Ok((page, rest)),
+        _ => Err(interrupted()),
+    }
+}
+
+fn key_alone(row: Row) -> Row {
+    Row::new(row.key(), [])
+}
+
+/// Leaves out the gets that do not fit in the response, or in the time of one call.
+pub async fn gets(
+    node: Arc<Node>,
+    gets: Vec<(Placed, Hooks)>,
+    origin: Origin,
+    mut bytes: usize,
+) -> Vec<(usize, Answer)> {
+    let (started, mut answers, mut gets) = (Instant::now(), Vec::new(), gets.into_iter());
+    while bytes < RESPONSE_BYTES
+        && let Some(((place, region, get), hooks)) = gets.next()
+    {
+        let read =
+            observed_get(&node, (&hooks.chain, &hooks.environment(origin)), region, get).await;
+        bytes += read.iter().flatten().map(Row::size).sum::<usize>();
+        answers.push((place, Answer::Done(read.clone().map(ActionResult::Read))));
+        if started.elapsed() >= node.config.coprocessors.timeout {
+            // A hook that has run out of time would do so for each of the others.
+            if let Err(error @ Error::Coprocessor { .. }) = read {
+                answers
+                    .extend(gets.map(|((place, ..), _)| (place, Answer::Done(Err(error.clone())))));
+            }
+            break;
+        }
+    }
+    answers
+}
+
+/// Observers are shown the cells even if the client wants only keys.
+async fn observed_get(
+    node: &Arc<Node>,
+    (chain, at): (&Chain, &Environment),
+    region: RegionId,
+    mut get: Get,
+) -> Result<Option<Row>> {
+    let strips = chain.observes_reads && std::mem::take(&mut get.query.keys_only);
+    let row = match chain.before_get(at, &mut get).await? {
+        Verdict::Answer(row) => row,
+        Verdict::Proceed => {
+            let mut row = whole_row(node, region, get.clone()).await?;
+            chain.after_get(at, &get, &mut row).await.map(|()| row)?
+        }
+    };
+    Ok(if strips { row.map(key_alone) } else { row })
+}
+
+/// One page of whole rows, through the hooks if there are any.
+pub async fn page(
+    node: &Arc<Node>,
+    hooks: Option<&Hooks>,
+    mut request: ScanRequest,
+) -> Result<(Page, Rest)> {
+    let Some(hooks) = hooks.filter(|hooks| hooks.chain.observes_reads) else {
+        return whole_page(node, request).await;
+    };
+    let (chain, at) = (&hooks.chain, hooks.environment(request.origin));
+    let strips = std::mem::take(&mut request.query.keys_only);
+    let mut scan = Scan::new().within(request.rest.range.clone()).with_query(request.query.clone());
+    scan.reverse = request.reverse;
+    let (mut page, rest) = match chain.before_scan(&at, &mut scan).await? {
+        Verdict::Answer(rows) => {
+            let region = at.region().map(|(_, keys)| keys.clone()).unwrap_or_default();
+            let range = request.rest.range.intersect(&beyond(&region, request.reverse));
+            let rest = Rest { range, ..request.rest };
+            (Page { rows, next: Next::Rows(rest.clone()), rows_read: 0, blocks_read: 0 }, rest)
+        }
+        Verdict::Proceed => {
+            let range = request.rest.range.intersect(&scan.range());
+            let request = ScanRequest {
+                rest: Rest { range, ..request.rest },
+                query: scan.query.clone(),
+                ..request
+            };
+            let (mut page, rest) = whole_page(node, request).await?;
+            chain.after_scan(&at, &scan, &mut page.rows).await?;
+            (page, rest)
+        }
+    };
+    page.rows.truncate(request.max_rows as usize);
+    for row in &mut page.rows {
+        *row = if strips { key_alone(row.clone()) } else { Row { partial: false, ..row.clone() } };
+    }
+    Ok((page, rest))
+}
+
+/// Runs the "after" hooks of the writes that have succeeded, in order within each row.
+pub async fn after_writes(
+    hooks: Hooks,
+    origin: Origin,
+    writes: Vec<Traced>,
+    answers: &mut [Answer],
+) {
+    let (chain, at) = (&hooks.chain, hooks.environment(origin));
+    let mut rows = HashMap::<_, Vec<_>>::new();
+    for (write, answer) in writes.into_iter().zip(answers).filter(|(it, _)| !it.trace.was_answered)
+    {
+        rows.entry(write.mutation.row.clone()).or_default().push((write, answer));
+    }
+    let observe = async |writes: Vec<(Traced, &mut Answer)>| {
+        for (Traced { mutation, trace, .. }, answer) in writes {
+            let Answer::Done(Ok(ActionResult::Written(outcome))) = answer else { continue };
+            let is_applied = outcome.applied;
+            let observing = async {
+                if let Some(entry) = trace.entry.as_ref().filter(|_| chain.observes_log) {
+                    chain.after_log_write(&at, entry).await?;
+                }
+                chain.after_write(&at, &mutation, outcome).await
+            };
+            *answer = Answer::Done(Err(match observing.await {
+                Ok(()) => continue,
+                // The retry is not applied again, but does run the hooks.
+                Err(error) if error.is_transient() => Error::Interrupted(error.to_string()),
+                Err(error) if is_applied => {
+                    Error::OutcomeUnknown(format!("it was applied, but then {error}"))
+                }
+                Err(error) => error,
+            }));
+        }
+    };
+    let mut rows: Vec<_> = rows.into_values().collect();
+    while !rows.is_empty() {
+        join_all(rows.drain(rows.len().saturating_sub(OBSERVED_ROWS)..).map(observe)).await;
+    }
+}
+
+/// Rows whose "after" hooks run at once, and so share their time.
+const OBSERVED_ROWS: usize = 256;
+
+/// A region as its own coprocessors read it.
+pub struct OwnRegion {
+    node: Arc<Node>,
+    id: RegionId,
+    range: KeyRange,
+}
+
+impl OwnRegion {
+    pub fn environment(node: &Arc<Node>, region: &RegionSpec) -> Environment {
+        let own = Self { node: node.clone(), id: region.id, range: region.range.clone() };
+        Environment {
+            region: Some(Arc::new(own)),
+            ..node.host().environment(Some(&region.table.name))
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl RegionAccess for OwnRegion {
+    fn id(&self) -> RegionId {
+        self.id
+    }
+
+    fn range(&self) -> &KeyRange {
+        &self.range
+    }
+
+    async fn get(&self, get: Get) -> Result<Option<Row>> {
+        get.validate()?;
+        if !self.range.contains(get.row()) {
+            return Err(Error::Invalid(format!(
+                "'{}' is not a key of region {}",
+                crate::Escaped::brief(get.row()),
+                self.id
+            )));
+        }
+        let row = whole_row(&self.node, self.id, get).await?;
+        self.node.engine.lease.check().map(|()| row)
+    }
+
+    async fn scan(&self, scan: Scan) -> Result<Vec<Row>> {
+        scan.validate()?;
+        let (mut rows, mut bytes, limit) = (Vec::new(), 0, scan.limit.unwrap_or(u64::MAX));
+        let mut rest = Rest { range: scan.range().intersect(&self.range), progress: Vec::new() };
+        while !rest.range.is_empty() && (rows.len() as u64) < limit {
+            let max_rows = (limit - rows.len() as u64).try_into().unwrap_or(u32::MAX);
+            let (reverse, query, origin) = (scan.reverse, scan.query.clone(), Origin::Client);
+            let request = ScanRequest {
+                region: self.id,
+                rest,
+                reverse,
+                query,
+                max_rows,
+                pages: 0,
+                piece: None,
+                origin,
+            };
+            let page;
+            (page, rest) = whole_page(&self.node, request).await?;
+            bytes += page.rows.iter().map(|row| row.size() + size_of::<Row>()).sum::<usize>();
+            limits::check_size("the result of a coprocessor's scan", bytes, MAX_WHOLE_ROW)?;
+            rows.extend(page.rows);
+            tokio::task::yield_now().await;
+        }
+        self.node.engine.lease.check().map(|()| rows)
+    }
+}

@@ -1,0 +1,253 @@
+//! The coprocessors of a table or of the master, in the order in which they run. Every call into
+//! one goes through here, so none can panic or wait at the expense of anything but its request.
+
+mod filters;
+mod master;
+mod region;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+pub use region::{Lifecycle, Logging};
+use tokio::sync::Semaphore;
+
+use super::aggregation::Aggregator;
+use super::index::Indexer;
+use super::{Call, Coprocessor, Environment};
+use crate::filter::no_such;
+use crate::model::{CoprocessorSpec, Error, Escaped, Result};
+use crate::rpc::message::AGGREGATION;
+
+/// Reads with custom filters that one table has running at once.
+const FILTERED_READS: usize = 4;
+
+/// Which list of the config file a coprocessor is in. One that a table has is in neither.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Region,
+    Log,
+    Master,
+    Table,
+}
+
+#[derive(Clone)]
+pub struct Loaded {
+    name: Arc<str>,
+    role: Role,
+    priority: i32,
+    timeout: Duration,
+    coprocessor: Arc<dyn Coprocessor>,
+    observes: Observes,
+}
+
+/// What a coprocessor said of itself when it was loaded.
+#[derive(Clone, Copy)]
+struct Observes {
+    reads: bool,
+    writes: bool,
+    log: bool,
+    is_filter: bool,
+    is_endpoint: bool,
+}
+
+pub fn failure(name: &str, cause: impl ToString) -> Error {
+    metrics::counter!("minke_coprocessor_failures_total").increment(1);
+    Error::Coprocessor { name: name.into(), cause: cause.to_string() }
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    format!("it panicked: {}", text.unwrap_or("no message"))
+}
+
+/// Gives a panic or an error of a coprocessor's its name.
+pub fn contain<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    match std::panic::catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => result.map_err(|error| failure(name, error)),
+        Err(panic) => Err(failure(name, panicked(&*panic))),
+    }
+}
+
+impl Loaded {
+    /// Refuses one that would never be called in its role.
+    pub fn new(
+        spec: &CoprocessorSpec,
+        role: Role,
+        timeout: Duration,
+        make: impl FnOnce() -> Result<Arc<dyn Coprocessor>>,
+    ) -> Result<Self> {
+        contain(&spec.name, || {
+            let coprocessor = make()?;
+            let observer = coprocessor.region_observer();
+            let observes = Observes {
+                reads: observer.is_some_and(|it| it.observes_reads()),
+                writes: observer.is_some_and(|it| it.observes_writes()),
+                log: coprocessor.log_observer().is_some(),
+                is_filter: coprocessor.filter().is_some(),
+                is_endpoint: coprocessor.endpoint().is_some(),
+            };
+            let of_region = observer.is_some() || observes.is_endpoint || observes.is_filter;
+            let (fits, wanted) = match role {
+                Role::Region => (of_region, "a region observer, an endpoint or a filter"),
+                Role::Log => (observes.log, "a log observer"),
+                Role::Master => (coprocessor.master_observer().is_some(), "a master observer"),
+                Role::Table => {
+                    (of_region || observes.log, "a region or log observer, an endpoint or a filter")
+                }
+            };
+            fits.then_some(()).ok_or_else(|| Error::Invalid(format!("it is not {wanted}")))?;
+            Ok(Self {
+                name: spec.name[..].into(),
+                role,
+                priority: spec.priority,
+                timeout,
+                coprocessor,
+                observes,
+            })
+        })
+    }
+
+    /// Outages that it meets stay what they are, so that the client waits for them to pass.
+    async fn guard<T>(&self, hook: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let name = &*self.name;
+        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(Ok(value))) => Ok(value),
+            Ok(Ok(Err(error))) if error.is_transient() => {
+                Err(Error::Unavailable(format!("coprocessor '{name}': {hook}: {error}")))
+            }
+            Ok(Ok(Err(error))) => Err(failure(name, format!("{hook}: {error}"))),
+            Ok(Err(panic)) => Err(failure(name, format!("{hook}: {}", panicked(&*panic)))),
+            Err(_) => Err(failure(name, format!("{hook}: it took more than {:?}", self.timeout))),
+        }
+    }
+
+    pub async fn start(&self, environment: &Environment) -> Result<()> {
+        self.guard("start", async { self.coprocessor.start(environment).await }).await
+    }
+
+    pub async fn stop(&self, environment: &Environment) {
+        report(self.guard("stop", async { self.coprocessor.stop(environment).await }).await);
+    }
+}
+
+/// For the failure of a hook that no request waits for.
+pub fn report<T>(result: Result<T>) {
+    if let Err(error) = result {
+        tracing::warn!("{error}");
+    }
+}
+
+pub struct Chain {
+    loaded: Vec<Loaded>,
+    indexes: Vec<Indexer>,
+    pub observes_reads: bool,
+    pub observes_writes: bool,
+    pub observes_log: bool,
+    pub has_filters: bool,
+    pub filtered_reads: Arc<Semaphore>,
+}
+
+impl Chain {
+    /// Those of the config file run before those of a table, each by priority and then as given.
+    pub fn new(mut loaded: Vec<Loaded>, indexes: Vec<Indexer>) -> Self {
+        loaded.sort_by_key(|it| (it.role == Role::Table, it.priority));
+        let any = |role, has: fn(Observes) -> bool| {
+            loaded.iter().any(|it| [role, Role::Table].contains(&it.role) && has(it.observes))
+        };
+        Self {
+            observes_reads: any(Role::Region, |it| it.reads),
+            observes_writes: any(Role::Region, |it| it.writes),
+            observes_log: any(Role::Log, |it| it.log),
+            has_filters: any(Role::Region, |it| it.is_filter),
+            filtered_reads: Semaphore::new(FILTERED_READS).into(),
+            loaded,
+            indexes,
+        }
+    }
+
+    fn of_region(&self) -> impl Iterator<Item = &Loaded> {
+        self.loaded.iter().filter(|it| matches!(it.role, Role::Region | Role::Table))
+    }
+
+    fn of_log(&self) -> impl Iterator<Item = &Loaded> {
+        self.loaded
+            .iter()
+            .filter(|it| matches!(it.role, Role::Log | Role::Table) && it.observes.log)
+    }
+
+    /// Stops those that have some roles.
+    pub async fn stop(&self, role: impl Fn(Role) -> bool, environment: &Environment) {
+        for loaded in self.loaded.iter().rev().filter(|it| role(it.role)) {
+            loaded.stop(environment).await;
+        }
+    }
+
+    fn named(&self, name: &str, kind: &str, is_kind: fn(Observes) -> bool) -> Result<&Loaded> {
+        let found = self.of_region().find(|it| *it.name == *name && is_kind(it.observes));
+        found.ok_or_else(|| no_such(kind, name))
+    }
+
+    pub async fn call(
+        chain: Option<&Self>,
+        name: &str,
+        environment: &Environment,
+        call: &mut Call,
+    ) -> Result<Vec<u8>> {
+        if name == AGGREGATION {
+            return super::Endpoint::call(&Aggregator, environment, call).await;
+        }
+        let chain = chain.ok_or_else(|| no_such("endpoint", name))?;
+        let loaded = chain.named(name, "endpoint", |it| it.is_endpoint)?;
+        let hook = format!("method '{}'", Escaped::brief(call.method.as_bytes()));
+        let calling = async {
+            loaded
+                .coprocessor
+                .endpoint()
+                .ok_or_else(|| no_such("endpoint", name))?
+                .call(environment, call)
+                .await
+        };
+        loaded.guard(&hook, calling).await
+    }
+}
+
+/// Calls a hook of one coprocessor, if it is that kind of observer, and gives `$default` if not.
+macro_rules! hook {
+    ($loaded:expr, $kind:ident . $hook:ident ($($argument:expr),*), $default:expr) => {
+        $loaded.guard(stringify!($hook), async {
+            match $loaded.coprocessor.$kind() {
+                Some(observer) => observer.$hook($($argument),*).await,
+                None => Ok($default),
+            }
+        })
+        .await
+    };
+}
+
+/// Runs a "before" hook along a chain, until one does not let the request proceed.
+macro_rules! before {
+    ($chain:expr, $($call:tt)*) => {{
+        for loaded in $chain {
+            if let answer @ Verdict::Answer(_) = hook!(loaded, $($call)*, Verdict::Proceed)? {
+                return Ok(answer);
+            }
+        }
+        Ok(Verdict::Proceed)
+    }};
+}
+
+macro_rules! after {
+    ($chain:expr, $($call:tt)*) => {{
+        for loaded in $chain {
+            hook!(loaded, $($call)*, ())?;
+        }
+        Ok(())
+    }};
+}
+
+use {after, before, hook};

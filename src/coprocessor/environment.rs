@@ -1,0 +1,85 @@
+//! What a coprocessor can reach.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::client::{Connection, Table};
+use crate::model::{Error, Get, KeyRange, Result, Row, Scan};
+use crate::rpc::message::{Origin, RegionId};
+
+/// A region as its coprocessors read it.
+#[async_trait]
+pub(crate) trait RegionAccess: Send + Sync {
+    fn id(&self) -> RegionId;
+    fn range(&self) -> &KeyRange;
+    async fn get(&self, get: Get) -> Result<Option<Row>>;
+    async fn scan(&self, scan: Scan) -> Result<Vec<Row>>;
+}
+
+/// Where a call is made, and the way to data from there. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Environment {
+    pub(crate) connection: Connection,
+    /// Of the request that caused the call.
+    pub(crate) origin: Origin,
+    pub(crate) table: Option<Arc<str>>,
+    pub(crate) region: Option<Arc<dyn RegionAccess>>,
+}
+
+impl Environment {
+    /// The table, unless the call is about the whole server.
+    pub fn table_name(&self) -> Option<&str> {
+        self.table.as_deref()
+    }
+
+    /// The id and keys of the region, if the call is about one.
+    pub fn region(&self) -> Option<(RegionId, &KeyRange)> {
+        self.region.as_ref().map(|region| (region.id(), region.range()))
+    }
+
+    /// Reads a row of the region, and runs no hook. It sees what has been acknowledged.
+    pub async fn get(&self, get: Get) -> Result<Option<Row>> {
+        self.own_region()?.get(get).await
+    }
+
+    /// Reads the rows of a scan that are in the region, up to 48 MiB, and runs no hook.
+    pub async fn scan(&self, scan: Scan) -> Result<Vec<Row>> {
+        self.own_region()?.scan(scan).await
+    }
+
+    /// Any table, as a client has it. Its own hooks run, to a depth of four. A write to a row that
+    /// this call holds waits until the call times out.
+    pub fn table(&self, name: &str) -> Table {
+        self.connection.table(name).on_behalf_of(self.origin.nested())
+    }
+
+    fn own_region(&self) -> Result<&dyn RegionAccess> {
+        self.region
+            .as_deref()
+            .ok_or_else(|| Error::Invalid("this call is not about a region".into()))
+    }
+}
+
+#[async_trait]
+pub(crate) trait RowSource: Send {
+    async fn next_rows(&mut self) -> Result<Option<Vec<Row>>>;
+}
+
+/// One call of an [`Endpoint`](super::Endpoint).
+pub struct Call {
+    /// What the client asks for.
+    pub method: String,
+    /// Whatever else the client says.
+    pub argument: Bytes,
+    pub(crate) rows: Box<dyn RowSource>,
+}
+
+impl Call {
+    /// Some more of the rows that the client's scan finds here, or `None` when this call has had
+    /// its share. An endpoint that returns before that has done with the region.
+    pub async fn next_rows(&mut self) -> Result<Option<Vec<Row>>> {
+        self.rows.next_rows().await
+    }
+}

@@ -1,0 +1,170 @@
+//! The catalog's secondary indexes. Each has a table for its entries, which shares the fate of the
+//! table that it indexes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, TableEntry, TableId, TableSpec};
+use crate::model::limits::{self, MAX_COPROCESSORS, MAX_INDEXED_QUALIFIER};
+use crate::model::{Error, Escaped, FamilySchema, IndexInfo, Result, TableSchema, index};
+use crate::rpc::message::IndexedColumn;
+
+/// While a table has one, every write to the column makes an entry first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub family: String,
+    pub qualifier: Bytes,
+    /// That of the entries.
+    pub table: TableId,
+}
+
+/// Only an index that is ready can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum IndexState {
+    /// It may lack rows from before this revision of the indexed table.
+    Building(u64),
+    Ready,
+    /// Entries are still written, until no server answers lookups.
+    Dropping,
+}
+
+impl TableSpec {
+    pub fn index_table(&self, index: &Index) -> String {
+        index::table_name(&self.name, &index.family, &index.qualifier)
+    }
+
+    pub fn index_on(&self, family: &str, qualifier: &[u8]) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.family == family && index.qualifier == qualifier)
+    }
+}
+
+fn refusal(table: &TableSpec, has: &str, column: &IndexedColumn) -> Error {
+    let (family, qualifier) =
+        (Escaped::brief(column.family.as_bytes()), Escaped::brief(&column.qualifier));
+    Error::Invalid(format!("table '{}' {has} index on {family}:{qualifier}", table.name))
+}
+
+impl Catalog {
+    /// A table that is not an index.
+    pub fn user_table(&self, name: &str) -> Result<&TableEntry> {
+        let table = self.table(name)?;
+        let refusal = || {
+            Error::Invalid(format!(
+                "'{}' is an index, and changes only with its table",
+                table.spec.name
+            ))
+        };
+        table.spec.index_state.is_none().then_some(table).ok_or_else(refusal)
+    }
+
+    /// The table that has it, and the index.
+    pub fn index(&self, column: &IndexedColumn) -> Result<(&Arc<TableSpec>, &Index)> {
+        let table = &self.table(&column.table)?.spec;
+        let index = table.index_on(&column.family, &column.qualifier);
+        Ok((table, index.ok_or_else(|| refusal(table, "has no", column))?))
+    }
+
+    pub fn index_state(&self, table: &TableSpec, index: &Index) -> Option<IndexState> {
+        self.tables.get(&table.index_table(index))?.spec.index_state
+    }
+
+    pub fn index_infos(&self, table: &TableSpec) -> Vec<IndexInfo> {
+        let info = |index: &Index| IndexInfo {
+            family: index.family.clone(),
+            qualifier: index.qualifier.clone(),
+            table: table.index_table(index),
+            is_ready: self.index_state(table, index) == Some(IndexState::Ready),
+        };
+        table.indexes.iter().map(info).collect()
+    }
+
+    pub fn create_index(&mut self, column: &IndexedColumn) -> Result<()> {
+        self.user_table(&column.table)?;
+        let table = self.enabled_table(&column.table)?.spec.clone();
+        table.family_index(&column.family)?;
+        limits::check_size(
+            "the qualifier of an indexed column",
+            column.qualifier.len(),
+            MAX_INDEXED_QUALIFIER,
+        )?;
+        if table.index_on(&column.family, &column.qualifier).is_some() {
+            return Err(refusal(&table, "already has an", column));
+        } else if table.indexes.len() == MAX_COPROCESSORS {
+            return Err(Error::Invalid(format!("a table has at most {MAX_COPROCESSORS} indexes")));
+        }
+        self.add_index(
+            &table.name,
+            &column.family,
+            &column.qualifier,
+            IndexState::Building(table.revision + 1),
+        );
+        Ok(())
+    }
+
+    pub(super) fn add_index(
+        &mut self,
+        table: &str,
+        family: &str,
+        qualifier: &Bytes,
+        state: IndexState,
+    ) {
+        let (name, indexed) =
+            (index::table_name(table, family, qualifier), &self.tables[table].spec);
+        let mut schema =
+            TableSchema::new(&name).family(FamilySchema::new(index::FAMILY).versions(1));
+        (schema.max_file_size, schema.memstore_flush_size) =
+            (indexed.max_file_size, indexed.memstore_flush_size);
+        self.put_new_table(schema, Vec::new());
+        self.set_index_state(&name, state);
+        let index = Index {
+            family: family.into(),
+            qualifier: qualifier.clone(),
+            table: self.tables[&name].spec.id,
+        };
+        self.edit_spec(table, |spec| {
+            spec.indexes.push(index);
+            spec.revision += 1;
+        });
+    }
+
+    /// Its regions need not reopen, since reads of it ask the catalog.
+    pub fn set_index_state(&mut self, index_table: &str, state: IndexState) {
+        self.edit_spec(index_table, |spec| spec.index_state = Some(state));
+    }
+
+    pub fn remove_index(&mut self, table: &TableSpec, index: &Index) {
+        self.tables.remove(&table.index_table(index));
+        self.edit_spec(&table.name, |spec| {
+            spec.indexes.retain(|kept| kept != index);
+            spec.revision += 1;
+        });
+    }
+
+    /// An index goes with its family. It is built again if hidden versions may show, since those
+    /// need have no entries.
+    pub(super) fn carry_indexes(&mut self, old: &TableSpec, new: &TableSpec) {
+        for index in &old.indexes {
+            let before = old.families.iter().find(|family| family.schema.name == index.family);
+            let Some((before, after)) =
+                before.and_then(|it| Some((&it.schema, &new.family_by_id(it.id)?.schema)))
+            else {
+                self.remove_index(new, index);
+                continue;
+            };
+            let may_reveal = after.max_versions() > before.max_versions()
+                || after.min_versions > before.min_versions
+                || after.ttl_seconds.unwrap_or(u32::MAX) > before.ttl_seconds.unwrap_or(u32::MAX);
+            if may_reveal && self.index_state(old, index) != Some(IndexState::Dropping) {
+                self.set_index_state(&old.index_table(index), IndexState::Building(new.revision));
+            }
+        }
+    }
+
+    fn edit_spec(&mut self, table: &str, edit: impl FnOnce(&mut TableSpec)) {
+        if let Some(table) = self.tables.get_mut(table) {
+            edit(Arc::make_mut(&mut table.spec));
+        }
+    }
+}
