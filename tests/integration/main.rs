@@ -5,6 +5,7 @@ mod alter;
 mod bench;
 mod cluster;
 mod concurrency;
+mod coprocessors;
 mod damage;
 mod durability;
 mod faults;
