@@ -95,7 +95,7 @@ impl Doubt {
             Invalid(_) | TooLarge { .. } | NoSuchFamily { .. } | NotACounter { .. } => error,
             Overflow { .. } | TableExists(_) | TableNotDisabled(_) | OutcomeUnknown(_) => error,
             LockLost(_) | NamespaceExists(_) | NamespaceNotEmpty { .. } => error,
-            RegionNotFound(_) | Unsplittable(_) | Coprocessor { .. } => error,
+            RegionNotFound(_) | Unsplittable(_) => error,
             _ if self.0 => OutcomeUnknown(error.to_string()),
             // Only a request that carried no write can have failed like this.
             Timeout(cause) | Interrupted(cause) => Unavailable(cause),

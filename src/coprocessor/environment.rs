@@ -50,9 +50,13 @@ impl Environment {
     }
 
     /// Any table, as a client has it. Its own hooks run, to a depth of four. A write to a row that
-    /// this call holds waits until the call times out.
+    /// this call holds waits until the call times out. In `start` and `stop`, the coprocessor's own
+    /// table does not exist.
     pub fn table(&self, name: &str) -> Table {
-        self.connection.table(name).on_behalf_of(self.origin.nested())
+        let table = self.connection.table(name).on_behalf_of(self.origin.nested());
+        // Its regions wait for `start`. No table has this id.
+        let is_too_early = self.region.is_none() && self.table_name() == Some(table.name());
+        if is_too_early { table.pinned_to(0) } else { table }
     }
 
     fn own_region(&self) -> Result<&dyn RegionAccess> {

@@ -35,11 +35,13 @@ fn entry(value: &[u8], row: &[u8]) -> Put {
 
 impl Indexer {
     /// It keeps to these two tables even if others take their names.
-    pub fn new(connection: &Connection, table: &TableSpec, index: &Index) -> Self {
-        let pinned = |name, id| connection.table(name).on_behalf_of(Origin::Index).pinned_to(id);
+    pub fn new([data, entries]: [&Connection; 2], table: &TableSpec, index: &Index) -> Self {
+        let pinned = |connection: &Connection, name, id| {
+            connection.table(name).on_behalf_of(Origin::Index).pinned_to(id)
+        };
         Self {
-            data: pinned(&table.name, table.id),
-            entries: pinned(&table.index_table(index), index.table),
+            data: pinned(data, &table.name, table.id),
+            entries: pinned(entries, &table.index_table(index), index.table),
             family: index.family.clone(),
             qualifier: index.qualifier.clone(),
         }

@@ -42,6 +42,8 @@ struct Remembered {
     /// Lets a region that splits give each half its own outcomes.
     row: RowKey,
     result: Result<Outcome>,
+    /// Whether a coprocessor gave that result in the write's stead.
+    was_answered: bool,
     /// The group of writes that it was part of.
     group: u64,
 }
@@ -107,10 +109,22 @@ impl Ledger {
         Some(client.outcomes.get(&id.sequence)?.result.clone())
     }
 
-    pub fn remember(&mut self, id: WriteId, row: &[u8], result: Result<Outcome>, group: u64) {
+    pub fn was_answered(&self, id: WriteId) -> bool {
+        let earlier = self.clients.get(&id.client).and_then(|it| it.outcomes.get(&id.sequence));
+        earlier.is_some_and(|earlier| earlier.was_answered)
+    }
+
+    pub fn remember(
+        &mut self,
+        id: WriteId,
+        row: &[u8],
+        (result, was_answered): (Result<Outcome>, bool),
+        group: u64,
+    ) {
         let client = self.clients.entry(id.client).or_default();
         client.outcomes.entry(id.sequence).or_insert_with(|| {
-            let remembered = Remembered { row: RowKey::from_slice(row), result, group };
+            let remembered =
+                Remembered { row: RowKey::from_slice(row), result, was_answered, group };
             client.memory += remembered.memory();
             self.outcome_memory += remembered.memory();
             Box::new(remembered)
@@ -168,7 +182,7 @@ impl Ledger {
             let Some(at) = client.heard_at else { continue };
             encode_contact(Contact { client: id, lowest_unanswered: client.floor, at }, &mut out);
             for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
-                encode_outcome(sequence, &it.row, &it.result, &mut out);
+                encode_outcome(sequence, &it.row, (&it.result, it.was_answered), &mut out);
             }
         }
         out
@@ -198,10 +212,10 @@ impl Ledger {
                         cells: Packed::from_written(detail.to_vec()),
                         partial: false,
                     });
-                    Ok(Outcome { applied: tag == APPLIED, row })
+                    Ok(Outcome { applied: tag & !ANSWERED == APPLIED, row })
                 }
             };
-            self.remember(id, key, result, 0);
+            self.remember(id, key, (result, tag & ANSWERED != 0), 0);
         }
         Some(())
     }
@@ -211,6 +225,7 @@ const CONTACT: u8 = 0;
 const APPLIED: u8 = 1;
 const NOT_APPLIED: u8 = 2;
 const FAILED: u8 = 3;
+const ANSWERED: u8 = 4;
 
 /// Says whose outcomes follow.
 pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
@@ -220,8 +235,14 @@ pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
     varint::put(out, contact.at);
 }
 
-pub fn encode_outcome(sequence: u64, row: &[u8], result: &Result<Outcome>, out: &mut Vec<u8>) {
-    out.push(result.as_ref().map_or(FAILED, |it| if it.applied { APPLIED } else { NOT_APPLIED }));
+pub fn encode_outcome(
+    sequence: u64,
+    row: &[u8],
+    (result, was_answered): (&Result<Outcome>, bool),
+    out: &mut Vec<u8>,
+) {
+    let tag = result.as_ref().map_or(FAILED, |it| if it.applied { APPLIED } else { NOT_APPLIED });
+    out.push(if was_answered { tag | ANSWERED } else { tag });
     varint::put(out, sequence);
     varint::put_bytes(out, row);
     match result {
@@ -242,8 +263,9 @@ mod tests {
 
     fn with_outcomes(ledger: &mut Ledger, client: u128, count: u64) -> WriteId {
         ledger.hear_from(Contact { client, lowest_unanswered: 0, at: 0 });
-        (0..count)
-            .for_each(|sequence| ledger.remember(WriteId { client, sequence }, b"r", DONE, 1));
+        (0..count).for_each(|sequence| {
+            ledger.remember(WriteId { client, sequence }, b"r", (DONE, false), 1)
+        });
         WriteId { client, sequence: 0 }
     }
 

@@ -23,7 +23,11 @@ struct Process {
 
 impl Process {
     fn start(data: &Path) -> Self {
-        let mut child = serve(data).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        Self::spawn(serve(data).stderr(Stdio::null()))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut last_word =
             || lines.next().unwrap().unwrap().rsplit(' ').next().unwrap().to_owned();
@@ -114,6 +118,8 @@ fn a_bad_config_file_is_refused_with_its_cause() {
         ("memory = 1024", "memory must be at least 16 MiB"),
         ("cache_share = 40", "cache_share must be from 0 to 0.7"),
         ("flush_age = 3600", "flush_age"),
+        ("[cluster]\nroot = \"s3://b\"", "[cluster] needs zookeeper"),
+        ("[[coprocessors.region]]\npriority = 1", "a coprocessor needs a name or a path"),
         ("data = \"~/minke\"", "give the full path"),
     ] {
         std::fs::write(&file, content).unwrap();
@@ -144,4 +150,27 @@ fn an_address_other_than_loopback_needs_insecure() {
         let error = minke::Server::start(config).err().unwrap().to_string();
         assert!(error.contains("insecure = true"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn the_example_of_coprocessors_audits_changes_of_schema() {
+    let (data, config) = (
+        tempfile::tempdir().unwrap(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/config/coprocessors.toml"),
+    );
+    let mut server =
+        Process::spawn(serve(data.path()).args(["--config", config]).stderr(Stdio::piped()));
+    let admin = server.connect().await.admin();
+    admin.create_table(TableSchema::new("t").family("f")).await.unwrap();
+    admin.alter_namespace("default", &[("line\nbreak", Some("secret"))]).await.unwrap();
+    admin.drop_table("t").await.unwrap_err();
+    server.child.kill().unwrap();
+    let log = std::io::read_to_string(server.child.stderr.take().unwrap()).unwrap();
+    let audited: Vec<_> =
+        log.lines().filter_map(|line| Some(line.split_once("audit: ")?.1)).collect();
+    let expected = [
+        r#"create table "t" with families ["f"], coprocessors [] and 1 region(s)"#,
+        r#"alter namespace "default": properties ["line\nbreak"]"#,
+    ];
+    assert_eq!(audited, expected);
 }

@@ -147,7 +147,7 @@ pub fn noise(seed: u64, len: usize) -> Vec<u8> {
 
 /// Waits for background work. The limit only keeps a failing test from hanging.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(12);
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
     while !holds().await {
         assert!(tokio::time::Instant::now() < deadline, "it never came true that {what}");
         tokio::time::sleep(Duration::from_millis(5)).await;

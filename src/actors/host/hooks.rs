@@ -1,17 +1,20 @@
 //! A region's, or the master's, hold on its coprocessors.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Addr;
 
 use super::{CoprocessorHost, ToHost};
 use crate::actors::service::OwnRegion;
-use crate::actors::{Node, ask};
+use crate::actors::{Node, ask, interrupted};
 use crate::coprocessor::Environment;
-use crate::coprocessor::chain::{Chain, Lifecycle};
+use crate::coprocessor::chain::{Chain, Lifecycle, report};
 use crate::model::Result;
 use crate::rpc::message::Origin;
 use crate::storage::catalog::RegionSpec;
+
+pub const MOMENT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Hooks {
@@ -44,6 +47,29 @@ impl Hooks {
     ) -> impl Future<Output = Result<T>> + use<T, F, W> {
         let (chain, environment) = (self.chain.clone(), self.environment.clone());
         super::run(&self.host, move || work(chain, environment))
+    }
+
+    /// Lets the hook go on alone after a moment, since other tables wait for a region that flushes
+    /// or closes.
+    pub fn announce_briefly(&self, event: Lifecycle) -> impl Future<Output = ()> + use<> {
+        let announcing = self.chain.observes_regions.then(|| self.announce(event));
+        let announcing = announcing.map(|it| actix::spawn(async { report(it.await) }));
+        async {
+            if let Some(announcing) = announcing {
+                let _ = tokio::time::timeout(MOMENT, announcing).await;
+            }
+        }
+    }
+
+    /// Runs a read whose custom filters may take their time, at low priority and apart from others.
+    pub async fn read_filtered<T: Send + 'static>(
+        &self,
+        node: &Node,
+        read: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.chain.filtered_reads.clone().acquire_owned().await;
+        let read = move || (read(), turn).0;
+        node.host().sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
     }
 
     pub fn announce(&self, event: Lifecycle) -> impl Future<Output = Result<()>> + use<> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::actors::{Node, interrupted, off_thread};
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Loaded, Role};
-use crate::coprocessor::index::Indexer;
 use crate::model::{CoprocessorSpec, Module, Result};
 use crate::storage::catalog::TableSpec;
 use crate::storage::modules;
@@ -29,7 +28,7 @@ pub async fn start_table(node: &Arc<Node>, table: &TableSpec) -> Result<(Arc<Cha
     let environment = host.environment(Some(&table.name));
     let mut loaded = host.system.get().cloned().unwrap_or_default();
     loaded.extend(start_all(node, specs.collect(), &environment).await?);
-    let indexes = table.indexes.iter().map(|index| Indexer::new(&host.connection, table, index));
+    let indexes = table.indexes.iter().map(|index| host.indexer(table, index));
     Ok((Chain::new(loaded, indexes.collect()).into(), environment))
 }
 

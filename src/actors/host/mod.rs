@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
-pub use hooks::{Attachment, Hooks};
+pub use hooks::{Attachment, Hooks, MOMENT};
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 
@@ -19,11 +19,12 @@ use super::{Node, Reply, answer, ask};
 use crate::client::Connection;
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Loaded, Role};
+use crate::coprocessor::index::Indexer;
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::{CoprocessorSpec, Result};
 use crate::rpc::Service;
 use crate::rpc::message::Origin;
-use crate::storage::catalog::{TableId, TableSpec};
+use crate::storage::catalog::{Index, TableId, TableSpec};
 
 /// Ticks for which coprocessors outlast their last region here, as they do in a split.
 const IDLE_TICKS: u32 = 3;
@@ -63,6 +64,9 @@ struct CoprocessorHost {
 pub struct Host {
     address: Addr<CoprocessorHost>,
     connection: Connection,
+    /// Carries only index entries, which wait for nothing, so that it is never full of requests that
+    /// wait for them.
+    index_connection: Connection,
     pub sandbox: Arc<Sandbox>,
     /// Those of the config file.
     system: OnceLock<Vec<Loaded>>,
@@ -82,10 +86,12 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connection = Connection::within(&node.member.address, service)?;
+        let connect = || Connection::within(&node.member.address, service.clone());
+        let (connection, index_connection) = (connect()?, connect()?);
         let host = node.host.get_or_init(|| Self {
             address: CoprocessorHost::start_in_arbiter(thread, create),
             connection,
+            index_connection,
             sandbox: Sandbox::new(limits.timeout, limits.module_memory),
             system: OnceLock::new(),
             master: OnceLock::new(),
@@ -102,8 +108,8 @@ impl Host {
         ask(&self.address, ToHost::Stop).await
     }
 
-    pub fn connection(&self) -> &Connection {
-        &self.connection
+    pub fn indexer(&self, table: &TableSpec, index: &Index) -> Indexer {
+        Indexer::new([&self.connection, &self.index_connection], table, index)
     }
 
     pub fn environment(&self, table: Option<&str>) -> Environment {

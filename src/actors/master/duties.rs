@@ -251,9 +251,13 @@ impl Office {
                 moves = placement.balance(MOVES_AT_ONCE);
             }
             moves.truncate(MOVES_AT_ONCE);
-            match self.move_regions(self.allowed_moves(moves).await).await? {
-                0 => return Ok(moved),
-                count => moved += count as u64,
+            let allowed = self.allowed_moves(moves.clone()).await;
+            // An observer that sends regions elsewhere would keep this going for ever.
+            let is_redirected = allowed.iter().any(|it| !moves.contains(it));
+            let count = self.move_regions(allowed).await?;
+            moved += count as u64;
+            if count == 0 || is_redirected {
+                return Ok(moved);
             }
         }
     }

@@ -11,7 +11,6 @@ use tokio::sync::Mutex;
 use super::Office;
 use super::commit::Effects;
 use super::duties::Duty;
-use crate::coprocessor::index::Indexer;
 use crate::model::{KeyRange, Result};
 use crate::rpc::message::IndexedColumn;
 use crate::storage::catalog::{Catalog, Index, IndexState, TableId, TableSpec};
@@ -84,7 +83,7 @@ impl Office {
     }
 
     async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {
-        let indexer = Indexer::new(self.node.host().connection(), table, index);
+        let indexer = self.node.host().indexer(table, index);
         self.node.host().run(async move || indexer.clean(KeyRange::default()).await).await.map(drop)
     }
 
@@ -112,7 +111,7 @@ impl Office {
             // After this, no region takes a write without its entry, and none answers a lookup.
             self.order_all().await?;
             if state != IndexState::Dropping {
-                let indexer = Indexer::new(self.node.host().connection(), &spec, index);
+                let indexer = self.node.host().indexer(&spec, index);
                 self.node.host().run(async move || indexer.backfill().await).await?;
             }
             let mut dropped = Vec::new();

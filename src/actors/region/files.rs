@@ -5,12 +5,12 @@
 //! tick and never undone, since a commit that reports failure may have happened.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::future::join_all;
 
 use super::Region;
+use crate::actors::host::MOMENT;
 use crate::actors::log::ToLog;
 use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
@@ -22,8 +22,6 @@ use crate::storage::Engine;
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::{Checkpoint, Manifest};
 use crate::storage::memstore::Memstore;
-
-const LONGEST_FLUSH_HOOK: Duration = Duration::from_secs(1);
 
 /// The result of a compaction.
 pub struct Replacement {
@@ -107,7 +105,7 @@ impl Region {
             outcomes: self.ledger.encode(self.groups.completed_number()).into(),
         });
         self.files.flush = Some(Flush { checkpoint, is_writing: false, is_last, replies });
-        let hooks = self.hooks().filter(|_| !is_observed).cloned();
+        let hooks = self.hooks().filter(|it| it.chain.observes_regions && !is_observed).cloned();
         self.reviewed_at = 0;
         let active = Memstore::new(&self.node.engine.memstores);
         self.publish(|view| view.memstores.insert(0, active));
@@ -117,7 +115,7 @@ impl Region {
         flush.is_writing = true;
         let observing = hooks.run(async |chain, at| chain.before_flush(&at, false).await);
         // Other tables may be waiting for the memory.
-        let observing = tokio::time::timeout(LONGEST_FLUSH_HOOK, observing).into_actor(self);
+        let observing = tokio::time::timeout(MOMENT, observing).into_actor(self);
         context.spawn(observing.map(|observed, region, context| {
             observed.into_iter().for_each(report);
             region.files.flush.iter_mut().for_each(|flush| flush.is_writing = false);
@@ -220,11 +218,11 @@ impl Region {
             drop((previous, obsolete));
         });
         let announcing =
-            self.hooks().filter(|_| has_flush).map(|it| it.announce(Lifecycle::AfterFlush));
+            self.hooks().filter(|_| has_flush).map(|it| it.announce_briefly(Lifecycle::AfterFlush));
         actix::spawn(async move {
             let _ = freeing.await;
             if let Some(announcing) = announcing {
-                report(announcing.await);
+                announcing.await;
             }
             let flushes = flush.into_iter().flat_map(|flush| flush.replies);
             answer_all(flushes.chain(compactions), &Ok(()));

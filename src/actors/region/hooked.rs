@@ -77,7 +77,16 @@ pub struct Hooked {
 impl Hooked {
     pub fn new(attachment: Attachment) -> Self {
         let (unjudged, judged, away) = Default::default();
-        Self { attachment, hooks: None, unjudged, judged, away, last_batch: 0, effect_bytes: 0, has_nested: false }
+        Self {
+            attachment,
+            hooks: None,
+            unjudged,
+            judged,
+            away,
+            last_batch: 0,
+            effect_bytes: 0,
+            has_nested: false,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -168,7 +177,7 @@ impl Region {
                 };
                 self.queue.hold_row(&write.mutation.row);
                 hooked.has_nested |= self.queue.job(write.job).origin != Origin::Client;
-let judged = Judged { write, timestamp, effect, entry };
+                let judged = Judged { write, timestamp, effect, entry };
                 hooked.effect_bytes += judged.memory();
                 hooked.judged.push(judged);
             }
@@ -179,7 +188,8 @@ let judged = Judged { write, timestamp, effect, entry };
     /// Sends off the writes that wait, as far as there is room.
     pub(super) fn dispatch_hooked(&mut self, context: &mut Context<Self>) {
         let is_urgent = self.hooked.as_mut().is_some_and(|it| std::mem::take(&mut it.has_nested));
-while let Some(hooked) = self.hooked.as_mut().filter(|it| is_urgent || it.away.len() < BATCHES_AWAY)
+        while let Some(hooked) =
+            self.hooked.as_mut().filter(|it| is_urgent || it.away.len() < BATCHES_AWAY)
             && let Some(hooks) = hooked.hooks.clone()
             && !(hooked.judged.is_empty() && hooked.unjudged.is_empty())
         {
@@ -197,8 +207,8 @@ while let Some(hooked) = self.hooked.as_mut().filter(|it| is_urgent || it.away.l
                 (self.send_judged(&hooks, id, &writes, context), Batch::Judged(writes))
             };
             if let Some(hooked) = &mut self.hooked {
-hooked.away.push((id, task, batch));
-}
+                hooked.away.push((id, task, batch));
+            }
         }
     }
 

@@ -34,7 +34,7 @@ use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
-use crate::coprocessor::chain::{Lifecycle, report};
+use crate::coprocessor::chain::Lifecycle;
 use crate::memory::Charge;
 use crate::model::Error;
 use crate::rpc::message::{Answer, LockId};
@@ -248,7 +248,7 @@ impl Region {
             let flushing = async move {
                 let flushed = flushing.await;
                 if let Some(hooks) = hooks {
-                    report(hooks.announce(Lifecycle::AfterClose).await);
+                    hooks.announce_briefly(Lifecycle::AfterClose).await;
                 }
                 flushed
             };
@@ -367,9 +367,9 @@ impl Handler<ToRegion> for Region {
             ToRegion::Close { release, reply } => match self.hooks() {
                 None => self.close(release, reply, context),
                 Some(hooks) => {
-                    let announcing = hooks.announce(Lifecycle::BeforeClose).into_actor(self);
-                    context.spawn(announcing.map(move |announced, region, context| {
-                        report(announced);
+                    let announcing =
+                        hooks.announce_briefly(Lifecycle::BeforeClose).into_actor(self);
+                    context.spawn(announcing.map(move |(), region, context| {
                         region.close(release, reply, context);
                     }));
                 }

@@ -8,12 +8,13 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use bytes::Bytes;
 
 use super::groups::Submission;
-use super::hooked::Traced;
+use super::hooked::{Trace, Traced};
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
 use crate::actors::log::{Append, ToLog};
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
+use crate::coprocessor::chain::is_overrun;
 use crate::model::{ActionResult, Durability, Error, Outcome, Result, Timestamp};
 use crate::rpc::message::{Answer, LockId, Origin, RETRY_WINDOW};
 use crate::storage::evaluate::{Effect, Moment, evaluate};
@@ -144,6 +145,11 @@ impl Region {
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
         if let Some(settled) = self.ledger.earlier_answer(id).map(written).or(job.refusal.clone()) {
+            if let Some(tracer) = job.tracer.as_ref().filter(|_| self.ledger.was_answered(id)) {
+                let (mutation, trace) =
+                    (write.mutation.clone(), Trace { was_answered: true, entry: None });
+                let _ = tracer.send(Traced { sequence: write.sequence, mutation, trace });
+            }
             self.settle(&write, settled);
             return 0;
         }
@@ -199,7 +205,14 @@ impl Region {
             let (view, mut access) = (&published.view, Access::BLOCKING);
             Ok(evaluate(view, &|| unpublished.clone(), &mutation, moment, &mut access)?)
         };
-        let judging = async move { node.read_slowly(judge).await };
+        let is_filtered = write.mutation.condition().is_some_and(|it| it.query.filter.is_some());
+        let hooks = self.hooks().filter(|hooks| is_filtered && hooks.chain.has_filters).cloned();
+        let judging = async move {
+            match hooks {
+                Some(hooks) => hooks.read_filtered(&node, judge).await,
+                None => node.read_slowly(judge).await,
+            }
+        };
         context.spawn(judging.into_actor(self).map(move |judged, region, context| {
             region.queue.end_slow(&write);
             region.conclude_hooked(write, moment.timestamp, judged);
@@ -224,15 +237,23 @@ impl Region {
             }
             outcome
         });
-        if result.as_ref().is_err_and(Error::is_transient) {
+        // A hook that has run out of time would do so for each of the others.
+        if result.as_ref().is_err_and(|error| error.is_transient() || is_overrun(error)) {
             job.refusal.get_or_insert(written(result.clone()));
         } else {
             let (contact, sequence, row) = (job.contact, write.sequence, mutation.row());
+            let was_answered = write.trace.as_ref().is_some_and(|trace| trace.was_answered);
             if let Some(durability) = durability {
-                self.groups.add_outcome(contact, sequence, row, &result, durability);
+                self.groups.add_outcome(
+                    contact,
+                    sequence,
+                    row,
+                    (&result, was_answered),
+                    durability,
+                );
             }
             let id = WriteId { client: contact.client, sequence };
-            self.ledger.remember(id, row, result.clone(), group);
+            self.ledger.remember(id, row, (result.clone(), was_answered), group);
         }
         let tracer = job.tracer.clone();
         self.settle(&write, written(result));

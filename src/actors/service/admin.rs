@@ -9,7 +9,6 @@ use regex::Regex;
 use super::Router;
 use crate::actors::peers::unfitting;
 use crate::coprocessor::chain::report;
-use crate::coprocessor::index::Indexer;
 use crate::model::{Error, Escaped, KeyRange, Namespace, Result, limits};
 use crate::rpc::message::{AdminRequest, IndexedColumn, Location, Locations, Response, TableInfo};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
@@ -96,7 +95,7 @@ impl Router {
     ) -> Result<Response> {
         let ((table, index), host) = (catalog.index(column)?, self.node.host());
         catalog.enabled_table(&table.name)?;
-        let (indexer, is_hint) = (Indexer::new(host.connection(), table, index), hint.is_some());
+        let (indexer, is_hint) = (host.indexer(table, index), hint.is_some());
         let clean = async move || indexer.clean(hint.unwrap_or_default()).await;
         if !is_hint {
             return host.run(clean).await.map(Response::Changed);

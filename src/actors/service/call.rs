@@ -67,14 +67,16 @@ impl Router {
             deadline: Instant::now() + self.node.config.coprocessors.timeout / 4,
             progress: progress.clone(),
         };
-        let calling = self.node.host().run(async move || {
+        let is_plain = hooks.is_none();
+        let calling = async move || {
             let (chain, mut call) = (
                 hooks.as_ref().map(|it| &*it.chain),
                 Call { method, argument, rows: Box::new(source) },
             );
             Chain::call(chain, &endpoint, &environment, &mut call).await
-        });
-        let answer = calling.await;
+        };
+        // Then only the built-in endpoint can be meant.
+        let answer = if is_plain { calling().await } else { self.node.host().run(calling).await };
 
         let Progress { request, rows, ending } = &*progress.lock();
         let mut rest = request.rest.clone();

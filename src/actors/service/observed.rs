@@ -1,6 +1,7 @@
 //! Reads of a table that has observers or custom filters, and the hooks that follow its writes.
 //! They run on the coprocessor host's thread, and take rows whole.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +14,7 @@ use super::scan::{beyond, read_page};
 use crate::actors::host::Hooks;
 use crate::actors::region::Traced;
 use crate::actors::{Node, interrupted};
-use crate::coprocessor::chain::Chain;
+use crate::coprocessor::chain::{Chain, is_overrun};
 use crate::coprocessor::{Environment, RegionAccess, Verdict};
 use crate::model::limits::{self, MAX_WHOLE_ROW};
 use crate::model::{ActionResult, Error, Get, KeyRange, Result, Row, Scan};
@@ -21,7 +22,6 @@ use crate::rpc::message::{Answer, Next, Origin, Page, RegionId, Rest, ScanReques
 use crate::storage::catalog::RegionSpec;
 use crate::storage::read::{Access, Halt, Step};
 
-/// A custom filter may take its time, so it does that at low priority, and apart from other tables.
 async fn read<T: Send + 'static>(
     node: &Arc<Node>,
     region: RegionId,
@@ -34,12 +34,10 @@ async fn read<T: Send + 'static>(
     }
     let (hooks, reader) = (node.region(region)?.hooks.clone(), node.clone());
     let read = move || Ok(read(&reader, Access::BLOCKING)?);
-    let Some(hooks) = hooks.filter(|hooks| hooks.chain.has_filters) else {
-        return node.read_slowly(read).await;
-    };
-    let turn = hooks.chain.filtered_reads.clone().acquire_owned().await;
-    let read = move || (read(), turn).0;
-    node.host().sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
+    match hooks.filter(|hooks| hooks.chain.has_filters) {
+        Some(hooks) => hooks.read_filtered(node, read).await,
+        None => node.read_slowly(read).await,
+    }
 }
 
 async fn whole_row(node: &Arc<Node>, region: RegionId, get: Get) -> Result<Option<Row>> {
@@ -91,7 +89,7 @@ pub async fn gets(
         answers.push((place, Answer::Done(read.clone().map(ActionResult::Read))));
         if started.elapsed() >= node.config.coprocessors.timeout {
             // A hook that has run out of time would do so for each of the others.
-            if let Err(error @ Error::Coprocessor { .. }) = read {
+            if let Some(error) = read.err().filter(is_overrun) {
                 answers
                     .extend(gets.map(|((place, ..), _)| (place, Answer::Done(Err(error.clone())))));
             }
@@ -171,17 +169,28 @@ pub async fn after_writes(
     {
         rows.entry(write.mutation.row.clone()).or_default().push((write, answer));
     }
+    // A hook that has run out of time would do so for each of the others.
+    let overrun = RefCell::new(None);
     let observe = async |writes: Vec<(Traced, &mut Answer)>| {
         for (Traced { mutation, trace, .. }, answer) in writes {
             let Answer::Done(Ok(ActionResult::Written(outcome))) = answer else { continue };
             let is_applied = outcome.applied;
             let observing = async {
+                overrun.borrow().clone().map_or(Ok(()), Err)?;
                 if let Some(entry) = trace.entry.as_ref().filter(|_| chain.observes_log) {
-                    chain.after_log_write(&at, entry).await?;
+                    // A retry would not have the entry.
+                    let for_good = |error: Error| {
+                        if error.is_transient() { Error::Invalid(error.to_string()) } else { error }
+                    };
+                    chain.after_log_write(&at, entry).await.map_err(for_good)?;
                 }
                 chain.after_write(&at, &mutation, outcome).await
             };
-            *answer = Answer::Done(Err(match observing.await {
+            let observed = observing.await;
+            if let Some(error) = observed.as_ref().err().filter(|error| is_overrun(error)) {
+                overrun.replace(Some(error.clone()));
+            }
+            *answer = Answer::Done(Err(match observed {
                 Ok(()) => continue,
                 // The retry is not applied again, but does run the hooks.
                 Err(error) if error.is_transient() => Error::Interrupted(error.to_string()),

@@ -45,6 +45,7 @@ pub struct Loaded {
 /// What a coprocessor said of itself when it was loaded.
 #[derive(Clone, Copy)]
 struct Observes {
+    regions: bool,
     reads: bool,
     writes: bool,
     log: bool,
@@ -55,6 +56,13 @@ struct Observes {
 pub fn failure(name: &str, cause: impl ToString) -> Error {
     metrics::counter!("minke_coprocessor_failures_total").increment(1);
     Error::Coprocessor { name: name.into(), cause: cause.to_string() }
+}
+
+const OVERRUN: &str = "it took more than";
+
+/// Whether a coprocessor, or one that it called on, ran out of time.
+pub fn is_overrun(error: &Error) -> bool {
+    matches!(error, Error::Coprocessor { cause, .. } if cause.contains(OVERRUN))
 }
 
 fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
@@ -85,6 +93,7 @@ impl Loaded {
             let coprocessor = make()?;
             let observer = coprocessor.region_observer();
             let observes = Observes {
+                regions: observer.is_some(),
                 reads: observer.is_some_and(|it| it.observes_reads()),
                 writes: observer.is_some_and(|it| it.observes_writes()),
                 log: coprocessor.log_observer().is_some(),
@@ -122,7 +131,7 @@ impl Loaded {
             }
             Ok(Ok(Err(error))) => Err(failure(name, format!("{hook}: {error}"))),
             Ok(Err(panic)) => Err(failure(name, format!("{hook}: {}", panicked(&*panic)))),
-            Err(_) => Err(failure(name, format!("{hook}: it took more than {:?}", self.timeout))),
+            Err(_) => Err(failure(name, format!("{hook}: {OVERRUN} {:?}", self.timeout))),
         }
     }
 
@@ -145,6 +154,7 @@ pub fn report<T>(result: Result<T>) {
 pub struct Chain {
     loaded: Vec<Loaded>,
     indexes: Vec<Indexer>,
+    pub observes_regions: bool,
     pub observes_reads: bool,
     pub observes_writes: bool,
     pub observes_log: bool,
@@ -160,6 +170,7 @@ impl Chain {
             loaded.iter().any(|it| [role, Role::Table].contains(&it.role) && has(it.observes))
         };
         Self {
+            observes_regions: any(Role::Region, |it| it.regions),
             observes_reads: any(Role::Region, |it| it.reads),
             observes_writes: any(Role::Region, |it| it.writes),
             observes_log: any(Role::Log, |it| it.log),

@@ -378,3 +378,30 @@ async fn a_write_in_its_hook_holds_only_its_row_and_lets_the_region_close() {
     assert_eq!(hanging.await.unwrap(), Ok(1));
     eventually("it was written", async || text(&table, "r").await.is_some()).await;
 }
+
+#[tokio::test]
+async fn a_retry_of_a_write_that_a_hook_answered_runs_no_after_hook() {
+    let (mut rig, _, script) = probed().await;
+    let proxy = Proxy::to(&rig).await;
+    let table = proxy.connect().await.table("t");
+    table.get(Get::new("r")).await.unwrap();
+    script.set("before_put", Deed::Answer);
+    let retrying = proxy.lose_reply(async move { table.put(put("r", "")).await }).await;
+    rig.restart(Ending::Killed).await;
+    proxy.point_at(&rig);
+    retrying.await.unwrap().unwrap();
+    assert!(script.take().iter().filter(|it| it.ends_with("_put")).eq(["before_put"]));
+}
+
+#[tokio::test]
+async fn a_write_in_doubt_stays_so_if_its_region_cannot_open_again() {
+    let (mut rig, _, script) = probed().await;
+    let proxy = Proxy::to(&rig).await;
+    let table = proxy.connect().await.table("t");
+    table.get(Get::new("r")).await.unwrap();
+    let retrying = proxy.lose_reply(async move { table.put(put("r", "")).await }).await;
+    script.set("before_open", Deed::Refuse);
+    rig.restart(Ending::Killed).await;
+    proxy.point_at(&rig);
+    assert!(matches!(retrying.await.unwrap(), Err(Error::OutcomeUnknown(_))));
+}

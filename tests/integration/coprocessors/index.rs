@@ -176,7 +176,8 @@ async fn the_cleaner_waits_for_a_write_whose_entry_it_has_seen() {
     let ((gate, state), disk, (seen, mut is_seen)) =
         (Gate::new(), rig.disk.clone(), tokio::sync::mpsc::unbounded_channel());
     rig.disk.intercept(move |operation, _| {
-        let holds_row = || disk.files().values().any(|file| file.windows(6).any(|it| it == b"marked"));
+        let holds_row =
+            || disk.files().values().any(|file| file.windows(6).any(|it| it == b"marked"));
         if operation == Operation::Sync && holds_row() {
             let _ = seen.send(());
             state.pass();
@@ -237,7 +238,8 @@ async fn an_index_is_built_while_rows_are_written_and_answers_only_when_it_is_wh
     rig.flush().await;
     let admin = rig.admin();
     let ((gate, state), reads) = (Gate::new(), std::sync::atomic::AtomicUsize::new(0));
-    rig.disk.intercept(move |operation, _| match operation {
+    rig.disk.intercept(move |operation, name| match operation {
+        _ if !name.ends_with("store") => Ok(()),
         Operation::TryRead => Err(std::io::ErrorKind::WouldBlock.into()),
         // The first two open the file again.
         Operation::Read if reads.fetch_add(1, std::sync::atomic::Ordering::SeqCst) >= 2 => {

@@ -103,3 +103,24 @@ async fn a_server_does_not_start_without_the_coprocessors_of_its_config() {
         "coprocessor 'audit': it is not a region observer, an endpoint or a filter"
     );
 }
+
+#[tokio::test]
+async fn a_hook_that_runs_out_of_time_does_so_once_for_a_batch() {
+    let (_rig, table, script) =
+        probed_with(|it| it.coprocessors.timeout = Duration::from_millis(100)).await;
+    for hook in ["before_put", "after_put"] {
+        script.set(hook, Deed::Hang);
+        assert!(table.batch((0..50).map(|_| put("r", ""))).await.iter().all(Result::is_err));
+        assert_eq!(script.calls().iter().filter(|it| *it == hook).count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_region_closes_without_waiting_out_its_hooks() {
+    let (rig, _, script) =
+        probed_with(|it| it.coprocessors.timeout = Duration::from_secs(15)).await;
+    script.set("before_close", Deed::Hang);
+    let brief = minke::ClientOptions::default().operation_timeout(Duration::from_secs(12));
+    let connection = minke::Connection::connect_with(rig.server().address(), brief).await.unwrap();
+    connection.admin().disable_table("t").await.unwrap();
+}
