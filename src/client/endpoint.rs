@@ -4,7 +4,8 @@
 //! is in one part, whatever becomes of its region meanwhile.
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::Table;
 use super::connection::unexpected_response;
@@ -14,7 +15,7 @@ use crate::model::{
     Aggregate, Error, Filter, KeyRange, NumberFormat, Result, Scan, ToBytes, codec,
 };
 use crate::rpc::message::{
-    AGGREGATION, Aggregation, CallRequest, Locations, Part, Request, Response, Rest, ScanRequest,
+    AGGREGATION, Aggregation, CallRequest, Locations, Request, Response, Rest, ScanRequest,
 };
 
 /// Regions that one call has working at once.
@@ -40,7 +41,8 @@ impl Table {
         scan.validate()?;
         let filter = scan.query.filter.as_ref().map(|filter| filter.decode()).transpose()?;
         let (whole, locations) = (scan.range(), self.locate_patiently().await?);
-        let mut ranges = match scan.limit.is_some() || filter.as_ref().is_some_and(counts_rows) {
+        let takes_turns = scan.limit.is_some() || filter.as_ref().is_some_and(counts_rows);
+        let mut ranges = match takes_turns {
             true => vec![whole],
             false => {
                 locations.regions.iter().map(|region| region.range.intersect(&whole)).collect()
@@ -52,7 +54,10 @@ impl Table {
         }
         let call =
             Calling { table: self, table_id: locations.table_id, endpoint, method, argument, scan };
-        let parts: Vec<_> = ranges.into_iter().map(|range| call.cover(range)).collect();
+        let parts: Vec<_> = ranges
+            .into_iter()
+            .map(|range| call.cover(range, endpoint == AGGREGATION && !takes_turns))
+            .collect();
         stream::iter(parts).buffered(PARALLEL_REGIONS).try_concat().await
     }
 
@@ -128,30 +133,47 @@ struct Calling<'a> {
 }
 
 impl Calling<'_> {
-    async fn cover(&self, range: KeyRange) -> Result<Vec<Bytes>> {
+    async fn cover(&self, range: KeyRange, mut may_cut: bool) -> Result<Vec<Bytes>> {
         let (mut rest, mut parts) = (Rest { range, progress: Vec::new() }, Vec::new());
         let mut rows_left = self.scan.limit.unwrap_or(u64::MAX);
         while rows_left > 0 && !rest.range.is_empty() {
             let (mut retry, mut stale) = (Retry::new(&self.table.connection.0.options), None);
-            let part = loop {
-                match self.attempt(&rest, rows_left, &mut stale, &retry).await {
+            let response = loop {
+                match self.attempt(&rest, (rows_left, may_cut), &mut stale, &retry).await {
                     Err(error) if error.is_transient() && retry.pause().await => {}
-                    part => break part?,
+                    response => break response?,
                 }
             };
-            (rest, rows_left) = (part.rest, rows_left.saturating_sub(part.rows));
-            parts.push(part.answer);
+            match response {
+                Response::Part(part) => {
+                    (rest, rows_left) = (part.rest, rows_left.saturating_sub(part.rows));
+                    parts.push(part.answer);
+                }
+                Response::Cuts(keys) if may_cut => return self.cover_cut(rest.range, keys).await,
+                _ => return Err(unexpected_response()),
+            }
+            may_cut = false;
         }
         Ok(parts)
+    }
+
+    /// Aggregates can be added up in any order.
+    fn cover_cut(&self, range: KeyRange, keys: Vec<Bytes>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
+        let starts = [Bytes::new()].into_iter().chain(keys.clone());
+        let ends = keys.into_iter().map(Some).chain([None]);
+        let cuts = starts.zip(ends).map(|(start, end)| range.intersect(&KeyRange { start, end }));
+        try_join_all(cuts.map(|range| self.cover(range, false)))
+            .map_ok(|parts| parts.concat())
+            .boxed()
     }
 
     async fn attempt(
         &self,
         rest: &Rest,
-        rows_left: u64,
+        (rows_left, may_cut): (u64, bool),
         stale: &mut Option<KeyRange>,
         retry: &Retry,
-    ) -> Result<Part> {
+    ) -> Result<Response> {
         let locations = self.table.locate(stale.take(), retry).await?;
         if locations.table_id != self.table_id {
             return Err(Error::TableNotFound(self.table.name.to_string()));
@@ -169,11 +191,13 @@ impl Calling<'_> {
             origin: self.table.origin,
         };
         let (endpoint, method) = (self.endpoint.into(), self.method.into());
-        let request =
-            Request::Call(CallRequest { endpoint, method, argument: self.argument.clone(), scan });
-        match self.table.connection.0.send(location.server.as_deref(), &request, 0, retry).await? {
-            Response::Part(part) => Ok(part),
-            _ => Err(unexpected_response()),
-        }
+        let request = Request::Call(CallRequest {
+            endpoint,
+            method,
+            argument: self.argument.clone(),
+            scan,
+            may_cut,
+        });
+        self.table.connection.0.send(location.server.as_deref(), &request, 0, retry).await
     }
 }

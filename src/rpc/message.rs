@@ -84,6 +84,8 @@ pub struct CallRequest {
     pub method: String,
     pub argument: Bytes,
     pub scan: ScanRequest,
+    /// Lets the server answer with keys at which to cut the range for its cores, if that is large.
+    pub may_cut: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,6 +130,7 @@ pub enum Response {
     Groups(Vec<ServerGroup>),
     Peer(PeerResponse),
     Part(Part),
+    Cuts(Vec<Bytes>),
 }
 
 /// Actions for any regions of one server.

@@ -1,8 +1,9 @@
-//! Where to split a region so that its halves hold about as much.
+//! Where to cut a region so that its parts hold about as much.
 
 use bytes::Bytes;
 
 use super::read::{Access, RowMerge, Step, View};
+use crate::model::KeyRange;
 
 /// Rows that are counted in a region too small for its indexes to tell.
 const COUNTED_ROWS: usize = 4096;
@@ -29,6 +30,25 @@ pub fn midpoint(view: &View) -> Step<Option<Bytes>> {
         samples.push((Bytes::copy_from_slice(&rows.key), 1));
     }
     Ok(median(&samples))
+}
+
+/// Keys, in order, that cut what the files hold of a range into up to this many parts, none much
+/// under `least_bytes`.
+pub fn cuts(view: &View, range: &KeyRange, parts: u64, least_bytes: u64) -> Step<Vec<Bytes>> {
+    let (mut samples, mut access) = (Vec::new(), Access::BLOCKING.sweeping());
+    for file in view.files.iter().flatten() {
+        file.sample(&mut samples, &mut access)?;
+    }
+    samples.retain(|(key, _)| range.contains(key));
+    samples.sort_unstable();
+    let total: u64 = samples.iter().map(|(_, weight)| weight).sum();
+    let share = total / parts.min(total / least_bytes).max(1) + 1;
+    let (mut before, mut keys) = (0, Vec::new());
+    for (key, weight) in samples {
+        keys.extend((before / share > keys.len() as u64).then_some(key));
+        before += weight;
+    }
+    Ok(keys)
 }
 
 /// The first of the sorted keys with half of the weight before it, or else the last.

@@ -207,7 +207,7 @@ impl Handler<ToHost> for CoprocessorHost {
             }
             ToHost::Attach(key) => self.tenants.entry(key).or_default().regions += 1,
             ToHost::Detach(key) => {
-                drop(self.tenants.entry(key).and_modify(|tenant| tenant.regions -= 1))
+                self.tenants.entry(key).and_modify(|tenant| tenant.regions -= 1);
             }
             ToHost::Chain(table, reply) => {
                 let cell =

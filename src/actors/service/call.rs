@@ -1,6 +1,6 @@
 //! Calls of endpoints. Each covers as much of one region as it can in a part of its time.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -13,7 +13,13 @@ use crate::coprocessor::chain::Chain;
 use crate::coprocessor::{Call, Environment, RowSource};
 use crate::model::limits::{self, MAX_ARGUMENT};
 use crate::model::{Error, KeyRange, Result, Row};
-use crate::rpc::message::{CallRequest, Part, ScanRequest};
+use crate::rpc::message::{CallRequest, Part, Response, ScanRequest};
+use crate::storage::midpoint::cuts;
+
+/// Bytes of files that are worth a core of their own.
+const LEAST_PART: u64 = 2 << 20;
+static CORES: LazyLock<u64> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |it| it.get() as u64));
 
 struct Progress {
     /// For the next page.
@@ -52,8 +58,25 @@ impl RowSource for Source {
 }
 
 impl Router {
-    pub(super) async fn call_endpoint(&self, request: CallRequest) -> Result<Part> {
-        let CallRequest { endpoint, method, argument, mut scan } = request;
+    pub(super) async fn call_endpoint(&self, request: CallRequest) -> Result<Response> {
+        let region = self.node.region(request.scan.region)?;
+        if request.may_cut && region.store_file_bytes() >= 2 * LEAST_PART {
+            let (range, cores) = (request.scan.rest.range.clone(), *CORES);
+            let keys = self
+                .node
+                .read_slowly(move || Ok(cuts(&region.view, &range, cores, LEAST_PART)?))
+                .await?;
+            if !keys.is_empty() {
+                return Ok(Response::Cuts(keys));
+            }
+        } else {
+            drop(region);
+        }
+        self.run_endpoint(request).await.map(Response::Part)
+    }
+
+    async fn run_endpoint(&self, request: CallRequest) -> Result<Part> {
+        let CallRequest { endpoint, method, argument, mut scan, .. } = request;
         scan.pages = 0;
         let (spec, hooks) =
             self.node.region(scan.region).map(|it| (it.view.region.clone(), it.hooks.clone()))?;

@@ -69,7 +69,7 @@ impl Service for Router {
             Request::Call(call) => {
                 self.scans.increment(1);
                 let part = Box::pin(self.call_endpoint(call)).await;
-                self.node.engine.lease.check().and(part).map(Response::Part)
+                self.node.engine.lease.check().and(part)
             }
             Request::Batch(batch) => {
                 self.batches.increment(1);

@@ -141,3 +141,20 @@ fn a_value_is_a_number_only_in_its_format() {
             .all(|it| parse(it).is_none())
     );
 }
+
+#[tokio::test]
+async fn a_large_region_that_is_cut_for_the_cores_counts_each_row_once() {
+    let rig = Rig::with(|config| config.flush_size = 64 << 20).await;
+    let table = rig.create("f").await;
+    table.batch((0..900i64).map(|row| put(row, row).cell("f", "bulk", noise(1, 8 << 10)))).await;
+    rig.flush().await;
+    for (scan, rows) in
+        [(Scan::new(), 0..900), (Scan::new().start(880i64).stop(9i64).reverse(), 10..881)]
+    {
+        let sum = table.aggregate("f", "q", NumberFormat::Long, scan.clone()).await.unwrap().sum();
+        assert_eq!(sum, Number::Integer(rows.clone().sum()));
+        assert_eq!(table.count(scan).await, Ok(rows.count() as u64));
+    }
+    let parts = table.call("aggregation", "", [0u8], Scan::new()).await.unwrap();
+    assert!(parts.len() >= std::thread::available_parallelism().unwrap().get().min(2));
+}

@@ -243,7 +243,8 @@ async fn an_index_is_built_while_rows_are_written_and_answers_only_when_it_is_wh
         Operation::TryRead => Err(std::io::ErrorKind::WouldBlock.into()),
         // The first two open the file again.
         Operation::Read if reads.fetch_add(1, std::sync::atomic::Ordering::SeqCst) >= 2 => {
-            Ok(state.pass())
+            state.pass();
+            Ok(())
         }
         _ => Ok(()),
     });

@@ -32,7 +32,10 @@ pub enum Deed {
 
 /// Steers the probes of a server, and keeps the names of the hooks that they were called in.
 #[derive(Clone, Default)]
-pub struct Script(Arc<Mutex<(Vec<String>, Option<(&'static str, Deed)>)>>);
+pub struct Script(Arc<Mutex<(Vec<String>, Option<Plan>)>>);
+
+/// A hook, and what to do in it.
+type Plan = (&'static str, Deed);
 
 impl Script {
     pub fn register(&self, config: &mut Config) {
