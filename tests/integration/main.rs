@@ -34,4 +34,5 @@ mod shell_terminal;
 mod supervision;
 mod tool;
 mod versions;
+mod wasm;
 mod write_buffer;

@@ -9,6 +9,7 @@ mod formats;
 mod garbage;
 mod joining;
 mod log;
+mod modules;
 mod operations;
 
 use std::cell::Cell;
