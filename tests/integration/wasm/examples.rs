@@ -79,7 +79,7 @@ async fn the_library_and_the_server_agree_on_the_other_hooks() {
     assert_eq!(text(&table, "last").await.unwrap(), "k3");
     assert_eq!(table.get(Get::new("k1")).await.unwrap().unwrap().cells().count(), 1);
     assert_eq!(keys(&table, Scan::new()).await, ["k1", "k3"]);
-    for (value, applied) in [("a", false), ("z", true)] {
+    for (value, applied) in [("a", false), ("m", false), ("z", true)] {
         let checked = table.check_and_put(Condition::absent("f", "q"), put("k1", value));
         assert_eq!(checked.await.unwrap(), applied);
     }
