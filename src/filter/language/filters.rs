@@ -84,6 +84,7 @@ pub const FORMS: &[Form] = &[
     form("MultiRowRangeFilter", "'start', INCLUSIVE, 'stop', INCLUSIVE, ...", GroupsOf(4), |a| {
         a.chunks(4).map(row_range).collect::<Result<_>>().map(Filter::MultiRowRange)
     }),
+    form("CustomFilter", "'name' [, 'argument']", OneOf(&[1, 2]), custom),
 ];
 
 impl Form {
@@ -179,6 +180,14 @@ fn fuzzy_key(arguments: &[Argument]) -> Result<FuzzyKey> {
             key.len()
         ))),
     }
+}
+
+fn custom(arguments: &[Argument]) -> Result<Filter> {
+    let name = String::from_utf8(arguments[0].bytes()?.into()).ok().filter(|it| !it.is_empty());
+    Ok(Filter::Custom {
+        name: name.ok_or_else(|| arguments[0].is_not("the name of a coprocessor"))?,
+        argument: arguments.get(1).map(Argument::bytes).transpose()?.unwrap_or_default(),
+    })
 }
 
 fn row_range(arguments: &[Argument]) -> Result<KeyRange> {

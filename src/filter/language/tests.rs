@@ -91,6 +91,8 @@ fn forms() -> Vec<(&'static str, Filter)> {
                 KeyRange { start: b("m\0"), end: None },
             ]),
         ),
+        ("CustomFilter('near', 'it''s')", Filter::custom("near", "it's")),
+        ("CustomFilter('near')", Filter::custom("near", "")),
     ]
 }
 
@@ -161,6 +163,7 @@ fn errors_give_the_column_and_the_cause() {
         ("PageFilter(1) AND", 18, "expected a filter"),
         ("(PageFilter(1)", 1, "never closed"),
         ("PageFilter(1))", 14, "closes nothing"),
+        ("CustomFilter('', 'x')", 14, "expected the name of a coprocessor"),
         ("KeyOnlyFilter", 14, "expected '(' after KeyOnlyFilter"),
         ("PrefixFilter('a)", 14, "no closing '"),
         ("PrefixFilter('it's')", 18, "a quote in a string is written ''"),
