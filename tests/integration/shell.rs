@@ -7,6 +7,10 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use minke::coprocessor::{
+    Call, Coprocessor, CustomFilter, Endpoint, Environment, Judge, async_trait,
+};
+use minke::limits::MAX_MODULE;
 use minke::{Config, Server};
 use regex::Regex;
 use serde_json::{Value as Json, json};
@@ -83,11 +87,62 @@ fn check_transcript(name: &str) {
     }
 }
 
+/// An endpoint that lists the keys that it is given, and a filter of keys by their ending.
+struct Keys {
+    separator: String,
+}
+
+impl Coprocessor for Keys {
+    fn endpoint(&self) -> Option<&dyn Endpoint> {
+        Some(self)
+    }
+
+    fn filter(&self) -> Option<&dyn CustomFilter> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Endpoint for Keys {
+    async fn call(&self, _: &Environment, call: &mut Call) -> minke::Result<Vec<u8>> {
+        let mut words = vec![[call.method.as_bytes(), &call.argument].concat()];
+        while let Some(rows) = call.next_rows().await? {
+            words.extend(rows.iter().map(|row| row.key().to_vec()));
+        }
+        Ok(words.join(self.separator.as_bytes()))
+    }
+}
+
+struct Ending(Vec<u8>);
+
+impl CustomFilter for Keys {
+    fn start(&self, argument: &[u8]) -> minke::Result<Box<dyn Judge>> {
+        Ok(Box::new(Ending(argument.into())))
+    }
+}
+
+impl Judge for Ending {
+    fn passes_key(&mut self, key: &[u8]) -> minke::Result<bool> {
+        Ok(key.ends_with(&self.0))
+    }
+}
+
+/// It has [`Keys`] under three names.
+fn server_with_keys(dir: &TempDir) -> Server {
+    let mut config = Config::embedded(dir.path());
+    for name in ["keys", "second", "org.example.Third"] {
+        config.coprocessors.registry.register(name, |arguments| {
+            Ok(Keys { separator: arguments.get("separator").cloned().unwrap_or(" ".into()) })
+        });
+    }
+    Server::start(config).unwrap()
+}
+
 /// All scripts share a running server, whose port is written `PORT1`. `PORT2` is not a server's.
 /// Both are as wide as the ports that the system hands out, so columns line up.
 fn check_transcript_on_server(name: &str) {
     let dir = tempdir().unwrap();
-    let server = Server::start(Config::embedded(dir.path())).unwrap();
+    let server = server_with_keys(&dir);
     let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
     let [own, other] =
         [server.address(), stranger.local_addr().unwrap()].map(|it| it.port().to_string());
@@ -95,8 +150,8 @@ fn check_transcript_on_server(name: &str) {
     for (script, expected) in transcript(&fixture(name)) {
         let (script, mut shell) =
             (with_ports(script), shell_on("--connect", server.address().to_string()));
-        let expected = with_ports(expected).replace("VERSION", env!("CARGO_PKG_VERSION"));
-        check_output(&script, &printed(&feed(&mut shell, &script)), &expected);
+        let expected = replace(&with_ports(expected), r"\bVERSION\b", env!("CARGO_PKG_VERSION"));
+        check_output(&script, &printed(&feed(shell.arg("--epoch"), &script)), &expected);
     }
     server.shutdown().unwrap();
 }
@@ -133,6 +188,21 @@ fn servers() {
 #[test]
 fn server_groups() {
     check_transcript_on_server("server_groups.txt");
+}
+
+#[test]
+fn coprocessors() {
+    check_transcript_on_server("coprocessors.txt");
+}
+
+#[test]
+fn aggregates() {
+    check_transcript("aggregates.txt");
+}
+
+#[test]
+fn indexes() {
+    check_transcript("indexes.txt");
 }
 
 #[test]
@@ -174,6 +244,75 @@ fn a_random_row_filter_passes_about_its_share() {
     let text = printed(&feed(&mut shell(&tempdir().unwrap()), script));
     let rows: u32 = replace(&text, r"(?s).*\n(\d+) row.*", "$1").parse().unwrap();
     assert!((130..=270).contains(&rows), "{text}");
+}
+
+#[test]
+fn count_shows_progress_only_if_it_is_asked_to_scan() {
+    let puts: String = (0..1000).map(|row| format!("put 't', {row}, 'f:q', 'v'\n")).collect();
+    let script = format!(
+        "create 't', 'f', DURABILITY => SKIP_WAL\n{puts}count 't'; count 't', METRICS => 'ROWS_RETURNED'"
+    );
+    let text = printed(&feed(&mut shell(&tempdir().unwrap()), script));
+    assert!(
+        text.starts_with("Created table t\n1000 row(s)\nCurrent count: 1000, row: 999\n"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_module_is_read_from_its_file_and_named_after_it() {
+    let dir = tempdir().unwrap();
+    fs::write(dir.path().join("junk.wasm"), "not a module").unwrap();
+    fs::File::create(dir.path().join("huge.wasm")).unwrap().set_len(MAX_MODULE as u64 + 1).unwrap();
+    let run = |script: &str| printed(&feed(shell(&dir).current_dir(&dir), script));
+    run("create 't', 'f'");
+    for (given, cause) in [
+        ("{PATH => 'junk.wasm'}", "coprocessor 'junk': "),
+        ("'./junk.wasm'", "coprocessor 'junk': "),
+        ("'junk.wasm||5'", "coprocessor 'junk': "),
+        ("{JAR_PATH => 'junk.wasm', NAME => 'other'}", "coprocessor 'other': "),
+        ("'huge.wasm'", "huge.wasm is too large: 16777217 bytes"),
+        ("'absent.wasm'", "cannot read absent.wasm: "),
+        ("{PATH => 'data'}", "cannot read data: it is not a file"),
+    ] {
+        let text = run(&format!("alter 't', COPROCESSOR => {given}"));
+        assert!(
+            text.contains(&format!("line 1: {cause}")) && !text.contains("none of that name"),
+            "{given}: {text}"
+        );
+    }
+}
+
+#[test]
+fn json_gives_aggregates_parts_and_indexes() {
+    let dir = tempdir().unwrap();
+    let server = server_with_keys(&dir);
+    let script = r#"create 't', 'f', COPROCESSOR => 'keys'
+        put 't', 'a', 'f:n', 9223372036854775807, 1; put 't', 'b', 'f:n', 9223372036854775807, 1
+        put 't', 'c', 'f:n', 9223372036854775807, 1
+        aggregate 't', 'f:n', 'sum'; aggregate 't', 'f:none'
+        call 't', 'keys', 'm', "\xFF", LIMIT => 1, FORMATTER => 'toHex'
+        create_index 't', 'f:n'; list_indexes 't'; clean_index 't', 'f:n'
+        lookup 't', 'f:n', PREFIX => 9, LIMIT => 1; describe 't'"#;
+    let mut shell = shell_on("--connect", server.address().to_string());
+    let text = printed(&feed(shell.arg("--format=json"), script));
+    let text = replace(&text, r#"\{"(done|message)".*\n"#, "");
+    let lines: Vec<_> = text.lines().collect();
+    assert_eq!(lines[0], r#"{"sum":27670116110564327421}"#);
+    let objects: Vec<Json> = lines[1..].iter().map(|line| line.parse().unwrap()).collect();
+    let [objects @ .., described, _] = &objects[..] else { panic!("{text}") };
+    let index = json!({ "family": "f", "qualifier": "n", "table": "t#f.n", "ready": true });
+    let expected = json!([
+        { "count": 0, "sum": 0, "min": null, "max": null, "mean": null, "stddev": null },
+        { "part": { "base64": "bf8gYQ==" }, "formatted": "6dff2061" }, { "parts": 1 },
+        index, { "rows": 1 }, { "removed": 0 },
+        { "row": "a", "family": "f", "qualifier": "n", "timestamp": 1, "value": "9223372036854775807" },
+        { "rows": 1 },
+    ]);
+    assert_eq!(json!(objects), expected, "{text}");
+    assert_eq!(described["indexes"], json!([index]));
+    assert_eq!(described["schema"]["coprocessors"][0]["name"], "keys");
+    server.shutdown().unwrap();
 }
 
 #[test]

@@ -101,10 +101,20 @@ impl Arguments {
         }
         Ok((options, others))
     }
+
+    /// The same for a command that has at most one other argument left, which may be `nil`.
+    pub fn options_and_one(&self) -> Result<(Options<'_>, Option<&Value>)> {
+        let (options, others) = self.options()?;
+        if let Some(extra) = others.get(1) {
+            bail!("{extra} is one argument too many; usage: {}", self.command.usage());
+        }
+        Ok((options, others.first().copied().filter(|value| **value != Value::Nil)))
+    }
 }
 
 /// Other names that HBase's shell has for options.
-const SYNONYMS: &[(&str, &str)] = &[("COLUMN", "COLUMNS"), ("ENDROW", "STOPROW")];
+const SYNONYMS: &[(&str, &str)] =
+    &[("COLUMN", "COLUMNS"), ("ENDROW", "STOPROW"), ("JAR_PATH", "PATH")];
 
 #[derive(Default)]
 pub struct Options<'a>(Vec<(&'static str, &'a Value)>);

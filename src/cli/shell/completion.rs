@@ -147,5 +147,10 @@ mod tests {
         assert_eq!(completed("scan 'zoo', {\n li"), ["scan 'zoo', {\n LIMIT => "]);
         assert_eq!(completed("create 'zoo',\nNU"), ["create 'zoo',\nNUMREGIONS => "]);
         assert_eq!(completed("get 'zoo', 'r', {LI"), [""; 0]);
+        assert_eq!(
+            completed("alter 'zoo', COPROCESSOR => {PA"),
+            ["alter 'zoo', COPROCESSOR => {PATH => "]
+        );
+        assert_eq!(completed("lookup 'zoo', 'f:q', FR"), ["lookup 'zoo', 'f:q', FROM => "]);
     }
 }

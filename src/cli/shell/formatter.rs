@@ -65,7 +65,7 @@ impl Formatter {
         Ok((&qualifier[..colon], Some(Self::named(name)?)))
     }
 
-    fn show(self, bytes: &[u8]) -> Result<String> {
+    pub fn show(self, bytes: &[u8]) -> Result<String> {
         Ok(match self {
             Self::StringBinary | Self::String | Self::Hex => self.show_name(bytes),
             Self::Boolean => (sized(bytes)? != [0]).to_string(),

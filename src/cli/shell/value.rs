@@ -84,6 +84,14 @@ impl Value {
         Ok(Column { family, qualifier: parts.next() })
     }
 
+    /// A column that must have its colon, where a family alone could be taken for all of it.
+    pub fn one_column(&self, what: &str) -> Result<(String, Vec<u8>)> {
+        match self.column(what) {
+            Ok(Column { family, qualifier: Some(qualifier) }) => Ok((family, qualifier)),
+            _ => Err(self.is_not("'family:qualifier'", what)),
+        }
+    }
+
     /// Quotes are allowed, since `describe` shows numbers in them.
     pub fn integer(&self, what: &str) -> Result<i64> {
         let integer = match self {

@@ -3,14 +3,15 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::attributes::{IGNORED_OF_TABLE, Notes, Pairs};
+use super::coprocessors::{self, COPROCESSOR_OPTIONS};
 use super::schema::{self, FAMILY_OPTIONS, Settings, TABLE_OPTIONS};
 use super::{Command, run};
 use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
-use crate::{Durability, Error, Escaped, FamilySchema, TableChange};
+use crate::{Durability, Error, Escaped, FamilySchema, TableChange, TableSchema};
 
-const OPTIONS: &[&[&str]] = &[FAMILY_OPTIONS, TABLE_OPTIONS, &["METHOD"]];
+const OPTIONS: &[&[&str]] = &[FAMILY_OPTIONS, TABLE_OPTIONS, COPROCESSOR_OPTIONS, &["METHOD"]];
 
 pub const COMMANDS: &[Command] = &[
     Command::new(
@@ -18,7 +19,9 @@ pub const COMMANDS: &[Command] = &[
         "Adds, changes or drops families, and sets options of a table.\n\
          Families and options are written as in create, and settings that are not named\n\
          stay as they are. Dropping a family removes its data for good. The table may be\n\
-         in use. All of the changes are made, or none.",
+         in use. All of the changes are made, or none. COPROCESSOR attaches one, as in\n\
+         create. METHOD => 'table_att_unset' detaches one, by its NAME or by the\n\
+         'coprocessor$1' that describe shows.",
         run!(alter),
     )
     .takes("TABLE, CHANGE...", usize::MAX)
@@ -87,8 +90,10 @@ async fn apply(session: &mut Session, mut arguments: Arguments) -> Result<String
     let table = arguments.table_name()?;
     let wanted: Vec<_> = arguments.rest().iter().flat_map(Value::flatten).collect();
     ensure!(!wanted.is_empty(), "name a change, such as {{NAME => 'family', VERSIONS => 3}}");
-    let families = session.admin().describe_table(&table).await?.schema.families;
-    let mut plan = Plan { families, changes: Vec::new(), notes: Notes::default() };
+    let TableSchema { families, coprocessors, .. } =
+        session.admin().describe_table(&table).await?.schema;
+    let attached = coprocessors.into_iter().map(|spec| spec.name).collect();
+    let mut plan = Plan { families, attached, changes: Vec::new(), notes: Notes::default() };
     for argument in wanted {
         match argument {
             Value::Hash(pairs) => plan.add(pairs.clone())?,
@@ -103,6 +108,8 @@ async fn apply(session: &mut Session, mut arguments: Arguments) -> Result<String
 struct Plan {
     /// As they will be after the changes so far.
     families: Vec<FamilySchema>,
+    /// The coprocessors before any change, so that their numbers stay as `describe` showed them.
+    attached: Vec<String>,
     changes: Vec<TableChange>,
     notes: Notes,
 }
@@ -117,6 +124,10 @@ impl Plan {
             Some(family) => (Some("delete".into()), Some(family)),
             None => (take("METHOD").map(|it| it.setting("METHOD")).transpose()?, take("NAME")),
         };
+        let (name, name_key) = match method.as_deref() {
+            Some("table_remove_coprocessor") => (name.or_else(|| take("CLASSNAME")), "CLASSNAME"),
+            _ => (name, "NAME"),
+        };
         let method = match (method, &name) {
             (None, Some(name)) => return self.set_family(name.name("NAME")?, &pairs),
             (None, None) => return self.set_options(&pairs),
@@ -127,17 +138,18 @@ impl Plan {
             "delete" => Self::drop_family,
             "table_att_unset" => Self::unset_option,
             "table_conf_unset" => Self::unset_configuration,
+            "table_remove_coprocessor" => Self::detach,
             "table_att" => bail!("METHOD 'table_att' takes no NAME"),
             other => bail!(
                 "METHOD must be one of delete, table_att, table_att_unset, table_conf_unset, \
-                 not '{other}'"
+                 table_remove_coprocessor, not '{other}'"
             ),
         };
-        let names = name.with_context(|| format!("METHOD '{method}' needs a NAME"))?;
+        let names = name.with_context(|| format!("METHOD '{method}' needs a {name_key}"))?;
         if let Some((key, _)) = pairs.first() {
             bail!("METHOD '{method}' takes no {}; give each change its own braces", Escaped(key));
         }
-        names.flatten().into_iter().try_for_each(|name| step(self, name.setting("NAME")?))
+        names.flatten().into_iter().try_for_each(|name| step(self, name.setting(name_key)?))
     }
 
     fn set_family(&mut self, name: String, pairs: &[(Vec<u8>, Value)]) -> Result<()> {
@@ -159,7 +171,9 @@ impl Plan {
     }
 
     fn set_options(&mut self, pairs: &[(Vec<u8>, Value)]) -> Result<()> {
-        let pairs = schema::table_pairs(pairs, &mut self.notes)?;
+        let mut pairs = schema::table_pairs(pairs, &mut self.notes)?;
+        let specs = coprocessors::take(&mut pairs, &mut self.notes)?;
+        self.changes.extend(specs.into_iter().map(TableChange::AddCoprocessor));
         self.changes.extend(Settings::read(&schema::table_options(&pairs, &[])?)?.changes());
         Ok(())
     }
@@ -172,7 +186,19 @@ impl Plan {
             "MEMSTORE_FLUSHSIZE" => self.changes.push(TableChange::MemstoreFlushSize(None)),
             "SPLIT_ENABLED" => self.changes.push(TableChange::SplitEnabled(true)),
             other if IGNORED_OF_TABLE.contains(&other) => self.notes.ignore(name),
-            other => bail!("the table has no attribute {other}"),
+            other => {
+                let found = coprocessors::find(&self.attached, other);
+                return self.detach(found.with_context(|| {
+                    format!("the table has no attribute or coprocessor {other}")
+                })?);
+            }
+        }
+        Ok(())
+    }
+
+    fn detach(&mut self, name: String) -> Result<()> {
+        if !coprocessors::is_built_in(&name, &mut self.notes) {
+            self.changes.push(TableChange::DropCoprocessor(name));
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
+use super::coprocessors;
 use super::schema::{FAMILY_OPTIONS, TABLE_OPTIONS};
 use crate::Escaped;
 use crate::cli::shell::output::Output;
@@ -71,7 +72,7 @@ const STAND_INS: &[(&str, &[&str], &str)] = &[
 #[derive(Default)]
 pub struct Notes {
     ignored: BTreeSet<String>,
-    replaced: BTreeSet<String>,
+    others: BTreeSet<String>,
 }
 
 impl Notes {
@@ -99,11 +100,15 @@ impl Notes {
         self.ignored.insert(name);
     }
 
+    pub fn add(&mut self, note: String) {
+        self.others.insert(note);
+    }
+
     fn stand_in(&mut self, name: &str, value: &Value) -> Value {
         let given = value.setting(name).unwrap_or_default().to_ascii_uppercase();
         let found = STAND_INS.iter().find(|(key, all, _)| *key == name && all.contains(&&*given));
         let Some((_, _, used)) = found else { return value.clone() };
-        self.replaced.insert(format!("{name} {given} is taken as {used}"));
+        self.add(format!("{name} {given} is taken as {used}"));
         Value::Word((*used).into())
     }
 
@@ -112,7 +117,7 @@ impl Notes {
             let names = Vec::from_iter(self.ignored).join(", ");
             out.line(format_args!("Note: ignored, having no meaning in Minke: {names}"))?;
         }
-        self.replaced.iter().try_for_each(|note| out.line(format_args!("Note: {note}")))
+        self.others.iter().try_for_each(|note| out.line(format_args!("Note: {note}")))
     }
 }
 
@@ -122,7 +127,6 @@ fn is_harmless_default(name: &str, value: &Value) -> Result<bool> {
         "KEEP_DELETED_CELLS" if matches!(value.boolean(name), Ok(false)) => return Ok(true),
         "KEEP_DELETED_CELLS" => "a deleted cell cannot be read again",
         "ENCRYPTION" | "ENCRYPTION_KEY" => "files would be stored in the clear",
-        other if other.starts_with("COPROCESSOR") => "Java coprocessors cannot run here",
         _ => return Ok(false),
     };
     bail!("{name} is not supported: {reason}")
@@ -134,7 +138,8 @@ fn check_free_form(name: &str, value: &Value) -> Result<()> {
     for (key, value) in pairs {
         let key = Escaped(key).to_string();
         is_harmless_default(&key, value)?;
-        if key != "NAME" && [FAMILY_OPTIONS, TABLE_OPTIONS].concat().contains(&&key[..]) {
+        let is_own = key != "NAME" && [FAMILY_OPTIONS, TABLE_OPTIONS].concat().contains(&&key[..]);
+        if is_own || coprocessors::is_key(key.as_bytes()) {
             bail!("{key} has no effect within {name}; give it beside {name}");
         }
     }

@@ -2,12 +2,16 @@
 
 mod alter;
 mod attributes;
+mod coprocessors;
+mod endpoints;
 mod general;
 mod help;
+mod indexes;
 mod locks;
 mod many;
 mod metrics;
 mod namespaces;
+mod read_options;
 mod reads;
 mod region_list;
 mod regions;
@@ -111,6 +115,8 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Namespaces", namespaces::COMMANDS),
     ("Reading", reads::COMMANDS),
     ("Writing", writes::COMMANDS),
+    ("Endpoints", endpoints::COMMANDS),
+    ("Indexes", indexes::COMMANDS),
     ("Locks", locks::COMMANDS),
     ("Regions", regions::COMMANDS),
     ("Servers", servers::COMMANDS),

@@ -1,27 +1,23 @@
 //! Commands that read cells.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 use tokio::task::coop::consume_budget;
 
 use super::metrics::{self, METRICS_OPTIONS};
+use super::read_options::{
+    CELL_OPTIONS, IDLE_OPTIONS, IDLE_SCAN_OPTIONS, ROW_OPTIONS, STYLE_OPTIONS, positive, query,
+    scan_of,
+};
 use super::{Command, run};
 use crate::cli::json::JsonBytes;
-use crate::cli::shell::arguments::{Arguments, Options};
-use crate::cli::shell::formatter::{self, Formatter, Style};
+use crate::cli::shell::arguments::Arguments;
+use crate::cli::shell::formatter::Style;
+use crate::cli::shell::output::Output;
 use crate::cli::shell::session::Session;
-use crate::cli::shell::value::{Column, Value};
-use crate::{Error, Escaped, Get, Query, Scan, Timestamp};
+use crate::client::Rows;
+use crate::{Error, Escaped, Get};
 
-const CELL_OPTIONS: &[&str] = &["COLUMNS", "TIMESTAMP", "TIMERANGE", "VERSIONS", "FILTER"];
-const ROW_OPTIONS: &[&str] =
-    &["STARTROW", "STOPROW", "ROWPREFIXFILTER", "LIMIT", "REVERSED", "CACHE"];
-const STYLE_OPTIONS: &[&str] = &["FORMATTER", "FORMATTER_CLASS", "MAXLENGTH"];
-/// These tune HBase and change no result, so they are taken and have no effect. `RAW` is one of
-/// them when it is false.
-const IDLE_OPTIONS: &[&str] = &["ATTRIBUTES", "CACHE_BLOCKS", "CONSISTENCY", "REGION_REPLICA_ID"];
-const IDLE_SCAN_OPTIONS: &[&str] =
-    &["ALLOW_PARTIAL_RESULTS", "ISOLATION_LEVEL", "MAX_RESULT_SIZE", "READ_TYPE", "RAW"];
 const CELLS_PER_PIECE: u32 = 1000;
 const ROWS_PER_REPORT: u32 = 1000;
 
@@ -72,7 +68,8 @@ pub const COMMANDS: &[Command] = &[
     Command::new(
         "count",
         "Counts rows.\n\
-         It reports its progress every INTERVAL rows, 1000 by default. The other options\n\
+         The servers count them. With an INTERVAL or metrics it scans their keys instead,\n\
+         and reports its progress every INTERVAL rows, 1000 by default. The other options\n\
          choose rows as they do for scan.",
         run!(count),
     )
@@ -114,20 +111,24 @@ async fn scan(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let piece_cells = options.get("BATCH", positive)?.unwrap_or(CELLS_PER_PIECE);
     let ((scan, style), wanted) = (scan_of(&options)?, metrics::wanted(&options)?);
     let mut pieces = table.scan(scan.pieces(piece_cells as usize));
+    show_rows(&mut pieces, &style, &mut session.out).await?;
+    wanted.map_or(Ok(()), |wanted| metrics::show(pieces.metrics(), &wanted, &mut session.out))
+}
+
+pub async fn show_rows(pieces: &mut Rows, style: &Style, out: &mut Output) -> Result<()> {
     // A scan that cannot start prints no header.
     let mut next = pieces.next_row().await?;
-    session.out.header("ROW", "COLUMN+CELL")?;
+    out.header("ROW", "COLUMN+CELL")?;
     let mut rows = 0u64;
     while let Some(piece) = next {
         for cell in piece.cells() {
-            session.out.cell_of_row(piece.key(), cell, &style)?;
+            out.cell_of_row(piece.key(), cell, style)?;
             consume_budget().await;
         }
         rows += u64::from(!piece.is_partial());
         next = pieces.next_row().await?;
     }
-    session.out.footer(rows)?;
-    wanted.map_or(Ok(()), |wanted| metrics::show(pieces.metrics(), &wanted, &mut session.out))
+    out.footer(rows)
 }
 
 async fn count(session: &mut Session, mut arguments: Arguments) -> Result<()> {
@@ -140,6 +141,9 @@ async fn count(session: &mut Session, mut arguments: Arguments) -> Result<()> {
         [one, other, ..] => bail!("count takes one interval, but has both {one} and {other}"),
     };
     let ((scan, _), wanted) = (scan_of(&options)?, metrics::wanted(&options)?);
+    if intervals.is_empty() && wanted.is_none() {
+        return session.out.footer(table.count(scan).await?);
+    }
     let mut rows = table.scan(scan.keys_only());
     let mut count = 0u64;
     while let Some(row) = rows.next_row().await? {
@@ -171,79 +175,4 @@ async fn get_counter(session: &mut Session, mut arguments: Arguments) -> Result<
         len: cell.value.len() as u64,
     })?;
     session.out.result(format_args!("COUNTER VALUE = {value}"), json!({ "counter": value }))
-}
-
-fn scan_of(options: &Options) -> Result<(Scan, Style)> {
-    ensure!(
-        options.get("RAW", Value::boolean)? != Some(true),
-        "RAW is not supported: delete markers and the cells that they hide cannot be read"
-    );
-    let (query, style) = query(options, Vec::new())?;
-    let key = |name| options.get(name, Value::bytes).map(Option::unwrap_or_default);
-    let mut scan = Scan::new()
-        .with_query(query)
-        .start(key("STARTROW")?)
-        .stop(key("STOPROW")?)
-        .prefix(key("ROWPREFIXFILTER")?);
-    if options.get("REVERSED", Value::boolean)? == Some(true) {
-        scan = scan.reverse();
-    }
-    // As in HBase, 0 and -1 are no limit.
-    if let Some(limit @ 1..) = options.get("LIMIT", |n, what| n.integer_in(-1..=i64::MAX, what))? {
-        scan = scan.limit(limit.unsigned_abs());
-    }
-    if let Some(rows) = options.get("CACHE", positive)? {
-        scan = scan.fetch_size(rows);
-    }
-    Ok((scan, style))
-}
-
-/// The cells that [`CELL_OPTIONS`] choose, with any columns named outside the options, and how to
-/// show them.
-fn query<'a>(options: &Options<'a>, columns: Vec<&'a Value>) -> Result<(Query, Style)> {
-    let (mut scan, mut style) = (Scan::new(), style_of(options)?);
-    for column in columns.into_iter().chain(options.value("COLUMNS")).flat_map(Value::flatten) {
-        let Column { family, qualifier } = column.column("a column")?;
-        let Some(qualifier) = qualifier else {
-            scan = scan.family(&family);
-            continue;
-        };
-        let (qualifier, formatter) = Formatter::split(&qualifier)?;
-        if let Some(formatter) = formatter {
-            style.columns.entry(family.clone()).or_default().insert(qualifier.into(), formatter);
-        }
-        scan = scan.column(&family, qualifier);
-    }
-    match (options.get("TIMESTAMP", Value::timestamp)?, options.get("TIMERANGE", time_range)?) {
-        (Some(_), Some(_)) => bail!("give TIMESTAMP or TIMERANGE, not both"),
-        (Some(timestamp), None) => scan = scan.timestamp(timestamp),
-        (None, Some((start, end))) => scan = scan.time_range(start, end),
-        (None, None) => {}
-    }
-    if let Some(filter) = options.value("FILTER").filter(|filter| **filter != Value::Nil) {
-        scan = scan.filter(&filter.filter("FILTER")?);
-    }
-    Ok((scan.versions(options.get("VERSIONS", positive)?.unwrap_or(1)).query().clone(), style))
-}
-
-fn style_of(options: &Options) -> Result<Style> {
-    options.get("FORMATTER_CLASS", |class, what| formatter::check_class(&class.setting(what)?))?;
-    let formatter =
-        options.get("FORMATTER", |name, what| Formatter::named(&name.setting(what)?))?;
-    // As in HBase, -1 is no limit.
-    let length = options.get("MAXLENGTH", |most, what| most.integer_in(-1..=i64::MAX, what))?;
-    let max_length = length.and_then(|most| most.try_into().ok());
-    Ok(Style { formatter: formatter.unwrap_or_default(), max_length, ..Style::default() })
-}
-
-fn time_range(value: &Value, what: &str) -> Result<(Timestamp, Timestamp)> {
-    let bound = |bound: &Value| bound.integer_in(0..=i64::MAX as u64, "each end of TIMERANGE");
-    match value.flatten()[..] {
-        [start, end] => Ok((bound(start)?, bound(end)?)),
-        _ => Err(value.is_not("[start, end]", what)),
-    }
-}
-
-fn positive(value: &Value, what: &str) -> Result<u32> {
-    value.integer_in(1..=u32::MAX, what)
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 
 use super::attributes::{IGNORED_OF_FAMILY, IGNORED_OF_TABLE, Notes, Pairs};
+use super::coprocessors;
 use super::splits::{self, SPLIT_OPTIONS};
 use crate::cli::shell::arguments::Options;
 use crate::cli::shell::units;
@@ -21,8 +22,14 @@ pub const FAMILY_OPTIONS: &[&str] = &[
     "BLOOMFILTER",
     "IN_MEMORY",
 ];
-pub const TABLE_OPTIONS: &[&str] =
-    &["DURABILITY", "READONLY", "MAX_FILESIZE", "MEMSTORE_FLUSHSIZE", "SPLIT_ENABLED"];
+pub const TABLE_OPTIONS: &[&str] = &[
+    "DURABILITY",
+    "READONLY",
+    "MAX_FILESIZE",
+    "MEMSTORE_FLUSHSIZE",
+    "SPLIT_ENABLED",
+    "COPROCESSOR",
+];
 
 /// A table's schema and split keys. A hash is a family if it has a `NAME`, and otherwise holds
 /// options of the table.
@@ -44,6 +51,7 @@ pub fn read_table(
             of_table.extend(table_pairs(pairs, notes)?);
         }
     }
+    schema.coprocessors = coprocessors::take(&mut of_table, notes)?;
     let options = table_options(&of_table, SPLIT_OPTIONS)?;
     let settings = Settings::read(&options)?;
     let schema = TableSchema {
@@ -60,7 +68,7 @@ pub fn read_table(
 /// What a hash of a table's options holds for Minke.
 pub fn table_pairs(pairs: &[(Vec<u8>, Value)], notes: &mut Notes) -> Result<Pairs> {
     let mut left = Vec::new();
-    for (key, value) in notes.sift(&lift_split_enabled(pairs), IGNORED_OF_TABLE)? {
+    for (key, value) in notes.sift(&lift_from_metadata(pairs), IGNORED_OF_TABLE)? {
         let mut of_family = FAMILY_OPTIONS.iter().chain(IGNORED_OF_FAMILY);
         if let Some(key) = of_family.find(|name| name.as_bytes() == key) {
             bail!("{key} belongs to a column family: write {{NAME => 'family', {key} => ...}}");
@@ -75,14 +83,16 @@ pub fn table_pairs(pairs: &[(Vec<u8>, Value)], notes: &mut Notes) -> Result<Pair
     Ok(left)
 }
 
-/// HBase's `describe` shows `SPLIT_ENABLED` within `METADATA`, the rest of which is ignored.
-fn lift_split_enabled(pairs: &[(Vec<u8>, Value)]) -> Pairs {
+/// HBase reads `SPLIT_ENABLED` and coprocessors from `METADATA`, the rest of which is ignored.
+fn lift_from_metadata(pairs: &[(Vec<u8>, Value)]) -> Pairs {
     let mut lifted = Vec::new();
     for (key, value) in pairs {
         match value {
             Value::Hash(inner) if key == b"METADATA" => {
-                let (own, rest): (Pairs, Pairs) =
-                    inner.iter().cloned().partition(|(key, _)| key == b"SPLIT_ENABLED");
+                let (own, rest): (Pairs, Pairs) = inner
+                    .iter()
+                    .cloned()
+                    .partition(|(key, _)| key == b"SPLIT_ENABLED" || coprocessors::is_key(key));
                 lifted.extend(own);
                 lifted.extend((!rest.is_empty()).then(|| (key.clone(), Value::Hash(rest))));
             }
@@ -136,6 +146,9 @@ pub fn read_family(
     pairs: &[(Vec<u8>, Value)],
     notes: &mut Notes,
 ) -> Result<FamilySchema> {
+    if let Some((key, _)) = pairs.iter().find(|(key, _)| coprocessors::is_key(key)) {
+        bail!("{} belongs to the table, not to a family: give each its own braces", Escaped(key));
+    }
     let pairs = notes.sift(pairs, IGNORED_OF_FAMILY)?;
     let mut options = Options::default();
     options.add(&pairs, "a column family", &[FAMILY_OPTIONS])?;

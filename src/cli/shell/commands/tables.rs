@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::attributes::Notes;
+use super::coprocessors::{self, COPROCESSOR_OPTIONS};
 use super::schema::{self, FAMILY_OPTIONS, TABLE_OPTIONS};
 use super::splits::SPLIT_OPTIONS;
-use super::{Command, run};
+use super::{Command, indexes, run};
 use crate::Escaped;
 use crate::cli::json::JsonBytes;
 use crate::cli::shell::arguments::Arguments;
@@ -25,11 +26,14 @@ pub const COMMANDS: &[Command] = &[
          at each line of SPLITS_FILE. NUMREGIONS cuts evenly, by a SPLITALGO of\n\
          HexStringSplit, DecimalStringSplit or UniformSplit. A region splits when its\n\
          files pass MAX_FILESIZE or it is busy, unless SPLIT_ENABLED is false, and\n\
-         flushes at MEMSTORE_FLUSHSIZE. A size is in bytes, or such as '10GB'.",
+         flushes at MEMSTORE_FLUSHSIZE. A size is in bytes, or such as '10GB'.\n\
+         COPROCESSOR is {PATH => 'file.wasm'} for a WebAssembly module on this machine, or\n\
+         {CLASSNAME => 'name'} for one that the servers have. Either takes a PRIORITY and\n\
+         a hash of PROPERTIES, and a module takes a NAME other than its file's.",
         run!(create),
     )
     .takes("TABLE, FAMILY... [, OPTIONS]", usize::MAX)
-    .options(&[FAMILY_OPTIONS, TABLE_OPTIONS, SPLIT_OPTIONS])
+    .options(&[FAMILY_OPTIONS, TABLE_OPTIONS, SPLIT_OPTIONS, COPROCESSOR_OPTIONS])
     .examples(&[
         "create 'whales', 'body', 'seen'",
         "create 'dives', {NAME => 'd', VERSIONS => 5, TTL => 86400}, SPLITS => ['g', 'p']",
@@ -51,7 +55,7 @@ pub const COMMANDS: &[Command] = &[
     .examples(&["list", "list 'wh.*'", "list 'sea:.*'"]),
     Command::new("list_enabled_tables", "Lists the tables that are in service.", run!(list_enabled)).takes("", 0),
     Command::new("list_disabled_tables", "Lists the tables that are not.", run!(list_disabled)).takes("", 0),
-    Command::new("describe", "Shows a table's state, families and settings.", run!(describe))
+    Command::new("describe", "Shows a table's state, schema, coprocessors and indexes.", run!(describe))
         .alias("desc"),
     Command::new("exists", "Says whether a table exists.", run!(exists)),
     Command::new("get_splits", "Shows the keys at which a table's regions meet.", run!(get_splits)),
@@ -130,16 +134,26 @@ async fn describe(session: &mut Session, mut arguments: Arguments) -> Result<()>
     let name = Escaped(table.schema.name.as_bytes());
     let state = if table.enabled { "ENABLED" } else { "DISABLED" };
     let out = &mut session.out;
+    let indexes: Vec<_> = table.indexes.iter().map(indexes::to_json).collect();
     out.result(
         format_args!("Table {name} is {state}"),
-        json!({ "schema": table.schema, "enabled": table.enabled }),
+        json!({ "schema": table.schema, "enabled": table.enabled, "indexes": indexes }),
     )?;
     out.caption(format_args!("{name}, {}", schema::show_settings(&table.schema)))?;
     out.caption("COLUMN FAMILIES DESCRIPTION")?;
     for family in &table.schema.families {
         out.caption(format_args!("{}\n", schema::show_family(family)))?;
     }
-    out.footer(table.schema.families.len())
+    out.footer(table.schema.families.len())?;
+    for (title, lines) in [
+        ("COPROCESSORS", coprocessors::show(&table.schema.coprocessors)),
+        ("INDEXES", table.indexes.iter().map(indexes::show).collect()),
+    ] {
+        if !lines.is_empty() {
+            out.caption(format_args!("\n{title}\n{}", lines.join("\n")))?;
+        }
+    }
+    Ok(())
 }
 
 async fn exists(session: &mut Session, mut arguments: Arguments) -> Result<()> {
