@@ -32,7 +32,13 @@ def fetch_flights() -> Path:
     return partial.rename(flights)
 
 
-def import_flights(minke: Minke, flights: Path) -> None:
+def import_flights(minke: Minke, flights: Path, *, is_quiet: bool = False) -> None:
     """Makes the table `flights`, with a cell in family `f` for each field that is not NA."""
     options = ["--create", "--family", "f", "--key", KEY_FIELDS, "--null", "NA"]
-    subprocess.run(minke.command("import", "flights", str(flights), *options), check=True)
+    command = minke.command("import", "flights", str(flights), *options)
+    subprocess.run(command, stdout=subprocess.DEVNULL if is_quiet else None, check=True)
+
+
+def index_tail_numbers(minke: Minke) -> str:
+    """Gives the name of the index's table."""
+    return str(minke.ask("create_index 'flights', 'f:tailnum'; list_indexes 'flights'", "table"))

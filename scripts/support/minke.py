@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from . import ROOT
 
@@ -32,6 +33,16 @@ class Minke:
     def command(self, *words: str) -> list[str]:
         """A command line that uses this server."""
         return [self.binary, *words, "--connect", self.address]
+
+    def shell(self, script: str) -> list[dict[str, Any]]:
+        """The objects that the shell prints."""
+        command = self.command("shell", "--format", "json")
+        printed = subprocess.check_output(command, input=script, text=True)
+        return [json.loads(line) for line in printed.splitlines()]
+
+    def ask(self, script: str, member: str) -> Any:  # noqa: ANN401
+        """The first that the shell prints of this member."""
+        return next(it[member] for it in self.shell(script) if member in it)
 
 
 @contextmanager
