@@ -1,10 +1,11 @@
-//! The part of `scripts/fault-test` and `scripts/bench-cluster` that needs the Rust client: the
+//! The part of `scripts/fault-test` and the benchmark scripts that needs the Rust client: the
 //! workload and its checks, the relays, and the measurements. The scripts own the processes.
 //!
 //! It reads a request in JSON from each line of standard input, and answers each with a line:
 //! `{"ok": ...}` or `{"error": "..."}`.
 
 mod faults;
+mod flights;
 mod measure;
 mod relay;
 mod store;
@@ -43,6 +44,7 @@ enum Request {
         seeds: String,
     },
     Faults(faults::Request),
+    Flights(flights::Request),
     Measure(measure::Request),
 }
 
@@ -75,6 +77,7 @@ impl Driver {
                 Ok(json!(Connection::connect(seeds).await?.admin().status().await?.members))
             }
             Request::Faults(request) => self.faults.answer(request).await,
+            Request::Flights(request) => request.answer().await,
             Request::Measure(request) => self.measure.answer(request).await,
         }
     }
