@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use minke::{Condition, Connection, Delete, Error, Get, Increment, Row, Scan, Table};
 
-use super::history::{Event, History, Op, Value};
-use super::rows::{self, COLUMN, FAMILIES, TABLE, key};
+use super::history::{Event, History, Looked, Op, Value};
+use super::index::lookup_of;
+use super::rows::{self, COLUMN, FAMILIES, TABLE, TAG, key};
 
 fn unique_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -85,7 +86,8 @@ impl Client {
 
     /// In one batch.
     pub async fn put(&self, rows: &[u32]) {
-        let writes: Vec<_> = rows.iter().map(|&row| (row, unique_number())).collect();
+        let writes: Vec<_> =
+            rows.iter().map(|&row| (row, rows::new_value(unique_number()))).collect();
         let puts: Vec<_> = writes.iter().map(|&(row, value)| rows::put(row, value)).collect();
         let called = self.history.now();
         for ((row, value), result) in writes.into_iter().zip(self.table.batch(puts).await) {
@@ -100,15 +102,19 @@ impl Client {
     }
 
     /// Expects what it last read.
-    pub async fn check_and_put(&self, row: u32) {
-        let (expected, new) = (self.last_read.get(&row).copied().flatten(), unique_number());
+    pub async fn check_and_put(&self, row: u32, may_uncover: bool) {
+        let (expected, unique) = (self.last_read.get(&row).copied().flatten(), unique_number());
+        let (new, write) = match expected {
+            Some(old) if may_uncover => rows::uncover(row, old, unique),
+            _ => (rows::new_value(unique), rows::put(row, rows::new_value(unique))),
+        };
         let condition = match expected {
             Some(value) => Condition::equals(FAMILIES[1], COLUMN, value as i64),
             None => Condition::absent(FAMILIES[1], COLUMN),
         };
         let (swap, called) = (Op::Swap { expected, new }, self.history.now());
-        let result = self.table.check_and_put(condition, rows::put(row, new)).await;
-        let result = result.map(|applied| if applied { swap } else { Op::Mismatch { expected } });
+        let result = self.table.check_and_mutate(condition, write).await;
+        let result = result.map(|it| if it.applied { swap } else { Op::Mismatch { expected } });
         self.wrote("check-and-puts", row, called, swap, result);
     }
 
@@ -150,5 +156,34 @@ impl Client {
         }
         due.iter().for_each(|&row| self.saw_row(row, called, None));
         self.history.count("scans");
+    }
+
+    /// Each row that it gives counts as read. Those that it leaves out are judged at the end.
+    pub async fn look_up(&mut self, tags: Range<u64>) {
+        let (called, mut given) = (self.history.now(), Vec::new());
+        let (what, mut found) =
+            (format!("a lookup of tags {tags:?}"), self.table.lookup(lookup_of(&tags)));
+        loop {
+            let row = match found.next_row().await {
+                Ok(Some(row)) => row,
+                Ok(None) => break,
+                Err(error) => return self.failed(&what, &error),
+            };
+            let has =
+                |tag: &u64| row.value(FAMILIES[1], TAG) == Some(rows::tag_text(*tag).as_bytes());
+            let Some((tag, number)) = tags.clone().find(has).zip(rows::number(row.key())) else {
+                return self.history.violation(format!("{what} gave a row without one: {row:?}"));
+            };
+            if given.last().is_some_and(|last| *last >= (tag, number)) {
+                return self
+                    .history
+                    .violation(format!("{what} gave row {number} twice or out of order"));
+            }
+            given.push((tag, number));
+            self.saw_row(number, called, Some(&row));
+        }
+        let returned = self.history.now();
+        self.history.records().lookups.push(Looked { tags, called, returned, given });
+        self.history.count("lookups");
     }
 }

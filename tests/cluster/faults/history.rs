@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -44,9 +45,19 @@ impl fmt::Display for Event {
     }
 }
 
+/// A lookup that ran to its end.
+pub struct Looked {
+    pub tags: Range<u64>,
+    pub called: Duration,
+    pub returned: Duration,
+    /// The tag and number of each row, in order.
+    pub given: Vec<(u64, u32)>,
+}
+
 #[derive(Default)]
 pub struct Records {
     pub rows: BTreeMap<u32, Vec<Event>>,
+    pub lookups: Vec<Looked>,
     /// What was wrong on its face.
     pub violations: Vec<String>,
     pub counts: BTreeMap<String, u64>,
@@ -81,7 +92,11 @@ impl History {
     }
 
     pub fn count(&self, what: &str) {
-        *self.records().counts.entry(what.into()).or_default() += 1;
+        self.add(what, 1);
+    }
+
+    pub fn add(&self, what: &str, amount: u64) {
+        *self.records().counts.entry(what.into()).or_default() += amount;
     }
 
     pub fn violation(&self, what: impl fmt::Display) {

@@ -3,6 +3,8 @@
 mod checker;
 mod client;
 mod history;
+mod index;
+mod omissions;
 mod reshape;
 mod rows;
 mod verdict;
@@ -36,11 +38,13 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub enum Request {
     /// Makes the table and starts the clients.
     Start { seeds: String, seed: u64 },
+    /// Has the tags indexed, looked up and cleaned from now on. Does not wait for it.
+    Index {},
     /// Does not wait for it.
     Reshape { kind: Reshape },
     /// Waits until the cluster is whole and at work. Gives the master and the history's time.
     Recover {},
-    /// Stops the clients, reads every row, and checks the regions and their folders.
+    /// Stops the clients, reads every row, and checks the regions, their folders and any index.
     Finish { root: Root },
     /// Checks the history, and gives its counts and violations.
     Judge { folder: PathBuf },
@@ -69,9 +73,14 @@ impl Session {
                 self.0 = Some(Run::start(&seeds, Rng::with_seed(seed)).await?);
                 Ok(Value::Null)
             }
+            Request::Index {} => {
+                let Run { workload, random, .. } = self.run()?;
+                Ok(json!(workload.start_index(random).await?))
+            }
             Request::Reshape { kind } => {
                 let Run { connection, history, random, reshapes, .. } = self.run()?;
-                reshapes.spawn(kind.run(connection.admin(), history.clone(), random.fork()));
+                let (admin, history, random) = (connection.admin(), history.clone(), random.fork());
+                reshapes.spawn(async move { kind.run(&admin, &history, random).await });
                 Ok(Value::Null)
             }
             Request::Recover {} => self.run()?.recover().await,
@@ -83,6 +92,7 @@ impl Session {
                 let mut records = run.history.records();
                 let mut violations = records.violations.clone();
                 violations.extend(verdict::check_rows(&mut records, &folder)?);
+                violations.extend(omissions::check(&mut records));
                 Ok(json!({ "counts": records.counts, "violations": violations }))
             }
         }
@@ -157,20 +167,24 @@ impl Run {
     }
 
     async fn finish(&mut self, root: &Root) -> Result<Value> {
-        self.workload.stop().await;
+        timeout(PATIENCE, self.workload.stop()).await.context("the clients are stuck")?;
         self.client().scan(0..ROWS, false, 500).await;
+        index::compare(&self.connection, &self.history).await?;
 
         let (admin, store) = (self.connection.admin(), root.open()?);
         // Again each time, since a compaction can bring on a split, whose halves share its files.
         eventually("unused files to be deleted", async || {
-            admin.flush(TABLE).await?;
-            admin.major_compact(TABLE).await?;
+            for table in verdict::tables(&admin).await? {
+                admin.flush(&table).await?;
+                admin.major_compact(&table).await?;
+            }
             sleep(Duration::from_secs(2)).await;
             verdict::check_folders(&admin, &*store).await
         })
         .await?;
         // Shows any file that was deleted too soon, as far as the caches let it.
         self.client().scan(0..ROWS, true, 500).await;
+        index::clean_and_compare(&self.connection, &self.history).await?;
         let regions = eventually("the regions", async || verdict::check_regions(&admin).await);
         Ok(json!(regions.await?))
     }

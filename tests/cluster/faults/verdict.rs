@@ -10,6 +10,7 @@ use object_store::ObjectStore;
 
 use super::checker::first_anomaly;
 use super::history::{Event, Op, Records};
+use super::index;
 use super::rows::{TABLE, is_counter};
 
 /// What is wrong with the rows. The history of each such row is written to a file in `folder`.
@@ -46,9 +47,22 @@ fn miscount(events: &[Event]) -> Option<String> {
         .then(|| format!("it counts {value} after {least} increments and {unknown} unknown ones"))
 }
 
-/// Gives the number of regions, if they tile the key space and are all available.
+/// The test's table, and that of any index.
+pub async fn tables(admin: &Admin) -> Result<Vec<String>> {
+    Ok([TABLE.into()].into_iter().chain(index::table(admin).await?).collect())
+}
+
+/// Gives the number of regions, if those of each table tile the key space and are all available.
 pub async fn check_regions(admin: &Admin) -> Result<usize> {
-    let regions = admin.list_regions(TABLE).await?;
+    let mut regions = 0;
+    for table in tables(admin).await? {
+        regions += check_tiling(admin, &table).await?;
+    }
+    Ok(regions)
+}
+
+async fn check_tiling(admin: &Admin, table: &str) -> Result<usize> {
+    let regions = admin.list_regions(table).await?;
     let mut next = Some(Default::default());
     for region in &regions {
         let range = &region.range;
@@ -70,7 +84,10 @@ pub async fn check_folders(admin: &Admin, store: &dyn ObjectStore) -> Result<()>
         |it: &object_store::ObjectMeta| it.location.parts().nth(1).map(|it| it.as_ref().to_owned());
     let listed: std::collections::BTreeSet<_> = objects.iter().filter_map(folder).collect();
     ensure!(!listed.is_empty(), "storage has no folder of any region");
-    let regions = admin.list_regions(TABLE).await?;
+    let mut regions = Vec::new();
+    for table in tables(admin).await? {
+        regions.extend(admin.list_regions(&table).await?);
+    }
     let is_live = |folder: &str| regions.iter().any(|it| it.id.to_string() == folder);
     let left: Vec<_> = listed.iter().map(String::as_str).filter(|it| !is_live(it)).collect();
     ensure!(left.is_empty(), "storage still has the folders of regions {}", left.join(", "));

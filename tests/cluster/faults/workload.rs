@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use minke::{ClientOptions, Connection};
+use minke::{Admin, ClientOptions, Connection};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::client::Client;
 use super::history::History;
-use super::rows::{HOT_SPACING, ROWS, is_counter, is_exact_counter, is_hot};
+use super::index;
+use super::rows::{HOT_SPACING, ROWS, TAGS, is_counter, is_exact_counter, is_hot};
 
 const RESIDENTS: usize = 6;
 const VISITORS: usize = 4;
@@ -58,6 +59,15 @@ impl Workload {
         }
         workload.tasks.spawn(shared.sleepers(random.fork()));
         Ok(workload)
+    }
+
+    /// Has the index built, read and cleaned, without waiting for any of it.
+    pub async fn start_index(&mut self, random: &mut Rng) -> Result<()> {
+        let connection = self.shared.patient_connection().await?;
+        let client = self.lasting_client(&connection);
+        self.tasks.spawn(self.shared.clone().indexer(connection.admin(), random.fork()));
+        self.tasks.spawn(self.shared.clone().looker(connection.admin(), client, random.fork()));
+        Ok(())
     }
 
     fn lasting_client(&mut self, connection: &Connection) -> Client {
@@ -140,6 +150,28 @@ impl Shared {
         }
     }
 
+    async fn indexer(self, admin: Admin, mut random: Rng) {
+        index::create(&admin, &self.history, &mut random).await;
+        index::clean(&admin, &self.history).await;
+        while self.goes_on() {
+            pause(&mut random, 200..2000).await;
+            index::clean(&admin, &self.history).await;
+        }
+    }
+
+    /// Begins while the index is being built, when a lookup must wait and not give a part.
+    async fn looker(self, admin: Admin, mut client: Client, mut random: Rng) {
+        while self.goes_on() && !matches!(index::table(&admin).await, Ok(Some(_))) {
+            pause(&mut random, 5..20).await;
+        }
+        while self.goes_on() {
+            let first = random.u64(..TAGS);
+            let last = if random.u8(..4) == 0 { random.u64(first..TAGS) } else { first };
+            client.look_up(first..last + 1).await;
+            pause(&mut random, 50..300).await;
+        }
+    }
+
     async fn sleepers(self, mut random: Rng) {
         let mut sleepers = JoinSet::new();
         while self.goes_on() {
@@ -188,7 +220,7 @@ async fn any_call(client: &mut Client, row: u32, random: &mut Rng) {
             if choice > 7 {
                 client.get(row).await;
             }
-            client.check_and_put(row).await;
+            client.check_and_put(row, random.bool()).await;
         }
     }
 }
