@@ -1,0 +1,247 @@
+//! Requests about tables, regions and servers, and what describes those.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::RegionId;
+use crate::model::limits::{
+    MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
+};
+use crate::model::{IndexInfo, KeyRange, TableChange, TableSchema, at_most};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IndexedColumn {
+    pub table: String,
+    pub family: String,
+    pub qualifier: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AdminRequest {
+    Create {
+        schema: TableSchema,
+        #[serde(deserialize_with = "at_most::<MAX_INITIAL_REGIONS, _, _>")]
+        split_keys: Vec<Bytes>,
+    },
+    Describe(String),
+    List {
+        namespace: Option<String>,
+        /// A regular expression for the whole name.
+        pattern: Option<String>,
+    },
+    Disable(String),
+    Enable(String),
+    Drop(String),
+    Flush {
+        table: String,
+        family: Option<String>,
+    },
+    Compact {
+        table: String,
+        family: Option<String>,
+        major: bool,
+    },
+    Status,
+    Alter {
+        table: String,
+        #[serde(deserialize_with = "at_most::<MAX_TABLE_CHANGES, _, _>")]
+        changes: Vec<TableChange>,
+    },
+    Modify(TableSchema),
+    Truncate {
+        table: String,
+        preserve_splits: bool,
+    },
+    IsAvailable(String),
+    /// All of them, or the one that holds a row.
+    ListRegions {
+        table: String,
+        row: Option<Bytes>,
+    },
+    CreateNamespace {
+        name: String,
+        #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
+        properties: Vec<(String, String)>,
+    },
+    AlterNamespace {
+        name: String,
+        /// A property without a value is removed.
+        #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
+        changes: Vec<(String, Option<String>)>,
+    },
+    DropNamespace(String),
+    DescribeNamespace(String),
+    ListNamespaces,
+    SplitTable {
+        table: String,
+        key: Bytes,
+    },
+    SplitRegion {
+        region: RegionId,
+        key: Option<Bytes>,
+    },
+    Merge(#[serde(deserialize_with = "at_most::<MAX_MERGED_REGIONS, _, _>")] Vec<RegionId>),
+    Move {
+        region: RegionId,
+        server: Option<String>,
+    },
+    Balance,
+    SetBalancer(bool),
+    ChangeGroup {
+        group: String,
+        change: GroupChange,
+    },
+    ListGroups,
+    CreateIndex(IndexedColumn),
+    DropIndex(IndexedColumn),
+    /// With `keys`, only a hint that those entries are worth it, which is answered at once.
+    CleanIndex {
+        column: IndexedColumn,
+        keys: Option<KeyRange>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GroupChange {
+    Add,
+    Remove,
+    TakeServers(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
+    TakeNamespaces(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
+}
+
+impl AdminRequest {
+    /// Whether it takes as long as the data is large, so that no timeout fits it.
+    pub fn is_unhurried(&self) -> bool {
+        use AdminRequest::*;
+        matches!(self, Compact { .. } | Balance | CreateIndex(_) | CleanIndex { keys: None, .. })
+    }
+
+    /// Whether it changes the catalog.
+    pub fn is_change(&self) -> bool {
+        use AdminRequest::*;
+        match self {
+            Create { .. } | Disable(_) | Enable(_) | Drop(_) => true,
+            Alter { .. } | Modify(_) | Truncate { .. } => true,
+            CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => true,
+            SplitTable { .. } | SplitRegion { .. } | Merge(_) | Move { .. } => true,
+            Balance | SetBalancer(_) | ChangeGroup { .. } => true,
+            CreateIndex(_) | DropIndex(_) => true,
+            CleanIndex { .. } => false,
+            Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
+            IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
+            ListNamespaces | ListGroups => false,
+        }
+    }
+}
+
+/// A table as the catalog has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// Its name, families and settings.
+    pub schema: TableSchema,
+    /// Whether it serves reads and writes.
+    pub enabled: bool,
+    /// The keys at which its regions after the first begin.
+    pub split_keys: Vec<Bytes>,
+    /// Its indexed columns.
+    pub indexes: Vec<IndexInfo>,
+}
+
+/// A region of an enabled table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RegionInfo {
+    /// Also the name of its folder.
+    pub id: RegionId,
+    /// The keys that it holds.
+    pub range: KeyRange,
+    /// Whether it is open, under the table's current schema.
+    pub available: bool,
+    /// Its store files.
+    pub store_files: u64,
+    /// Bytes in those files. Of a file that it shares with others, only its part counts.
+    pub store_file_bytes: u64,
+    /// The address of its server. `None` until a cluster has given it one.
+    pub server: Option<String>,
+    /// Memory taken by its writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Gets, writes and pages of scans, lately.
+    pub requests_per_second: u64,
+}
+
+/// A live server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServerStatus {
+    /// Where clients reach it.
+    pub address: String,
+    /// Whether it is the active master. The others stand by.
+    pub is_master: bool,
+    /// Whether it answered. If not, its figures are zero.
+    pub is_reachable: bool,
+    /// Its server group.
+    pub group: String,
+    /// Its open regions.
+    pub regions: u64,
+    /// Bytes in their store files.
+    pub store_file_bytes: u64,
+    /// Memory taken by writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Gets, writes and pages of scans, lately.
+    pub requests_per_second: u64,
+}
+
+/// Servers, and the namespaces that are kept on them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServerGroup {
+    /// Its name. The group `default` has whatever no other has.
+    pub name: String,
+    /// The addresses of its servers. Those of `default` are the live ones.
+    pub servers: Vec<String>,
+    /// Its namespaces.
+    pub namespaces: Vec<String>,
+}
+
+/// The state of a database as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The server's version.
+    pub version: String,
+    /// Live region servers.
+    pub servers: u64,
+    /// Tables, enabled or not.
+    pub tables: u64,
+    /// Open regions.
+    pub regions: u64,
+    /// Store files of open regions.
+    pub store_files: u64,
+    /// Bytes in those files.
+    pub store_file_bytes: u64,
+    /// Memory taken by writes that are not yet flushed.
+    pub memstore_bytes: u64,
+    /// Memory taken by cached blocks.
+    pub cache_bytes: u64,
+    /// Blocks read from files since the start, because the cache lacked them.
+    pub blocks_read: u64,
+    /// The flushes and compactions that are running, oldest first.
+    pub tasks: Vec<Task>,
+    /// The live servers, oldest first.
+    pub members: Vec<ServerStatus>,
+    /// The addresses of dead servers whose regions have yet to be given to others.
+    pub dead_servers: Vec<String>,
+    /// Whether the master balances by itself.
+    pub is_balancing: bool,
+}
+
+/// A flush or compaction that is running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// What it does, in words.
+    pub description: String,
+    /// For how long it has.
+    pub running_ms: u64,
+}
