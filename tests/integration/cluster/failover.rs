@@ -34,6 +34,8 @@ async fn an_heir_that_dies_before_it_flushes_leaves_both_logs_to_the_next() {
     }
     cluster.kill(1);
     assert_eq!(table.increment_column("r", "f", "n", 10).await, Ok(11));
+    // Many ticks, in which the master would delete the first log if it thought that done with.
+    tokio::time::sleep(Duration::from_millis(200)).await;
     let heir = cluster.owners().await[0];
     cluster.kill(heir);
     assert_eq!(table.increment_column("r", "f", "n", 100).await, Ok(111));
@@ -125,7 +127,8 @@ async fn a_server_that_cannot_log_gives_up_and_comes_back_with_a_new_log() {
     let (cluster, table) = Cluster::with_table_on(1).await;
     table.increment_column("r", "f", "n", 1).await.unwrap();
     let first_start = cluster.id(1);
-    cluster.nodes[1].disk.switch(false);
+    // It can still read, so its watchdog finds nothing wrong with storage.
+    crate::faults::fail_on(&cluster.nodes[1].disk, Operation::Create, "wal");
     let writing = tokio::spawn(async move { table.increment_column("r", "f", "n", 1).await });
     eventually("it left", async || {
         cluster.nodes[1].clock.advance(Duration::from_secs(1));
@@ -134,7 +137,7 @@ async fn a_server_that_cannot_log_gives_up_and_comes_back_with_a_new_log() {
     .await;
     assert_eq!(writing.await.unwrap(), Ok(2));
 
-    cluster.nodes[1].disk.switch(true);
+    cluster.nodes[1].disk.stop_intercepting();
     eventually("it came back", async || cluster.coordinator.members().len() == 3).await;
     assert_ne!(cluster.id(1), first_start);
     cluster.gather_on(1).await;
@@ -172,14 +175,16 @@ async fn a_client_passes_over_seeds_that_are_gone_or_frozen() {
     table.put(put("r", "v")).await.unwrap();
     // It accepts connections, as a frozen process does, and says nothing.
     let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let seeds = format!(
-        "{}, {},{},",
-        frozen.local_addr().unwrap(),
-        cluster.nodes[1].address,
-        cluster.nodes[2].address
-    );
+    let (frozen, gone, live) =
+        (frozen.local_addr().unwrap(), &cluster.nodes[1].address, &cluster.nodes[2].address);
+    let (seeds, frozen_second) =
+        (format!("{frozen}, {gone},{live},"), format!("{gone},{frozen},{live}"));
+    // One attempt that waited for the frozen seed would leave no time for another.
+    let patience = Duration::from_secs(16);
+    let options = ClientOptions::default().request_timeout(patience).operation_timeout(patience);
+    let connected = Connection::connect_with(frozen_second, options.clone()).await.unwrap();
     cluster.kill(1);
-    let options = ClientOptions::default().request_timeout(Duration::from_secs(16));
+    assert_eq!(text(&connected.table("t"), "r").await.unwrap(), "v");
     let table = Connection::connect_with(seeds, options).await.unwrap().table("t");
     assert_eq!(text(&table, "r").await.unwrap(), "v");
     // No seed is left, and it has learnt of the other member.
