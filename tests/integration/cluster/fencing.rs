@@ -123,6 +123,8 @@ async fn a_deposed_master_changes_nothing() {
         }
     };
     assert!(cluster.ask(0, create("late")).await.is_err());
+    // The successor's next commit would cover it up.
+    assert!(Catalog::read(&cluster.storage.share()).unwrap().tables.is_empty());
     eventually("the new master made a table", async || cluster.ask(1, create("t")).await.is_ok())
         .await;
     let stored = Catalog::read(&cluster.storage.share()).unwrap();
@@ -158,6 +160,16 @@ fn a_commit_counts_only_if_its_predecessor_is_still_there_and_the_lease_holds() 
         }
         assert!(history.commit(&disk, &catalog, &mut catalog.clone()).is_err());
     }
+}
+
+#[test]
+fn a_commit_does_not_count_if_a_later_one_is_there() {
+    let disk = SimulatedDisk::default().share();
+    let (catalog, mut history) = History::claim(&disk, 1, lease()).unwrap();
+    // As if a successor had deleted number 2, and had yet to delete number 1.
+    disk.create("catalog/0000000003.catalog", Vec::new()).unwrap();
+    let committed = history.commit(&disk, &catalog, &mut catalog.clone());
+    assert!(matches!(committed, Err(Error::Superseded(_))), "{committed:?}");
 }
 
 #[test]
