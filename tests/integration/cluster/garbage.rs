@@ -62,6 +62,10 @@ async fn a_file_stays_while_a_view_has_it() {
         let (pinned, mut pieces) = (cluster.files("store"), table.scan(Scan::new().pieces(1)));
         pieces.next_row().await.unwrap().unwrap();
         admin.major_compact("t").await.unwrap();
+        if is_inherited {
+            // This makes the master look for garbage.
+            admin.split_table_at("t", "b").await.unwrap();
+        }
         let_it_work().await;
         assert!(cluster.files("store").contains(&pinned[0]));
         assert_eq!(pieces.collect_rows().await.unwrap().len(), 5);
@@ -90,6 +94,33 @@ async fn an_upload_of_the_present_owner_is_spared_and_one_of_a_past_owner_is_not
     flushing.await.unwrap().unwrap();
     assert_eq!(text(&table, "b").await.unwrap(), "b");
     cluster.until_tidy().await;
+}
+
+#[tokio::test]
+async fn a_flush_spares_the_upload_of_a_compaction_beside_it() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    let admin = cluster.admin().await;
+    let flush = async |row| table.put(put(row, "")).await.and(admin.flush("t").await).unwrap();
+    flush("a").await;
+    flush("b").await;
+    let ((gate, state), is_first) = (Gate::new(), std::sync::atomic::AtomicBool::new(true));
+    cluster.nodes[1].disk.intercept(move |operation, name| {
+        if operation == Operation::Created
+            && name.ends_with("store")
+            && is_first.swap(false, std::sync::atomic::Ordering::SeqCst)
+        {
+            state.pass();
+        }
+        Ok(())
+    });
+    let (compacted, ()) = tokio::join!(admin.major_compact("t"), async {
+        gate.reached().await;
+        flush("c").await;
+        assert_eq!(cluster.files("store").len(), 4);
+        drop(gate);
+    });
+    compacted.unwrap();
+    assert_eq!(keys(&table, Scan::new()).await, ["a", "b", "c"]);
 }
 
 #[tokio::test]
