@@ -99,6 +99,15 @@ async fn aggregates_are_exact_across_regions_ranges_and_filters() {
             .cell("f", "double", value as f64 + 1e9)
             .cell("f", "odd", (value % 2).to_string())
             .cell("f", "tenth", "0.1")
+            .cell(
+                "f",
+                "swamped",
+                match row {
+                    1 => "1e17",
+                    8 => "-1e17",
+                    _ => "0.5",
+                },
+            )
     });
     table.batch(rows.chain([put("bare", "twelve")])).await;
     let of = async |column, format, scan| table.aggregate("f", column, format, scan).await;
@@ -114,6 +123,7 @@ async fn aggregates_are_exact_across_regions_ranges_and_filters() {
         Number::Integer(8 * i128::from(i64::MAX) - 40)
     );
     assert_eq!(of("tenth", default, Scan::new()).await.unwrap().sum(), Number::Float(0.8));
+    assert_eq!(of("swamped", default, Scan::new()).await.unwrap().sum(), Number::Float(3.0));
 
     let odd = Scan::new().start("6").filter(&Filter::column_equals("f", "odd", "1"));
     assert_eq!(of("text", default, odd.clone()).await.unwrap().sum(), Number::Integer(21));

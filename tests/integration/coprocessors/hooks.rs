@@ -304,8 +304,8 @@ async fn a_log_observer_of_the_server_sees_every_table_and_nothing_but_the_log()
     assert_eq!(script.take(), ["before_log_write", "after_log_write"]);
 }
 
-/// Keeps the value that each put replaces in the table `history`, and writes on to the table that
-/// the new value names.
+/// Keeps the value that each put replaces in the table `history`. It repeats a put of "again" with
+/// a longer key, up to five bytes.
 struct Historian;
 
 impl Coprocessor for Historian {
@@ -325,7 +325,7 @@ impl RegionObserver for Historian {
             rows.to_string(),
         );
         at.table("history").put(note).await?;
-        if put.edits().any(|edit| edit.value == b"again") {
+        if put.row().len() < 5 && put.edits().any(|edit| edit.value == b"again") {
             at.table("t").put(crate::rig::put([put.row(), b"+"].concat(), "again")).await?;
         }
         Ok(Verdict::Proceed)
@@ -355,6 +355,7 @@ async fn a_coprocessor_reads_its_region_and_writes_other_tables_to_a_depth() {
     );
     assert!(cause(rig.table().put(put("b", "again")).await).ends_with("nested more than 4 deep"));
     assert_eq!(keys(&rig.table(), Scan::new()).await, ["a", "z"]);
+    rig.table().put(put("b+", "again")).await.unwrap();
 }
 
 #[tokio::test]
