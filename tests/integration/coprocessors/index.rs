@@ -213,6 +213,17 @@ async fn the_cleaner_deletes_only_the_entry_that_it_saw() {
 }
 
 #[tokio::test]
+async fn the_cleaner_spares_what_has_just_expired_since_a_clock_may_be_behind() {
+    let (rig, table) = indexed("f").await;
+    table.put(put("r", "v").ttl(Duration::from_secs(1))).await.unwrap();
+    rig.clock.set(EPOCH + 600_000);
+    assert!(with_value(&table, "v").await.is_empty());
+    assert_eq!(rig.admin().clean_index("t", "f", "q").await, Ok(0));
+    rig.clock.set(EPOCH);
+    assert_eq!(with_value(&table, "v").await, ["r"]);
+}
+
+#[tokio::test]
 async fn stale_entries_go_when_asked_after_a_lookup_that_meets_many_and_in_time() {
     let (rig, table) = indexed("f").await;
     let overwrite = async |value: &str| table.batch((0..40u8).map(|row| put([row], value))).await;
@@ -258,6 +269,16 @@ async fn an_index_is_built_while_rows_are_written_and_answers_only_when_it_is_wh
     drop(gate);
     assert_eq!((building.await.unwrap(), looking.await.unwrap()), (Ok(()), 3000));
     assert_eq!(with_value(&table, "new").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_build_indexes_the_versions_that_a_delete_can_bring_to_light() {
+    let rig = Rig::new().await;
+    let table = rig.create(FamilySchema::new("f").versions(2)).await;
+    table.put(Put::new("r").cell_at("f", "q", 1, "old").cell_at("f", "q", 2, "new")).await.unwrap();
+    rig.admin().create_index("t", "f", "q").await.unwrap();
+    table.delete(Delete::new("r").newest_version("f", "q")).await.unwrap();
+    assert_eq!(with_value(&table, "old").await, ["r"]);
 }
 
 #[tokio::test]
