@@ -120,7 +120,7 @@ pub struct Span {
 
 impl Span {
     /// Reads the entry that starts at `at`, given the timestamp of the one before (0 at first).
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8], at: usize, previous: Timestamp) -> Option<Self> {
         let mut rest = bytes.get(at..)?;
         let take_range = |rest: &mut &[u8]| {

@@ -266,6 +266,14 @@ fn a_module_is_read_from_its_file_and_named_after_it() {
     fs::File::create(dir.path().join("huge.wasm")).unwrap().set_len(MAX_MODULE as u64 + 1).unwrap();
     let run = |script: &str| printed(&feed(shell(&dir).current_dir(&dir), script));
     run("create 't', 'f'");
+    let guide = include_str!("../../docs/modules.md");
+    let module = guide.split("```wat").nth(1).and_then(|it| it.split("```").next()).unwrap();
+    fs::write(dir.path().join("keep.wat"), module).unwrap();
+    assert!(
+        run("create 'kept', 'f', COPROCESSOR => {PATH => 'keep.wat'}; describe 'kept'")
+            .contains("keep")
+    );
+    assert!(run("deleteall 'kept', 'r'").contains("coprocessor 'keep': before_delete: no deletes"));
     for (given, cause) in [
         ("{PATH => 'junk.wasm'}", "coprocessor 'junk': "),
         ("'./junk.wasm'", "coprocessor 'junk': "),

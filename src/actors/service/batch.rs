@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use actix::Addr;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::gets::Placed;
 use super::{Router, observed};
 use crate::actors::ask;
+use crate::actors::host::Hooks;
 use crate::actors::node::not_serving;
-use crate::actors::region::{ToRegion, Traced, WriteBatch};
+use crate::actors::region::{Region, ToRegion, Traced, WriteBatch};
 use crate::model::{Action, Mutation, Result, Row};
 use crate::rpc::message::{Answer, Batch, LockId, Origin, RoutedAction, Sender};
 use crate::storage::catalog::RegionId;
@@ -102,16 +104,29 @@ impl Router {
         }
         let (region, hooks) = (published.address.clone(), published.hooks.clone());
         drop(published);
-        let send = |writes, tracer| {
-            ask(&region, |reply| ToRegion::Write(WriteBatch { sender, writes, tracer, reply }))
-        };
-        let Some(hooks) = hooks.filter(|it| it.chain.observes_writes || it.chain.observes_log)
-        else {
-            return send(writes, None).await;
-        };
+        match hooks.filter(|it| it.chain.observes_writes || it.chain.observes_log) {
+            None => {
+                ask(&region, |reply| {
+                    ToRegion::Write(WriteBatch { sender, writes, tracer: None, reply })
+                })
+                .await
+            }
+            Some(hooks) => Box::pin(self.write_observed(region, hooks, sender, writes)).await,
+        }
+    }
+
+    async fn write_observed(
+        &self,
+        region: Addr<Region>,
+        hooks: Hooks,
+        sender: Sender,
+        writes: Vec<(u64, Mutation, Option<LockId>)>,
+    ) -> Result<Vec<Answer>> {
         // What the region answers from an earlier attempt is shown to the hooks as it was sent.
         let (sent, (tracer, mut traces)) = (writes.clone(), unbounded_channel());
-        let mut answers = send(writes, Some(tracer)).await?;
+        let write =
+            |reply| ToRegion::Write(WriteBatch { sender, writes, tracer: Some(tracer), reply });
+        let mut answers = ask(&region, write).await?;
         let mut traced: HashMap<_, _> =
             std::iter::from_fn(|| traces.try_recv().ok()).map(|it| (it.sequence, it)).collect();
         let writes = sent.into_iter().map(|(sequence, mutation, _)| {

@@ -114,13 +114,25 @@ impl Lane {
         }
     }
 
+    /// False at the end of the run. It keeps no entry that it passes, which is most of a read of
+    /// one column.
+    #[inline]
+    fn seek_in_run(&mut self, target: &[u8]) -> bool {
+        let run = &self.bytes.as_deref().unwrap_or_default()[..self.run_end];
+        let mut head = self.head.take();
+        while let Some(passed) =
+            head.as_ref().filter(|it| precedes(&run[it.qualifier.clone()], target))
+        {
+            head = Span::parse(run, passed.value.end, passed.timestamp);
+        }
+        self.head = head;
+        self.head.is_some()
+    }
+
     /// Moves on to the first entry whose qualifier is at least `target`.
     pub fn seek(&mut self, row: &[u8], target: &[u8], access: &mut Access) -> Step<()> {
         let mut has_jumped = false;
-        while self.qualifier().is_some_and(|qualifier| qualifier < target) {
-            if self.step_in_run() {
-                continue;
-            }
+        while self.head.is_some() && !self.seek_in_run(target) {
             // A jump lands in the run where the target is, or in the one before.
             match &mut self.source {
                 Source::Memory(cursor) if !has_jumped => {
@@ -136,5 +148,14 @@ impl Lane {
             has_jumped = true;
         }
         Ok(())
+    }
+}
+
+/// Qualifiers mostly differ within a few bytes, for which a call of `memcmp` costs too much.
+#[inline]
+fn precedes(one: &[u8], other: &[u8]) -> bool {
+    match one.iter().zip(other).take(8).find(|(one, other)| one != other) {
+        Some((one, other)) => one < other,
+        None => one < other,
     }
 }
