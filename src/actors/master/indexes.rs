@@ -17,6 +17,8 @@ use crate::storage::catalog::{Catalog, Index, IndexState, TableId, TableSpec};
 
 /// An index is cleaned each time that it has doubled, and grown by this much.
 const NOTABLE_GROWTH: u64 = 1 << 20;
+/// Until reports show the size that a build or a cleaning has left.
+const SETTLING_TICKS: u32 = 3;
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -24,6 +26,8 @@ pub struct Upkeep {
     turn: Rc<Mutex<()>>,
     /// The uptime and the bytes when it was last built or cleaned, or first seen.
     cleaned: Option<(Duration, u64)>,
+    /// Ticks since then, up to `SETTLING_TICKS`.
+    ticks: u32,
     retry_at: Duration,
 }
 
@@ -45,12 +49,16 @@ impl Office {
             let is_due = {
                 let state = &mut *self.state.borrow_mut();
                 let upkeep = state.upkeeps.entry(index.table).or_default();
-                let is_littered = bytes.filter(|_| is_ready).is_some_and(|bytes| {
-                    let (at, before) = upkeep.cleaned.get_or_insert((uptime, bytes));
-                    *before = bytes.min(*before);
-                    bytes > 2 * *before + NOTABLE_GROWTH
-                        || uptime - *at >= self.node.config.reclaim_after
-                });
+                upkeep.ticks = if is_ready { SETTLING_TICKS.min(upkeep.ticks + 1) } else { 0 };
+                let is_littered = bytes.filter(|_| upkeep.ticks == SETTLING_TICKS).is_some_and(
+                    |(bytes, unflushed)| {
+                        // A flush is no growth.
+                        let (at, before) = upkeep.cleaned.get_or_insert((uptime, u64::MAX));
+                        *before = (bytes + unflushed).min(*before);
+                        bytes > 2 * *before + NOTABLE_GROWTH
+                            || uptime - *at >= self.node.config.reclaim_after
+                    },
+                );
                 (is_littered || !is_ready) && uptime >= upkeep.retry_at
             };
             if is_due {
@@ -64,7 +72,7 @@ impl Office {
                     let mut state = office.state.borrow_mut();
                     let upkeep = state.upkeeps.entry(index.table).or_default();
                     match &tended {
-                        Ok(()) => upkeep.cleaned = None,
+                        Ok(()) => (upkeep.cleaned, upkeep.ticks) = (None, 0),
                         Err(error) if error.is_transient() => {}
                         Err(_) => upkeep.retry_at = office.node.engine.clock.uptime() + RETRY_AFTER,
                     }
@@ -74,12 +82,15 @@ impl Office {
         }
     }
 
-    /// `None` unless every region has been reported.
-    fn bytes_of(&self, catalog: &Catalog, table: &str) -> Option<u64> {
+    /// In files and in memstores. `None` unless every region has been reported.
+    fn bytes_of(&self, catalog: &Catalog, table: &str) -> Option<(u64, u64)> {
         let (state, regions) = (self.state.borrow(), catalog.table(table).ok()?.entries());
         let loads = state.reports.values().flat_map(|report| &report.regions);
-        let bytes: HashMap<_, _> = loads.map(|load| (load.id, load.store_file_bytes)).collect();
-        regions.iter().map(|region| bytes.get(&region.id)).sum()
+        let loads: HashMap<_, _> = loads.map(|load| (load.id, load)).collect();
+        regions.iter().try_fold((0, 0), |(files, memory), region| {
+            let load = loads.get(&region.id)?;
+            Some((files + load.store_file_bytes, memory + load.memstore_bytes))
+        })
     }
 
     async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {
