@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Call, Coprocessor, Endpoint, Environment};
-use crate::model::{Aggregate, Error, Escaped, Result, codec};
+use crate::model::{Aggregate, Cell, Error, Escaped, Result, codec};
 use crate::rpc::message::Aggregation;
 
 pub struct Aggregator;
@@ -17,31 +17,66 @@ impl Coprocessor for Aggregator {
 #[async_trait]
 impl Endpoint for Aggregator {
     async fn call(&self, _: &Environment, call: &mut Call) -> Result<Vec<u8>> {
-        let mut part = Vec::new();
-        let Aggregation::Column { family, qualifier, format } =
-            codec::decode(&call.argument).map_err(Error::Invalid)?
-        else {
-            let mut count = 0u64;
-            while let Some(rows) = call.next_rows().await? {
-                count += rows.len() as u64;
-            }
-            codec::encode(&count, &mut part);
-            return Ok(part);
-        };
-        let mut aggregate = Aggregate::default();
+        let mut tally = Tally::new(&call.argument)?;
         while let Some(rows) = call.next_rows().await? {
             for row in &rows {
-                let Some(value) = row.value(&family, &qualifier[..]) else { continue };
-                aggregate.add(format.parse(value).ok_or_else(|| {
-                    let [key, qualifier, value] =
-                        [row.key(), &qualifier, value].map(Escaped::brief);
-                    Error::WrongType(format!(
-                        "{family}:{qualifier} of row '{key}' is not a number: it holds '{value}'"
-                    ))
-                })?);
+                tally.rows += 1;
+                for cell in row.cells() {
+                    if tally.offer(&cell).map_err(|value| tally.refusal(row.key(), &value))? {
+                        break;
+                    }
+                }
             }
         }
-        codec::encode(&aggregate, &mut part);
-        Ok(part)
+        Ok(tally.part())
+    }
+}
+
+/// The answer in the making.
+pub struct Tally {
+    asked: Aggregation,
+    pub rows: u64,
+    aggregate: Aggregate,
+}
+
+impl Tally {
+    pub fn new(argument: &[u8]) -> Result<Self> {
+        let asked = codec::decode(argument).map_err(Error::Invalid)?;
+        Ok(Self { asked, rows: 0, aggregate: Aggregate::default() })
+    }
+
+    /// Takes the cells of a row in order, and says when it needs no more of them. The error is a
+    /// value that is no number.
+    #[inline]
+    pub fn offer(&mut self, cell: &Cell) -> Result<bool, String> {
+        let Aggregation::Column { family, qualifier, format } = &self.asked else {
+            return Ok(true);
+        };
+        let is_wanted = cell.family == family && cell.qualifier == qualifier;
+        if is_wanted {
+            let number = format.parse(cell.value);
+            self.aggregate.add(number.ok_or_else(|| Escaped::brief(cell.value).to_string())?);
+        }
+        Ok(is_wanted)
+    }
+
+    pub fn refusal(&self, row: &[u8], value: &str) -> Error {
+        let column = match &self.asked {
+            Aggregation::Rows => String::new(),
+            Aggregation::Column { family, qualifier, .. } => {
+                format!("{family}:{}", Escaped::brief(qualifier))
+            }
+        };
+        let row = Escaped::brief(row);
+        Error::WrongType(format!("{column} of row '{row}' is not a number: it holds '{value}'"))
+    }
+
+    pub fn part(&self) -> Vec<u8> {
+        let mut part = Vec::new();
+        match self.asked {
+            Aggregation::Rows => codec::encode(&self.rows, &mut part),
+            Aggregation::Column { .. } => codec::encode(&self.aggregate, &mut part),
+        }
+        part
     }
 }

@@ -39,7 +39,7 @@
 //! # }
 //! ```
 
-mod aggregation;
+pub(crate) mod aggregation;
 mod audit;
 pub(crate) mod chain;
 mod environment;

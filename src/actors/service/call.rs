@@ -5,16 +5,19 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::scan::beyond;
-use super::{OwnRegion, Router, observed};
+use super::scan::{beyond, walk};
+use super::{OwnRegion, Router, guarding, observed};
 use crate::actors::Node;
 use crate::actors::host::Hooks;
+use crate::actors::node::not_serving;
+use crate::coprocessor::aggregation::Tally;
 use crate::coprocessor::chain::Chain;
 use crate::coprocessor::{Call, Environment, RowSource};
 use crate::model::limits::{self, MAX_ARGUMENT};
 use crate::model::{Error, KeyRange, Result, Row};
-use crate::rpc::message::{CallRequest, Part, Response, ScanRequest};
+use crate::rpc::message::{AGGREGATION, CallRequest, Part, Response, ScanRequest};
 use crate::storage::midpoint::cuts;
+use crate::storage::read::Access;
 
 /// Bytes of files that are worth a core of their own.
 const LEAST_PART: u64 = 2 << 20;
@@ -57,9 +60,34 @@ impl RowSource for Source {
     }
 }
 
+/// Moves the scan on, and says whether it has had all that it wants of the region.
+fn tally_page(node: &Node, scan: &mut ScanRequest, tally: &mut Tally) -> Result<bool> {
+    let region = node.region(scan.region)?;
+    if guarding(&region, scan.origin).is_some() {
+        return Err(not_serving(scan.region));
+    }
+    let most_rows = u64::from(scan.max_rows);
+    let walked = walk(node, &region, scan, Access::BLOCKING, |rows| {
+        let mut is_shown = false;
+        while let Some(cell) = rows.next_cell()? {
+            is_shown = true;
+            match tally.offer(&cell) {
+                Ok(false) => {}
+                Ok(true) => break,
+                Err(value) => return Err(tally.refusal(rows.reader.key(), &value).into()),
+            }
+        }
+        tally.rows += u64::from(is_shown);
+        Ok(tally.rows >= most_rows)
+    })?;
+    (scan.rest, scan.pages) = (walked.after, scan.pages + 1);
+    Ok(tally.rows >= most_rows || scan.rest.range.intersect(&region.view.region.range).is_empty())
+}
+
 impl Router {
     pub(super) async fn call_endpoint(&self, request: CallRequest) -> Result<Response> {
         let region = self.node.region(request.scan.region)?;
+        let is_unguarded = guarding(&region, request.scan.origin).is_none();
         if request.may_cut && region.store_file_bytes() >= 2 * LEAST_PART {
             let (range, cores) = (request.scan.rest.range.clone(), *CORES);
             let keys = self
@@ -72,7 +100,35 @@ impl Router {
         } else {
             drop(region);
         }
-        self.run_endpoint(request).await.map(Response::Part)
+        let part = match is_unguarded && request.endpoint == AGGREGATION {
+            true => self.aggregate(request).await,
+            false => self.run_endpoint(request).await,
+        };
+        part.map(Response::Part)
+    }
+
+    /// With no observer to show rows to, none need be put together.
+    async fn aggregate(&self, CallRequest { argument, mut scan, .. }: CallRequest) -> Result<Part> {
+        let (mut tally, deadline) = (Tally::new(&argument)?, self.deadline());
+        scan.pages = 0;
+        loop {
+            let node = self.node.clone();
+            let is_over;
+            (scan, tally, is_over) = self
+                .node
+                .read_slowly(move || {
+                    let is_over = tally_page(&node, &mut scan, &mut tally)?;
+                    Ok((scan, tally, is_over))
+                })
+                .await?;
+            if is_over || Instant::now() >= deadline {
+                return Ok(Part { answer: tally.part().into(), rows: tally.rows, rest: scan.rest });
+            }
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.node.config.coprocessors.timeout / 4
     }
 
     async fn run_endpoint(&self, request: CallRequest) -> Result<Part> {
@@ -87,10 +143,9 @@ impl Router {
             node: self.node.clone(),
             hooks: hooks.clone(),
             region: spec.range.clone(),
-            deadline: Instant::now() + self.node.config.coprocessors.timeout / 4,
+            deadline: self.deadline(),
             progress: progress.clone(),
         };
-        let is_plain = hooks.is_none();
         let calling = async move || {
             let (chain, mut call) = (
                 hooks.as_ref().map(|it| &*it.chain),
@@ -98,8 +153,7 @@ impl Router {
             );
             Chain::call(chain, &endpoint, &environment, &mut call).await
         };
-        // Then only the built-in endpoint can be meant.
-        let answer = if is_plain { calling().await } else { self.node.host().run(calling).await };
+        let answer = self.node.host().run(calling).await;
 
         let Progress { request, rows, ending } = &*progress.lock();
         let mut rest = request.rest.clone();

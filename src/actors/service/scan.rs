@@ -67,44 +67,27 @@ pub fn read_page(
     request: &ScanRequest,
     access: Access,
 ) -> Step<Page> {
-    let ScanRequest { region, rest, reverse, query, max_rows, pages, origin, .. } = request;
-    let Published { view, heat, .. } = &*node.region(*region)?;
-    heat.note(rest.range.start.as_ref().max(&view.region.range.start));
-    let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
-    let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
-    let (mut range, now) = (rest.range.clone(), now_for(node, *origin));
+    let published = node.region(request.region)?;
+    let view = &published.view;
+    let ScanRequest { reverse, query, max_rows, .. } = request;
     let piece_bytes = if pins.is_some() { PAGE_BYTES } else { MAX_WHOLE_ROW };
-    let mut rows =
-        FilteredReader::scan(view, (&mut range, *reverse), query, &rest.progress, now, access)?;
-
-    let (mut page, mut rows_read, mut overflow) = (PageBuffer::default(), 0, None);
-    let later = loop {
-        if !rows.next_row(&mut range)? {
-            break beyond(&view.region.range, *reverse);
-        }
-        rows_read += 1;
-        let start = page.bytes.len();
-        let is_shown = if query.keys_only {
-            rows.next_cell()?.is_some()
-        } else {
-            overflow = read_piece(&mut rows, &mut page.bytes, start, piece_bytes)?;
-            page.bytes.len() > start
-        };
-        if is_shown {
-            page.end_row(rows.reader.key());
-        }
-        if overflow.is_some()
-            || page.ends.len() >= *max_rows as usize
-            || page.bytes.len() + page.ends.len() * size_of::<Row>() >= PAGE_BYTES
-            || rows.reader.access().spent() >= most_work
-        {
-            let mut later = KeyRange::default();
-            later.skip_past(rows.reader.key(), *reverse);
-            break later;
-        }
-    };
-    let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
-    let after = Rest { range: unread, progress: rows.progress() };
+    let (mut page, mut overflow) = (PageBuffer::default(), None);
+    let Walked { mut rows, range, after, rows_read } =
+        walk(node, &published, request, access, |rows| {
+            let start = page.bytes.len();
+            let is_shown = if query.keys_only {
+                rows.next_cell()?.is_some()
+            } else {
+                overflow = read_piece(rows, &mut page.bytes, start, piece_bytes)?;
+                page.bytes.len() > start
+            };
+            if is_shown {
+                page.end_row(rows.reader.key());
+            }
+            Ok(overflow.is_some()
+                || page.ends.len() >= *max_rows as usize
+                || page.bytes.len() + page.ends.len() * size_of::<Row>() >= PAGE_BYTES)
+        })?;
     let (mut found, blocks_read) = (page.into_rows(), rows.reader.access().take_blocks());
     let next = match (overflow, found.last_mut()) {
         (Some(overflow), Some(last)) => {
@@ -121,8 +104,50 @@ pub fn read_page(
         }
         _ => Next::Rows(after),
     };
-    check_readable(node, &view.region.table, *origin)?;
     Ok(Page { rows: found, next, rows_read, blocks_read })
+}
+
+pub struct Walked {
+    /// At the last row.
+    rows: FilteredReader,
+    /// The request's range, less what the filter has ruled out.
+    range: KeyRange,
+    pub after: Rest,
+    rows_read: u64,
+}
+
+/// Shows `visit` each row until that has had enough, or the work of one page is done.
+#[inline]
+pub fn walk(
+    node: &Node,
+    Published { view, heat, .. }: &Published,
+    request: &ScanRequest,
+    access: Access,
+    mut visit: impl FnMut(&mut FilteredReader) -> Step<bool>,
+) -> Step<Walked> {
+    let ScanRequest { rest, reverse, query, pages, origin, .. } = request;
+    heat.note(rest.range.start.as_ref().max(&view.region.range.start));
+    let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
+    let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
+    let (mut range, now) = (rest.range.clone(), now_for(node, *origin));
+    let mut rows =
+        FilteredReader::scan(view, (&mut range, *reverse), query, &rest.progress, now, access)?;
+    let mut rows_read = 0;
+    let later = loop {
+        if !rows.next_row(&mut range)? {
+            break beyond(&view.region.range, *reverse);
+        }
+        rows_read += 1;
+        if visit(&mut rows)? || rows.reader.access().spent() >= most_work {
+            let mut later = KeyRange::default();
+            later.skip_past(rows.reader.key(), *reverse);
+            break later;
+        }
+    };
+    let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
+    let after = Rest { range: unread, progress: rows.progress() };
+    check_readable(node, &view.region.table, *origin)?;
+    Ok(Walked { rows, range, after, rows_read })
 }
 
 /// An index may lack entries unless it is ready. Its regions do not reopen when that changes.
