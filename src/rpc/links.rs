@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Service;
 use super::link::Link;
 use super::message::{Request, Response};
+use super::{Caller, Service};
 use crate::model::{Error, Result};
 
 /// For how long a server that could not be reached is passed over where another will do.
@@ -75,7 +75,8 @@ impl Links {
             let service = service
                 .upgrade()
                 .ok_or_else(|| Error::Unavailable("the server is stopping".into()))?;
-            let response = timeout_at(limits.deadline, service.call(request.clone())).await;
+            let response =
+                timeout_at(limits.deadline, service.call(&Caller::OWN, request.clone())).await;
             return response
                 .unwrap_or_else(|_| Err(Error::Timeout(format!("{address} did not answer"))));
         }

@@ -1,6 +1,7 @@
 //! The wire protocol, and the [`Service`] that a server implements. `docs/wire-format.md`
 //! describes the bytes.
 
+mod caller;
 pub mod frame;
 pub(crate) mod link;
 pub(crate) mod links;
@@ -9,6 +10,7 @@ pub mod peer;
 #[cfg(feature = "server")]
 pub(crate) mod session;
 
+pub use caller::{Caller, Identity};
 use message::{Request, Response};
 
 use crate::model::Result;
@@ -17,5 +19,5 @@ use crate::model::Result;
 #[async_trait::async_trait]
 pub trait Service: Send + Sync + 'static {
     /// Dropping the future abandons the answer, never half of a change.
-    async fn call(&self, request: Request) -> Result<Response>;
+    async fn call(&self, caller: &Caller, request: Request) -> Result<Response>;
 }

@@ -18,9 +18,9 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::Service;
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use super::message::{Request, Response};
+use super::{Caller, Service};
 use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result, codec};
 
@@ -55,6 +55,7 @@ impl Endpoint {
 }
 
 struct Session {
+    caller: Caller,
     endpoint: Endpoint,
     socket: OwnedWriteHalf,
     output: RefCell<Output>,
@@ -78,9 +79,11 @@ pub async fn serve(mut socket: TcpStream, endpoint: Endpoint) -> io::Result<()> 
     socket.write_all(&frame::greeting()).await?;
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
 
+    let caller = Caller::stranger(socket.peer_addr().ok());
     let (reader, socket) = socket.into_split();
     let output = Output { bytes: Vec::new(), sent: 0, charge: endpoint.responses.charge(0) };
     let session = Rc::new(Session {
+        caller,
         endpoint,
         socket,
         output: RefCell::new(output),
@@ -227,7 +230,8 @@ impl Session {
             other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
         };
         let session = self.clone();
-        let mut call = Box::pin(async move { session.endpoint.service.call(request).await });
+        let mut call =
+            Box::pin(async move { session.endpoint.service.call(&session.caller, request).await });
         // A cached read ends here, with no task and no wake-up.
         if let Some(response) = call.as_mut().now_or_never() {
             return self.respond(header.call, &response);

@@ -24,9 +24,9 @@ use super::node::Published;
 use super::{Node, Peers};
 use crate::model::limits::MAX_NESTING;
 use crate::model::{Error, Result, Timestamp};
-use crate::rpc::Service;
 use crate::rpc::message::{Origin, Request, Response};
 use crate::rpc::peer::STANDALONE;
+use crate::rpc::{Caller, Service};
 
 /// An index keeps the entries of what has expired for this long, since that may show again on a
 /// server whose clock is behind.
@@ -60,7 +60,13 @@ impl Router {
 
 #[async_trait::async_trait]
 impl Service for Router {
-    async fn call(&self, request: Request) -> Result<Response> {
+    async fn call(&self, caller: &Caller, request: Request) -> Result<Response> {
+        self.route(caller, request).await
+    }
+}
+
+impl Router {
+    async fn route(&self, _caller: &Caller, request: Request) -> Result<Response> {
         if matches!(request.origin(), Origin::Coprocessor(depth) if depth > MAX_NESTING) {
             let cause = format!("coprocessors are nested more than {MAX_NESTING} deep");
             return Err(Error::Invalid(cause));

@@ -1,0 +1,42 @@
+//! Who is on the other end of a request.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Identity {
+    /// Has proved nothing.
+    Stranger,
+    User(Arc<str>),
+    /// This server, or another of its cluster.
+    Node,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// `None` within the server.
+    pub address: Option<SocketAddr>,
+    pub identity: Identity,
+}
+
+impl Caller {
+    /// The server itself, for its coprocessors and indexes.
+    pub const OWN: Self = Self { address: None, identity: Identity::Node };
+
+    pub fn stranger(address: Option<SocketAddr>) -> Self {
+        Self { address, identity: Identity::Stranger }
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Identity::User(name) = &self.identity {
+            write!(out, "{name}@")?;
+        }
+        match self.address {
+            Some(address) => address.fmt(out),
+            None => out.write_str("this server"),
+        }
+    }
+}
