@@ -1,12 +1,16 @@
 //! What a region does differently if it has coprocessors or indexes.
 //!
 //! A write then leaves the region twice, holding its row each time: before it is judged, for the
-//! observers; and after, for the log's observers and its index entries. Writes leave in batches.
+//! observers; and after, for the log's observers and its index entries. Writes leave in batches,
+//! and each comes back as soon as it is done: the hook of another may be waiting for its row.
 
 use std::time::Duration;
 
-use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
-use futures::future::join_all;
+use actix::fut::wrap_stream;
+use actix::{ActorFutureExt, ActorStreamExt, AsyncContext, Context, SpawnHandle, WrapFuture};
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::stream::{self, FuturesUnordered};
+use futures::{Stream, StreamExt};
 
 use super::Region;
 use super::queue::Write;
@@ -56,9 +60,31 @@ impl Judged {
     }
 }
 
+/// A write that has come back leaves a gap.
 enum Batch {
-    Unjudged(Vec<Write>),
-    Judged(Vec<Judged>),
+    Unjudged(Vec<Option<Write>>),
+    Judged(Vec<Option<Judged>>),
+}
+
+/// What hooks have made of some writes of a batch, by their places in it.
+type Returned<T> = Vec<(usize, T)>;
+
+fn places<T>(writes: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
+    writes.into_iter().map(Some).collect()
+}
+
+async fn send_back<T>(runs: impl Stream<Item = T>, sender: UnboundedSender<T>) -> Result<()> {
+    // The region may have called the batch back.
+    runs.for_each(async |run| drop(sender.unbounded_send(run))).await;
+    Ok(())
+}
+
+/// In runs of those that are ready together.
+fn as_finished<F: Future>(
+    calls: impl Iterator<Item = F>,
+) -> impl Stream<Item = Returned<F::Output>> {
+    let placed = calls.enumerate().map(async |(place, call)| (place, call.await));
+    placed.collect::<FuturesUnordered<_>>().ready_chunks(INDEXED_BATCH)
 }
 
 pub struct Hooked {
@@ -91,6 +117,10 @@ impl Hooked {
 
     pub fn is_full(&self) -> bool {
         self.effect_bytes >= MOST_EFFECT_BYTES
+    }
+
+    fn batch(&mut self, id: u64) -> Option<&mut Batch> {
+        self.away.iter_mut().find(|(batch, ..)| *batch == id).map(|(.., batch)| batch)
     }
 
     fn take_back(&mut self, id: u64) -> Option<Batch> {
@@ -201,10 +231,10 @@ impl Region {
             let (task, batch) = if hooked.judged.is_empty() {
                 let writes: Vec<_> =
                     hooked.unjudged.drain(..hooked.unjudged.len().min(OBSERVED_BATCH)).collect();
-                (self.send_unjudged(&hooks, id, &writes, context), Batch::Unjudged(writes))
+                (self.send_unjudged(&hooks, id, &writes, context), Batch::Unjudged(places(writes)))
             } else {
                 let writes: Vec<_> = hooked.judged.drain(..hooked.judged.len().min(most)).collect();
-                (self.send_judged(&hooks, id, &writes, context), Batch::Judged(writes))
+                (self.send_judged(&hooks, id, &writes, context), Batch::Judged(places(writes)))
             };
             if let Some(hooked) = &mut self.hooked {
                 hooked.away.push((id, task, batch));
@@ -222,21 +252,21 @@ impl Region {
         let asked =
             |it: &Write| (hooks.environment(self.queue.job(it.job).origin), it.mutation.clone());
         let asked: Vec<_> = writes.iter().map(asked).collect();
+        let (sender, returned) = unbounded();
         let observing = hooks.run(async move |chain, _| {
             let observe =
                 async |(at, mut mutation)| (chain.before_write(&at, &mut mutation).await, mutation);
-            Ok(join_all(asked.into_iter().map(observe)).await)
+            send_back(as_finished(asked.into_iter().map(observe)), sender).await
         });
-        context.spawn(observing.into_actor(self).map(move |verdicts, region, context| {
-            let Some(Batch::Unjudged(writes)) =
-                region.hooked.as_mut().and_then(|it| it.take_back(id))
-            else {
-                return;
-            };
-            let Ok(verdicts) = verdicts else {
-                return region.turn_away(Batch::Unjudged(writes), context);
-            };
-            for (write, (verdict, mutation)) in writes.into_iter().zip(verdicts) {
+        self.await_batch(
+            id,
+            (observing, returned),
+            context,
+            |region, id, place, (verdict, mutation)| {
+                let Some(Batch::Unjudged(writes)) = region.hooked.as_mut()?.batch(id) else {
+                    return None;
+                };
+                let write = writes[place].take()?;
                 region.queue.release(&write.mutation.row);
                 let was_answered = matches!(verdict, Ok(Verdict::Answer(_)));
                 let write =
@@ -248,8 +278,31 @@ impl Region {
                     }
                     Err(error) => region.conclude(write, 0, Err(error)),
                 }
+                Some(())
+            },
+        )
+    }
+
+    /// Takes in the writes of a batch as they come back, and turns away any that never do.
+    fn await_batch<T: 'static>(
+        &mut self,
+        id: u64,
+        (running, returned): (impl Future + 'static, UnboundedReceiver<Returned<T>>),
+        context: &mut Context<Self>,
+        take_in: fn(&mut Self, u64, usize, T) -> Option<()>,
+    ) -> SpawnHandle {
+        let returned = returned.chain(stream::once(running).map(|_| Vec::new()));
+        let taking = wrap_stream::<_, Self>(returned).map(move |run, region, context| {
+            for (place, result) in run {
+                take_in(region, id, place, result);
             }
             region.advance(context);
+        });
+        context.spawn(taking.finish().map(move |(), region, context| {
+            if let Some(rest) = region.hooked.as_mut().and_then(|it| it.take_back(id)) {
+                region.turn_away(rest, context);
+                region.advance(context);
+            }
         }))
     }
 
@@ -265,33 +318,33 @@ impl Region {
             entry: it.entry.clone(),
             verdict: Ok(Verdict::Proceed),
         });
-        let mut asked: Vec<_> = asked.collect();
+        let (asked, (sender, returned)): (Vec<_>, _) = (asked.collect(), unbounded());
         let preparing = hooks.run(async move |chain, _| {
-            chain.before_logging(&mut asked).await;
-            Ok(asked)
+            let observed =
+                as_finished(asked.into_iter().map(|write| chain.before_log_write(write)));
+            let indexed = observed.map(async |mut run| {
+                chain.index(&mut run).await;
+                run
+            });
+            send_back(indexed.buffer_unordered(OBSERVED_BATCH), sender).await
         });
-        context.spawn(preparing.into_actor(self).map(move |prepared, region, context| {
-            let Some(hooked) = &mut region.hooked else { return };
-            let Some(Batch::Judged(writes)) = hooked.take_back(id) else { return };
-            let Ok(prepared) = prepared else {
-                return region.turn_away(Batch::Judged(writes), context);
-            };
-            hooked.effect_bytes -= writes.iter().map(Judged::memory).sum::<usize>();
-            for (Judged { mut write, timestamp, effect, .. }, Logging { entry, verdict, .. }) in
-                writes.into_iter().zip(prepared)
-            {
-                region.queue.release(&write.mutation.row);
-                write.mutation.durability = Some(entry.durability);
-                write.trace.get_or_insert_default().entry =
-                    (verdict == Ok(Verdict::Proceed)).then_some(entry);
-                let effect = verdict.map(|verdict| match verdict {
-                    Verdict::Proceed => effect,
-                    Verdict::Answer(()) => without_effect(effect.outcome),
-                });
-                region.conclude(write, timestamp, effect);
-            }
-            region.advance(context);
-        }))
+        self.await_batch(id, (preparing, returned), context, |region, id, place, logging| {
+            let (hooked, Logging { entry, verdict, .. }) = (region.hooked.as_mut()?, logging);
+            let Some(Batch::Judged(writes)) = hooked.batch(id) else { return None };
+            let judged = writes[place].take()?;
+            hooked.effect_bytes -= judged.memory();
+            let Judged { mut write, timestamp, effect, .. } = judged;
+            region.queue.release(&write.mutation.row);
+            write.mutation.durability = Some(entry.durability);
+            write.trace.get_or_insert_default().entry =
+                (verdict == Ok(Verdict::Proceed)).then_some(entry);
+            let effect = verdict.map(|verdict| match verdict {
+                Verdict::Proceed => effect,
+                Verdict::Answer(()) => without_effect(effect.outcome),
+            });
+            region.conclude(write, timestamp, effect);
+            Some(())
+        })
     }
 
     /// A region that closes waits for no hook and no index, which may be waiting for it. An entry
@@ -299,8 +352,8 @@ impl Region {
     pub(super) fn recall_hooked(&mut self, context: &mut Context<Self>) {
         let Some(hooked) = self.hooked.as_mut().filter(|_| self.closing.is_some()) else { return };
         let mut batches = vec![
-            Batch::Unjudged(std::mem::take(&mut hooked.unjudged)),
-            Batch::Judged(std::mem::take(&mut hooked.judged)),
+            Batch::Unjudged(places(hooked.unjudged.drain(..))),
+            Batch::Judged(places(hooked.judged.drain(..))),
         ];
         for (_, task, batch) in hooked.away.drain(..) {
             context.cancel_future(task);
@@ -310,12 +363,12 @@ impl Region {
     }
 
     fn turn_away(&mut self, batch: Batch, context: &mut Context<Self>) {
-        let writes = match batch {
-            Batch::Unjudged(writes) => writes,
+        let writes: Vec<_> = match batch {
+            Batch::Unjudged(writes) => writes.into_iter().flatten().collect(),
             Batch::Judged(judged) => {
-                let bytes: usize = judged.iter().map(Judged::memory).sum();
+                let bytes: usize = judged.iter().flatten().map(Judged::memory).sum();
                 self.hooked.iter_mut().for_each(|hooked| hooked.effect_bytes -= bytes);
-                judged.into_iter().map(|judged| judged.write).collect()
+                judged.into_iter().flatten().map(|judged| judged.write).collect()
             }
         };
         for write in writes {

@@ -1,7 +1,7 @@
 //! The hooks of a region and of its log.
 
 use bytes::Bytes;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
 use super::{Chain, Loaded, after, before, failure, hook};
 use crate::coprocessor::{Environment, LogEntry, Verdict};
@@ -175,24 +175,26 @@ impl Chain {
         Ok(())
     }
 
-    /// Runs the log's hooks for each write, and then makes the index entries of those that proceed.
-    pub async fn before_logging(&self, writes: &mut [Logging]) {
-        let observe = async |write: &mut Logging| {
-            let (effect, at, entry) =
-                (write.entry.effect.clone(), &write.environment, &mut write.entry);
-            write.verdict =
-                async { before!(self.of_log(), log_observer.before_log_write(at, entry)) }.await;
-            write.entry.effect = effect;
-        };
-        join_all(writes.iter_mut().map(observe)).await;
-        let proceeding = || writes.iter().filter(|it| it.verdict == Ok(Verdict::Proceed));
+    pub async fn before_log_write(&self, mut write: Logging) -> Logging {
+        let (effect, at, entry) =
+            (write.entry.effect.clone(), &write.environment, &mut write.entry);
+        write.verdict =
+            async { before!(self.of_log(), log_observer.before_log_write(at, entry)) }.await;
+        write.entry.effect = effect;
+        write
+    }
+
+    /// Makes the index entries of the writes that proceed.
+    pub async fn index(&self, writes: &mut [(usize, Logging)]) {
+        let proceeding =
+            || writes.iter().map(|it| &it.1).filter(|it| it.verdict == Ok(Verdict::Proceed));
         let prepared =
             self.indexes.iter().map(|index| index.prepare(proceeding().map(|it| &it.entry.effect)));
         if let Err(error) = try_join_all(prepared).await {
             let cause = format!("an index cannot be written: {error}");
             let is_lasting = matches!(error, Error::Damaged { .. } | Error::Storage(_));
             let error = if is_lasting { error } else { Error::Unavailable(cause) };
-            for write in writes.iter_mut().filter(|it| it.verdict == Ok(Verdict::Proceed)) {
+            for (_, write) in writes.iter_mut().filter(|it| it.1.verdict == Ok(Verdict::Proceed)) {
                 write.verdict = Err(error.clone());
             }
         }

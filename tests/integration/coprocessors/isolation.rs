@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use minke::coprocessor::{
+    Arguments, Coprocessor, Environment, LogEntry, LogObserver, RegionObserver, Verdict,
+    async_trait,
+};
 use minke::{
-    ConfiguredCoprocessor, CoprocessorSpec, Error, Filter, Get, Module, Scan, TableChange,
-    TableSchema,
+    ConfiguredCoprocessor, CoprocessorSpec, Error, Filter, Get, Module, Mutation, Outcome, Scan,
+    TableChange, TableSchema,
 };
 
 use super::{Deed, cause, probed, probed_with};
@@ -123,4 +127,63 @@ async fn a_region_closes_without_waiting_out_its_hooks() {
     let brief = minke::ClientOptions::default().operation_timeout(Duration::from_secs(12));
     let connection = minke::Connection::connect_with(rig.server().address(), brief).await.unwrap();
     connection.admin().disable_table("t").await.unwrap();
+}
+
+/// Before a write to the row `a`, and again before that is logged, writes to the row `b`.
+struct Echo;
+
+impl Echo {
+    async fn echo(at: &Environment, row: &[u8]) -> minke::Result<()> {
+        if row == b"a" { at.table("t").put(put("b", "echo")).await } else { Ok(()) }
+    }
+}
+
+impl Coprocessor for Echo {
+    fn region_observer(&self) -> Option<&dyn RegionObserver> {
+        Some(self)
+    }
+
+    fn log_observer(&self) -> Option<&dyn LogObserver> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl RegionObserver for Echo {
+    async fn before_put(
+        &self,
+        at: &Environment,
+        put: &mut Mutation,
+    ) -> minke::Result<Verdict<Outcome>> {
+        if put.edits().any(|edit| edit.value == b"early") {
+            Self::echo(at, put.row()).await?;
+        }
+        Ok(Verdict::Proceed)
+    }
+}
+
+#[async_trait]
+impl LogObserver for Echo {
+    async fn before_log_write(
+        &self,
+        at: &Environment,
+        entry: &mut LogEntry,
+    ) -> minke::Result<Verdict> {
+        Self::echo(at, entry.effect.row()).await.map(|()| Verdict::Proceed)
+    }
+}
+
+#[tokio::test]
+async fn a_hook_can_write_to_a_row_that_came_in_the_same_batch() {
+    let rig = Rig::with(|config| {
+        config.coprocessors.registry.register("echo", |_: &Arguments| Ok(Echo));
+    })
+    .await;
+    let schema = TableSchema::new("t").family("f").coprocessor(CoprocessorSpec::named("echo"));
+    rig.admin().create_table(schema).await.unwrap();
+    for value in ["early", "late"] {
+        let results = rig.table().batch([put("a", value), put("b", value)]).await;
+        assert_eq!(results.into_iter().find_map(Result::err), None, "{value}");
+        assert_eq!(rig::text(&rig.table(), "b").await.unwrap(), "echo");
+    }
 }
