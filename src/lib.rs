@@ -1,5 +1,6 @@
 //! Minke is a wide-column database with HBase's data model. This crate is its client and, with
-//! the default features, its server. With `default-features = false` it is the client alone.
+//! the default features, its server. With `default-features = false` it is the client alone,
+//! to which the feature `tls` adds encryption.
 //!
 //! A [`Connection`] gives an [`Admin`] for managing tables and a [`Table`] for reading and writing
 //! one. All three are cheap to clone and need only a Tokio runtime.
@@ -65,10 +66,12 @@ pub mod storage;
 
 pub use client::{Admin, ClientOptions, Connection, Lookup, RowLock, Table, keys};
 pub use model::*;
+#[cfg(feature = "tls")]
+pub use rpc::Tls;
 #[cfg(feature = "server")]
 pub use {
-    config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
-    config::CoprocessorConfig, server::Server,
+    config::AccessConfig, config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
+    config::CoprocessorConfig, config::TlsConfig, server::Server,
 };
 
 #[cfg(feature = "server")]

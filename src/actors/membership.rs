@@ -62,7 +62,7 @@ pub async fn approach(node: &Arc<Node>, coordinator: &dyn Coordinator) -> Result
 
 /// A coordinator that knows no members may be new, or may be the wrong one.
 async fn check_root_is_unused(node: &Node, session: &dyn Session) -> Result<()> {
-    let (disk, links) = (node.engine.disk.clone(), Links::default());
+    let (disk, links) = (node.engine.disk.clone(), Links::new(node.security.dialer(None)));
     let catalog = match off_thread(move || Catalog::read(&*disk)).await {
         Err(Error::Superseded(_)) => return Ok(()),
         catalog => catalog?,

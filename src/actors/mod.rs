@@ -14,6 +14,7 @@ mod node;
 mod peers;
 mod region;
 pub mod region_server;
+mod security;
 pub mod service;
 mod store;
 pub mod watchdog;
@@ -23,6 +24,7 @@ use actix::dev::ToEnvelope;
 use actix::{Actor, Addr, Handler, Message, Recipient};
 pub use node::{Ending, Node};
 pub use peers::Peers;
+pub use security::Security;
 use tokio::sync::oneshot;
 
 use crate::model::{Error, Result};

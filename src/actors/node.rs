@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use super::host::{Hooks, Host};
-use super::off_thread;
 use super::region::{Locks, Region};
+use super::{Security, off_thread};
 use crate::cluster::Member;
 use crate::config::Config;
 use crate::memory::Pool;
@@ -32,6 +32,7 @@ const SLOW_READS: usize = 16;
 
 pub struct Node {
     pub config: Config,
+    pub security: Security,
     pub engine: Engine,
     pub member: Member,
     /// Set before any region opens.
@@ -104,6 +105,7 @@ pub enum Ending {
 impl Node {
     pub fn new(
         config: Config,
+        security: Security,
         member: Member,
         [disk, log_disk]: [Arc<dyn Disk>; 2],
         clock: Arc<dyn Clock>,
@@ -112,6 +114,7 @@ impl Node {
         let engine = Engine::new(disk, clock.clone(), shares.cache, shares.memstores);
         Arc::new(Self {
             config,
+            security,
             engine: Engine {
                 log_disk,
                 server: member.id,

@@ -157,8 +157,9 @@ impl Peers {
                     .await?
             }
             PeerRequest::FilesInUse(folders) => PeerResponse::Files(self.files_in_use(folders)),
-            PeerRequest::Change { id, request } => {
-                let changing = ask(&self.master, |reply| ToMaster::Change { id, request, reply });
+            PeerRequest::Change { id, request, user } => {
+                let changing =
+                    ask(&self.master, |reply| ToMaster::Change { id, request, user, reply });
                 PeerResponse::Changed(changing.await?)
             }
             PeerRequest::HandOver(server) => {

@@ -1,6 +1,7 @@
 //! The `minke` command.
 
 mod bench;
+mod credentials;
 mod export;
 mod import;
 mod json;

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tokio::runtime::Runtime;
 
+use super::credentials::Credentials;
 use crate::config::DEFAULT_ADDRESS;
-use crate::{Config, Connection, Server};
+use crate::{ClientOptions, Config, Connection, Server};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -16,6 +17,8 @@ pub struct Target {
     /// Host a server on this directory, for as long as the command runs
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 /// A connection, and the runtime that drives it in the background.
@@ -36,12 +39,18 @@ impl Target {
         result.and(server.shutdown().map_err(Into::into))
     }
 
+    /// How to connect to that address. Whoever can open a directory needs no right to it.
+    pub fn options(&self) -> Result<ClientOptions> {
+        if self.data.is_some() { Ok(ClientOptions::default()) } else { self.credentials.options() }
+    }
+
     /// Runs `work` on a connection to that address.
     pub fn with_database(&self, work: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         self.with_address(|address| {
-            let connection = runtime.block_on(Connection::connect(address))?;
+            let connection =
+                runtime.block_on(Connection::connect_with(address, self.options()?))?;
             let description =
                 self.data.as_ref().map_or(address.into(), |it| it.display().to_string());
             work(&Database { connection, runtime, description })

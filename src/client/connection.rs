@@ -7,7 +7,8 @@ use super::seeds::Seeds;
 use super::sequence::Sequences;
 use super::{Admin, Table};
 use crate::model::namespace::canonical;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Secret};
+use crate::rpc::dial::{Dialer, Login};
 pub(super) use crate::rpc::links::lock;
 use crate::rpc::links::{Limits, Links};
 use crate::rpc::message::{Locations, Origin, Request, Response};
@@ -15,7 +16,7 @@ use crate::rpc::message::{Locations, Origin, Request, Response};
 const LEAST_GREETING: Duration = Duration::from_secs(1);
 const MOST_GREETING: Duration = Duration::from_secs(60);
 
-/// How long a [`Connection`] waits.
+/// How a [`Connection`] logs in, and how long it waits.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
@@ -25,6 +26,11 @@ pub struct ClientOptions {
     /// For a call with all its retries, or for each fetch of a scan or part of a large batch.
     /// 60 s by default.
     pub operation_timeout: Duration,
+    /// To log in with. Without TLS it is sent only to a loopback address.
+    pub token: Option<Secret>,
+    /// Encrypts the connection, and may log in with a certificate.
+    #[cfg(feature = "tls")]
+    pub tls: Option<crate::Tls>,
 }
 
 impl Default for ClientOptions {
@@ -32,6 +38,9 @@ impl Default for ClientOptions {
         Self {
             request_timeout: Duration::from_secs(20),
             operation_timeout: Duration::from_secs(60),
+            token: None,
+            #[cfg(feature = "tls")]
+            tls: None,
         }
     }
 }
@@ -45,6 +54,17 @@ impl ClientOptions {
     /// Sets the time allowed for a call with all its retries.
     pub fn operation_timeout(self, operation_timeout: Duration) -> Self {
         Self { operation_timeout, ..self }
+    }
+
+    /// Logs in with a token.
+    pub fn token(self, token: Secret) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// Connects over TLS.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, tls: crate::Tls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 }
 
@@ -79,20 +99,25 @@ impl Connection {
         Self::connect_with(address.to_string(), ClientOptions::default()).await
     }
 
-    /// Connects with other timeouts than the default.
+    /// Connects with credentials, or with other timeouts than the default.
     pub async fn connect_with(address: impl ToString, options: ClientOptions) -> Result<Self> {
+        let dialer = Dialer {
+            #[cfg(feature = "tls")]
+            tls: options.tls.clone(),
+            login: options.token.clone().map_or(Login::None, Login::Token),
+        };
         let inner = Inner {
             options,
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(&address.to_string())?),
-            links: Links::default(),
+            links: Links::new(dialer),
             locations: Mutex::default(),
         };
         let (seeds, mut failures) = (lock(&inner.seeds).given().to_vec(), Vec::new());
         for seed in seeds {
             match inner.links.connect(&seed, inner.limits(&Retry::new(&inner.options))).await {
                 Ok(()) => return Ok(Self(Arc::new(inner))),
-                Err(Error::Unavailable(cause)) => failures.push(cause),
+                Err(Error::Unavailable(cause) | Error::Superseded(cause)) => failures.push(cause),
                 Err(error) => return Err(error),
             }
         }
@@ -101,15 +126,12 @@ impl Connection {
 
     /// For the coprocessors of the server that has this address.
     #[cfg(feature = "server")]
-    pub(crate) fn within(
-        address: &str,
-        service: std::sync::Weak<dyn crate::rpc::Service>,
-    ) -> Result<Self> {
+    pub(crate) fn within(address: &str, links: Links) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             options: ClientOptions::default(),
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(address)?),
-            links: Links::within(address.into(), service),
+            links,
             locations: Mutex::default(),
         })))
     }

@@ -3,6 +3,7 @@
 //! Every future and stream here is `Send`, and can be dropped at any point: a write whose future
 //! is dropped is applied whole or not at all.
 
+mod access;
 mod admin;
 mod batch;
 mod buffer;

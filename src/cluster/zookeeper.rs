@@ -3,6 +3,8 @@
 //! `<path>/id` holds the cluster's id. Each member is an ephemeral `<path>/servers/<id in hex>`
 //! that holds it as JSON, and is as old as that node's creation.
 //!
+//! With a password, these nodes are open only to those who have it.
+//!
 //! `zookeeper-client` reconnects by itself, but calls a session expired after 1.4 timeouts without
 //! a server. A ZooKeeper that restarts keeps its sessions however long it was down. So a session
 //! is taken up again on a new client, and has ended only when a server says so.
@@ -16,10 +18,8 @@ use futures::future::{LocalBoxFuture, join_all};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 
 use super::{Coordinator, Member, Session};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Secret};
 
-const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
-const EPHEMERAL: CreateOptions<'static> = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
 /// A member that cannot leave in this time is left to expire.
 const LEAVING: Duration = Duration::from_secs(1);
 
@@ -28,6 +28,7 @@ pub struct ZooKeeper {
     servers: String,
     path: String,
     session_timeout: Duration,
+    password: Option<Secret>,
 }
 
 impl ZooKeeper {
@@ -55,12 +56,55 @@ impl ZooKeeper {
         if !(1..=i32::MAX as u128).contains(&session_timeout.as_millis()) {
             return Err(Error::Invalid("the session timeout must be from 1 ms to 24 days".into()));
         }
-        Ok(Self { servers: servers.join(","), path: format!("/{path}"), session_timeout })
+        Ok(Self {
+            servers: servers.join(","),
+            path: format!("/{path}"),
+            session_timeout,
+            password: None,
+        })
+    }
+
+    pub fn protected(self, password: Secret) -> Self {
+        Self { password: Some(password), ..self }
+    }
+
+    fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(if self.password.is_some() {
+            Acls::creator_all()
+        } else {
+            Acls::anyone_all()
+        })
+    }
+
+    /// Makes the folders, and protects those of a cluster that was open before. False if nodes of
+    /// that one still run.
+    async fn prepare(&self, client: &Client) -> Result<bool, zk::Error> {
+        let (members, id) = (self.members_path(), format!("{}/id", self.path));
+        // Others may need what is above.
+        if let Some((above, _)) = self.path.rsplit_once('/').filter(|it| !it.0.is_empty())
+            && client.check_stat(above).await?.is_none()
+        {
+            client.mkdir(above, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
+        }
+        client.mkdir(&members, &self.options(CreateMode::Persistent)).await?;
+        for path in [&members, &id, &self.path].into_iter().filter(|_| self.password.is_some()) {
+            let Some((acls, stat)) = if_present(client.get_acl(path).await)? else { continue };
+            let is_open = acls.iter().any(|acl| acl.scheme() == "world");
+            if is_open && *path == members && stat.num_children > 0 {
+                return Ok(false);
+            } else if is_open || acls.len() > 1 {
+                client.set_acl(path, &Acls::creator_all(), None).await?;
+            }
+        }
+        Ok(true)
     }
 
     /// Tries each server once.
     async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
         let connector = Client::connector().with_session_timeout(self.session_timeout);
+        let connector = self.password.iter().fold(connector, |connector, password| {
+            connector.with_auth("digest", format!("minke:{}", password.reveal()).as_bytes())
+        });
         let connector = session.into_iter().fold(connector, zk::Connector::with_session);
         connector.with_fail_eagerly().connect(&self.servers).await
     }
@@ -69,6 +113,9 @@ impl ZooKeeper {
         let reason = match error {
             zk::Error::NoHosts => "no server accepts a connection".into(),
             zk::Error::Timeout => "no answer in time".into(),
+            zk::Error::NoAuth => {
+                "its ACLs refuse this node; if they are a cluster's, the node needs that one's node_secret_file".into()
+            }
             error => error.to_string(),
         };
         Error::Unavailable(format!("ZooKeeper at {}{}: {reason}", self.servers, self.path))
@@ -101,7 +148,10 @@ impl Coordinator for ZooKeeper {
             member: None.into(),
             has_joined: false.into(),
         };
-        session.call(async |client| client.mkdir(&self.members_path(), &PERSISTENT).await).await?;
+        if !session.call(async |client| self.prepare(client).await).await? {
+            let cause = "nodes without [access] are still running; stop them all first";
+            return Err(Error::Invalid(cause.into()));
+        }
         Ok(Rc::new(session))
     }
 }
@@ -205,7 +255,14 @@ impl Session for ZooKeeperSession {
     async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>> {
         let path = format!("{}/id", self.config.path);
         let found = self.call(async |client| match proposal {
-            Some(id) => create_or_get(client, &path, id.as_bytes(), &PERSISTENT).await.map(Some),
+            Some(id) => create_or_get(
+                client,
+                &path,
+                id.as_bytes(),
+                &self.config.options(CreateMode::Persistent),
+            )
+            .await
+            .map(Some),
             None => {
                 client.sync(&path).await?;
                 if_present(client.get_data(&path).await)
@@ -218,7 +275,9 @@ impl Session for ZooKeeperSession {
         let (path, json) = (self.config.member_path(member), to_json(member)?);
         self.member.replace(Some(member.clone()));
         let is_ours = self.call(async |client| {
-            let (_, stat) = create_or_get(client, &path, &json, &EPHEMERAL).await?;
+            let (_, stat) =
+                create_or_get(client, &path, &json, &self.config.options(CreateMode::Ephemeral))
+                    .await?;
             Ok(stat.ephemeral_owner == client.session_id().0)
         });
         if !is_ours.await? {

@@ -1,6 +1,7 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
 mod coprocessors;
+mod security;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
+pub use security::{AccessConfig, TlsConfig};
 use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
@@ -27,8 +29,12 @@ pub struct Config {
     pub listen: String,
     /// Where `/metrics` and `/healthz` are served, if anywhere.
     pub http: Option<String>,
-    /// Allows addresses other than loopback, although nothing is authenticated or encrypted.
+    /// Allows addresses other than loopback without both `tls` and `access`.
     pub insecure: bool,
+    /// Encrypts every connection.
+    pub tls: Option<TlsConfig>,
+    /// Makes clients log in, and checks their rights.
+    pub access: Option<AccessConfig>,
     /// The budget for caches, memstores and requests together.
     #[serde(deserialize_with = "size")]
     pub memory: usize,
@@ -126,6 +132,16 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     usize::try_from(bytes).map_err(serde::de::Error::custom)
 }
 
+/// The parser's own message quotes the whole line, whose value may be a storage key.
+fn unquoted(error: &toml::de::Error, text: &str) -> String {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+        return error.message().into();
+    };
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let key = line.split_once('=').map_or(String::new(), |(key, _)| format!(", {}", key.trim()));
+    format!("line {}{key}: {}", 1 + before.matches('\n').count(), error.message())
+}
+
 fn is_address(text: &str) -> bool {
     let is_host = |host: &str| !host.is_empty() && !host.contains([' ', ',', '/']);
     let is_port = |port: &str| port.parse::<u16>().is_ok_and(|port| port > 0);
@@ -139,6 +155,8 @@ impl Default for Config {
             listen: DEFAULT_ADDRESS.into(),
             http: Some("127.0.0.1:7441".into()),
             insecure: false,
+            tls: None,
+            access: None,
             memory: 1 << 30,
             cache_share: 0.4,
             flush_size: 128 << 20,
@@ -178,7 +196,8 @@ impl Config {
             Error::Invalid(format!("{}: {}", path.display(), cause.to_string().trim_end()))
         };
         let text = std::fs::read_to_string(path).map_err(|error| invalid(&error))?;
-        let config: Self = toml::from_str(&text).map_err(|error| invalid(&error))?;
+        let config: Self =
+            toml::from_str(&text).map_err(|error| invalid(&unquoted(&error, &text)))?;
         config.validate().map_err(|error| invalid(&error))?;
         Ok(config)
     }
@@ -222,6 +241,7 @@ impl Config {
             ),
         ];
         self.coprocessors.validate()?;
+        self.validate_security()?;
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |it| Err(Error::Invalid(it.1.into())))
     }
 

@@ -49,7 +49,8 @@ impl Environment {
         self.own_region()?.scan(scan).await
     }
 
-    /// Any table, as a client has it. Its own hooks run, to a depth of four. A write to a row that
+    /// Any table, as a client has it: for an endpoint, one with the rights of its caller.
+    /// Its own hooks run, to a depth of four. A write to a row that
     /// this call holds waits until the call times out. In `start` and `stop`, the coprocessor's own
     /// table does not exist.
     pub fn table(&self, name: &str) -> Table {

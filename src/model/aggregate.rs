@@ -29,7 +29,10 @@ impl Number {
     /// The nearest `f64`.
     pub fn to_f64(self) -> f64 {
         match self {
-            Self::Integer(integer) => integer as f64,
+            // The processor converts only the shorter kind by itself.
+            Self::Integer(integer) => {
+                i64::try_from(integer).map_or_else(|_| integer as f64, |it| it as f64)
+            }
             Self::Float(float) => float,
         }
     }
@@ -124,6 +127,7 @@ impl Aggregate {
     }
 
     /// Takes in one value.
+    #[inline]
     pub fn add(&mut self, number: Number) {
         let (integers, floats) = match number {
             Number::Integer(integer) => (integer, None),
@@ -134,6 +138,7 @@ impl Aggregate {
     }
 
     /// Takes in the values of another.
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
         let Some((least, most)) = other.extremes else { return };
         let (min, max) = self.extremes.get_or_insert((least, most));

@@ -95,6 +95,15 @@ pub enum Error {
     /// A coprocessor refused the request, failed, or could not be loaded.
     #[error("coprocessor '{name}': {cause}")]
     Coprocessor { name: String, cause: String },
+    /// The server does not know who the client is, or the client cannot trust the server.
+    #[error("not authenticated: {0}")]
+    Unauthenticated(String),
+    /// The user lacks a right.
+    #[error("access denied: {0}")]
+    Denied(String),
+    /// A namespace may have no more tables, regions or data.
+    #[error("over quota: {0}")]
+    QuotaExceeded(String),
 }
 
 impl Error {

@@ -207,6 +207,18 @@ impl Filter {
         }
     }
 
+    /// The family of the column that it names, if it names one.
+    #[cfg(feature = "server")]
+    pub(crate) fn tested_family(&self) -> Option<&[u8]> {
+        match self {
+            Self::DependentColumn { family, .. } | Self::ColumnValue { family, .. } => Some(family),
+            Self::SingleColumnValue(test) | Self::SingleColumnValueExclude(test) => {
+                Some(&test.family)
+            }
+            _ => None,
+        }
+    }
+
     /// Goes a level at a time, so that no depth can exhaust the stack.
     fn check_shape(&self) -> Result<(), String> {
         let (mut level, mut nodes) = (vec![self], 0);

@@ -1,5 +1,6 @@
 //! Cells, schemas, mutations, queries and errors: plain data shared by client and server.
 
+pub(crate) mod access;
 mod action;
 mod aggregate;
 mod bounded;
@@ -16,12 +17,14 @@ mod mutation;
 pub(crate) mod namespace;
 pub(crate) mod packed;
 mod query;
+mod quota;
 mod row;
 mod schema;
 mod splits;
 mod value;
 pub(crate) mod varint;
 
+pub use access::{Grant, ROOT_USER, Rights, Scope, Secret, TokenInfo};
 pub use action::{Action, ActionResult, Outcome};
 pub use aggregate::{Aggregate, Number, NumberFormat};
 pub(crate) use bounded::at_most;
@@ -35,6 +38,7 @@ pub use index::IndexInfo;
 pub use mutation::{Append, Delete, Edit, EditKind, Increment, Mutation, Put};
 pub use namespace::Namespace;
 pub use query::{Get, KeyRange, Query, Scan, TimeRange};
+pub use quota::{Quota, QuotaUse};
 pub use row::{Cell, Row};
 pub use schema::{BloomFilter, Compression, Durability, FamilySchema, TableChange, TableSchema};
 pub use splits::SplitAlgorithm;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, MAX_NAME, MAX_PROPERTIES, MAX_PROPERTY_BYTES};
-use super::{Error, Escaped, Result};
+use super::{Error, Escaped, Quota, Result};
 
 /// A group of tables, each named `namespace:table`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +13,8 @@ use super::{Error, Escaped, Result};
 pub struct Namespace {
     /// The namespace's name.
     pub name: String,
-    /// Stored for users and their tools. The server acts only on [`Namespace::GROUP`].
+    /// Stored for users and their tools. The server acts only on [`Namespace::GROUP`] and on
+    /// those of a [`Quota`].
     pub properties: BTreeMap<String, String>,
 }
 
@@ -51,6 +52,9 @@ impl Namespace {
         }
         if self.properties.contains_key("") {
             return Err(Error::Invalid("the name of a property cannot be empty".into()));
+        }
+        for quota in Quota::ALL {
+            self.properties.get(quota.property()).map(|limit| quota.parse(limit)).transpose()?;
         }
         let bytes = self.properties.iter().map(|(key, value)| key.len() + value.len()).sum();
         limits::check_size("the list of properties", bytes, MAX_PROPERTY_BYTES)

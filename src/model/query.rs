@@ -132,6 +132,10 @@ impl Query {
             .map(|item| (item.family, (item.tag == ONE_COLUMN).then_some(item.qualifier)))
     }
 
+    pub(crate) fn add_family(&mut self, family: &str) {
+        self.columns.push(Item { tag: WHOLE_FAMILY, family, ..Item::default() });
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.columns.as_bytes().len() + self.filter.as_ref().map_or(0, |filter| filter.size())
     }
@@ -153,7 +157,7 @@ macro_rules! query_methods {
     () => {
         /// Reads a whole family. With no family or column named, everything is read.
         pub fn family(mut self, family: &str) -> Self {
-            self.query.columns.push(Item { tag: WHOLE_FAMILY, family, ..Item::default() });
+            self.query.add_family(family);
             self
         }
 

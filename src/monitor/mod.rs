@@ -1,5 +1,7 @@
 //! The HTTP listener: `/metrics` for Prometheus, and `/healthz`.
 
+mod door;
+
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,6 +16,8 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpStream;
 
 use crate::actors::Node;
+use crate::actors::service::Router;
+use crate::rpc::Caller;
 
 /// The longest that one connection, which has one request, may take.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,13 +28,30 @@ pub fn recorder() -> Option<&'static PrometheusHandle> {
     RECORDER.get_or_init(|| PrometheusBuilder::new().install_recorder().ok()).as_ref()
 }
 
-pub async fn serve(socket: TcpStream, node: Arc<Node>) {
+pub async fn serve(socket: TcpStream, node: Arc<Node>, router: Arc<Router>) {
+    let Ok((socket, caller)) = node.security.accept(socket).await else { return };
     let service =
-        service_fn(async |request| Ok::<_, Infallible>(page(request.uri().path(), &node)));
-    let connection =
-        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
+        service_fn(async |request| Ok::<_, Infallible>(answer(&request, &node, &router, &caller)));
+    let socket = TokioIo::new(tokio::io::join(socket.reader, socket.writer));
+    let connection = http1::Builder::new().keep_alive(false).serve_connection(socket, service);
     // A client that breaks off is its own concern.
     let _ = tokio::time::timeout(PATIENCE, connection).await;
+}
+
+fn answer(
+    request: &hyper::Request<hyper::body::Incoming>,
+    node: &Node,
+    router: &Router,
+    caller: &Caller,
+) -> Response<Full<Bytes>> {
+    let (path, caller) =
+        (request.uri().path(), door::log_in(&node.config, router, caller, request.headers()));
+    let allowed = match path {
+        "/healthz" => Ok(()),
+        "/metrics" => caller.and_then(|caller| router.authorize_metrics(&caller)),
+        _ => caller.and(door::check_host(&node.config, request.headers())),
+    };
+    allowed.map_or_else(|error| door::refusal(&error), |()| page(path, node))
 }
 
 fn page(path: &str, node: &Node) -> Response<Full<Bytes>> {

@@ -18,14 +18,22 @@ pub struct Caller {
     /// `None` within the server.
     pub address: Option<SocketAddr>,
     pub identity: Identity,
+    /// The fingerprint of the token that proved it, which can be revoked at any time.
+    pub token: Option<Arc<str>>,
 }
 
 impl Caller {
     /// The server itself, for its coprocessors and indexes.
-    pub const OWN: Self = Self { address: None, identity: Identity::Node };
+    pub const OWN: Self = Self { address: None, identity: Identity::Node, token: None };
 
     pub fn stranger(address: Option<SocketAddr>) -> Self {
-        Self { address, identity: Identity::Stranger }
+        Self { address, identity: Identity::Stranger, token: None }
+    }
+}
+
+impl Identity {
+    pub fn user(&self) -> Option<&str> {
+        if let Self::User(name) = self { Some(name) } else { None }
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
+use super::dial::Dialer;
+use super::frame::{self, HEADER_LEN, Header};
 use super::message::{Origin, Request, Response};
+use super::socket::{Reader, Socket, Writer};
 use crate::model::{Error, Result, codec};
 
 /// Frames that wait for the socket before callers do.
@@ -62,26 +62,13 @@ impl Drop for ForgetOnDrop<'_> {
 }
 
 impl Link {
-    pub async fn connect(address: &str) -> Result<Self> {
-        let mut greeting = [0; GREETING_LEN];
-        let opened = async {
-            let mut socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            socket.write_all(&frame::greeting()).await?;
-            socket.read_exact(&mut greeting).await?;
-            std::io::Result::Ok(socket)
-        };
-        let socket = opened
-            .await
-            .map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))?;
-        frame::check_greeting(&greeting, address)?;
-
+    pub async fn connect(dialer: &Dialer, address: &str) -> Result<Self> {
+        let Socket { reader, writer, .. } = dialer.dial(address).await?;
         let shared = Arc::new(Shared {
             waiting: Mutex::new(Some(HashMap::new())),
             responses: AtomicU64::new(0),
         });
         let (frames, queued) = mpsc::channel(QUEUED_FRAMES);
-        let (reader, writer) = socket.into_split();
         let closer = CloseOnDrop(shared.clone());
         let task = tokio::spawn(async move {
             tokio::select! {
@@ -136,10 +123,7 @@ impl Drop for Link {
     }
 }
 
-async fn send_frames(
-    mut socket: OwnedWriteHalf,
-    mut queued: mpsc::Receiver<Vec<u8>>,
-) -> Option<()> {
+async fn send_frames(mut socket: Writer, mut queued: mpsc::Receiver<Vec<u8>>) -> Option<()> {
     loop {
         let mut bytes = queued.recv().await?;
         while bytes.len() < READ_BUFFER
@@ -148,11 +132,12 @@ async fn send_frames(
             bytes.extend_from_slice(&more);
         }
         socket.write_all(&bytes).await.ok()?;
+        socket.flush().await.ok()?;
     }
 }
 
 /// Ends when the connection closes or the server breaks the protocol.
-async fn receive_frames(mut socket: OwnedReadHalf, shared: &Shared) -> Option<()> {
+async fn receive_frames(mut socket: Reader, shared: &Shared) -> Option<()> {
     let mut buffer = BytesMut::with_capacity(READ_BUFFER);
     loop {
         let mut wanted = HEADER_LEN;

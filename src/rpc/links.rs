@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::dial::Dialer;
 use super::link::Link;
 use super::message::{Request, Response};
 use super::{Caller, Service};
@@ -26,11 +27,11 @@ pub struct Limits {
     pub greeting: Option<Duration>,
 }
 
-#[derive(Default)]
 pub struct Links {
+    dialer: Dialer,
     servers: Mutex<HashMap<String, Arc<Server>>>,
     /// The server that this is part of, by its address. Calls to it take no network.
-    own: Option<(String, Weak<dyn Service>)>,
+    own: Option<(String, Weak<dyn Service>, Caller)>,
 }
 
 /// Its locks are held while connecting, so that a crowd of calls opens one socket.
@@ -42,9 +43,13 @@ struct Server {
 }
 
 impl Links {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, servers: Mutex::default(), own: None }
+    }
+
     #[cfg(feature = "server")]
-    pub fn within(address: String, service: Weak<dyn Service>) -> Self {
-        Self { own: Some((address, service)), ..Self::default() }
+    pub fn within(self, address: String, service: Weak<dyn Service>, caller: Caller) -> Self {
+        Self { own: Some((address, service, caller)), ..self }
     }
 
     fn server(&self, address: &str) -> Arc<Server> {
@@ -60,7 +65,7 @@ impl Links {
     }
 
     pub async fn connect(&self, address: &str, limits: Limits) -> Result<()> {
-        self.server(address).link(address, limits).await.map(drop)
+        self.server(address).link(&self.dialer, address, limits).await.map(drop)
     }
 
     /// One attempt.
@@ -71,23 +76,22 @@ impl Links {
         size_hint: usize,
         limits: Limits,
     ) -> Result<Response> {
-        if let Some((_, service)) = self.own.as_ref().filter(|(own, _)| own == address) {
+        if let Some((_, service, caller)) = self.own.as_ref().filter(|(own, ..)| own == address) {
             let service = service
                 .upgrade()
                 .ok_or_else(|| Error::Unavailable("the server is stopping".into()))?;
-            let response =
-                timeout_at(limits.deadline, service.call(&Caller::OWN, request.clone())).await;
+            let response = timeout_at(limits.deadline, service.call(caller, request.clone())).await;
             return response
                 .unwrap_or_else(|_| Err(Error::Timeout(format!("{address} did not answer"))));
         }
         let server = self.server(address);
-        let link = server.link(address, limits).await?;
+        let link = server.link(&self.dialer, address, limits).await?;
         let responses = link.responses();
         let watched = async {
             tokio::select! {
                 biased;
                 response = link.call(request, size_hint) => Some(response),
-                () = server.until_frozen(address, &link, limits.greeting) => None,
+                () = server.until_frozen(&self.dialer, address, &link, limits.greeting) => None,
             }
         };
         let is_frozen = match timeout_at(limits.deadline, watched).await {
@@ -104,12 +108,14 @@ impl Links {
 }
 
 impl Server {
-    async fn link(&self, address: &str, limits: Limits) -> Result<Arc<Link>> {
+    async fn link(&self, dialer: &Dialer, address: &str, limits: Limits) -> Result<Arc<Link>> {
         let connected = async {
             let mut link = self.link.lock().await;
             match link.as_ref().filter(|link| link.is_open()) {
                 Some(open) => Ok(open.clone()),
-                None => Ok(link.insert(Arc::new(Box::pin(Link::connect(address)).await?)).clone()),
+                None => Ok(link
+                    .insert(Arc::new(Box::pin(Link::connect(dialer, address)).await?))
+                    .clone()),
             }
         };
         let soon = limits.greeting.map(|greeting| Instant::now() + greeting);
@@ -121,14 +127,20 @@ impl Server {
     }
 
     /// A server that is merely busy with a request still greets.
-    async fn until_frozen(&self, address: &str, link: &Link, greeting: Option<Duration>) {
+    async fn until_frozen(
+        &self,
+        dialer: &Dialer,
+        address: &str,
+        link: &Link,
+        greeting: Option<Duration>,
+    ) {
         let Some(greeting) = greeting else { return std::future::pending().await };
         loop {
             let (responses, since) = (link.responses(), Instant::now());
             tokio::time::sleep(greeting).await;
             let mut greeted_at = self.greeted_at.lock().await;
             if link.responses() == responses && *greeted_at < Some(since) {
-                match timeout(greeting, Box::pin(Link::connect(address))).await {
+                match timeout(greeting, Box::pin(Link::connect(dialer, address))).await {
                     Ok(Ok(_)) => *greeted_at = Some(Instant::now()),
                     _ if link.responses() == responses => return,
                     _ => {}

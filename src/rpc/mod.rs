@@ -2,16 +2,25 @@
 //! describes the bytes.
 
 mod caller;
+pub(crate) mod dial;
 pub mod frame;
 pub(crate) mod link;
 pub(crate) mod links;
 pub mod message;
 pub mod peer;
 #[cfg(feature = "server")]
+pub(crate) mod proof;
+#[cfg(feature = "server")]
 pub(crate) mod session;
+pub(crate) mod socket;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 
 pub use caller::{Caller, Identity};
-use message::{Request, Response};
+use message::{Credential, Proof, Request, Response};
+pub use socket::Binding;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 
 use crate::model::Result;
 
@@ -20,4 +29,12 @@ use crate::model::Result;
 pub trait Service: Send + Sync + 'static {
     /// Dropping the future abandons the answer, never half of a change.
     async fn call(&self, caller: &Caller, request: Request) -> Result<Response>;
+
+    /// Who the caller is from now on. A node is given this one's own proof in return.
+    fn log_in(
+        &self,
+        caller: &Caller,
+        credential: &Credential,
+        binding: Option<&Binding>,
+    ) -> Result<(Caller, Option<Proof>)>;
 }

@@ -35,6 +35,8 @@ pub enum PeerRequest {
     Change {
         id: u128,
         request: AdminRequest,
+        /// Whose it is. The node that passes it on has checked that they may.
+        user: Option<String>,
     },
     /// Asks the master to give this server's regions to others.
     HandOver(ServerId),

@@ -6,21 +6,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use futures::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use super::message::{Request, Response};
-use super::{Caller, Service};
+use super::message::{Credential, Request, Response};
+use super::socket::{Binding, Reader, Socket, Writer};
+use super::{Caller, Identity, Service};
 use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result, codec};
 
@@ -30,6 +31,7 @@ const SMALL_FRAME: usize = 16 << 10;
 const FRAME_PART: usize = 256 << 10;
 /// How long a client may take over one part of a frame, in either direction.
 const PATIENCE: Duration = Duration::from_secs(30);
+const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a large frame waits for memory before it is answered with "busy".
 const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
@@ -46,6 +48,8 @@ pub struct Endpoint {
     pub requests: Arc<Pool>,
     pub nested_requests: Arc<Pool>,
     pub responses: Arc<Pool>,
+    /// Whether a stranger gets little time and memory, having no request to make but one.
+    pub requires_login: bool,
 }
 
 impl Endpoint {
@@ -55,9 +59,9 @@ impl Endpoint {
 }
 
 struct Session {
-    caller: Caller,
+    caller: RefCell<Rc<Caller>>,
     endpoint: Endpoint,
-    socket: OwnedWriteHalf,
+    binding: Option<Binding>,
     output: RefCell<Output>,
     calls: Cell<usize>,
     reads: Cell<usize>,
@@ -66,26 +70,30 @@ struct Session {
 }
 
 struct Output {
+    socket: Writer,
     bytes: Vec<u8>,
     sent: usize,
     charge: Charge,
 }
 
 /// Serves a connection until it closes. Calls under way run to their end even then.
-pub async fn serve(mut socket: TcpStream, endpoint: Endpoint) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+pub async fn serve(socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
+    let Socket { mut reader, writer: mut socket, binding } = socket;
     let mut greeting = [0; GREETING_LEN];
-    timeout(PATIENCE, socket.read_exact(&mut greeting)).await??;
-    socket.write_all(&frame::greeting()).await?;
+    let greeted = async {
+        reader.read_exact(&mut greeting).await?;
+        socket.write_all(&frame::greeting()).await?;
+        socket.flush().await
+    };
+    timeout(PATIENCE, greeted).await??;
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
 
-    let caller = Caller::stranger(socket.peer_addr().ok());
-    let (reader, socket) = socket.into_split();
-    let output = Output { bytes: Vec::new(), sent: 0, charge: endpoint.responses.charge(0) };
+    let output =
+        Output { socket, bytes: Vec::new(), sent: 0, charge: endpoint.responses.charge(0) };
     let session = Rc::new(Session {
-        caller,
+        caller: RefCell::new(caller.into()),
         endpoint,
-        socket,
+        binding,
         output: RefCell::new(output),
         calls: Cell::new(0),
         reads: Cell::new(0),
@@ -95,12 +103,56 @@ pub async fn serve(mut socket: TcpStream, endpoint: Endpoint) -> io::Result<()> 
     tokio::select! {
         biased;
         ended = session.receive(reader) => ended,
+        () = session.until_unwelcome() => Err(io::ErrorKind::TimedOut.into()),
+        // Last, since `flush` leaves the socket with a waker that does nothing.
         ended = session.send() => ended,
     }
 }
 
+impl Output {
+    /// Is ready when it has got further. The bytes stay until the socket holds none back.
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { socket, bytes, sent, charge } = self;
+        if *sent < bytes.len() {
+            match ready!(Pin::new(&mut *socket).poll_write(context, &bytes[*sent..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => *sent += count,
+            }
+        }
+        if *sent == bytes.len() {
+            ready!(Pin::new(socket).poll_flush(context))?;
+            bytes.clear();
+            bytes.shrink_to(4 * SMALL_FRAME);
+            *sent = 0;
+            charge.set(0);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
 impl Session {
-    async fn receive(self: &Rc<Self>, mut socket: OwnedReadHalf) -> io::Result<()> {
+    fn is_unwelcome(&self) -> bool {
+        self.endpoint.requires_login && self.caller.borrow().identity == Identity::Stranger
+    }
+
+    async fn until_unwelcome(&self) {
+        if self.is_unwelcome() {
+            tokio::time::sleep(LOGIN_PATIENCE).await;
+        }
+        if !self.is_unwelcome() {
+            std::future::pending().await
+        }
+    }
+
+    fn log_in(&self, credential: &Credential) -> Result<Response> {
+        let caller = self.caller.borrow().clone();
+        let (caller, proof) =
+            self.endpoint.service.log_in(&caller, credential, self.binding.as_ref())?;
+        self.caller.replace(caller.into());
+        Ok(proof.map_or(Response::Done, Response::Proof))
+    }
+
+    async fn receive(self: &Rc<Self>, mut socket: Reader) -> io::Result<()> {
         let mut buffer = BytesMut::new();
         loop {
             match Header::peek(&buffer) {
@@ -138,9 +190,10 @@ impl Session {
         self: &Rc<Self>,
         header: Header,
         buffer: &mut BytesMut,
-        socket: &mut OwnedReadHalf,
+        socket: &mut Reader,
     ) -> io::Result<()> {
-        if let Err(error) = header.check() {
+        let is_early = self.is_unwelcome().then(|| Error::Unauthenticated("log in first".into()));
+        if let Some(error) = header.check().err().or(is_early) {
             self.respond(header.call, &Err(error.clone()));
             self.flush()?;
             return Err(io::Error::other(error));
@@ -217,6 +270,9 @@ impl Session {
 
     fn dispatch(self: &Rc<Self>, header: Header, request: Result<Request, String>) {
         let request = match request {
+            Ok(Request::LogIn(credential)) => {
+                return self.respond(header.call, &self.log_in(&credential));
+            }
             Ok(request) => request,
             Err(cause) => {
                 let error = Error::Invalid(format!("the request is malformed: {cause}"));
@@ -229,9 +285,9 @@ impl Session {
             }
             other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
         };
-        let session = self.clone();
+        let (session, caller) = (self.clone(), self.caller.borrow().clone());
         let mut call =
-            Box::pin(async move { session.endpoint.service.call(&session.caller, request).await });
+            Box::pin(async move { session.endpoint.service.call(&caller, request).await });
         // A cached read ends here, with no task and no wake-up.
         if let Some(response) = call.as_mut().now_or_never() {
             return self.respond(header.call, &response);
@@ -264,22 +320,14 @@ impl Session {
 
     /// Sends what the socket takes at once, and says whether that was everything.
     fn flush(&self) -> io::Result<bool> {
-        let Output { bytes, sent, charge } = &mut *self.output.borrow_mut();
-        while *sent < bytes.len() {
-            match self.socket.try_write(&bytes[*sent..]) {
-                Ok(count) => *sent += count,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    charge.set(bytes.len());
-                    self.has_output.notify_one();
-                    return Ok(false);
-                }
-                Err(error) => return Err(error),
+        let output = &mut *self.output.borrow_mut();
+        while !output.bytes.is_empty() {
+            if output.poll_send(&mut Context::from_waker(Waker::noop()))?.is_pending() {
+                output.charge.set(output.bytes.len());
+                self.has_output.notify_one();
+                return Ok(false);
             }
         }
-        bytes.clear();
-        bytes.shrink_to(4 * SMALL_FRAME);
-        *sent = 0;
-        charge.set(0);
         Ok(true)
     }
 
@@ -287,7 +335,8 @@ impl Session {
         loop {
             self.has_output.notified().await;
             while !self.flush()? {
-                timeout(PATIENCE, self.socket.writable()).await??;
+                let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
+                timeout(PATIENCE, sending).await??;
             }
             self.made_progress.notify_one();
         }

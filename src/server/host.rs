@@ -5,7 +5,7 @@
 
 use std::net::TcpListener;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use actix::{Arbiter, System};
@@ -17,7 +17,7 @@ use super::listen::accept;
 use crate::actors::master::Master;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
-use crate::actors::{Ending, Node, Peers, ask, host, membership, watchdog};
+use crate::actors::{Ending, Node, Peers, Security, ask, host, membership, watchdog};
 use crate::cluster::{Member, Session};
 use crate::config::Config;
 use crate::memory::Pool;
@@ -43,6 +43,7 @@ pub enum Stop {
 pub struct Host {
     pub config: Config,
     pub services: Services,
+    pub security: Security,
     pub address: String,
     pub clients: TcpListener,
     pub http: Option<TcpListener>,
@@ -94,7 +95,8 @@ impl Host {
         let Services { root, log_root, clock, .. } = self.services.clone();
         let roots = [root.describe(""), log_root.describe("")];
         let member = Member { id, address: self.address.clone(), roots };
-        let node = Node::new(self.config.clone(), member, [root, log_root], clock);
+        let node =
+            Node::new(self.config.clone(), self.security.clone(), member, [root, log_root], clock);
 
         let system = System::new();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -133,10 +135,14 @@ impl Host {
     ) -> Result<(), Ending> {
         let server = RegionServer::launch(node.clone(), threads.clone());
         let peers = Master::launch(node.clone(), server.clone());
-        let service: Arc<dyn Service> = Router::start(peers.clone());
-        host::Host::launch(node, &threads.coprocessors, Arc::downgrade(&service))
-            .await
-            .map_err(Ending::Failed)?;
+        let service = Router::start(peers.clone());
+        host::Host::launch(
+            node,
+            &threads.coprocessors,
+            Arc::downgrade(&service) as Weak<dyn Service>,
+        )
+        .await
+        .map_err(Ending::Failed)?;
         // A standalone server lets connections wait until it has recovered.
         let is_node = self.config.cluster.is_some();
         if is_node {
@@ -189,12 +195,7 @@ impl Host {
         }
     }
 
-    fn listen(
-        &self,
-        node: &Arc<Node>,
-        service: &Arc<dyn Service>,
-        threads: &Threads,
-    ) -> Result<()> {
+    fn listen(&self, node: &Arc<Node>, service: &Arc<Router>, threads: &Threads) -> Result<()> {
         let (node, shares) = (node.clone(), self.config.shares());
         let share =
             |it: &TcpListener| it.try_clone().map_err(|e| Error::Unavailable(e.to_string()));
@@ -203,11 +204,17 @@ impl Host {
             nested_requests: Pool::new(shares.requests / 2),
             requests: Pool::new(shares.requests),
             responses: Pool::new(shares.responses),
+            requires_login: self.config.access.is_some(),
         };
+        let security = self.security.clone();
         let serve = move |socket| {
-            let endpoint = endpoint.clone();
+            let (endpoint, security) = (endpoint.clone(), security.clone());
             async move {
-                if let Err(error) = session::serve(socket, endpoint).await {
+                let serving = async {
+                    let (socket, caller) = security.accept(socket).await?;
+                    session::serve(socket, caller, endpoint).await
+                };
+                if let Err(error) = serving.await {
                     tracing::debug!("a connection ended: {error}");
                 }
             }
@@ -215,7 +222,8 @@ impl Host {
         let most_clients = self.config.memory / BUDGET_PER_CONNECTION;
         actix::spawn(accept(share(&self.clients)?, most_clients, threads.regions.clone(), serve));
         if let Some(listener) = &self.http {
-            let serve = move |socket| monitor::serve(socket, node.clone());
+            let router = service.clone();
+            let serve = move |socket| monitor::serve(socket, node.clone(), router.clone());
             actix::spawn(accept(
                 share(listener)?,
                 HTTP_CONNECTIONS,

@@ -10,13 +10,13 @@ use tokio::sync::Semaphore;
 
 use crate::model::{Error, Result};
 
-pub fn listen(address: &str, insecure: bool) -> Result<(TcpListener, SocketAddr)> {
+pub fn listen(address: &str, may_be_exposed: bool) -> Result<(TcpListener, SocketAddr)> {
     let failure = |error| Error::Invalid(format!("cannot listen on {address}: {error}"));
     let resolved: Vec<_> = address.to_socket_addrs().map_err(failure)?.collect();
-    if !insecure && resolved.iter().any(|it| !it.ip().is_loopback()) {
+    if !may_be_exposed && resolved.iter().any(|it| !it.ip().is_loopback()) {
         return Err(Error::Invalid(format!(
             "{address} is not a loopback address, and anyone who reached it could read and change \
-             everything; to allow that, set insecure = true in the config file"
+             everything; give the config file [tls] and [access], or else insecure = true"
         )));
     }
     let listener = TcpListener::bind(&resolved[..]).map_err(failure)?;

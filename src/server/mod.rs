@@ -13,7 +13,7 @@ use listen::listen;
 pub use services::Services;
 use tokio::sync::watch;
 
-use crate::actors::internal_failure;
+use crate::actors::{Security, internal_failure};
 use crate::client::Connection;
 use crate::config::Config;
 use crate::model::{Error, Result};
@@ -57,19 +57,21 @@ impl Server {
     #[doc(hidden)]
     pub fn start_with(config: Config, services: Services) -> Result<Self> {
         config.validate()?;
-        let listen = |address| listen(address, config.insecure);
+        let listen = |address| listen(address, config.may_be_exposed());
         let (clients, address) = listen(&config.listen)?;
         let (http, http_address) = config.http.as_deref().map(listen).transpose()?.unzip();
         if http.is_some() {
             monitor::recorder();
         }
         let advertised = advertised(&config, address)?;
+        let security = Security::load(&config, &advertised)?;
         let (stop, stopped) = watch::channel(None);
         let (started, has_started) = std::sync::mpsc::channel();
         let (alive, running) = watch::channel(());
         let host = Host {
             config,
             services,
+            security,
             address: advertised,
             clients,
             http,
@@ -98,7 +100,7 @@ impl Server {
         self.http_address
     }
 
-    /// Opens a connection to this server.
+    /// Opens a connection to this server, with no TLS and no credentials.
     pub async fn connect(&self) -> Result<Connection> {
         Connection::connect(self.address).await
     }

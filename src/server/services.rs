@@ -21,7 +21,7 @@ impl Services {
     pub fn open(config: &Config) -> Result<Self> {
         let clock = Arc::new(SystemClock::default());
         match &config.cluster {
-            Some(cluster) => Self::of_cluster(cluster, clock),
+            Some(cluster) => Self::of_cluster(config, cluster, clock),
             None => Ok(Self::standalone(Arc::new(Directory::open(&config.data)?), clock)),
         }
     }
@@ -32,11 +32,18 @@ impl Services {
     }
 
     #[cfg(feature = "cluster")]
-    fn of_cluster(cluster: &ClusterConfig, clock: Arc<dyn Clock>) -> Result<Self> {
+    fn of_cluster(config: &Config, cluster: &ClusterConfig, clock: Arc<dyn Clock>) -> Result<Self> {
         use crate::cluster::ZooKeeper;
+        use crate::model::Secret;
+        use crate::rpc::proof::NodeKey;
         use crate::storage::disk::Remote;
 
-        let coordinator = Arc::new(ZooKeeper::new(&cluster.zookeeper, cluster.session_timeout)?);
+        let mut coordinator = ZooKeeper::new(&cluster.zookeeper, cluster.session_timeout)?;
+        if let Some(file) = config.access.as_ref().and_then(|it| it.node_secret_file.as_ref()) {
+            coordinator =
+                coordinator.protected(NodeKey::new(&Secret::from_file(file)?).zookeeper_password());
+        }
+        let coordinator = Arc::new(coordinator);
         let root = Arc::new(Remote::open(&cluster.root, &cluster.storage)?);
         let options = cluster.log_storage.as_ref().unwrap_or(&cluster.storage);
         let log_root = match &cluster.log_root {
@@ -47,7 +54,7 @@ impl Services {
     }
 
     #[cfg(not(feature = "cluster"))]
-    fn of_cluster(_: &ClusterConfig, _: Arc<dyn Clock>) -> Result<Self> {
+    fn of_cluster(_: &Config, _: &ClusterConfig, _: Arc<dyn Clock>) -> Result<Self> {
         Err(crate::Error::Invalid("this build lacks the feature \"cluster\"".into()))
     }
 }

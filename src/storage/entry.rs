@@ -142,6 +142,7 @@ impl Span {
     }
 }
 
+#[inline]
 pub fn entries(run: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     let (mut at, mut previous) = (0, 0);
     std::iter::from_fn(move || {

@@ -1,5 +1,6 @@
 //! Every test that drives a whole server, in one binary.
 
+mod access;
 mod admin;
 mod alter;
 mod bench;

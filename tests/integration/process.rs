@@ -39,8 +39,12 @@ impl Process {
     }
 
     fn fetch(&self, path: &str) -> String {
+        self.fetch_from("localhost:7441", path)
+    }
+
+    fn fetch_from(&self, host: &str, path: &str) -> String {
         let mut socket = std::net::TcpStream::connect(&self.http).unwrap();
-        write!(socket, "GET {path} HTTP/1.1\r\nHost: minke\r\n\r\n").unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).unwrap();
         response
@@ -104,6 +108,9 @@ async fn http_serves_health_and_metrics() {
     assert!(server.fetch("/healthz").starts_with("HTTP/1.1 200"));
     assert!(server.fetch("/metrics").contains("minke_requests_total{kind=\"admin\"} 1\n"));
     assert!(server.fetch("/other").starts_with("HTTP/1.1 404"));
+    // A site that has pointed its own name at loopback.
+    assert!(server.fetch_from("site.example:7441", "/").starts_with("HTTP/1.1 403"));
+    assert!(server.fetch_from("proxy.example", "/metrics").starts_with("HTTP/1.1 200"));
 }
 
 #[test]

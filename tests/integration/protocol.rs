@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use minke::limits::MAX_FRAME;
 use minke::rpc::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use minke::rpc::message::{Answer, Batch, Origin, Request, Response, Rest, RoutedAction, Sender};
-use minke::{Action, Connection, Error, Filter, Get, Increment};
+use minke::rpc::message::{
+    Answer, Batch, Credential, Origin, Request, Response, Rest, RoutedAction, Sender,
+};
+use minke::{Action, Connection, Error, Filter, Get, Increment, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -67,6 +69,19 @@ pub async fn call_once(address: &str, request: &Request) -> minke::Result<Respon
         Ok(1) => raw.receive().await,
         _ => Err(Error::Interrupted("the connection was closed".into())),
     }
+}
+
+/// The same, after logging in.
+pub async fn call_as(
+    address: &str,
+    token: Option<&Secret>,
+    request: &Request,
+) -> minke::Result<Response> {
+    let mut raw = Raw::to(address).await;
+    if let Some(token) = token {
+        raw.call(&encode(&Request::LogIn(Credential::Token(token.clone())))).await.unwrap();
+    }
+    raw.call(&encode(request)).await
 }
 
 fn encode(request: &Request) -> Vec<u8> {

@@ -165,11 +165,11 @@ async fn a_million_columns_are_read_in_pieces_and_one_of_them_directly() {
 }
 
 #[tokio::test]
-async fn rows_without_the_family_count_as_work() {
+async fn rows_without_the_family_are_passed_over_unseen() {
     let rig = Rig::with(|config| config.flush_size = 1 << 30).await;
     rig.admin().create_table(TableSchema::new("t").family("f").family("g")).await.unwrap();
     rig.table().batch((0..10_000u32).map(|row| put(row, ""))).await;
     let mut rows = rig.table().scan(Scan::new().family("g"));
     assert_eq!(rows.next_row().await, Ok(None));
-    assert!(rows.metrics().requests > 1, "{:?}", rows.metrics());
+    assert_eq!(rows.metrics().rows_read, 0);
 }

@@ -175,6 +175,41 @@ async fn relay(server: String) -> (String, watch::Sender<bool>) {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
+async fn zookeeper_is_closed_to_those_without_the_secret() {
+    let (server, path) = (variable("MINKE_TEST_ZOOKEEPER"), fresh("/minke-tests"));
+    let (pki, files) = (crate::access::pki::Pki::new(), tempfile::tempdir().unwrap());
+    let mut open = minke::Config::embedded(files.path().join("cache"));
+    let root = files.path().join("root");
+    std::fs::create_dir(&root).unwrap();
+    let mut cluster = minke::ClusterConfig::new(format!("{server}{path}"), root.to_str().unwrap());
+    cluster.file_cache = 0;
+    open.cluster = Some(cluster);
+    let mut locked = open.clone();
+    pki.lock(&mut locked);
+    let refusal =
+        |config: &minke::Config| minke::Server::start(config.clone()).err().unwrap().to_string();
+
+    let node = minke::Server::start(open.clone()).unwrap();
+    assert!(refusal(&locked).contains("nodes without [access] are still running"));
+    node.shutdown().unwrap();
+    let nodes = [(); 2].map(|()| minke::Server::start(locked.clone()).unwrap());
+    let connection = minke::Connection::connect_with(nodes[1].address(), pki.root()).await.unwrap();
+    let members = connection.admin().status().await.unwrap().members;
+    assert!(members.len() == 2 && members.iter().all(|member| member.is_reachable));
+
+    let stranger = zookeeper_client::Client::connect(&server).await.unwrap();
+    let denied = Some(zookeeper_client::Error::NoAuth);
+    for node in ["", "/id", "/servers"].map(|node| format!("{path}{node}")) {
+        assert_eq!(stranger.get_data(&node).await.err(), denied);
+        assert_eq!(stranger.set_data(&node, b"", None).await.err(), denied);
+    }
+    assert!(refusal(&open).contains("its ACLs refuse this node"));
+    pki.write("node.secret", &"guess".repeat(10));
+    assert!(refusal(&locked).contains("its ACLs refuse this node"));
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
 async fn zookeeper_orders_members_by_age() {
     let (server, path) = (variable("MINKE_TEST_ZOOKEEPER"), fresh("/minke-tests"));
     let (old, young) = (connect(&server, &path).await, connect(&server, &path).await);

@@ -231,6 +231,11 @@ fn formatters() {
 }
 
 #[test]
+fn quotas() {
+    check_transcript("quotas.txt");
+}
+
+#[test]
 fn variables() {
     check_transcript("variables.txt");
 }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock, Weak};
 
 use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
+use dashmap::DashMap;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 pub use hooks::{Attachment, Hooks, MOMENT};
@@ -22,8 +23,9 @@ use crate::coprocessor::chain::{Chain, Loaded, Role};
 use crate::coprocessor::index::Indexer;
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::{CoprocessorSpec, Result};
-use crate::rpc::Service;
+use crate::rpc::links::Links;
 use crate::rpc::message::Origin;
+use crate::rpc::{Caller, Identity, Service};
 use crate::storage::catalog::{Index, TableId, TableSpec};
 
 /// Ticks for which coprocessors outlast their last region here, as they do in a split.
@@ -63,7 +65,10 @@ struct CoprocessorHost {
 /// What the rest of a server has of the host.
 pub struct Host {
     address: Addr<CoprocessorHost>,
+    service: Weak<dyn Service>,
     connection: Connection,
+    /// For the endpoints that each user calls, which have no more rights than the user.
+    user_connections: DashMap<Arc<str>, Connection>,
     /// Carries only index entries, which wait for nothing, so that it is never full of requests that
     /// wait for them.
     index_connection: Connection,
@@ -86,11 +91,13 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connect = || Connection::within(&node.member.address, service.clone());
+        let connect = || connect(node, service.clone(), Identity::Node);
         let (connection, index_connection) = (connect()?, connect()?);
         let host = node.host.get_or_init(|| Self {
             address: CoprocessorHost::start_in_arbiter(thread, create),
+            service,
             connection,
+            user_connections: DashMap::new(),
             index_connection,
             sandbox: Sandbox::new(limits.timeout, limits.module_memory),
             system: OnceLock::new(),
@@ -115,6 +122,11 @@ impl Host {
     pub fn environment(&self, table: Option<&str>) -> Environment {
         let (connection, table) = (self.connection.clone(), table.map(Into::into));
         Environment { connection, origin: Origin::Client, table, region: None }
+    }
+
+    pub fn connection_for(&self, node: &Node, user: &Arc<str>) -> Result<Connection> {
+        let connect = || connect(node, self.service.clone(), Identity::User(user.clone()));
+        Ok(self.user_connections.entry(user.clone()).or_try_insert_with(connect)?.clone())
     }
 
     /// `None` if the master has no observer.
@@ -146,6 +158,15 @@ impl Host {
         };
         node.host().run(trying).await
     }
+}
+
+fn connect(node: &Node, service: Weak<dyn Service>, identity: Identity) -> Result<Connection> {
+    let (address, links) =
+        (&node.member.address, Links::new(node.security.dialer(identity.user())));
+    Connection::within(
+        address,
+        links.within(address.clone(), service, Caller { identity, ..Caller::OWN }),
+    )
 }
 
 fn run<

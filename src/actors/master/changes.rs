@@ -15,7 +15,21 @@ use crate::storage::catalog::{Catalog, IndexState, RegionId, RegionSpec};
 use crate::storage::reserve;
 
 impl Office {
-    pub async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {
+    pub async fn change_for(
+        self: Rc<Self>,
+        user: Option<String>,
+        id: u128,
+        request: AdminRequest,
+    ) -> Result<u64> {
+        let author = (id, user);
+        self.state.borrow_mut().authors.push(author.clone());
+        let changed = self.clone().change(id, request).await;
+        let authors = &mut self.state.borrow_mut().authors;
+        authors.iter().position(|it| *it == author).map(|at| authors.swap_remove(at));
+        changed
+    }
+
+    async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {
         use AdminRequest::*;
         self.node.engine.lease.check()?;
         let was_balancing = !self.catalog().servers.is_balancer_off;
@@ -64,7 +78,13 @@ impl Office {
         let is_disabling = matches!(request, Disable(_));
         let frees_space = matches!(
             request,
-            Disable(_) | Drop(_) | Truncate { .. } | Alter { .. } | Modify(_) | DropIndex(_)
+            Disable(_)
+                | Drop(_)
+                | Truncate { .. }
+                | Alter { .. }
+                | Modify(_)
+                | DropIndex(_)
+                | ChangeAccess(_)
         );
         let (mut dropped, mut frees_modules) = (Vec::new(), false);
         self.commit(Some(id), |catalog| {
@@ -130,6 +150,7 @@ impl Office {
                 catalog.set_index_state(&name, IndexState::Dropping);
                 Ok(())
             }
+            ChangeAccess(change) => catalog.change_access(change, self.node.engine.clock.now()),
             SetBalancer(is_on) => {
                 catalog.servers_mut().is_balancer_off = !is_on;
                 Ok(())

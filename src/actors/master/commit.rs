@@ -48,7 +48,13 @@ impl Office {
             return Ok(false);
         }
         let Effects { newborn, parents, modules, released, frees_space } = edit(&mut catalog)?;
-        request.inspect(|id| catalog.note_change(*id));
+        if let Some(id) = request {
+            let state = self.state.borrow();
+            let author = state.authors.iter().find(|it| it.0 == id).and_then(|it| it.1.as_deref());
+            catalog.settle_grants(&state.catalog, author);
+            catalog.note_change(id);
+        }
+        catalog.check_growth(&self.catalog())?;
         self.state.borrow_mut().spent_id = catalog.last_id;
 
         let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();

@@ -35,6 +35,7 @@ pub enum Duty {
     Index(TableId),
     CollectFiles,
     CollectLogs,
+    MeasureSpace,
 }
 
 #[derive(Default)]
@@ -102,6 +103,9 @@ impl Office {
         }
         self.split_where_wanted();
         self.tend_indexes();
+        if self.catalog().may_have_quotas() || !self.catalog().overfull.is_empty() {
+            self.perform(Duty::MeasureSpace, Self::measure_space);
+        }
         let (ticks, wants_balance) = {
             let duties = &mut self.state.borrow_mut().duties;
             duties.ticks += 1;
@@ -211,6 +215,10 @@ impl Office {
                     Err(
                         Error::Unsplittable(_) | Error::RegionNotFound(_) | Error::TableDisabled(_),
                     ) => Ok(()),
+                    Err(error @ Error::QuotaExceeded(_)) => {
+                        tracing::warn!("region {id} is not split: {error}");
+                        Ok(())
+                    }
                     split => split,
                 }
             });

@@ -12,6 +12,7 @@ mod duties;
 mod indexes;
 mod observed;
 mod office;
+mod quotas;
 mod transitions;
 
 use std::rc::Rc;
@@ -25,6 +26,7 @@ use super::peers::Peers;
 use super::region_server::RegionServer;
 use super::{Node, Reply, answer};
 use crate::model::{Error, Result};
+use crate::rpc::links::Links;
 use crate::rpc::message::AdminRequest;
 use crate::rpc::peer::{STANDALONE, ServerId};
 
@@ -33,6 +35,7 @@ pub enum ToMaster {
     Change {
         id: u128,
         request: AdminRequest,
+        user: Option<String>,
         reply: Reply<u64>,
     },
     /// Replies once the server has no region that another can take.
@@ -54,7 +57,8 @@ pub struct Master {
 impl Master {
     pub fn launch(node: Arc<Node>, server: Addr<RegionServer>) -> Peers {
         let (context, mourner) = (Context::new(), node.clone());
-        let peers = Peers { node, server, master: context.address(), links: Arc::default() };
+        let links = Links::new(node.security.dialer(None)).into();
+        let peers = Peers { node, server, master: context.address(), links };
         let _life = Life::new(move || mourner.fail(super::internal_failure()));
         context.run(Self { peers: peers.clone(), office: None, is_taking_office: false, _life });
         peers
@@ -121,8 +125,8 @@ impl Handler<ToMaster> for Master {
 
     fn handle(&mut self, message: ToMaster, context: &mut Context<Self>) {
         match message {
-            ToMaster::Change { id, request, reply } => {
-                self.run(reply, |office| office.change(id, request));
+            ToMaster::Change { id, request, user, reply } => {
+                self.run(reply, |office| office.change_for(user, id, request));
             }
             ToMaster::HandOver(server, reply) => self.run(reply, |office| office.hand_over(server)),
             ToMaster::MembersChanged => match &self.office {

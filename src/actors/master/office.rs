@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, Notify};
 use super::collect::Collection;
 use super::duties::Duties;
 use super::indexes::Upkeeps;
+use super::quotas::ClosedSizes;
 use crate::actors::peers::Peers;
 use crate::actors::{Node, off_thread};
 use crate::cluster::{Member, Placement};
@@ -58,6 +59,9 @@ pub struct State {
     pub duties: Duties,
     pub collection: Collection,
     pub upkeeps: Upkeeps,
+    /// The requests that are under way, once for each attempt, and whose they are.
+    pub authors: Vec<(u128, Option<String>)>,
+    pub closed_sizes: ClosedSizes,
 }
 
 impl Office {

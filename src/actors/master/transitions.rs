@@ -13,7 +13,7 @@ use super::Office;
 use super::commit::Effects;
 use crate::actors::peers::unfitting;
 use crate::cluster::Moves;
-use crate::model::{Error, Result};
+use crate::model::{Error, Namespace, Quota, Result};
 use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
 use crate::storage::catalog::{Catalog, RegionId, RegionSpec, no_such_server};
 
@@ -88,6 +88,7 @@ impl Office {
             return Ok(());
         }
         let parent = self.catalog().serving_region(id)?;
+        self.catalog().check_room(Namespace::split(&parent.table.name).0, Quota::Regions, 1)?;
         key.iter().try_for_each(|key| parent.check_split_key(key))?;
         let key = match self.peers.call(parent.owner, PeerRequest::SplitKey(id, key)).await? {
             PeerResponse::SplitKey(Some(key)) => key,

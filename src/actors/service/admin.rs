@@ -10,7 +10,10 @@ use super::Router;
 use crate::actors::peers::unfitting;
 use crate::coprocessor::chain::report;
 use crate::model::{Error, Escaped, KeyRange, Namespace, Result, limits};
-use crate::rpc::message::{AdminRequest, IndexedColumn, Location, Locations, Response, TableInfo};
+use crate::rpc::Caller;
+use crate::rpc::message::{
+    AccessChange, AdminRequest, IndexedColumn, Location, Locations, Response, TableInfo,
+};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
 use crate::storage::catalog::{Catalog, RegionId, RegionSpec, TableEntry};
 
@@ -31,13 +34,29 @@ impl Router {
         })
     }
 
-    pub(super) async fn admin(&self, id: u128, request: AdminRequest) -> Result<Response> {
+    pub(super) async fn admin(
+        &self,
+        caller: &Caller,
+        id: u128,
+        request: AdminRequest,
+    ) -> Result<Response> {
         let catalog = self.node.current_catalog()?;
         let family_id = |table: &str, family: Option<String>| -> Result<_> {
             let spec = &catalog.table(table)?.spec;
             family.map(|name| Ok(spec.families[spec.family_index(&name)?].id)).transpose()
         };
+        let user = caller.identity.user().map(String::from);
         Ok(match request {
+            AdminRequest::WhoAmI => Response::User(user),
+            AdminRequest::ListGrants => Response::Grants(catalog.access.grants().collect()),
+            AdminRequest::ListTokens => Response::Tokens(catalog.access.tokens()),
+            AdminRequest::ListQuotas => Response::Quotas(self.list_quotas(&catalog).await),
+            AdminRequest::ChangeAccess(AccessChange::Grant(_) | AccessChange::AddToken { .. })
+                if self.node.config.access.is_none() =>
+            {
+                let cause = "this server has no [access], so anyone may do anything";
+                return Err(Error::Invalid(cause.into()));
+            }
             AdminRequest::Describe(table) => {
                 Response::Tables(vec![describe(&catalog, catalog.table(&table)?)])
             }
@@ -80,10 +99,12 @@ impl Router {
                 let compact = |regions| PeerRequest::Compact { regions, family, major };
                 self.ask_owners(catalog.enabled_table(&table)?, compact).await?
             }
-            request => match self.peers.call_master(PeerRequest::Change { id, request }).await? {
-                PeerResponse::Changed(count) => Response::Changed(count),
-                _ => return Err(unfitting()),
-            },
+            request => {
+                match self.peers.call_master(PeerRequest::Change { id, request, user }).await? {
+                    PeerResponse::Changed(count) => Response::Changed(count),
+                    _ => return Err(unfitting()),
+                }
+            }
         })
     }
 

@@ -6,13 +6,15 @@ use actix::Addr;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::unbounded_channel;
 
+use super::authorize::Permit;
 use super::gets::Placed;
+use super::quotas::adds_data;
 use super::{Router, observed};
 use crate::actors::ask;
 use crate::actors::host::Hooks;
 use crate::actors::node::not_serving;
 use crate::actors::region::{Region, ToRegion, Traced, WriteBatch};
-use crate::model::{Action, Mutation, Result, Row};
+use crate::model::{Action, Error, Mutation, Result, Row};
 use crate::rpc::message::{Answer, Batch, LockId, Origin, RoutedAction, Sender};
 use crate::storage::catalog::RegionId;
 
@@ -27,13 +29,26 @@ struct Share {
 }
 
 impl Router {
-    pub(super) async fn batch(&self, Batch { sender, actions }: Batch) -> Vec<Answer> {
+    pub(super) async fn batch(
+        &self,
+        Batch { sender, actions }: Batch,
+        permit: Option<&Permit>,
+    ) -> Vec<Answer> {
         let mut answers = vec![Answer::Deferred; actions.len()];
         let mut shares = BTreeMap::<RegionId, Share>::new();
         let mut gets = Vec::new();
+        // No action may overtake one for the same row that will be sent again.
+        let mut put_off = BTreeMap::new();
         for (place, routed) in actions.into_iter().enumerate() {
-            let RoutedAction { region, sequence, action, lock } = routed;
-            match (action.validate(), action) {
+            let RoutedAction { region, sequence, mut action, lock } = routed;
+            let allowed = match put_off.get(&region) {
+                Some(error) => Err(Error::clone(error)),
+                None => self.allow(region, &mut action, sender.origin, permit),
+            };
+            if let Some(error) = allowed.as_ref().err().filter(|error| error.is_transient()) {
+                put_off.insert(region, error.clone());
+            }
+            match (allowed, action) {
                 (Err(error), _) => answers[place] = Answer::Done(Err(error)),
                 (Ok(()), Action::Get(get)) => gets.push((place, region, get)),
                 (Ok(()), Action::Mutate(mutation)) => {
@@ -76,6 +91,21 @@ impl Router {
         }
         self.read_rows(gets, sender.origin, bytes, &mut answers).await;
         answers
+    }
+
+    #[inline]
+    fn allow(
+        &self,
+        region: RegionId,
+        action: &mut Action,
+        origin: Origin,
+        permit: Option<&Permit>,
+    ) -> Result<()> {
+        action.validate()?;
+        permit
+            .iter()
+            .try_for_each(|permit| permit.check_action(&*self.node.region(region)?, action))?;
+        self.charge(region, origin, || adds_data(action))
     }
 
     async fn wait_for_writes(&self, gets: &[Placed]) -> Result<()> {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::authorize::Permit;
 use super::scan::{beyond, walk};
 use super::{OwnRegion, Router, guarding, observed};
 use crate::actors::Node;
@@ -78,6 +79,13 @@ fn tally_page(node: &Node, scan: &mut ScanRequest, tally: &mut Tally) -> Result<
             }
         }
         tally.rows += u64::from(is_shown);
+        if scan.query.filter.is_none() {
+            rows.reader.skim(|cell| {
+                let is_taken = tally.rows < most_rows && tally.offer(&cell) == Ok(true);
+                tally.rows += u64::from(is_taken);
+                is_taken
+            })?;
+        }
         Ok(tally.rows >= most_rows)
     })?;
     (scan.rest, scan.pages) = (walked.after, scan.pages + 1);
@@ -85,10 +93,16 @@ fn tally_page(node: &Node, scan: &mut ScanRequest, tally: &mut Tally) -> Result<
 }
 
 impl Router {
-    pub(super) async fn call_endpoint(&self, request: CallRequest) -> Result<Response> {
+    pub(super) async fn call_endpoint(
+        &self,
+        request: CallRequest,
+        permit: Option<Permit>,
+    ) -> Result<Response> {
         let region = self.node.region(request.scan.region)?;
         let is_unguarded = guarding(&region, request.scan.origin).is_none();
-        if request.may_cut && region.store_file_bytes() >= 2 * LEAST_PART {
+        // The keys to cut at come from the files of every family.
+        let may_cut = request.may_cut && permit.as_ref().is_none_or(|it| it.reads_all(&region));
+        if may_cut && region.store_file_bytes() >= 2 * LEAST_PART {
             let (range, cores) = (request.scan.rest.range.clone(), *CORES);
             let keys = self
                 .node
@@ -102,7 +116,7 @@ impl Router {
         }
         let part = match is_unguarded && request.endpoint == AGGREGATION {
             true => self.aggregate(request).await,
-            false => self.run_endpoint(request).await,
+            false => self.run_endpoint(request, permit).await,
         };
         part.map(Response::Part)
     }
@@ -131,13 +145,15 @@ impl Router {
         Instant::now() + self.node.config.coprocessors.timeout / 4
     }
 
-    async fn run_endpoint(&self, request: CallRequest) -> Result<Part> {
+    async fn run_endpoint(&self, request: CallRequest, permit: Option<Permit>) -> Result<Part> {
         let CallRequest { endpoint, method, argument, mut scan, .. } = request;
         scan.pages = 0;
         let (spec, hooks) =
             self.node.region(scan.region).map(|it| (it.view.region.clone(), it.hooks.clone()))?;
-        let environment =
-            Environment { origin: scan.origin, ..OwnRegion::environment(&self.node, &spec) };
+        let environment = Environment {
+            origin: scan.origin,
+            ..OwnRegion::callers_environment(&self.node, &spec, permit)?
+        };
         let progress = Arc::new(Mutex::new(Progress { request: scan, rows: 0, ending: None }));
         let source = Source {
             node: self.node.clone(),

@@ -3,12 +3,14 @@
 
 mod admin;
 mod admit;
+mod authorize;
 mod batch;
 mod call;
 mod gets;
 mod locks;
 mod observed;
 mod pins;
+mod quotas;
 mod scan;
 mod status;
 
@@ -24,9 +26,9 @@ use super::node::Published;
 use super::{Node, Peers};
 use crate::model::limits::MAX_NESTING;
 use crate::model::{Error, Result, Timestamp};
-use crate::rpc::message::{Origin, Request, Response};
+use crate::rpc::message::{Credential, Origin, Proof, Request, Response};
 use crate::rpc::peer::STANDALONE;
-use crate::rpc::{Caller, Service};
+use crate::rpc::{Binding, Caller, Service};
 
 /// An index keeps the entries of what has expired for this long, since that may show again on a
 /// server whose clock is behind.
@@ -36,6 +38,9 @@ pub struct Router {
     node: Arc<Node>,
     peers: Peers,
     pins: Arc<pins::Pins>,
+    allowances: quotas::Allowances,
+    /// The second of uptime in which a refused login was last logged.
+    refused_at: AtomicU64,
     /// Memstore use when the region server was last asked to flush.
     relieved_at: AtomicU64,
     batches: Counter,
@@ -50,6 +55,8 @@ impl Router {
             pins: pins::Pins::start(&node),
             node,
             peers,
+            allowances: Default::default(),
+            refused_at: AtomicU64::new(u64::MAX),
             relieved_at: AtomicU64::new(0),
             batches: counter!("minke_requests_total", "kind" => "batch"),
             scans: counter!("minke_requests_total", "kind" => "scan"),
@@ -63,10 +70,21 @@ impl Service for Router {
     async fn call(&self, caller: &Caller, request: Request) -> Result<Response> {
         self.route(caller, request).await
     }
+
+    fn log_in(
+        &self,
+        caller: &Caller,
+        credential: &Credential,
+        binding: Option<&Binding>,
+    ) -> Result<(Caller, Option<Proof>)> {
+        self.identify(caller, credential, binding)
+            .inspect_err(|error| self.note_refusal(caller, error))
+    }
 }
 
 impl Router {
-    async fn route(&self, _caller: &Caller, request: Request) -> Result<Response> {
+    async fn route(&self, caller: &Caller, mut request: Request) -> Result<Response> {
+        let permit = self.authorize(caller, &mut request)?;
         if matches!(request.origin(), Origin::Coprocessor(depth) if depth > MAX_NESTING) {
             let cause = format!("coprocessors are nested more than {MAX_NESTING} deep");
             return Err(Error::Invalid(cause));
@@ -74,13 +92,14 @@ impl Router {
         match request {
             Request::Call(call) => {
                 self.scans.increment(1);
-                let part = Box::pin(self.call_endpoint(call)).await;
+                self.charge(call.scan.region, call.scan.origin, || false)?;
+                let part = Box::pin(self.call_endpoint(call, permit)).await;
                 self.node.engine.lease.check().and(part)
             }
             Request::Batch(batch) => {
                 self.batches.increment(1);
                 self.node.engine.lease.check()?;
-                let answers = self.batch(batch).await;
+                let answers = self.batch(batch, permit.as_ref()).await;
                 // Reads and failed checks touch no log, so no seal would have stopped them.
                 self.node
                     .engine
@@ -91,6 +110,7 @@ impl Router {
             }
             Request::Scan(scan) => {
                 self.scans.increment(1);
+                self.charge(scan.region, scan.origin, || false)?;
                 let page = Box::pin(self.scan(scan)).await;
                 self.node.engine.lease.check().and(page).map(Response::Scan)
             }
@@ -105,8 +125,11 @@ impl Router {
             }
             Request::Admin { id, request } => {
                 self.others.increment(1);
-                Box::pin(self.admin(id, request)).await
+                let mut response = Box::pin(self.admin(caller, id, request)).await?;
+                permit.inspect(|permit| permit.censor(&mut response));
+                Ok(response)
             }
+            Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
             Request::Lock(request) => {
                 self.others.increment(1);
                 let locked = Box::pin(self.lock(request)).await;

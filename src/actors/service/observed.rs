@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use futures::future::join_all;
 
+use super::authorize::Permit;
 use super::batch::RESPONSE_BYTES;
 use super::gets::{Placed, read_cells};
 use super::scan::{beyond, read_page};
@@ -17,7 +18,7 @@ use crate::actors::{Node, interrupted};
 use crate::coprocessor::chain::{Chain, is_overrun};
 use crate::coprocessor::{Environment, RegionAccess, Verdict};
 use crate::model::limits::{self, MAX_WHOLE_ROW};
-use crate::model::{ActionResult, Error, Get, KeyRange, Result, Row, Scan};
+use crate::model::{ActionResult, Error, Get, KeyRange, Query, Result, Row, Scan};
 use crate::rpc::message::{Answer, Next, Origin, Page, RegionId, Rest, ScanRequest};
 use crate::storage::catalog::RegionSpec;
 use crate::storage::read::{Access, Halt, Step};
@@ -215,15 +216,41 @@ pub struct OwnRegion {
     node: Arc<Node>,
     id: RegionId,
     range: KeyRange,
+    /// That of the user who calls an endpoint.
+    permit: Option<Permit>,
 }
 
 impl OwnRegion {
     pub fn environment(node: &Arc<Node>, region: &RegionSpec) -> Environment {
-        let own = Self { node: node.clone(), id: region.id, range: region.range.clone() };
+        Self::environment_with(node, region, None)
+    }
+
+    /// For an endpoint, which can do only what its caller may.
+    pub(super) fn callers_environment(
+        node: &Arc<Node>,
+        region: &RegionSpec,
+        permit: Option<Permit>,
+    ) -> Result<Environment> {
+        let connection =
+            permit.as_ref().map(|it| node.host().connection_for(node, &it.user)).transpose()?;
+        let environment = Self::environment_with(node, region, permit);
+        Ok(Environment { connection: connection.unwrap_or(environment.connection), ..environment })
+    }
+
+    fn environment_with(
+        node: &Arc<Node>,
+        region: &RegionSpec,
+        permit: Option<Permit>,
+    ) -> Environment {
+        let own = Self { node: node.clone(), id: region.id, range: region.range.clone(), permit };
         Environment {
             region: Some(Arc::new(own)),
             ..node.host().environment(Some(&region.table.name))
         }
+    }
+
+    fn narrow(&self, query: &mut Query) -> Result<()> {
+        self.permit.iter().try_for_each(|permit| permit.narrow(&*self.node.region(self.id)?, query))
     }
 }
 
@@ -237,8 +264,9 @@ impl RegionAccess for OwnRegion {
         &self.range
     }
 
-    async fn get(&self, get: Get) -> Result<Option<Row>> {
+    async fn get(&self, mut get: Get) -> Result<Option<Row>> {
         get.validate()?;
+        self.narrow(&mut get.query)?;
         if !self.range.contains(get.row()) {
             return Err(Error::Invalid(format!(
                 "'{}' is not a key of region {}",
@@ -250,8 +278,9 @@ impl RegionAccess for OwnRegion {
         self.node.engine.lease.check().map(|()| row)
     }
 
-    async fn scan(&self, scan: Scan) -> Result<Vec<Row>> {
+    async fn scan(&self, mut scan: Scan) -> Result<Vec<Row>> {
         scan.validate()?;
+        self.narrow(&mut scan.query)?;
         let (mut rows, mut bytes, limit) = (Vec::new(), 0, scan.limit.unwrap_or(u64::MAX));
         let mut rest = Rest { range: scan.range().intersect(&self.range), progress: Vec::new() };
         while !rest.range.is_empty() && (rows.len() as u64) < limit {

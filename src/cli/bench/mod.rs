@@ -86,10 +86,11 @@ impl Bench {
     }
 
     async fn run_phases(&self, address: &str) -> Result<()> {
-        let control = Connection::connect(address).await?;
+        let options = self.target.options()?;
+        let control = Connection::connect_with(address, options.clone()).await?;
         let mut tables = Vec::new();
         for number in 1..=self.connections {
-            let connection = Connection::connect(address).await;
+            let connection = Connection::connect_with(address, options.clone()).await;
             let connection = connection.with_context(|| format!("connection {number}"))?;
             tables.push(connection.table(&self.table));
         }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::RegionId;
+use super::{AccessChange, RegionId};
 use crate::model::limits::{
     MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
@@ -99,6 +99,11 @@ pub enum AdminRequest {
         column: IndexedColumn,
         keys: Option<KeyRange>,
     },
+    WhoAmI,
+    ChangeAccess(AccessChange),
+    ListGrants,
+    ListTokens,
+    ListQuotas,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,7 +130,8 @@ impl AdminRequest {
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => true,
             SplitTable { .. } | SplitRegion { .. } | Merge(_) | Move { .. } => true,
             Balance | SetBalancer(_) | ChangeGroup { .. } => true,
-            CreateIndex(_) | DropIndex(_) => true,
+            CreateIndex(_) | DropIndex(_) | ChangeAccess(_) => true,
+            WhoAmI | ListGrants | ListTokens | ListQuotas => false,
             CleanIndex { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,

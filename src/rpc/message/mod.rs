@@ -1,10 +1,12 @@
 //! What clients ask and servers answer. The order of variants and fields is the wire format.
 
+mod access;
 mod admin;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::*;
 pub use admin::*;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::peer::{PeerRequest, PeerResponse, ServerId};
 use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES};
 use crate::model::{
-    Action, ActionResult, KeyRange, Namespace, NumberFormat, Query, Result, Row, at_most,
+    Action, ActionResult, Grant, KeyRange, Namespace, NumberFormat, Query, QuotaUse, Result, Row,
+    TokenInfo, at_most,
 };
 
 /// Names a region for as long as its storage root exists.
@@ -42,6 +45,7 @@ pub enum Request {
         request: PeerRequest,
     },
     Call(CallRequest),
+    LogIn(Credential),
 }
 
 impl Request {
@@ -123,6 +127,11 @@ pub enum Response {
     Peer(PeerResponse),
     Part(Part),
     Cuts(Vec<Bytes>),
+    Proof(Proof),
+    User(Option<String>),
+    Grants(Vec<Grant>),
+    Tokens(Vec<TokenInfo>),
+    Quotas(Vec<QuotaUse>),
 }
 
 /// Actions for any regions of one server.

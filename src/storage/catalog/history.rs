@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Namespaces, RegionEntry, RegionId, Servers, TableEntry, TableSpec};
+use super::quotas::Overfull;
+use super::{Access, Catalog, Namespaces, RegionEntry, RegionId, Servers, TableEntry, TableSpec};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::disk::{Disk, DiskExt};
@@ -30,6 +31,8 @@ struct Delta {
     tables: BTreeMap<String, Option<TableDelta>>,
     namespaces: Option<Arc<Namespaces>>,
     servers: Option<Arc<Servers>>,
+    access: Option<Arc<Access>>,
+    overfull: Option<Arc<Overfull>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +93,8 @@ impl Delta {
             tables,
             namespaces: (new.namespaces != old.namespaces).then(|| new.namespaces.clone()),
             servers: (new.servers != old.servers).then(|| new.servers.clone()),
+            access: (new.access != old.access).then(|| new.access.clone()),
+            overfull: (new.overfull != old.overfull).then(|| new.overfull.clone()),
         }
     }
 
@@ -106,6 +111,8 @@ impl Delta {
         }
         catalog.namespaces = self.namespaces.unwrap_or_else(|| catalog.namespaces.clone());
         catalog.servers = self.servers.unwrap_or_else(|| catalog.servers.clone());
+        catalog.access = self.access.unwrap_or_else(|| catalog.access.clone());
+        catalog.overfull = self.overfull.unwrap_or_else(|| catalog.overfull.clone());
     }
 }
 

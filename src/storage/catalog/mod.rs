@@ -1,15 +1,18 @@
 //! Which namespaces, tables and regions exist, and who owns each region.
 
+mod access;
 mod alter;
 mod history;
 mod indexes;
 mod namespaces;
+mod quotas;
 mod regions;
 mod servers;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+pub use access::{Access, Held};
 use bytes::Bytes;
 pub use history::{History, check_held};
 pub use indexes::{Index, IndexState};
@@ -120,6 +123,10 @@ pub struct Catalog {
     namespaces: Arc<Namespaces>,
     #[serde(default)]
     pub servers: Arc<Servers>,
+    #[serde(default)]
+    pub access: Arc<Access>,
+    #[serde(default)]
+    pub overfull: Arc<quotas::Overfull>,
     /// The request ids of the latest changes, in hexadecimal.
     changes: VecDeque<String>,
     /// The number of its object in storage, and who wrote that.

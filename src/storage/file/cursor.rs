@@ -150,6 +150,25 @@ impl FileCursor {
         }
     }
 
+    /// From the last run of a row, moves on to each whole row of this block that is before `end`,
+    /// for as long as `take` takes them. Gives their bytes.
+    #[inline]
+    pub fn skim(&mut self, end: Option<&[u8]>, mut take: impl FnMut(&[u8]) -> bool) -> usize {
+        let Some(Place { block, run, .. }) = &mut self.place else { return 0 };
+        let clip = self.file.info.range.as_ref().and_then(|range| range.end.as_deref());
+        let end = [end, clip].into_iter().flatten().min();
+        let (count, mut bytes) =
+            (end.map_or(block.count(), |end| block.count_before(end, &[], |_| &[])), 0);
+        while *run + 1 < count && !block.continues(*run) && !block.continues(*run + 1) {
+            let (held, payload) = block.payload_in_place(*run + 1);
+            if !take(&held[payload.clone()]) {
+                break;
+            }
+            (*run, bytes) = (*run + 1, bytes + payload.len());
+        }
+        bytes
+    }
+
     /// Goes to the first run of the last row before `end`.
     pub fn seek_row_before(&mut self, end: Option<&[u8]>, access: &mut Access) -> Step<()> {
         let last = self.file.info.range.as_ref().and_then(|range| range.end.clone());

@@ -61,3 +61,8 @@ pub fn borrowed_files(disk: &dyn Disk, region: RegionId) -> Result<HashSet<Strin
     let names = Found::read(disk, region)?.stored.files.into_values().flatten().map(|it| it.name);
     Ok(names.filter(|name| layout::region_of(name) != Some(region)).collect())
 }
+
+/// The size of a region that is not open.
+pub fn stored_bytes(disk: &dyn Disk, region: RegionId) -> Result<u64> {
+    Ok(Found::read(disk, region)?.stored.files.values().flatten().map(FileInfo::share).sum())
+}

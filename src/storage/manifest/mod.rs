@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use lineage::{Birth, borrowed_files};
+pub use lineage::{Birth, borrowed_files, stored_bytes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

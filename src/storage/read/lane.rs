@@ -153,7 +153,7 @@ impl Lane {
 
 /// Qualifiers mostly differ within a few bytes, for which a call of `memcmp` costs too much.
 #[inline]
-fn precedes(one: &[u8], other: &[u8]) -> bool {
+pub fn precedes(one: &[u8], other: &[u8]) -> bool {
     match one.iter().zip(other).take(8).find(|(one, other)| one != other) {
         Some((one, other)) => one < other,
         None => one < other,

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::lane::precedes;
 use super::{Access, RowMerge, Step, View};
 use crate::filter::eval::{Place, Then};
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::catalog::TableSpec;
-use crate::storage::entry::{self, Kind};
+use crate::storage::entry::{self, Entry, Kind};
 use crate::storage::memstore::{RowKey, RowState};
 
 /// A [`Query`] resolved against a table.
@@ -133,6 +134,30 @@ impl Reader {
     pub fn next_row(&mut self) -> Step<bool> {
         self.at = Position::default();
         self.rows.next_row()
+    }
+
+    /// Offers the first cell of each of the next rows that need no merging, until one is not taken.
+    /// Within one source, no tombstone hides anything. [`Self::next_row`] goes on from there.
+    #[inline]
+    pub fn skim(&mut self, mut take: impl FnMut(Cell<'_>) -> bool) -> Step<()> {
+        let ([(index, columns)], time) = (&self.selection.families[..], self.selection.time) else {
+            return Ok(());
+        };
+        let (family, wanted) = (&self.table.families[*index], columns.first());
+        let times = time.start.max(family.expiry(self.now))..time.end;
+        self.rows.skim(|run| {
+            let mut entries = entry::entries(run);
+            let first =
+                entries.find(|it| wanted.is_none_or(|wanted| !precedes(it.qualifier, wanted)));
+            match first.filter(|it| wanted.is_none_or(|wanted| !precedes(wanted, it.qualifier))) {
+                None => columns.len() == 1,
+                Some(Entry { kind: Kind::Put, qualifier, timestamp, value, ttl: None }) => {
+                    times.contains(&timestamp)
+                        && take(Cell { family: &family.schema.name, qualifier, timestamp, value })
+                }
+                Some(_) => false,
+            }
+        })
     }
 
     /// Makes the scan go on within this range, which must lie past the current row.

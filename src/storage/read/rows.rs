@@ -87,8 +87,25 @@ impl RowMerge {
         Ok(())
     }
 
-    /// Moves to the next row that any source has, whether or not anything in it shows.
+    /// Moves to the next row that any source has in these families, whether or not anything in it
+    /// shows. A row of only other families must not be counted, named or filtered: its reader may
+    /// have no right to know of it.
     pub fn next_row(&mut self) -> Step<bool> {
+        while self.next_key()? {
+            let (key, in_memory) = (&self.key[..], &self.in_memory);
+            let has_row = |(id, merge): &mut (FamilyId, Merge)| {
+                in_memory.iter().any(|state| state.family(*id).is_some())
+                    || merge.files().any(|cursor| cursor.row() == Some(key))
+            };
+            if in_memory.iter().all(RowState::is_empty) || self.families.iter_mut().any(has_row) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn next_key(&mut self) -> Step<bool> {
         let Some(scan) = self.scan.as_deref_mut() else { return Ok(false) };
         let (must_seek, end) = (std::mem::take(&mut scan.must_seek), scan.range.end.as_deref());
         let mut next: Option<&[u8]> = None;
@@ -129,6 +146,27 @@ impl RowMerge {
             *state = cursor.take(&self.key).unwrap_or_default();
         }
         Ok(true)
+    }
+
+    /// Passes over the next rows that only the current row's file has, as [`FileCursor::skim`] does.
+    /// The last one becomes the current row, and cannot be read again.
+    #[inline]
+    pub fn skim(&mut self, take: impl FnMut(&[u8]) -> bool) -> Step<()> {
+        let scan = self.scan.as_deref_mut().filter(|scan| !scan.reverse && !scan.must_seek);
+        let (Some(scan), [(_, merge)]) = (scan, &mut self.families[..]) else { return Ok(()) };
+        let mut cursors: SmallVec<[_; 8]> = merge.files().collect();
+        let Some(at) = cursors.iter().position(|it| it.row() == Some(&self.key)) else {
+            return Ok(());
+        };
+        let cursor = cursors.swap_remove(at);
+        let others =
+            cursors.iter().map(|it| it.row()).chain(scan.memstores.iter_mut().map(|it| it.peek()));
+        let bytes = cursor.skim(others.chain([scan.range.end.as_deref()]).flatten().min(), take);
+        if let Some(key) = cursor.row().filter(|_| bytes > 0) {
+            self.key.clear();
+            self.key.extend_from_slice(key);
+        }
+        self.access.spend(bytes)
     }
 
     /// Makes the scan go on within this range, which must lie past the current row.

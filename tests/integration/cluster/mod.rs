@@ -1,6 +1,7 @@
 //! Clusters of real nodes in this process, on simulated storage and a coordinator in memory. No
 //! session or lease ends until a test says so.
 
+mod access;
 mod coprocessors;
 mod crashes;
 mod failover;

@@ -168,3 +168,71 @@ async fn a_large_region_that_is_cut_for_the_cores_counts_each_row_once() {
     let parts = table.call("aggregation", "", [0u8], Scan::new()).await.unwrap();
     assert!(parts.len() >= std::thread::available_parallelism().unwrap().get().min(2));
 }
+
+#[tokio::test]
+async fn counts_and_sums_agree_with_a_scan_of_any_stack_of_files() {
+    for seed in 0..4 {
+        let (mut random, rig) =
+            (fastrand::Rng::with_seed(seed), Rig::with(|it| it.compaction_threshold = 64).await);
+        let family =
+            minke::FamilySchema::new("f").versions(2).ttl_seconds(1).min_versions(random.u32(..2));
+        let table = rig.create(family.block_size([1024, 16 << 10][seed as usize % 2])).await;
+        let key = |number: u32| format!("{number:03}");
+        for round in 0..5 {
+            let write = |_| -> minke::Mutation {
+                let (row, column) =
+                    (key(random.u32(..300)), random.choice(["", "a", "n", "n", "z"]).unwrap());
+                let (put, delete) = (minke::Put::new(&row), minke::Delete::new(&row));
+                let put = put.cell("f", column, random.i32(-99..99).to_string());
+                match random.u8(..16) {
+                    0 => minke::Delete::row(&row).into(),
+                    1 => delete.column("f", column).into(),
+                    2 => delete.newest_version("f", column).into(),
+                    3 => put.ttl(std::time::Duration::from_millis(300)).into(),
+                    // A row of several runs.
+                    4 => (0..9)
+                        .fold(put, |put, it| put.cell("f", format!("b{it}"), vec![b'1'; 700]))
+                        .into(),
+                    _ => put.into(),
+                }
+            };
+            let writes: Vec<_> = (0..[900, 30][round.min(1)]).map(write).collect();
+            table.batch(writes).await.into_iter().for_each(|result| drop(result.unwrap()));
+            match round {
+                2 => rig.admin().split_table_at("t", key(random.u32(1..300))).await.unwrap(),
+                4 => {}
+                _ => rig.flush().await,
+            }
+            rig.advance(random.u64(100..400));
+            for _ in 0..6 {
+                let scan = match random.u8(..5) {
+                    0 => Scan::new().start(key(random.u32(..150))).stop(key(random.u32(150..300))),
+                    1 => Scan::new().time_range(
+                        crate::rig::EPOCH + random.u64(..2),
+                        crate::rig::EPOCH + random.u64(2..600),
+                    ),
+                    2 => Scan::new().limit(random.u64(1..99)),
+                    3 => Scan::new().column("f", random.choice(["a", "z"]).unwrap()),
+                    _ => Scan::new(),
+                };
+                assert_eq!(
+                    table.count(scan.clone()).await.unwrap(),
+                    keys(&table, scan.clone()).await.len() as u64
+                );
+                let column = random.choice(["", "n"]).unwrap();
+                let rows =
+                    table.scan(scan.clone().column("f", column)).collect_rows().await.unwrap();
+                let values = rows.iter().filter_map(|row| row.get::<String>("f", column).unwrap());
+                let expected = values.fold((0, 0), |(count, sum), it| {
+                    (count + 1, sum + it.parse::<i128>().unwrap())
+                });
+                let found = table.aggregate("f", column, NumberFormat::Text, scan).await.unwrap();
+                assert_eq!(
+                    (found.count(), found.sum()),
+                    (expected.0, Number::Integer(expected.1)),
+                    "{seed}"
+                );
+            }
+        }
+    }
+}

@@ -31,12 +31,6 @@ pub const COMMANDS: &[Command] = &[
     .takes("", 0),
     Command::new("version", "Shows the version of this shell.", run!(version)).takes("", 0),
     Command::new(
-        "whoami",
-        "Shows the user who runs this shell.\nThe server does not ask who its clients are.",
-        run!(whoami),
-    )
-    .takes("", 0),
-    Command::new(
         "show_filters",
         "Lists the filters that FILTER takes.\n\
          Join them with AND, OR and parentheses, and put SKIP or WHILE before one. OP is\n\
@@ -75,13 +69,6 @@ async fn processlist(session: &mut Session, _: Arguments) -> Result<()> {
 async fn version(session: &mut Session, _: Arguments) -> Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     session.out.result(format_args!("Minke {version}"), json!({ "version": version }))
-}
-
-async fn whoami(session: &mut Session, _: Arguments) -> Result<()> {
-    let uid = || format!("uid {}", rustix::process::getuid().as_raw());
-    let user = std::env::var("USER").unwrap_or_else(|_| uid());
-    let line = format!("{} (auth:NONE)", Escaped(user.as_bytes()));
-    session.out.result(line, json!({ "user": user, "auth": "NONE" }))
 }
 
 async fn show_filters(session: &mut Session, _: Arguments) -> Result<()> {

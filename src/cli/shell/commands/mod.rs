@@ -1,5 +1,6 @@
 //! The commands. Each is described once, for running it, for `help` and for completion.
 
+mod access;
 mod alter;
 mod attributes;
 mod coprocessors;
@@ -11,6 +12,7 @@ mod locks;
 mod many;
 mod metrics;
 mod namespaces;
+mod quotas;
 mod read_options;
 mod reads;
 mod region_list;
@@ -121,6 +123,8 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Regions", regions::COMMANDS),
     ("Servers", servers::COMMANDS),
     ("Server groups", server_groups::COMMANDS),
+    ("Security", access::COMMANDS),
+    ("Quotas", quotas::COMMANDS),
 ];
 
 fn all() -> impl Iterator<Item = &'static Command> {

@@ -13,8 +13,8 @@ pub const COMMANDS: &[Command] = &[
     Command::new(
         "create_namespace",
         "Creates a namespace, whose tables are named 'namespace:table'.\n\
-         Its properties may have any names. Only 'hbase.rsgroup.name', which names its\n\
-         server group, has an effect.",
+         Its properties may have any names. 'hbase.rsgroup.name' names its server group,\n\
+         and set_quota keeps its limits there.",
         run!(create),
     )
     .takes("NAMESPACE [, PROPERTIES]", usize::MAX)

@@ -1,0 +1,105 @@
+//! The certificates and secrets of a server, read once at its start.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use rustls::server::WebPkiClientVerifier;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use x509_cert::der::Decode;
+
+use crate::config::{Config, TlsConfig};
+use crate::model::access::check_user_name;
+use crate::model::{Error, Result, Secret};
+use crate::rpc::dial::{Dialer, Login};
+use crate::rpc::proof::{NodeKey, fingerprint};
+use crate::rpc::socket::Socket;
+use crate::rpc::{Caller, Identity, Tls, tls};
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub struct Security {
+    acceptor: Option<TlsAcceptor>,
+    /// For calls to other nodes.
+    tls: Option<Tls>,
+    pub node_key: Option<NodeKey>,
+    /// The fingerprint of the token of `root`.
+    pub root_token: Option<String>,
+}
+
+impl Security {
+    /// `address` is where the others of a cluster will look for it.
+    pub fn load(config: &Config, address: &str) -> Result<Self> {
+        let access = config.access.clone().unwrap_or_default();
+        let [root_token, node_secret] = [access.root_token_file, access.node_secret_file]
+            .map(|it| it.map(Secret::from_file).transpose());
+        let (root_token, node_secret) = (root_token?, node_secret?);
+        if root_token.is_some() && root_token == node_secret {
+            return Err(Error::Invalid("the root token and the node secret must differ".into()));
+        }
+        let trust = |config: &TlsConfig| {
+            let tls = config.authority.as_ref().map_or_else(|| Ok(Tls::system()), Tls::trusting)?;
+            tls.check_server(&config.certificate, address).map(|()| tls)
+        };
+        Ok(Self {
+            acceptor: config.tls.as_ref().map(acceptor).transpose()?,
+            tls: config.tls.as_ref().filter(|_| config.cluster.is_some()).map(trust).transpose()?,
+            node_key: node_secret.as_ref().map(NodeKey::new),
+            root_token: root_token.as_ref().map(fingerprint),
+        })
+    }
+
+    /// Reaches other nodes as a node, or with no more than the rights of a user.
+    pub fn dialer(&self, user: Option<&str>) -> Dialer {
+        let login = |key| Login::Node(key, user.map(Into::into));
+        Dialer { tls: self.tls.clone(), login: self.node_key.clone().map_or(Login::None, login) }
+    }
+
+    /// Gives the caller as far as TLS knows them.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Socket, Caller)> {
+        tcp.set_nodelay(true)?;
+        let mut caller = Caller::stranger(tcp.peer_addr().ok());
+        let Some(acceptor) = &self.acceptor else { return Ok((Socket::plain(tcp), caller)) };
+        let stream = tokio::time::timeout(HANDSHAKE, acceptor.accept(tcp)).await??;
+        let connection = stream.get_ref().1;
+        let certificate = connection.peer_certificates().and_then(<[_]>::first);
+        if let Some(name) = certificate.and_then(|it| user_of(it)) {
+            caller.identity = Identity::User(name.into());
+        }
+        let binding = tls::binding(connection);
+        Ok((Socket { binding, ..Socket::over(stream) }, caller))
+    }
+}
+
+fn acceptor(
+    TlsConfig { certificate, key, client_authority, .. }: &TlsConfig,
+) -> Result<TlsAcceptor> {
+    let verifier = match client_authority {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(path) => WebPkiClientVerifier::builder_with_provider(
+            tls::authorities(path)?.into(),
+            tls::provider(),
+        )
+        .allow_unauthenticated()
+        .build()
+        .map_err(|error| tls::bad_file(path, error))?,
+    };
+    let mut config = ServerConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has every version")
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(tls::certificates(certificate)?, tls::private_key(key)?)
+        .map_err(|error| tls::unfit_key(certificate, key, &error))?;
+    // A session that is resumed would outlive the certificate that opened it.
+    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    Ok(Arc::new(config).into())
+}
+
+fn user_of(certificate: &[u8]) -> Option<String> {
+    let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
+    let name = certificate.tbs_certificate().subject().common_name().ok()??.value().into_owned();
+    check_user_name(&name).is_ok().then_some(name)
+}

@@ -1,0 +1,70 @@
+//! Who may see what over HTTP.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Response, StatusCode, header};
+
+use crate::config::Config;
+use crate::model::{Error, Result, Secret};
+use crate::rpc::message::Credential;
+use crate::rpc::{Caller, Identity, Service};
+
+/// A token comes as a bearer's, or from a browser as the password of any name.
+fn token(authorization: &str) -> Option<Secret> {
+    match authorization.split_once(' ')? {
+        (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Secret::new(token)),
+        (scheme, pair) if scheme.eq_ignore_ascii_case("basic") => {
+            let pair = String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()?;
+            Some(Secret::new(pair.split_once(':')?.1))
+        }
+        _ => None,
+    }
+}
+
+/// The caller of one request, who is no stranger if the server has access control.
+pub fn log_in(
+    config: &Config,
+    service: &dyn Service,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<Caller> {
+    let sent = headers.get(header::AUTHORIZATION).and_then(|value| token(value.to_str().ok()?));
+    match sent {
+        // A proxy in front may have a login of its own.
+        _ if config.access.is_none() => Ok(caller.clone()),
+        Some(token) => Ok(service.log_in(caller, &Credential::Token(token), None)?.0),
+        None if caller.identity == Identity::Stranger => {
+            Err(Error::Unauthenticated("give a token as the password, or a certificate".into()))
+        }
+        None => Ok(caller.clone()),
+    }
+}
+
+/// With no login, only being on loopback guards the row keys on a page. Any site could get a
+/// browser there by pointing a name of its own at it.
+pub fn check_host(config: &Config, headers: &HeaderMap) -> Result<()> {
+    let named = headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
+    let is_local = |host: &str| {
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+    };
+    if config.access.is_some() || config.insecure || named.is_none_or(|it| is_local(it.host())) {
+        return Ok(());
+    }
+    Err(Error::Denied("with no [access], this page is only for localhost".into()))
+}
+
+pub fn refusal(error: &Error) -> Response<Full<Bytes>> {
+    let response = Response::builder().header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+    let response = match error {
+        Error::Unauthenticated(_) => response
+            .status(StatusCode::UNAUTHORIZED)
+            .header(header::WWW_AUTHENTICATE, "Basic realm=\"Minke\""),
+        Error::Denied(_) => response.status(StatusCode::FORBIDDEN),
+        _ => response.status(StatusCode::SERVICE_UNAVAILABLE),
+    };
+    response.body(format!("{error}\n").into()).expect("the headers are constants")
+}

@@ -1,0 +1,50 @@
+//! What the nodes of a cluster derive from the secret that they share. It is never sent itself.
+
+use aws_lc_rs::{digest, hmac};
+
+use super::message::Proof;
+use super::socket::Binding;
+use crate::model::Secret;
+
+/// Each proves something else, so that a proof cannot be sent back.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Caller,
+    Callee,
+}
+
+#[derive(Clone)]
+pub struct NodeKey(hmac::Key);
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// All that is kept of a token.
+pub fn fingerprint(token: &Secret) -> String {
+    hex(digest::digest(&digest::SHA256, token.reveal().as_bytes()).as_ref())
+}
+
+fn message(side: Side, binding: &Binding) -> Vec<u8> {
+    [&[side as u8], &binding[..]].concat()
+}
+
+impl NodeKey {
+    pub fn new(secret: &Secret) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret.reveal().as_bytes()))
+    }
+
+    pub fn prove(&self, side: Side, binding: &Binding) -> Proof {
+        let tag = hmac::sign(&self.0, &message(side, binding));
+        tag.as_ref().try_into().expect("SHA-256 has 32 bytes")
+    }
+
+    pub fn accepts(&self, side: Side, binding: &Binding, proof: &Proof) -> bool {
+        hmac::verify(&self.0, &message(side, binding), proof).is_ok()
+    }
+
+    /// ZooKeeper is sent this in the clear, and it tells nothing of the secret.
+    pub fn zookeeper_password(&self) -> Secret {
+        Secret::new(&hex(hmac::sign(&self.0, b"zookeeper").as_ref()))
+    }
+}

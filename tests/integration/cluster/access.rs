@@ -1,0 +1,108 @@
+//! A cluster behind TLS and access control.
+
+use minke::{
+    Connection, CoprocessorSpec, Get, Lookup, Put, Quota, Rights, Scan, Scope, TableSchema,
+};
+
+use super::Cluster;
+use crate::access::pki::Pki;
+use crate::access::{denied, register_snoop};
+use crate::rig::{eventually, noise};
+
+async fn locked(pki: &Pki) -> Cluster {
+    let mut cluster = Cluster::empty();
+    pki.lock(&mut cluster.config);
+    register_snoop(&mut cluster.config);
+    cluster.grow(3).await;
+    cluster
+}
+
+#[tokio::test]
+async fn rights_hold_on_every_node_and_through_a_failover() {
+    let pki = Pki::new();
+    let mut cluster = locked(&pki).await;
+    let root = cluster.connect_with(pki.root()).await;
+    let schema = TableSchema::new("t")
+        .family("open")
+        .family("shut")
+        .coprocessor(CoprocessorSpec::named("snoop"));
+    root.admin().create_split_table(schema, &["b", "c"]).await.unwrap();
+    root.admin().create_index("t", "open", "q").await.unwrap();
+    for (region, node) in root.admin().list_regions("t").await.unwrap().iter().zip(&cluster.nodes) {
+        root.admin().move_region(region.id, Some(&node.address)).await.unwrap();
+    }
+    for row in ["a", "b", "c"] {
+        root.table("t")
+            .put(Put::new(row).cell("open", "q", "v").cell("shut", "q", "v"))
+            .await
+            .unwrap();
+    }
+    root.admin()
+        .grant("ines", Rights::READ | Rights::EXECUTE, Scope::family("t", "open"))
+        .await
+        .unwrap();
+    root.admin().grant("ines", Rights::CREATE, Scope::namespace("default")).await.unwrap();
+    let options = pki.root().token(root.admin().create_token("ines").await.unwrap());
+
+    // Not the master, which must be told whose request it is.
+    let ines = Connection::connect_with(&cluster.nodes[2].address, options).await.unwrap();
+    ines.admin().create_table(TableSchema::new("own").family("f")).await.unwrap();
+    assert!(!ines.table("own").exists(Get::new("r")).await.unwrap());
+    let table = ines.table("t");
+    for has_failed_over in [false, true] {
+        let parts = table.call("snoop", "t", "", Scan::new()).await.unwrap();
+        assert_eq!(parts, ["a/open b/open c/open"; 3]);
+        assert_eq!(
+            table.lookup(Lookup::value("open", "q", "v")).collect_rows().await.unwrap().len(),
+            3
+        );
+        if !has_failed_over {
+            cluster.kill(0);
+        }
+    }
+    root.admin().revoke("ines", Rights::READ, Scope::family("t", "open")).await.unwrap();
+    for row in ["a", "b", "c"] {
+        denied(table.get(Get::new(row)).await);
+    }
+}
+
+#[tokio::test]
+async fn space_is_summed_over_all_nodes() {
+    let cluster = Cluster::of(3).await;
+    let table = cluster.create(TableSchema::new("t").family("f"), &["b", "c"]).await;
+    cluster.admin().await.set_quota("default", Quota::Space, Some(50_000)).await.unwrap();
+    assert_eq!(cluster.owners().await.iter().collect::<std::collections::BTreeSet<_>>().len(), 3);
+    for row in ["a", "b", "c"] {
+        table.put(Put::new(row).cell("f", "q", noise(1, 20_000))).await.unwrap();
+    }
+    for row in ["a", "b", "c"] {
+        let write = async || table.put(Put::new(row).cell("f", "x", "")).await;
+        eventually("it was full", async || {
+            matches!(write().await, Err(minke::Error::QuotaExceeded(_)))
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_node_needs_the_secret_and_a_certificate_for_its_address() {
+    let pki = Pki::new();
+    let mut cluster = locked(&pki).await;
+    let root = cluster.connect_with(pki.root()).await.admin();
+    let proper = cluster.config.clone();
+    let tls = cluster.config.tls.as_mut().unwrap();
+    [tls.certificate, tls.key] = pki.issue("elsewhere", |_| {});
+    let error = cluster.try_add(|_| {}).unwrap_err().to_string();
+    assert!(error.contains("other nodes would refuse it at 127.0.0.1:"), "{error}");
+
+    // This coordinator has no ACLs, so only the other nodes stand in its way.
+    cluster.config = proper;
+    pki.write("node.secret", &"guess".repeat(10));
+    cluster.config.cluster.as_mut().unwrap().session_timeout = std::time::Duration::from_secs(1);
+    cluster.try_add(|_| {}).unwrap();
+    let members = root.status().await.unwrap().members;
+    assert_eq!(
+        members.iter().map(|it| it.is_reachable).collect::<Vec<_>>(),
+        [true, true, true, false]
+    );
+}
