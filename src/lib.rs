@@ -42,6 +42,10 @@ mod suggest;
 
 #[cfg(feature = "server")]
 mod actors;
+// Public only for the project's own tests.
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod backup;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -1,5 +1,6 @@
 //! The `minke` command.
 
+mod backup;
 mod bench;
 mod credentials;
 mod export;
@@ -27,6 +28,12 @@ fn with_registry(mut config: Config) -> Config {
     config
 }
 
+/// As Ruby shows a time, and so HBase's shell.
+fn local_time(timestamp: crate::Timestamp) -> String {
+    let instant = jiff::Timestamp::from_millisecond(timestamp as i64).unwrap_or_default();
+    instant.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %z").to_string()
+}
+
 /// A wide-column database with HBase's data model.
 #[derive(Parser)]
 #[command(name = "minke", version)]
@@ -39,6 +46,14 @@ enum Command {
     Import(import::Import),
     /// Write a table to standard output
     Export(export::Export),
+    /// Copy a running database to a directory or bucket, sending only new files
+    Backup(backup::Backup),
+    /// Make an empty directory or cluster root into the database of a backup
+    Restore(backup::Restore),
+    /// Check every checksum and reference of a database or of its backups
+    Verify(backup::Verify),
+    /// Replace a damaged store file from a backup, or set it aside
+    Repair(backup::Repair),
     /// Measure throughput and latency with YCSB's workloads
     Bench(bench::Bench),
 }
@@ -56,6 +71,10 @@ pub fn run_with(registry: Registry) -> ExitCode {
         Command::Shell(shell) => shell.run(),
         Command::Import(import) => import.run(),
         Command::Export(export) => export.run(),
+        Command::Backup(backup) => backup.run(),
+        Command::Restore(restore) => restore.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Repair(repair) => repair.run(),
         Command::Bench(bench) => bench.run(),
     };
     match result {

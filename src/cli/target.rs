@@ -7,6 +7,7 @@ use tokio::runtime::Runtime;
 
 use super::credentials::Credentials;
 use crate::config::DEFAULT_ADDRESS;
+use crate::storage::layout::CATALOG_FOLDER;
 use crate::{ClientOptions, Config, Connection, Server};
 
 #[derive(clap::Args)]
@@ -30,6 +31,14 @@ pub struct Database {
 }
 
 impl Target {
+    /// For a command that would take a mistyped directory for an empty database.
+    pub fn check_exists(&self) -> Result<()> {
+        match self.data.as_ref().filter(|it| !it.join(CATALOG_FOLDER).is_dir()) {
+            Some(data) => anyhow::bail!("{} holds no database", data.display()),
+            None => Ok(()),
+        }
+    }
+
     /// Runs `work` on the server's address, then shuts down a hosted server cleanly.
     pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
         let Some(data) = &self.data else { return work(&self.connect) };

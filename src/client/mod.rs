@@ -19,6 +19,7 @@ mod retry;
 mod scan;
 mod seeds;
 mod sequence;
+mod snapshots;
 mod table;
 
 pub use admin::Admin;
@@ -30,5 +31,5 @@ pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
 pub use crate::rpc::message::{
-    RegionId, RegionInfo, ServerGroup, ServerStatus, Status, TableInfo, Task,
+    RegionId, RegionInfo, ServerGroup, ServerStatus, SnapshotInfo, Status, TableInfo, Task,
 };

@@ -96,6 +96,7 @@ impl Doubt {
             Overflow { .. } | TableExists(_) | TableNotDisabled(_) | OutcomeUnknown(_) => error,
             LockLost(_) | NamespaceExists(_) | NamespaceNotEmpty { .. } => error,
             RegionNotFound(_) | Unsplittable(_) => error,
+            SnapshotNotFound(_) | SnapshotExists(_) => error,
             _ if self.0 => OutcomeUnknown(error.to_string()),
             // Only a request that carried no write can have failed like this.
             Timeout(cause) | Interrupted(cause) => Unavailable(cause),

@@ -70,5 +70,11 @@ fn describe(change: &SchemaChange) -> String {
             format!("alter namespace {namespace:?}: properties {keys:?}")
         }
         DropNamespace { namespace } => format!("drop namespace {namespace:?}"),
+        Snapshot { table, snapshot } => format!("take snapshot {snapshot:?} of table {table:?}"),
+        CloneSnapshot { snapshot, table } => {
+            format!("clone snapshot {snapshot:?} as table {table:?}")
+        }
+        RestoreSnapshot { snapshot } => format!("restore snapshot {snapshot:?}"),
+        DeleteSnapshot { snapshot } => format!("delete snapshot {snapshot:?}"),
     }
 }

@@ -11,7 +11,7 @@ use super::{Error, Escaped, Namespace, Result, TableChange, TableSchema, at_most
 pub enum Module {
     /// A module in binary or text form, which the server stores when it is attached.
     Code(Bytes),
-    /// One that is in the storage root under this id, for as long as any table has it.
+    /// One that is in the storage root under this id, for as long as any table or snapshot has it.
     Stored(u64),
 }
 
@@ -99,7 +99,7 @@ impl CoprocessorSpec {
     }
 }
 
-/// A change of a table, a family, an index or a namespace. Names are as the catalog has them.
+/// A change of a table, a family, an index, a namespace or a snapshot. Names are as the catalog has them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum SchemaChange {
@@ -125,4 +125,12 @@ pub enum SchemaChange {
     AlterNamespace { namespace: String, changes: Vec<(String, Option<String>)> },
     /// A namespace is removed.
     DropNamespace { namespace: String },
+    /// A snapshot is taken.
+    Snapshot { table: String, snapshot: String },
+    /// A table is created from a snapshot.
+    CloneSnapshot { snapshot: String, table: String },
+    /// The table of a snapshot is taken back to it.
+    RestoreSnapshot { snapshot: String },
+    /// A snapshot is removed.
+    DeleteSnapshot { snapshot: String },
 }

@@ -104,6 +104,12 @@ pub enum Error {
     /// A namespace may have no more tables, regions or data.
     #[error("over quota: {0}")]
     QuotaExceeded(String),
+    /// No snapshot has this name.
+    #[error("snapshot '{0}' does not exist")]
+    SnapshotNotFound(String),
+    /// A snapshot has this name already.
+    #[error("snapshot '{0}' already exists")]
+    SnapshotExists(String),
 }
 
 impl Error {

@@ -78,12 +78,21 @@ pub(crate) fn canonical(table: &str) -> &str {
 pub(super) fn check_table_name(table: &str) -> Result<()> {
     let (namespace, name) = Namespace::split(table);
     check_namespace_name(namespace)?;
+    check_name("table", name, table)
+}
+
+#[cfg(feature = "server")]
+pub(crate) fn check_snapshot_name(name: &str) -> Result<()> {
+    check_name("snapshot", name, name)
+}
+
+fn check_name(kind: &str, name: &str, given: &str) -> Result<()> {
     let legal = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     if !legal || name.is_empty() || name.len() > MAX_NAME || name.starts_with(['-', '.']) {
         return Err(Error::Invalid(format!(
-            "'{}' is not a table name: use 1 to {MAX_NAME} letters, digits, '_', '-' and '.', \
+            "'{}' is not a {kind} name: use 1 to {MAX_NAME} letters, digits, '_', '-' and '.', \
              and do not start with the last two",
-            shown(table)
+            shown(given)
         )));
     }
     Ok(())

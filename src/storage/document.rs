@@ -118,7 +118,8 @@ impl Series {
         match disk.read_if_present(&name)? {
             Some(bytes) => Document::decode(self.format, &bytes, file),
             None if disk.is_shared() => Err(Error::Superseded(format!("{file} is gone"))),
-            None => Err(format::damaged(&file, "it is missing")),
+            // No alert, since its writer may just have replaced it.
+            None => Err(Error::Damaged { file, detail: "it is missing".into() }),
         }
     }
 

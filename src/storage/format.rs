@@ -15,6 +15,8 @@ pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 2 };
 pub const STORE_FILE: Format = Format { magic: b"MINKESTO", version: 1 };
 pub const LOG: Format = Format { magic: b"MINKELOG", version: 1 };
 pub const MODULE: Format = Format { magic: b"MINKEMOD", version: 1 };
+/// It began with the layout that a catalog has in version 2.
+pub const BACKUP: Format = Format { magic: b"MINKEBAK", version: 2 };
 pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 1 };
 
 pub fn damaged(file: &str, detail: impl Into<String>) -> Error {

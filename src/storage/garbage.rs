@@ -1,8 +1,10 @@
-//! Finds the files of regions that no longer exist, and that no living region has inherited.
+//! Finds the files of regions that no longer exist, and that no region of a table or of a snapshot
+//! has inherited.
 //!
 //! A region deletes its own files. What it leaves when it splits, merges or is dropped is deleted
 //! from here. A new region has its manifest before the catalog drops its parents, and from then on
-//! refers to ever fewer files of others, so an old reading of a manifest errs on the safe side.
+//! refers to ever fewer files of others, so an old reading of a manifest errs on the safe side. A
+//! clone refers only to files that its snapshot did when the clone was committed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -40,12 +42,19 @@ fn is_store_file(name: &str) -> bool {
     layout::number_of(name, layout::STORE_FILE).is_some()
 }
 
+/// Among those with a store file.
+fn oldest_folder(names: &[String]) -> Option<RegionId> {
+    names.iter().filter(|name| is_store_file(name)).filter_map(|it| layout::region_of(it)).min()
+}
+
 #[derive(Default)]
 pub struct Garbage {
     /// What is left in the folders of regions that are gone. `None` until one is listed.
     folders: BTreeMap<RegionId, Option<Vec<String>>>,
     /// What each living region had borrowed when its manifest was last read.
     borrowed: HashMap<RegionId, HashSet<String>>,
+    /// The same of the regions of snapshots, which need not be read twice.
+    frozen: HashMap<RegionId, HashSet<String>>,
 }
 
 impl Garbage {
@@ -71,6 +80,7 @@ impl Garbage {
         let known = catalog.region_ids();
         self.folders.retain(|region, _| !known.contains(region));
         self.borrowed.retain(|region, _| known.contains(region) || *region > catalog.last_id);
+        self.frozen.retain(|region, _| known.contains(region));
         let unlisted = self.folders.range_mut(..=catalog.last_id).filter(|it| it.1.is_none());
         let list = |(region, names): (&RegionId, &mut Option<_>)| {
             let mut listed = disk.names(&layout::region_folder(*region))?;
@@ -91,11 +101,19 @@ impl Garbage {
     ) -> Result<Vec<String>> {
         let names = self.folders.range(..=catalog.last_id).flat_map(|(_, names)| names).flatten();
         let mut names: Vec<_> = names.filter(|name| !in_use.contains(*name)).cloned().collect();
-        let files: HashSet<_> = names.iter().filter(|name| is_store_file(name)).cloned().collect();
         // A region is younger than all that it inherits from.
-        let Some(oldest) = files.iter().filter_map(|name| layout::region_of(name)).min() else {
-            return Ok(names);
-        };
+        if let Some(oldest) = oldest_folder(&names) {
+            let mut frozen: HashSet<_> = catalog.frozen_ids().filter(|id| *id > oldest).collect();
+            frozen.retain(|id| !self.frozen.contains_key(id));
+            for read in overlapped(disk, frozen, |id| Ok((id, borrowed_files(disk, id)?))) {
+                self.frozen.extend([read?]);
+            }
+            let kept = catalog.frozen_ids().filter_map(|id| self.frozen.get(&id));
+            let kept: HashSet<_> = kept.flatten().collect();
+            names.retain(|name| !kept.contains(name));
+        }
+        let files: HashSet<_> = names.iter().filter(|name| is_store_file(name)).cloned().collect();
+        let Some(oldest) = oldest_folder(&names) else { return Ok(names) };
         let may_borrow = |id: &RegionId| {
             *id > oldest && self.borrowed.get(id).is_none_or(|it| !it.is_disjoint(&files))
         };

@@ -10,11 +10,18 @@ pub const LOGS_FOLDER: &str = "logs";
 pub const CLUSTER_ID: &str = "cluster.id";
 pub const MODULES_FOLDER: &str = "modules";
 pub const REGIONS_FOLDER: &str = "regions";
+/// Store files that have been set aside, under the names that they had.
+pub const DAMAGED_FOLDER: &str = "damaged";
+/// Sound copies of store files, in parts, while they arrive.
+pub const STAGING_FOLDER: &str = "staging";
+/// Says which backup is being restored, until the root has a catalog.
+pub const RESTORE_MARK: &str = "catalog/restoring";
 
 pub const CATALOG: &str = "catalog";
 pub const MANIFEST: &str = "manifest";
 pub const STORE_FILE: &str = "store";
 pub const MODULE: &str = "module";
+pub const PART: &str = "part";
 pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
 pub const LOG_OBJECT: &str = "wal";
@@ -50,4 +57,10 @@ pub fn region_folder(region: RegionId) -> String {
 pub fn region_of(name: &str) -> Option<RegionId> {
     number_of(name, MANIFEST).or(number_of(name, STORE_FILE))?;
     name.strip_prefix(REGIONS_FOLDER)?.strip_prefix('/')?.rsplit_once('/')?.0.parse().ok()
+}
+
+/// The region and the number of a store file. `None` for any other name or spelling.
+pub fn place_of_store_file(name: &str) -> Option<(RegionId, u64)> {
+    let place = region_of(name).zip(number_of(name, STORE_FILE));
+    place.filter(|(region, number)| numbered(&region_folder(*region), *number, STORE_FILE) == name)
 }

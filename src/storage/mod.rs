@@ -37,9 +37,11 @@ pub mod policy;
 pub mod read;
 pub mod record;
 pub mod recovery;
+pub mod repair;
 pub mod reserve;
 pub mod rewrite;
 pub mod stamps;
+pub mod verify;
 
 use std::sync::Arc;
 

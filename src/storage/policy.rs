@@ -72,7 +72,8 @@ pub fn reclaim(
     // The oldest file holds no garbage of its own making: all that came with a newer one.
     let makers = if rows + columns > 0 && files.len() == 1 { files } else { files.split_last()?.1 };
     // A file that is shared with other regions stays for as long as any of them keeps its part.
-    let mut makers = makers.iter().chain(files.iter().filter(|file| file.range.is_some()));
+    let parts = files.iter().filter(|file| file.range.is_some() && !file.is_whole);
+    let mut makers = makers.iter().chain(parts);
     let overdue = makers.any(|file| file.dirty_since.saturating_add(patience) <= now);
     (mostly_deleted || overdue).then_some(0..files.len())
 }

@@ -74,7 +74,11 @@ async fn a_missing_or_shortened_file_is_damage_and_nothing_is_deleted() {
                 Err(error) => Err(error),
             };
             assert!(matches!(read, Err(Error::Damaged { .. })), "{name}, {keep:?}: {read:?}");
-            assert!(disk.files().keys().eq(files.keys()), "{name}, {keep:?}");
+            // Without a store file, the region opens and flushes its log.
+            let (left, has_opened) = (disk.files(), name.ends_with("store"));
+            let mut kept = files.iter().filter(|(it, _)| !has_opened || it.ends_with("store"));
+            assert!(kept.all(|(it, _)| left.contains_key(it)), "{name}, {keep:?}");
+            assert!(has_opened || left.len() == files.len(), "{name}, {keep:?}");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod alter;
+mod backup;
 mod bench;
 mod cluster;
 mod concurrency;
@@ -32,6 +33,7 @@ mod scans;
 mod services;
 mod shell;
 mod shell_terminal;
+mod snapshots;
 mod supervision;
 mod tool;
 mod versions;

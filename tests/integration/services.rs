@@ -22,11 +22,11 @@ use tokio::time::{sleep, timeout};
 
 const SESSION: Duration = Duration::from_secs(4);
 
-fn variable(name: &str) -> String {
+pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"))
 }
 
-fn fresh(root: &str) -> String {
+pub fn fresh(root: &str) -> String {
     format!("{root}/test-{:x}", fastrand::u64(..))
 }
 

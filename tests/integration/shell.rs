@@ -76,6 +76,7 @@ pub fn transcript(path: &Path) -> Vec<(String, String)> {
 /// What a script prints, with timestamps as numbers, and the server's own as `NOW`.
 pub fn run_with_epoch(dir: &TempDir, script: &str) -> String {
     let text = printed(&feed(shell(dir).arg("--epoch"), script));
+    let text = replace(&text, r"\(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [+-]\d{4}\)", "(NOW)");
     replace(&text, r"timestamp=\d{13},", "timestamp=NOW,")
 }
 
@@ -203,6 +204,11 @@ fn aggregates() {
 #[test]
 fn indexes() {
     check_transcript("indexes.txt");
+}
+
+#[test]
+fn snapshots() {
+    check_transcript("snapshots.txt");
 }
 
 #[test]

@@ -10,8 +10,8 @@ use super::commit::Effects;
 use super::observed::check_modules;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
-use crate::rpc::message::AdminRequest;
-use crate::storage::catalog::{Catalog, IndexState, RegionId, RegionSpec};
+use crate::rpc::message::{AdminRequest, StorageRequest};
+use crate::storage::catalog::{Catalog, Heritage, IndexState, RegionId, RegionSpec};
 use crate::storage::reserve;
 
 impl Office {
@@ -39,12 +39,19 @@ impl Office {
             SplitRegion { region, key } => self.split(Some(id), region, key).await?,
             Merge(regions) => self.merge(id, &regions).await?,
             Move { region, server } => self.move_region(id, region, server).await?,
+            Storage(StorageRequest::Pin(pin)) => self.pin(pin).await?,
+            Storage(StorageRequest::RenewPin(pin)) => self.renew_pin(pin),
+            Storage(StorageRequest::Replace(file)) => self.replace_file(file).await?,
+            Storage(StorageRequest::SetAside(file)) => self.set_aside(id, file).await?,
             request => self.change_observed(id, request).await?,
         }
         Ok(was_balancing.into())
     }
 
-    pub async fn change_schema(&self, id: u128, mut request: AdminRequest) -> Result<()> {
+    pub async fn change_schema(self: &Rc<Self>, id: u128, mut request: AdminRequest) -> Result<()> {
+        if let AdminRequest::Snapshot { table, snapshot } = &request {
+            return self.snapshot(id, table, snapshot).await;
+        }
         let is_retry = self.catalog().has_change(id);
         let modules =
             if is_retry { Vec::new() } else { self.admit_coprocessors(&mut request).await? };
@@ -85,19 +92,25 @@ impl Office {
                 | Modify(_)
                 | DropIndex(_)
                 | ChangeAccess(_)
+                | DeleteSnapshot(_)
+                | Storage(_)
         );
         let (mut dropped, mut frees_modules) = (Vec::new(), false);
         self.commit(Some(id), |catalog| {
             let before = catalog.region_ids();
             let mut present = catalog.modules();
             present.extend(modules.iter().map(|(id, _)| id));
-            self.apply(catalog, request)?;
+            let heritage = match request {
+                CloneSnapshot { snapshot, table } => catalog.clone_snapshot(&snapshot, &table)?,
+                RestoreSnapshot(snapshot) => catalog.restore_snapshot(&snapshot)?,
+                request => self.apply(catalog, request).map(|()| Heritage::default())?,
+            };
             check_modules(catalog, &present)?;
             frees_modules = catalog.modules() != present;
             let after = catalog.region_ids();
             dropped.extend(before.difference(&after));
             let newborn = self.place_newborn(catalog, after.difference(&before).copied().collect());
-            Ok(Effects { newborn, modules, frees_space, ..Effects::default() })
+            Ok(Effects { newborn, heritage, modules, frees_space, ..Effects::default() })
         })
         .await?;
 
@@ -151,6 +164,11 @@ impl Office {
                 Ok(())
             }
             ChangeAccess(change) => catalog.change_access(change, self.node.engine.clock.now()),
+            DeleteSnapshot(snapshot) => catalog.delete_snapshot(&snapshot),
+            Storage(StorageRequest::Unpin(pin)) => {
+                catalog.unpin(pin);
+                Ok(())
+            }
             SetBalancer(is_on) => {
                 catalog.servers_mut().is_balancer_off = !is_on;
                 Ok(())

@@ -8,18 +8,20 @@ use tokio::sync::OwnedMutexGuard;
 use super::Office;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
-use crate::storage::catalog::{Catalog, History, RegionId, RegionSpec};
+use crate::storage::catalog::{Catalog, Heritage, History, RegionId, RegionSpec};
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::garbage::unknown_folders;
-use crate::storage::manifest::Birth;
+use crate::storage::manifest::{Birth, Listing};
 use crate::storage::parallel::overlapped;
 use crate::storage::{layout, modules, reserve};
 
 /// What an edit of the catalog entails.
 #[derive(Default)]
 pub struct Effects {
-    /// Each gets its first manifest before the commit, with the files of `parents`.
+    /// Each gets its first manifest before the commit, with the files of its source in `heritage`,
+    /// or else of `parents`.
     pub newborn: Vec<RegionSpec>,
+    pub heritage: Heritage,
     pub parents: Vec<RegionId>,
     /// Each is stored under its id before the commit.
     pub modules: Vec<(u64, Bytes)>,
@@ -47,24 +49,26 @@ impl Office {
         if request.is_some_and(|id| catalog.has_change(id)) {
             return Ok(false);
         }
-        let Effects { newborn, parents, modules, released, frees_space } = edit(&mut catalog)?;
+        let Effects { newborn, heritage, parents, modules, released, frees_space } =
+            edit(&mut catalog)?;
         if let Some(id) = request {
             let state = self.state.borrow();
             let author = state.authors.iter().find(|it| it.0 == id).and_then(|it| it.1.as_deref());
             catalog.settle_grants(&state.catalog, author);
+            catalog.settle_snapshots();
             catalog.note_change(id);
         }
         catalog.check_growth(&self.catalog())?;
         self.state.borrow_mut().spent_id = catalog.last_id;
 
         let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();
-        let is_empty = parents.is_empty();
+        let is_empty = parents.is_empty() && heritage.sources.is_empty();
         let committed = async {
             for (id, code) in modules {
                 let disk = self.node.engine.disk.clone();
                 off_thread(move || modules::store(&*disk, id, &code)).await?;
             }
-            self.beget(newborn, parents, frees_space).await?;
+            self.beget(newborn, heritage, parents, frees_space).await?;
             let (history, stored) = self.store(history, catalog, frees_space).await?;
             let Err(error) = stored else { return Ok(true) };
             self.state.borrow_mut().doubt.get_or_insert_default().extend(released);
@@ -104,6 +108,7 @@ impl Office {
     async fn beget(
         &self,
         newborn: Vec<RegionSpec>,
+        heritage: Heritage,
         parents: Vec<RegionId>,
         frees_space: bool,
     ) -> Result<()> {
@@ -114,12 +119,18 @@ impl Office {
         let taken = off_thread(move || {
             let (disk, members) = (&*node.engine.disk, node.members.borrow().clone());
             let birth = Birth::from(disk, &parents)?;
-            let beget = |region| {
+            let floor = Listing::timestamp_floor(disk, &heritage.replaced)?;
+            let beget = |region: &RegionSpec| {
                 // A failover must not wait for thousands of these.
                 if members.iter().any(|member| !node.members.borrow().contains(member)) {
                     return Err(Error::Unavailable("a server has left meanwhile".into()));
                 }
-                write(disk, frees_space, || birth.beget(disk, region))
+                write(disk, frees_space, || match heritage.sources.get(&region.id) {
+                    Some(&source) => {
+                        Listing::read(disk, source)?.bequeath(disk, region, &heritage, floor)
+                    }
+                    None => birth.beget(disk, region),
+                })
             };
             let born = overlapped(disk, &newborn, beget).into_iter().collect::<Result<Vec<_>>>()?;
             let survey = || unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, &catalog);

@@ -36,6 +36,7 @@ pub enum Duty {
     CollectFiles,
     CollectLogs,
     MeasureSpace,
+    Unpin,
 }
 
 #[derive(Default)]
@@ -106,6 +107,7 @@ impl Office {
         if self.catalog().may_have_quotas() || !self.catalog().overfull.is_empty() {
             self.perform(Duty::MeasureSpace, Self::measure_space);
         }
+        self.end_silent_pins();
         let (ticks, wants_balance) = {
             let duties = &mut self.state.borrow_mut().duties;
             duties.ticks += 1;

@@ -13,6 +13,8 @@ mod indexes;
 mod observed;
 mod office;
 mod quotas;
+mod repair;
+mod snapshots;
 mod transitions;
 
 use std::rc::Rc;

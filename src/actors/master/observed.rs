@@ -1,6 +1,7 @@
 //! Where the master meets coprocessors: its own observers, and those that tables are given.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use bytes::Bytes;
 
@@ -51,6 +52,12 @@ fn shown(request: AdminRequest, catalog: &Catalog) -> Result<Option<SchemaChange
         },
         Request::AlterNamespace { name, changes } => AlterNamespace { namespace: name, changes },
         Request::DropNamespace(namespace) => DropNamespace { namespace },
+        Request::Snapshot { table, snapshot } => Snapshot { table: name(table), snapshot },
+        Request::CloneSnapshot { snapshot, table } => {
+            CloneSnapshot { snapshot, table: name(table) }
+        }
+        Request::RestoreSnapshot(snapshot) => RestoreSnapshot { snapshot },
+        Request::DeleteSnapshot(snapshot) => DeleteSnapshot { snapshot },
         _ => return Ok(None),
     }))
 }
@@ -77,6 +84,10 @@ fn requested(change: SchemaChange) -> AdminRequest {
             Request::AlterNamespace { name: namespace, changes }
         }
         DropNamespace { namespace } => Request::DropNamespace(namespace),
+        Snapshot { table, snapshot } => Request::Snapshot { table, snapshot },
+        CloneSnapshot { snapshot, table } => Request::CloneSnapshot { snapshot, table },
+        RestoreSnapshot { snapshot } => Request::RestoreSnapshot(snapshot),
+        DeleteSnapshot { snapshot } => Request::DeleteSnapshot(snapshot),
     }
 }
 
@@ -108,7 +119,7 @@ fn difference(old: &TableSchema, new: TableSchema) -> Vec<TableChange> {
 
 impl Office {
     /// Makes a change of schema between its hooks.
-    pub async fn change_observed(&self, id: u128, request: AdminRequest) -> Result<()> {
+    pub async fn change_observed(self: &Rc<Self>, id: u128, request: AdminRequest) -> Result<()> {
         let hooks = self.node.host().master_hooks();
         let change =
             hooks.as_ref().map(|_| shown(request.clone(), &self.catalog())).transpose()?.flatten();

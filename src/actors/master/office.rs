@@ -13,6 +13,7 @@ use super::collect::Collection;
 use super::duties::Duties;
 use super::indexes::Upkeeps;
 use super::quotas::ClosedSizes;
+use super::snapshots::Pins;
 use crate::actors::peers::Peers;
 use crate::actors::{Node, off_thread};
 use crate::cluster::{Member, Placement};
@@ -46,7 +47,7 @@ pub struct State {
     /// Set while storage may hold a change that was reported as failed. These are the regions
     /// that it would replace or move, which must not serve meanwhile.
     pub doubt: Option<Vec<RegionId>>,
-    /// Regions in a split, merge or move, and those of them that must be released.
+    /// Regions in a split, merge, move or snapshot, and those of them that must be released.
     pub busy: HashSet<RegionId>,
     pub withheld: HashSet<RegionId>,
     pub locks: Vec<HandedLock>,
@@ -62,6 +63,7 @@ pub struct State {
     /// The requests that are under way, once for each attempt, and whose they are.
     pub authors: Vec<(u128, Option<String>)>,
     pub closed_sizes: ClosedSizes,
+    pub pins: Pins,
 }
 
 impl Office {

@@ -1,4 +1,5 @@
-//! Splits, merges and moves. Each has the owners flush, then release the regions, and commits.
+//! Splits, merges, moves and renewals. Each has the owners flush, then release the regions, and
+//! commits.
 //!
 //! That a region is withheld is only in this master's orders. A successor's orders lack it, so the
 //! region serves again unless the commit came first.
@@ -11,11 +12,13 @@ use futures::future::join_all;
 
 use super::Office;
 use super::commit::Effects;
+use crate::actors::off_thread;
 use crate::actors::peers::unfitting;
 use crate::cluster::Moves;
 use crate::model::{Error, Namespace, Quota, Result};
 use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec, no_such_server};
+use crate::storage::catalog::{Catalog, Heritage, RegionId, RegionSpec, no_such_server};
+use crate::storage::manifest::Listing;
 
 const AFTER_SPLIT_ATTEMPTS: u32 = 200;
 
@@ -39,7 +42,15 @@ impl Drop for Reserved<'_> {
 /// The regions that a transition makes, or gives new owners.
 struct Outcome {
     successors: Vec<RegionSpec>,
-    are_new: bool,
+    descent: Descent,
+}
+
+enum Descent {
+    /// They are the same regions.
+    Same,
+    /// They divide the keys of all the released regions among them.
+    Reshaped,
+    Renewed(Box<Heritage>),
 }
 
 fn changed_meanwhile(id: RegionId) -> Error {
@@ -145,7 +156,7 @@ impl Office {
                 return Err(Error::Unavailable(format!("region {} cannot be closed", held.id)));
             }
             let successors = catalog.reshape(&parents, &keys, parents[0].owner)?;
-            Ok(Outcome { successors, are_new: true })
+            Ok(Outcome { successors, descent: Descent::Reshaped })
         };
         self.transition(request, reserved, &parents, edit).await?;
         self.state.borrow_mut().collection.suspect(parents.iter().map(|parent| parent.id));
@@ -211,7 +222,7 @@ impl Office {
             }
             catalog.assign(&targets);
             let successors = targets.keys().map(|id| catalog.region(*id)).collect::<Result<_>>()?;
-            Ok(Outcome { successors, are_new: false })
+            Ok(Outcome { successors, descent: Descent::Same })
         };
         self.transition(request, reserved, &regions, edit).await?;
         for region in regions.iter().filter(|region| targets.contains_key(&region.id)) {
@@ -219,6 +230,47 @@ impl Office {
         }
         metrics::counter!("minke_moves_total").increment(targets.len() as u64);
         Ok(targets.len())
+    }
+
+    /// Releases the regions that `choose` gives, and has `edit` put new ones with the same keys in
+    /// their place. Both see the same catalog.
+    pub async fn renew(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        choose: impl Fn(&Catalog) -> Result<Vec<RegionSpec>>,
+        edit: impl FnOnce(&mut Catalog) -> Result<Heritage>,
+    ) -> Result<()> {
+        let ids = |regions: &[RegionSpec]| regions.iter().map(|it| it.id).collect::<Vec<_>>();
+        let (reserved, regions) = loop {
+            if self.is_done(request) {
+                return Ok(());
+            }
+            let reserved = self.reserve(ids(&choose(&self.catalog())?)).await;
+            match choose(&self.catalog()) {
+                Ok(regions) if ids(&regions) == reserved.ids => break (reserved, regions),
+                _ => {}
+            }
+        };
+        let mut held = None;
+        let edit = |catalog: &mut Catalog, released: &[RegionSpec]| {
+            let released: HashSet<_> = released.iter().map(|region| region.id).collect();
+            held = ids(&choose(catalog)?).into_iter().find(|id| !released.contains(id));
+            if let Some(id) = held {
+                return Err(Error::Unavailable(format!("region {id} cannot be closed")));
+            }
+            let heritage = edit(catalog)?;
+            let regions = catalog.tables.values().flat_map(|table| table.regions());
+            let successors = regions.filter(|it| heritage.sources.contains_key(&it.id)).collect();
+            Ok(Outcome { successors, descent: Descent::Renewed(heritage.into()) })
+        };
+        let renewed = self.transition(request, reserved, &regions, edit).await;
+        self.state.borrow_mut().collection.suspect(ids(&regions));
+        // Each retry would pause the table again, and for nothing.
+        if let Some(id) = held.filter(|id| self.catalog().region(*id).is_ok()) {
+            let disk = self.node.engine.disk.clone();
+            off_thread(move || Listing::read(&*disk, id)).await?;
+        }
+        renewed
     }
 
     /// `edit` is given those of the regions that are released.
@@ -247,19 +299,24 @@ impl Office {
                     let now = catalog.region(region.id).ok().filter(|it| it.epoch == region.epoch);
                     now.ok_or_else(|| changed_meanwhile(region.id))?;
                 }
-                let Outcome { successors, are_new } = edit(catalog, &released)?;
+                let Outcome { successors, descent } = edit(catalog, &released)?;
                 involved.extend(successors.iter().map(|region| region.owner));
                 heirs.extend(successors.iter().map(|region| region.id));
                 handed.extend(locks.into_iter().filter_map(|lock| {
-                    let holds = |it: &&RegionSpec| {
-                        if are_new { it.range.contains(&lock.row) } else { it.id == lock.region }
+                    let holds = |it: &&RegionSpec| match &descent {
+                        Descent::Same => it.id == lock.region,
+                        Descent::Reshaped => it.range.contains(&lock.row),
+                        Descent::Renewed(heritage) => heritage.sources[&it.id] == lock.region,
                     };
                     Some(HandedLock { region: successors.iter().find(holds)?.id, ..lock })
                 }));
                 let released: Vec<_> = released.iter().map(|region| region.id).collect();
-                let (newborn, parents) =
-                    if are_new { (successors, released.clone()) } else { Default::default() };
-                Ok(Effects { newborn, parents, released, ..Effects::default() })
+                let (newborn, parents, heritage) = match descent {
+                    Descent::Same => Default::default(),
+                    Descent::Reshaped => (successors, released.clone(), Heritage::default()),
+                    Descent::Renewed(heritage) => (successors, Vec::new(), *heritage),
+                };
+                Ok(Effects { newborn, parents, heritage, released, ..Effects::default() })
             })
             .await
         };

@@ -2,6 +2,7 @@
 //! answered from this node's copy of the catalog, and by asking the servers concerned.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::future::try_join_all;
 use regex::Regex;
@@ -12,10 +13,11 @@ use crate::coprocessor::chain::report;
 use crate::model::{Error, Escaped, KeyRange, Namespace, Result, limits};
 use crate::rpc::Caller;
 use crate::rpc::message::{
-    AccessChange, AdminRequest, IndexedColumn, Location, Locations, Response, TableInfo,
+    AccessChange, AdminRequest, IndexedColumn, Location, Locations, Response, SnapshotInfo,
+    TableInfo,
 };
 use crate::rpc::peer::{PeerRequest, PeerResponse};
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec, TableEntry};
+use crate::storage::catalog::{Catalog, RegionId, RegionSpec, Snapshot, TableEntry};
 
 impl Router {
     pub(super) fn locate(&self, table: &str, range: &KeyRange) -> Result<Locations> {
@@ -87,6 +89,14 @@ impl Router {
             }
             AdminRequest::CleanIndex { column, keys } => {
                 self.clean_index(&catalog, &column, keys).await?
+            }
+            AdminRequest::ListSnapshots { tables, names } => {
+                let listing =
+                    self.node.read_slowly(move || list_snapshots(&catalog, tables, names));
+                Response::Snapshots(listing.await?)
+            }
+            AdminRequest::Storage(request) if !request.is_change() => {
+                self.storage(catalog, request).await?
             }
             AdminRequest::Status => Response::Status(self.status(&catalog).await),
             AdminRequest::Flush { table, family } => {
@@ -162,17 +172,41 @@ fn list(
         None => catalog.tables.values().filter(|table| table.spec.index_state.is_none()).collect(),
     };
     if let Some(pattern) = pattern {
-        let regex = whole_name_pattern(&pattern)?;
-        tables.retain(|table| {
-            let (namespace, short) = Namespace::split(&table.spec.name);
-            // A table of the default namespace has two spellings, but a pattern that names no
-            // namespace, such as `d.*`, must not match them all.
-            regex.is_match(&table.spec.name)
-                || (pattern.trim_start_matches('^').starts_with("default:")
-                    && regex.is_match(&format!("{namespace}:{short}")))
-        });
+        let matches = table_pattern(pattern)?;
+        tables.retain(|table| matches(&table.spec.name));
     }
     Ok(tables.into_iter().map(|table| describe(catalog, table)).collect())
+}
+
+fn list_snapshots(
+    catalog: &Catalog,
+    tables: Option<String>,
+    names: Option<String>,
+) -> Result<Vec<SnapshotInfo>> {
+    let tables = tables.map(table_pattern).transpose()?;
+    let names = names.as_deref().map(whole_name_pattern).transpose()?;
+    let snapshots = catalog.snapshots().filter(|(name, snapshot)| {
+        tables.as_ref().is_none_or(|matches| matches(&snapshot.table))
+            && names.as_ref().is_none_or(|regex| regex.is_match(name))
+    });
+    let describe = |(name, snapshot): (&String, &Arc<Snapshot>)| SnapshotInfo {
+        name: name.clone(),
+        table: snapshot.table.clone(),
+        taken_at: snapshot.taken_at,
+    };
+    Ok(snapshots.map(describe).collect())
+}
+
+fn table_pattern(pattern: String) -> Result<impl Fn(&str) -> bool> {
+    let regex = whole_name_pattern(&pattern)?;
+    Ok(move |table: &str| {
+        let (namespace, short) = Namespace::split(table);
+        // A table of the default namespace has two spellings, but a pattern that names no
+        // namespace, such as `d.*`, must not match them all.
+        regex.is_match(table)
+            || (pattern.trim_start_matches('^').starts_with("default:")
+                && regex.is_match(&format!("{namespace}:{short}")))
+    })
 }
 
 fn whole_name_pattern(pattern: &str) -> Result<Regex> {

@@ -13,6 +13,7 @@ mod pins;
 mod quotas;
 mod scan;
 mod status;
+mod storage;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

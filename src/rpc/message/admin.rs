@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{AccessChange, RegionId};
+use super::{AccessChange, RegionId, StorageRequest};
 use crate::model::limits::{
     MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
@@ -104,6 +104,22 @@ pub enum AdminRequest {
     ListGrants,
     ListTokens,
     ListQuotas,
+    Snapshot {
+        table: String,
+        snapshot: String,
+    },
+    /// Regular expressions for whole names.
+    ListSnapshots {
+        tables: Option<String>,
+        names: Option<String>,
+    },
+    CloneSnapshot {
+        snapshot: String,
+        table: String,
+    },
+    RestoreSnapshot(String),
+    DeleteSnapshot(String),
+    Storage(StorageRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,7 +134,12 @@ impl AdminRequest {
     /// Whether it takes as long as the data is large, so that no timeout fits it.
     pub fn is_unhurried(&self) -> bool {
         use AdminRequest::*;
-        matches!(self, Compact { .. } | Balance | CreateIndex(_) | CleanIndex { keys: None, .. })
+        matches!(self, Storage(request) if request.is_unhurried())
+            || matches!(self, Snapshot { .. })
+            || matches!(
+                self,
+                Compact { .. } | Balance | CreateIndex(_) | CleanIndex { keys: None, .. }
+            )
     }
 
     /// Whether it changes the catalog.
@@ -132,6 +153,9 @@ impl AdminRequest {
             Balance | SetBalancer(_) | ChangeGroup { .. } => true,
             CreateIndex(_) | DropIndex(_) | ChangeAccess(_) => true,
             WhoAmI | ListGrants | ListTokens | ListQuotas => false,
+            Snapshot { .. } | CloneSnapshot { .. } | RestoreSnapshot(_) | DeleteSnapshot(_) => true,
+            Storage(request) => request.is_change(),
+            ListSnapshots { .. } => false,
             CleanIndex { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,

@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod storage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ pub use access::*;
 pub use admin::*;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+pub use storage::*;
 
 use super::peer::{PeerRequest, PeerResponse, ServerId};
 use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES};
@@ -132,6 +134,9 @@ pub enum Response {
     Grants(Vec<Grant>),
     Tokens(Vec<TokenInfo>),
     Quotas(Vec<QuotaUse>),
+    Snapshots(Vec<SnapshotInfo>),
+    Stored(Bytes),
+    Verified(Verification),
 }
 
 /// Actions for any regions of one server.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::quotas::Overfull;
-use super::{Access, Catalog, Namespaces, RegionEntry, RegionId, Servers, TableEntry, TableSpec};
+use super::{
+    Access, Catalog, Namespaces, RegionEntry, RegionId, Servers, Snapshot, TableEntry, TableSpec,
+};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::disk::{Disk, DiskExt};
@@ -29,6 +31,11 @@ struct Delta {
     changes: Vec<String>,
     /// `None` is a table that was dropped.
     tables: BTreeMap<String, Option<TableDelta>>,
+    /// `None` is a snapshot that was deleted.
+    #[serde(default)]
+    snapshots: BTreeMap<String, Option<Arc<Snapshot>>>,
+    #[serde(default)]
+    identity: u64,
     namespaces: Option<Arc<Namespaces>>,
     servers: Option<Arc<Servers>>,
     access: Option<Arc<Access>>,
@@ -85,12 +92,21 @@ impl Delta {
             let delta = TableDelta::between(old.tables.get(name), table);
             tables.extend(delta.map(|delta| (name.clone(), Some(delta))));
         }
+        let deleted = old.snapshots.keys().filter(|name| !new.snapshots.contains_key(*name));
+        let mut snapshots: BTreeMap<_, _> = deleted.map(|name| (name.clone(), None)).collect();
+        for (name, snapshot) in &new.snapshots {
+            if !old.snapshots.get(name).is_some_and(|old| Arc::ptr_eq(old, snapshot)) {
+                snapshots.insert(name.clone(), Some(snapshot.clone()));
+            }
+        }
         let changes = new.changes.iter().take_while(|id| Some(*id) != old.changes.front());
         Self {
             last_id: new.last_id,
             last_epoch: new.last_epoch,
             changes: changes.cloned().collect(),
             tables,
+            snapshots,
+            identity: new.identity,
             namespaces: (new.namespaces != old.namespaces).then(|| new.namespaces.clone()),
             servers: (new.servers != old.servers).then(|| new.servers.clone()),
             access: (new.access != old.access).then(|| new.access.clone()),
@@ -99,7 +115,10 @@ impl Delta {
     }
 
     fn weight(&self) -> usize {
-        OBJECT_WEIGHT + self.tables.values().flatten().map(|it| 1 + it.regions.len()).sum::<usize>()
+        let frozen = self.snapshots.values().flatten().flat_map(|snapshot| &snapshot.tables);
+        OBJECT_WEIGHT
+            + weight_of(frozen)
+            + self.tables.values().flatten().map(|it| 1 + it.regions.len()).sum::<usize>()
     }
 
     fn apply(self, catalog: &mut Catalog) {
@@ -109,11 +128,20 @@ impl Delta {
             let old = catalog.tables.remove(&name);
             catalog.tables.extend(delta.map(|delta| (name, delta.apply(old))));
         }
+        for (name, snapshot) in self.snapshots {
+            catalog.snapshots.remove(&name);
+            catalog.snapshots.extend(snapshot.map(|snapshot| (name, snapshot)));
+        }
+        catalog.identity = self.identity;
         catalog.namespaces = self.namespaces.unwrap_or_else(|| catalog.namespaces.clone());
         catalog.servers = self.servers.unwrap_or_else(|| catalog.servers.clone());
         catalog.access = self.access.unwrap_or_else(|| catalog.access.clone());
         catalog.overfull = self.overfull.unwrap_or_else(|| catalog.overfull.clone());
     }
+}
+
+fn weight_of<'a>(tables: impl Iterator<Item = &'a TableEntry>) -> usize {
+    tables.map(|table| 1 + table.regions.len()).sum()
 }
 
 /// A master's hold on the stored catalog.
@@ -178,10 +206,16 @@ impl Catalog {
 
 impl History {
     fn read(disk: &dyn Disk) -> Result<(Catalog, Series)> {
-        let (series, _) =
+        let (series, names) =
             Series::list(disk, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)?;
         if let Some(newest) = series.newest() {
             return Ok((read_version(disk, newest, None, None)?, series));
+        }
+        if names.iter().any(|name| name == layout::RESTORE_MARK) {
+            let root = disk.describe("");
+            return Err(Error::Invalid(format!(
+                "the restore to {root} has not finished; run minke restore again"
+            )));
         }
         // With an empty catalog, every region here would be taken for garbage.
         let regions = disk.names(layout::REGIONS_FOLDER)?;
@@ -208,7 +242,7 @@ impl History {
     /// either may be the newest in storage, until a later commit succeeds.
     pub fn commit(&mut self, disk: &dyn Disk, old: &Catalog, new: &mut Catalog) -> Result<()> {
         let writer = Writer { id: self.master, lease: &self.lease };
-        let whole: usize = new.tables.values().map(|table| 1 + table.regions.len()).sum();
+        let whole = weight_of(new.tables.values().chain(new.frozen_tables()));
         let weight = self.weight.take().filter(|_| self.series.count() <= MOST_DELTAS);
         let delta = weight.map(|weight| (weight, Delta::between(old, new)));
         match delta.map(|(weight, it)| (weight + it.weight(), it)).filter(|it| it.0 < whole) {

@@ -162,6 +162,28 @@ impl Catalog {
         }
     }
 
+    /// After a family has lost a file, versions may show that have no entries. After an index has
+    /// lost one, any row may lack its entry.
+    pub fn rebuild_indexes(&mut self, table: &str, family: &str) {
+        let is_due = |spec: &TableSpec, index: &Index| {
+            (spec.index_table(index) == table || (spec.name == table && index.family == family))
+                && self.index_state(spec, index) != Some(IndexState::Dropping)
+        };
+        let due = self.tables.values().flat_map(|TableEntry { spec, .. }| {
+            let indexes = spec.indexes.iter().filter(|index| is_due(spec, index));
+            indexes.map(|index| (spec.name.clone(), spec.index_table(index)))
+        });
+        for (table, index) in due.collect::<Vec<_>>() {
+            self.reopen(&table);
+            self.set_index_state(&index, IndexState::Building(self.tables[&table].spec.revision));
+        }
+    }
+
+    /// Has the regions of a table, if there is one, closed and opened again.
+    pub fn reopen(&mut self, table: &str) {
+        self.edit_spec(table, |spec| spec.revision += 1);
+    }
+
     fn edit_spec(&mut self, table: &str, edit: impl FnOnce(&mut TableSpec)) {
         if let Some(table) = self.tables.get_mut(table) {
             edit(Arc::make_mut(&mut table.spec));

@@ -5,9 +5,11 @@ mod alter;
 mod history;
 mod indexes;
 mod namespaces;
+mod pins;
 mod quotas;
 mod regions;
 mod servers;
+mod snapshots;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -16,9 +18,11 @@ pub use access::{Access, Held};
 use bytes::Bytes;
 pub use history::{History, check_held};
 pub use indexes::{Index, IndexState};
+pub use pins::pinned_name;
 pub use regions::{RegionEntry, RegionSpec};
 use serde::{Deserialize, Serialize};
 pub use servers::{DEFAULT_GROUP, Servers, no_such_server};
+pub use snapshots::{Heritage, Snapshot};
 
 use crate::model::namespace::canonical;
 use crate::model::{
@@ -85,6 +89,14 @@ impl TableSpec {
         self.families.iter().find(|family| family.id == id)
     }
 
+    /// Its stored modules.
+    pub fn modules(&self) -> impl Iterator<Item = u64> {
+        self.coprocessors.iter().filter_map(|spec| match spec.module {
+            Some(Module::Stored(id)) => Some(id),
+            _ => None,
+        })
+    }
+
     pub fn schema(&self) -> TableSchema {
         TableSchema {
             name: self.name.clone(),
@@ -127,6 +139,12 @@ pub struct Catalog {
     pub access: Arc<Access>,
     #[serde(default)]
     pub overfull: Arc<quotas::Overfull>,
+    /// By name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    snapshots: BTreeMap<String, Arc<Snapshot>>,
+    /// Tells its backups from those of other databases. 0 until the first.
+    #[serde(default)]
+    pub identity: u64,
     /// The request ids of the latest changes, in hexadecimal.
     changes: VecDeque<String>,
     /// The number of its object in storage, and who wrote that.
@@ -154,14 +172,10 @@ impl Catalog {
             .ok_or_else(|| Error::TableNotDisabled(table.spec.name.clone()))
     }
 
-    /// The stored modules that tables have.
+    /// The stored modules that tables and snapshots have.
     pub fn modules(&self) -> HashSet<u64> {
-        let specs = self.tables.values().flat_map(|table| &table.spec.coprocessors);
-        specs
-            .filter_map(
-                |spec| if let Some(Module::Stored(id)) = spec.module { Some(id) } else { None },
-            )
-            .collect()
+        let tables = self.tables.values().chain(self.frozen_tables());
+        tables.flat_map(|table| table.spec.modules()).collect()
     }
 
     /// The names of a table and of its indexes.
@@ -289,7 +303,7 @@ impl Catalog {
         }
     }
 
-    fn new_id(&mut self) -> u64 {
+    pub fn new_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }

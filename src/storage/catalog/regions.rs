@@ -72,8 +72,13 @@ impl Catalog {
         self.tables.values().flat_map(TableEntry::entries)
     }
 
+    /// Those of tables and of snapshots.
     pub fn region_ids(&self) -> HashSet<RegionId> {
-        self.entries().map(|region| region.id).collect()
+        self.entries().map(|region| region.id).chain(self.frozen_ids()).collect()
+    }
+
+    pub fn frozen_ids(&self) -> impl Iterator<Item = RegionId> {
+        self.frozen_tables().flat_map(TableEntry::entries).map(|region| region.id)
     }
 
     /// Its table, and its place there.

@@ -7,8 +7,10 @@
 mod block;
 mod block_writer;
 mod bloom;
+mod check;
 mod cursor;
 mod extent;
+mod stand_in;
 mod writer;
 
 use std::cell::RefCell;
@@ -18,9 +20,10 @@ use std::sync::Arc;
 pub use block::Block;
 use block::REUSED_BUFFER;
 use block_writer::Extent;
+pub use check::{Flaw, check, check_content, part, parts, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
-pub use writer::FileWriter;
+pub use writer::{Digest, FileWriter};
 
 use super::Engine;
 use super::cache::BlockCache;
@@ -56,12 +59,29 @@ pub struct FileInfo {
     pub range: Option<KeyRange>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_in_range: Option<u64>,
+    /// Whether that range has all of its keys, as after a snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_whole: bool,
+    /// Of all its bytes. Older files have none, nor do they have `keys`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// No row of the file is outside.
+    #[serde(default)]
+    pub keys: KeyRange,
 }
 
 impl FileInfo {
     /// The bytes that are its region's.
     pub fn share(&self) -> u64 {
         self.bytes_in_range.unwrap_or(self.bytes)
+    }
+
+    /// False if its region has no row of it in this range.
+    pub fn may_overlap(&self, range: &KeyRange) -> bool {
+        let starts_in_time =
+            |one: &KeyRange, other: &KeyRange| other.end.as_ref().is_none_or(|end| one.start < end);
+        let overlaps = |own: &KeyRange| starts_in_time(own, range) && starts_in_time(range, own);
+        overlaps(&self.keys) && self.range.as_ref().is_none_or(overlaps)
     }
 }
 
@@ -131,6 +151,16 @@ impl StoreFile {
             Extent { offset, len: footer_at.saturating_sub(offset) },
             &Access::BLOCKING,
         )?;
+        Self::with_top(engine, info, family, (source, top), hold)
+    }
+
+    fn with_top(
+        engine: &Engine,
+        info: FileInfo,
+        family: &Family,
+        (source, top): (Source, Block),
+        hold: Hold,
+    ) -> Result<Arc<Self>> {
         let mut file = Self {
             info,
             source,

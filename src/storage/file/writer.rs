@@ -2,9 +2,12 @@
 
 use std::io;
 
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3Default;
+
 use super::block_writer::{BlockWriter, Extent, Sealer};
 use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
-use crate::model::{BloomFilter, Compression, FamilySchema};
+use crate::model::{BloomFilter, Compression, FamilySchema, KeyRange};
 use crate::storage::disk::Upload;
 use crate::storage::entry::{Entry, Kind, RunWriter};
 use crate::storage::format;
@@ -15,6 +18,22 @@ const RUN_BYTES: usize = 2048;
 const PARTITION_BLOCKS: usize = 128;
 const PARTITION_KEYS: usize = 16 << 10;
 const UPLOAD_PART: usize = 1 << 20;
+/// Of the first and the last row, a manifest keeps this much.
+const BOUND_BYTES: usize = 64;
+
+/// Tells the content of one file from that of any other.
+#[derive(Default)]
+pub struct Digest(Xxh3Default);
+
+impl Digest {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(&self) -> String {
+        format!("{:032x}", self.0.digest128())
+    }
+}
 
 pub struct FileWriter<'a> {
     schema: &'a FamilySchema,
@@ -34,6 +53,7 @@ pub struct FileWriter<'a> {
 struct Output {
     upload: Box<dyn Upload>,
     uploaded: u64,
+    digest: Box<Digest>,
     part: Vec<u8>,
     plain: Vec<u8>,
     sealer: Sealer,
@@ -60,6 +80,7 @@ impl Output {
     }
 
     fn upload_part(&mut self) -> io::Result<()> {
+        self.digest.add(&self.part);
         self.uploaded = self.size();
         let next = Vec::with_capacity(UPLOAD_PART + UPLOAD_PART / 8);
         self.upload.write(std::mem::replace(&mut self.part, next))
@@ -68,10 +89,10 @@ impl Output {
 
 impl<'a> FileWriter<'a> {
     pub fn new(upload: Box<dyn Upload>, schema: &'a FamilySchema) -> Self {
-        let (part, plain) = Default::default();
+        let (part, plain, digest, sealer) = Default::default();
         Self {
             schema,
-            output: Output { upload, uploaded: 0, part, plain, sealer: Sealer::default() },
+            output: Output { upload, uploaded: 0, digest, part, plain, sealer },
             info: FileInfo::default(),
             row: Vec::new(),
             row_hash: 0,
@@ -92,6 +113,9 @@ impl<'a> FileWriter<'a> {
         if !same_row {
             row.clone_into(&mut self.row);
             self.row_hash = bloom::row_hash(row);
+            if self.info.rows == 0 {
+                self.info.keys.start = Bytes::copy_from_slice(&row[..row.len().min(BOUND_BYTES)]);
+            }
             self.info.rows += 1;
         }
         // A row or column that spans partitions is in the filter of each.
@@ -161,6 +185,11 @@ impl<'a> FileWriter<'a> {
         self.output.part.extend(format::STORE_FILE.stamp());
         self.output.upload_part()?;
         self.output.upload.finish()?;
-        Ok(Some(FileInfo { bytes: self.output.size(), ..self.info }))
+        self.info.keys.end = match self.row.len() > BOUND_BYTES {
+            true => KeyRange::prefix(&self.row[..BOUND_BYTES]).end,
+            false => Some(KeyRange::after(&self.row[..]).start),
+        };
+        let digest = Some(self.output.digest.finish());
+        Ok(Some(FileInfo { bytes: self.output.size(), digest, ..self.info }))
     }
 }

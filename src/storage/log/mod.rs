@@ -2,12 +2,14 @@
 //! standalone server, and in numbered objects in a cluster.
 
 mod appender;
+mod check;
 mod files;
 mod frame;
 mod object;
 mod objects;
 mod seal;
 
+pub use check::{Sequences, check_files, check_objects};
 pub use files::Log;
 pub use frame::Record;
 pub use objects::{Creation, ObjectLog};

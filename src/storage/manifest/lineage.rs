@@ -43,7 +43,8 @@ impl Birth {
                 let clipped = files.iter().filter_map(|file| {
                     let range = file.range.as_ref().unwrap_or(&region.range);
                     let range = Some(range.intersect(&region.range)).filter(|it| !it.is_empty())?;
-                    Some(FileInfo { range: Some(range), bytes_in_range: None, ..file.clone() })
+                    let (range, is_whole) = (Some(range), false);
+                    Some(FileInfo { range, bytes_in_range: None, is_whole, ..file.clone() })
                 });
                 stored.files.entry(*family).or_default().extend(clipped);
             }

@@ -2,12 +2,14 @@
 
 mod claim;
 mod lineage;
+mod listing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use lineage::{Birth, borrowed_files, stored_bytes};
+pub use listing::Listing;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +27,7 @@ use crate::rpc::peer::ServerId;
 /// can neither overwrite nor delete a file of its successor.
 const FILES_PER_EPOCH: u64 = 10_000_000_000;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Stored {
     sequence: u64,
     timestamp_floor: Timestamp,
@@ -112,7 +114,8 @@ impl Manifest {
         let (mut files, mut has_idle_references) = (Vec::new(), false);
         for family in &region.table.families {
             let infos = stored.files.remove(&family.id).unwrap_or_default();
-            let opened = overlapped(disk, infos, |info| StoreFile::open(engine, info, family));
+            let opened =
+                overlapped(disk, infos, |info| StoreFile::open_or_stand_in(engine, info, family));
             let mut opened = opened.into_iter().collect::<Result<Vec<_>>>()?;
             has_idle_references |= opened.extract_if(.., |it| it.info.share() == 0).count() > 0;
             files.push(opened);

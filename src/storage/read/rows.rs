@@ -66,8 +66,12 @@ impl RowMerge {
     ) -> Step<()> {
         let access = &mut self.access;
         let mut merge = Merge::new(self.in_memory.len());
-        let is_empty = self.scan.as_ref().is_some_and(|scan| scan.range.is_empty());
-        for file in files.iter().filter(|_| !is_empty) {
+        // A file that is left out cannot fail the read if it is damaged.
+        let is_needed = |file: &&Arc<StoreFile>| match &self.scan {
+            Some(scan) => !scan.range.is_empty() && file.info.may_overlap(&scan.range),
+            None => file.info.keys.contains(&self.key),
+        };
+        for file in files.iter().filter(is_needed) {
             if self.scan.is_none() && !file.may_hold(&self.key, columns, access)? {
                 continue;
             }

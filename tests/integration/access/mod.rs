@@ -4,6 +4,7 @@ mod leaks;
 pub mod pki;
 mod quotas;
 mod rules;
+mod snapshots;
 mod tls;
 mod users;
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use minke::rpc::message::{
     AGGREGATION, AccessChange, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential,
     GroupChange, IndexedColumn, LockId, LockRequest, LockStep, Origin, Request, Response, Rest,
-    RoutedAction, ScanRequest, Sender,
+    RoutedAction, ScanRequest, Sender, StorageRequest,
 };
 use minke::rpc::peer::PeerRequest;
 use minke::{
@@ -129,6 +129,7 @@ async fn cases(locked: &Locked) -> Vec<Case> {
     let alter = |change| Alter { table: t(), changes: vec![change] };
     let (snoop, family) = (|| CoprocessorSpec::named("snoop"), || Some("open".into()));
     let token = Secret::new(&"t".repeat(40));
+    let snapshot = || Snapshot { table: t(), snapshot: "other".into() };
     let plain = [
         (
             Needs(C | A, Scope::namespace("n")),
@@ -183,8 +184,16 @@ async fn cases(locked: &Locked) -> Vec<Case> {
         (Censored(A, open()), ListGrants),
         (Censored(A, Scope::Cluster), ListTokens),
         (Censored(Rights::ALL, Scope::namespace("n")), ListQuotas),
+        (Needs(A, table()), snapshot()),
+        (cluster(), Storage(StorageRequest::Pin(1))),
+        (cluster(), Storage(StorageRequest::Verify(None))),
     ];
     let prepared = [
+        (Censored(A, table()), snapshot(), ListSnapshots { tables: None, names: None }),
+        (Needs(A, table()), snapshot(), DeleteSnapshot("other".into())),
+        (cluster(), snapshot(), CloneSnapshot { snapshot: "other".into(), table: "n:new".into() }),
+        (Needs(A, table()), Disable(t()), RestoreSnapshot("s".into())),
+        (cluster(), Storage(StorageRequest::Pin(1)), Storage(StorageRequest::PinnedCatalog(1))),
         (Needs(C | A, table()), Disable(t()), Enable(t())),
         (Needs(C | A, table()), Disable(t()), Drop(t())),
         (
@@ -263,6 +272,9 @@ async fn check(number: usize, turn: usize) -> usize {
     let Case { rule, before, request } = cases(&locked).await.swap_remove(number);
     println!("{request:?}");
     let root = Secret::new(ROOT_TOKEN);
+    if matches!(request, Request::Admin { request: AdminRequest::RestoreSnapshot(_), .. }) {
+        locked.admin().snapshot("n:t", "s").await.unwrap();
+    }
     if let Some(before) = before {
         ask(&locked, Some(&root), &admin(before)).await.unwrap();
     }

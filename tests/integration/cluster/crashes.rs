@@ -58,9 +58,21 @@ async fn at_every_crash_point(
     regions: usize,
     operation: impl AsyncFn(&Admin, [u64; 2], &str),
 ) {
+    at_every_crash_point_between(victim, regions, async |_| {}, operation, async |_| {}).await;
+}
+
+async fn at_every_crash_point_between(
+    victim: usize,
+    regions: usize,
+    prelude: impl AsyncFn(&Admin),
+    operation: impl AsyncFn(&Admin, [u64; 2], &str),
+    sequel: impl AsyncFn(&Admin),
+) {
     for step in 0.. {
         let (mut cluster, table) = prepared().await;
-        let (admin, ids) = (cluster.admin().await, cluster.regions().await);
+        let admin = cluster.admin().await;
+        prelude(&admin).await;
+        let ids = cluster.regions().await;
         let other = cluster.nodes[OTHER].address.clone();
         let mut is_cut = doom(&cluster, victim, step);
         let mut operating = std::pin::pin!(operation(&admin, [ids[0].id, ids[1].id], &other));
@@ -74,6 +86,7 @@ async fn at_every_crash_point(
         if !is_done {
             operating.await;
         }
+        sequel(&admin).await;
         check_whole(&cluster, &table, regions, step).await;
         if !was_cut {
             return assert!(step > 1, "the operation wrote nothing");
@@ -126,6 +139,35 @@ async fn either_owner_or_the_master_dies_in_a_move() {
     for victim in [OWNER, OTHER, MASTER] {
         at_every_crash_point(victim, 2, relocate).await;
     }
+}
+
+#[tokio::test]
+async fn the_owner_or_the_master_dies_in_a_snapshot() {
+    for victim in [OWNER, MASTER] {
+        at_every_crash_point_between(
+            victim,
+            2,
+            async |_| {},
+            async |admin, _, _| admin.snapshot("t", "s").await.unwrap(),
+            async |admin| {
+                admin.major_compact("t").await.and(admin.truncate_table("t", false).await).unwrap();
+                admin.disable_table("t").await.and(admin.restore_snapshot("s").await).unwrap();
+                admin.enable_table("t").await.and(admin.delete_snapshot("s").await).unwrap();
+            },
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn the_master_dies_in_a_restore_or_in_the_deletion_of_its_snapshot() {
+    let prelude = async |admin: &Admin| admin.snapshot("t", "s").await.unwrap();
+    let operation = async |admin: &Admin, _: [u64; 2], _: &str| {
+        admin.disable_table("t").await.and(admin.restore_snapshot("s").await).unwrap();
+        admin.delete_snapshot("s").await.unwrap();
+    };
+    let sequel = async |admin: &Admin| admin.enable_table("t").await.unwrap();
+    at_every_crash_point_between(MASTER, 2, prelude, operation, sequel).await;
 }
 
 #[tokio::test]

@@ -53,7 +53,9 @@ async fn every_change_of_a_table_family_index_or_namespace_is_shown_once_it_is_m
     admin.truncate_table("t", false).await.unwrap();
     admin.drop_table("t").await.unwrap_err();
     admin.disable_table("t").await.and(admin.enable_table("default:t").await).unwrap();
+    admin.snapshot("default:t", "s").await.and(admin.clone_snapshot("s", "u").await).unwrap();
     admin.disable_table("t").await.and(admin.drop_table("t").await).unwrap();
+    admin.restore_snapshot("s").await.and(admin.delete_snapshot("s").await).unwrap();
     let shown: Vec<_> = script.take().into_iter().filter(|call| call.contains('{')).collect();
     let expected = [
         "CreateNamespace",
@@ -67,8 +69,12 @@ async fn every_change_of_a_table_family_index_or_namespace_is_shown_once_it_is_m
         "TruncateTable",
         "DisableTable",
         r#"EnableTable { table: "t" }"#,
+        r#"Snapshot { table: "t", snapshot: "s" }"#,
+        "CloneSnapshot",
         "DisableTable",
         "DropTable",
+        "RestoreSnapshot",
+        "DeleteSnapshot",
     ];
     assert!(
         shown.len() == expected.len()

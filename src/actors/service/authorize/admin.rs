@@ -4,6 +4,7 @@ use super::Permit;
 use crate::model::namespace::canonical;
 use crate::model::{Error, Namespace, Result, Rights, Scope, TableChange};
 use crate::rpc::message::{AccessChange, AdminRequest, IndexedColumn, RegionId, Response};
+use crate::storage::catalog::Snapshot;
 
 impl Permit {
     fn need_cluster_admin(&self) -> Result<()> {
@@ -42,6 +43,23 @@ impl Permit {
         })
     }
 
+    fn need_snapshot_admin(&self, name: &str) -> Result<&Snapshot> {
+        let snapshot = self.catalog.snapshot(name)?;
+        self.need(Rights::ADMIN, &snapshot.scope)
+            .map_err(|_| self.denial(Rights::ADMIN, format_args!("snapshot '{name}'")))?;
+        Ok(snapshot)
+    }
+
+    /// To make this table of a snapshot, whose coprocessors come with it.
+    fn need_to_revive(&self, snapshot: &Snapshot, table: &str) -> Result<()> {
+        let attached = match self.catalog.table(table) {
+            Ok(table) => &table.spec.coprocessors[..],
+            Err(_) => self.need_to_create(table).map(|()| &[][..])?,
+        };
+        let is_same = attached == snapshot.spec().coprocessors;
+        if is_same { Ok(()) } else { self.need_to_change_coprocessors() }
+    }
+
     fn check_table_change(&self, table: &str, change: &TableChange) -> Result<()> {
         use TableChange::*;
         match change {
@@ -64,7 +82,7 @@ impl Permit {
             | ListGrants
             | ListTokens
             | ListQuotas => Ok(()),
-            WhoAmI => Ok(()),
+            WhoAmI | ListSnapshots { .. } => Ok(()),
 
             Describe(table) | IsAvailable(table) | ListRegions { table, .. } => {
                 self.need_sight(table)
@@ -109,6 +127,18 @@ impl Permit {
             SplitRegion { region, .. } | Move { region, .. } => self.need_region_admin(*region),
             Merge(regions) => regions.iter().try_for_each(|region| self.need_region_admin(*region)),
 
+            Snapshot { table, .. } => self.need_on_table(Rights::ADMIN, table),
+            CloneSnapshot { snapshot, table } => {
+                self.need_to_create(table)?;
+                self.need_to_revive(self.need_snapshot_admin(snapshot)?, table)
+            }
+            RestoreSnapshot(name) => {
+                let snapshot = self.need_snapshot_admin(name)?;
+                self.need_to_revive(snapshot, &snapshot.table)
+            }
+            DeleteSnapshot(name) => self.need_snapshot_admin(name).map(drop),
+            Storage(_) => self.need_cluster_admin(),
+
             // A namespace's properties hold its quotas and its server group.
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => {
                 self.need_cluster_admin()
@@ -149,6 +179,7 @@ impl Permit {
                     *it.user == *self.user || held.on(&it.scope).intersects(Rights::ADMIN)
                 });
             }
+            Response::Snapshots(all) => all.retain(|it| self.need_snapshot_admin(&it.name).is_ok()),
             Response::Tokens(all) => all.retain(|it| *it.user == *self.user || is_admin),
             _ => {}
         }

@@ -41,10 +41,11 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 #[derive(Clone, Copy)]
-enum Verb {
+pub enum Verb {
     Disable,
     Enable,
     Drop,
+    DeleteSnapshot,
 }
 
 impl Verb {
@@ -53,14 +54,19 @@ impl Verb {
             Self::Disable => ("Disable", "disabled"),
             Self::Enable => ("Enable", "enabled"),
             Self::Drop => ("Drop", "dropped"),
+            Self::DeleteSnapshot => ("Delete", "deleted"),
         }
+    }
+
+    fn object(self) -> &'static str {
+        if matches!(self, Self::DeleteSnapshot) { "snapshot" } else { "table" }
     }
 }
 
-/// It holds the tables that were shown, so that none made since is touched.
+/// It holds the names that were shown, so that none made since is touched.
 pub struct Question {
     verb: Verb,
-    tables: Vec<String>,
+    names: Vec<String>,
 }
 
 async fn disable_all(session: &mut Session, arguments: Arguments) -> Result<()> {
@@ -79,23 +85,32 @@ async fn ask(session: &mut Session, mut arguments: Arguments, verb: Verb) -> Res
     let pattern = arguments.required("the pattern", Value::name)?;
     let tables = session.admin().list_tables_matching(&pattern).await?;
     let tables: Vec<_> = tables.into_iter().map(|table| table.schema.name).collect();
-    if tables.is_empty() {
-        // A script answers all the same.
-        session.out.line(format_args!("No tables matched the regex {pattern}"))?;
-    } else {
-        tables.iter().try_for_each(|table| session.out.line(Escaped(table.as_bytes())))?;
-        session.out.line("")?;
-        let (verb, count) = (verb.words().0, tables.len());
-        session.out.line(format_args!("{verb} the above {count} tables (y/n)?"))?;
-    }
-    session.question = Some(Question { verb, tables });
-    Ok(())
+    tables.iter().try_for_each(|table| session.out.line(Escaped(table.as_bytes())))?;
+    Question::pose(session, verb, tables, &pattern)
 }
 
 impl Question {
+    pub(super) fn pose(
+        session: &mut Session,
+        verb: Verb,
+        names: Vec<String>,
+        pattern: &str,
+    ) -> Result<()> {
+        let (action, object, count) = (verb.words().0, verb.object(), names.len());
+        if names.is_empty() {
+            // A script answers all the same.
+            session.out.line(format_args!("No {object}s matched the regex {pattern}"))?;
+        } else {
+            session.out.line("")?;
+            session.out.line(format_args!("{action} the above {count} {object}s (y/n)?"))?;
+        }
+        session.question = Some(Self { verb, names });
+        Ok(())
+    }
+
     /// False if the statement is no answer and none was needed.
     pub async fn answer(self, session: &mut Session, statement: &Statement) -> Result<bool> {
-        let done = self.verb.words().1;
+        let (done, object) = (self.verb.words().1, self.verb.object());
         let found = match (&statement.variable, &statement.body) {
             (Some(_), _) => "an assignment".into(),
             (None, Value::Function(call)) if !call.arguments.is_empty() => {
@@ -104,27 +119,28 @@ impl Question {
             (None, body) => body.to_string(),
         };
         match &found.to_ascii_lowercase()[..] {
-            "y" | "yes" if !self.tables.is_empty() => {}
+            "y" | "yes" if !self.names.is_empty() => {}
             "y" | "yes" | "n" | "no" => return Ok(true),
-            _ if self.tables.is_empty() => return Ok(false),
-            _ => bail!("expected y or n, found {found}; no table was {done}"),
+            _ if self.names.is_empty() => return Ok(false),
+            _ => bail!("expected y or n, found {found}; no {object} was {done}"),
         }
         let (admin, mut failures) = (session.admin(), Vec::new());
-        for table in &self.tables {
+        for name in &self.names {
             let result = match self.verb {
-                Verb::Disable if admin.is_table_disabled(table).await == Ok(true) => Ok(()),
-                Verb::Enable if admin.is_table_enabled(table).await == Ok(true) => Ok(()),
-                Verb::Disable => admin.disable_table(table).await,
-                Verb::Enable => admin.enable_table(table).await,
-                Verb::Drop => admin.drop_table(table).await,
+                Verb::Disable if admin.is_table_disabled(name).await == Ok(true) => Ok(()),
+                Verb::Enable if admin.is_table_enabled(name).await == Ok(true) => Ok(()),
+                Verb::Disable => admin.disable_table(name).await,
+                Verb::Enable => admin.enable_table(name).await,
+                Verb::Drop => admin.drop_table(name).await,
+                Verb::DeleteSnapshot => admin.delete_snapshot(name).await,
             };
             failures.extend(result.err().map(|error| error.to_string()));
         }
-        let succeeded = self.tables.len() - failures.len();
-        session.out.line(format_args!("{succeeded} tables successfully {done}"))?;
+        let succeeded = self.names.len() - failures.len();
+        session.out.line(format_args!("{succeeded} {object}s successfully {done}"))?;
         ensure!(
             failures.is_empty(),
-            "{} tables not {done}: {}",
+            "{} {object}s not {done}: {}",
             failures.len(),
             failures.join(", ")
         );

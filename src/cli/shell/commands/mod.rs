@@ -20,6 +20,7 @@ mod regions;
 mod schema;
 mod server_groups;
 mod servers;
+mod snapshots;
 mod splits;
 mod status;
 mod tables;
@@ -119,6 +120,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Writing", writes::COMMANDS),
     ("Endpoints", endpoints::COMMANDS),
     ("Indexes", indexes::COMMANDS),
+    ("Snapshots", snapshots::COMMANDS),
     ("Locks", locks::COMMANDS),
     ("Regions", regions::COMMANDS),
     ("Servers", servers::COMMANDS),

@@ -35,7 +35,9 @@ impl Folder {
         root.ancestors().skip(1).take(missing).try_for_each(sync).map_err(failure)?;
         let mut file = File::options();
         let file = file.read(true).write(true).create(true).truncate(false);
-        let lock = file.open(root.join(LOCK)).map_err(failure)?;
+        // Backups are often mounted read-only.
+        let lock = File::open(root.join(LOCK)).or_else(|_| file.open(root.join(LOCK)));
+        let lock = lock.map_err(failure)?;
         lock.try_lock_shared().map_err(|error| match error {
             TryLockError::Error(error) => failure(error),
             TryLockError::WouldBlock => {

@@ -1,0 +1,138 @@
+//! Backups of a whole database, in a directory or a bucket. Every call blocks.
+//!
+//! A file's name there ends with the digest of its content, so one that is there is never sent
+//! again and never stands for another. A backup is a *record* that names files, and is written
+//! after them: until then it does not exist.
+
+mod archive;
+mod claim;
+mod restore;
+mod take;
+
+use std::collections::BTreeMap;
+
+pub use archive::Archive;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+pub use take::{Source, Taken};
+
+use crate::model::{Error, Result, Timestamp};
+use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::file::{Digest, FileInfo};
+use crate::storage::manifest::Listing;
+use crate::storage::{format, repair};
+
+const FILES_FOLDER: &str = "files";
+/// Files that are copied side by side. On S3, each has buffers of up to 36 MiB.
+const COPIES_AT_ONCE: usize = 4;
+
+/// Is told of the bytes that are done, and of how many there are in all.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    /// It has every write that was acknowledged before.
+    pub began_at: Timestamp,
+    /// Where the database was, in words.
+    pub source: String,
+    pub catalog: Catalog,
+    regions: BTreeMap<RegionId, Listing>,
+    /// The digest of each.
+    modules: BTreeMap<u64, String>,
+}
+
+impl Record {
+    /// Each store file once, by its name in a backup, with a region that has it.
+    fn files(&self) -> Result<BTreeMap<String, (RegionId, &FileInfo)>> {
+        let files = self.regions.iter().flat_map(|(id, it)| it.files().map(move |it| (*id, it.1)));
+        files.map(|(id, info)| Ok((file_object(info)?, (id, info)))).collect()
+    }
+
+    /// Every name that it needs.
+    fn objects(&self) -> Result<Vec<String>> {
+        let modules = self.modules.iter().map(|(id, digest)| module_object(*id, digest));
+        Ok(self.files()?.into_keys().chain(modules).collect())
+    }
+
+    pub fn bytes(&self) -> Result<u64> {
+        Ok(self.files()?.values().map(|(_, info)| info.bytes).sum())
+    }
+
+    fn listing(&self, region: RegionId) -> Result<&Listing> {
+        let lacking = || Error::Invalid(format!("the backup lacks region {region}"));
+        self.regions.get(&region).ok_or_else(lacking)
+    }
+}
+
+/// The start of the names that copies of a store file have.
+fn file_prefix(name: &str) -> Result<String> {
+    let (region, number) = repair::place_of(name)?;
+    Ok(format!("{FILES_FOLDER}/{region}-{number}-"))
+}
+
+fn file_object(info: &FileInfo) -> Result<String> {
+    let digest = info.digest.as_ref().filter(|it| it.chars().all(|it| it.is_ascii_hexdigit()));
+    let digest = digest.ok_or_else(|| Error::Invalid(format!("{} has no digest", info.name)))?;
+    Ok(format!("{}{digest}.store", file_prefix(&info.name)?))
+}
+
+fn module_object(id: u64, digest: &str) -> String {
+    format!("{FILES_FOLDER}/{id}-{digest}.module")
+}
+
+fn digest_of(bytes: &[u8]) -> String {
+    let mut digest = Digest::default();
+    digest.add(bytes);
+    digest.finish()
+}
+
+/// Makes an object of the parts, but only if they are the file that `info` describes. `origin` is
+/// blamed if they are not.
+fn copy(
+    parts: impl Iterator<Item = Result<Vec<u8>>>,
+    (info, origin): (&FileInfo, &str),
+    (disk, name): (&dyn Disk, &str),
+    advance: impl Fn(u64),
+) -> Result<()> {
+    let failure = |error| disk.failure(name, &error);
+    let (mut upload, mut digest) = (disk.upload(name).map_err(failure)?, Digest::default());
+    for part in parts {
+        let part = part?;
+        digest.add(&part);
+        advance(part.len() as u64);
+        upload.write(part).map_err(failure)?;
+    }
+    if Some(digest.finish()) != info.digest {
+        return Err(format::damaged(origin, "it fails its checksum; minke verify says more"));
+    }
+    match upload.finish() {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+        finished => finished.map_err(failure),
+    }
+}
+
+/// Runs `work` on each file, a few at a time, until one fails. It counts the bytes that it has done.
+fn for_each_file(
+    files: Vec<(String, (RegionId, &FileInfo))>,
+    progress: Progress,
+    work: impl Fn(&str, RegionId, &FileInfo, &dyn Fn(u64)) -> Result<()> + Sync,
+) -> Result<()> {
+    let total = files.iter().map(|(_, (_, info))| info.bytes).sum();
+    let (queue, done) = (Mutex::new(files), Mutex::new(0));
+    let advance = |bytes| {
+        let done = &mut *done.lock();
+        *done += bytes;
+        progress(*done, total);
+    };
+    let take_turns = || {
+        while let Some((object, (region, info))) = { queue.lock().pop() } {
+            work(&object, region, info, &advance).inspect_err(|_| queue.lock().clear())?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..COPIES_AT_ONCE).map(|_| scope.spawn(take_turns)).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a copy does not panic"))
+    })
+}

@@ -1,0 +1,147 @@
+//! Reads a whole store file past every cache, to check it or to save what is sound in it.
+
+use std::io;
+
+use super::block_writer::Extent;
+use super::{Block, Digest, FOOTER_LEN, FileInfo, FileWriter};
+use crate::model::{FamilySchema, KeyRange, Result};
+use crate::rpc::message::FILE_PART;
+use crate::storage::disk::{Disk, DiskExt, ReadAt, Upload};
+use crate::storage::entry;
+use crate::storage::format::{self, STAMP_LEN};
+
+#[derive(Clone)]
+pub struct Flaw {
+    pub detail: String,
+    /// The rows of which the file may have lost something.
+    pub lost: Vec<KeyRange>,
+}
+
+impl Flaw {
+    pub fn total(detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), lost: vec![KeyRange::default()] }
+    }
+}
+
+/// The digest of a sound file.
+pub type Checked = Result<String, Flaw>;
+
+/// Whether the object `name` has the content that `info` describes.
+pub fn check(disk: &dyn Disk, name: &str, info: &FileInfo) -> Result<Checked> {
+    match disk.open(name).and_then(|file| check_content(&*file, info)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(Err(Flaw::total("it is missing")))
+        }
+        checked => checked.map_err(|error| disk.failure(name, &error)),
+    }
+}
+
+pub fn check_content(file: &dyn ReadAt, info: &FileInfo) -> io::Result<Checked> {
+    if file.size() != info.bytes {
+        let sizes = format!("it has {} bytes, and should have {}", file.size(), info.bytes);
+        return Ok(Err(Flaw::total(sizes)));
+    }
+    let mut digest = Digest::default();
+    parts(file).try_for_each(|part| part.map(|part| digest.add(&part)))?;
+    let digest = digest.finish();
+    if info.digest.as_ref() == Some(&digest) {
+        return Ok(Ok(digest));
+    }
+    let lost = walk(file, |_| Ok(()))?;
+    if !lost.is_empty() {
+        let detail = format!("{} block(s) fail their checksum", lost.len());
+        return Ok(Err(Flaw { detail, lost: KeyRange::union(lost) }));
+    }
+    let stamp = Extent { offset: file.size() - STAMP_LEN as u64, len: STAMP_LEN as u64 };
+    Ok(if read(file, &stamp)? != format::STORE_FILE.stamp() {
+        Err(Flaw { detail: "its format stamp is unreadable".into(), lost })
+    } else if info.digest.is_some() {
+        Err(Flaw::total("it is another file than the one that was written"))
+    } else {
+        Ok(digest)
+    })
+}
+
+pub fn parts(file: &dyn ReadAt) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    (0..file.size().div_ceil(FILE_PART as u64)).map(|number| part(file, number))
+}
+
+/// Empty past the end.
+pub fn part(file: &dyn ReadAt, number: u64) -> io::Result<Vec<u8>> {
+    let offset = number.saturating_mul(FILE_PART as u64).min(file.size());
+    read(file, &Extent { offset, len: (file.size() - offset).min(FILE_PART as u64) })
+}
+
+/// Writes all rows but the lost to a new file, unless there are none.
+pub fn salvage(
+    file: &dyn ReadAt,
+    lost: &[KeyRange],
+    upload: Box<dyn Upload>,
+    schema: &FamilySchema,
+) -> io::Result<Option<FileInfo>> {
+    let mut writer = FileWriter::new(upload, schema);
+    let is_lost = |row: &[u8]| {
+        let after = lost.partition_point(|range| range.start <= *row);
+        after > 0 && lost[after - 1].contains(row)
+    };
+    let lost_now = walk(file, |block| {
+        for run in (0..block.count()).filter(|run| !is_lost(block.key(*run))) {
+            let (bytes, range) = block.payload_in_place(run);
+            entry::entries(&bytes[range]).try_for_each(|it| writer.push(block.key(run), &it))?;
+        }
+        Ok(())
+    })?;
+    if KeyRange::union(lost_now) != lost {
+        return Err(io::Error::other("it does not read the same twice"));
+    }
+    writer.finish()
+}
+
+fn read(file: &dyn ReadAt, extent: &Extent) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; extent.len as usize];
+    file.read_at(&mut bytes, extent.offset).map(|()| bytes)
+}
+
+fn block(file: &dyn ReadAt, extent: Option<Extent>) -> io::Result<Option<Block>> {
+    let Some(extent) = extent.filter(|it| it.offset.saturating_add(it.len) <= file.size()) else {
+        return Ok(None);
+    };
+    Ok(Block::unseal(&read(file, &extent)?, extent.offset))
+}
+
+/// Visits the sound blocks of data, and gives the rows of each block that is not sound.
+fn walk(
+    file: &dyn ReadAt,
+    mut visit: impl FnMut(&Block) -> io::Result<()>,
+) -> io::Result<Vec<KeyRange>> {
+    let Some(footer) = file.size().checked_sub(FOOTER_LEN as u64) else {
+        return Ok(vec![KeyRange::default()]);
+    };
+    let mut offset = [0; 8];
+    file.read_at(&mut offset, footer)?;
+    let offset = u64::from_le_bytes(offset);
+    let Some(top) = block(file, Some(Extent { offset, len: footer.saturating_sub(offset) }))?
+    else {
+        return Ok(vec![KeyRange::default()]);
+    };
+    // The rows that can be in the next block.
+    let (mut lost, mut rest) = (Vec::new(), KeyRange::default());
+    let mut pass = |last_row: &[u8], block: Option<Block>| {
+        if block.is_none() {
+            lost.push(rest.intersect(&KeyRange::between((b"", true), (last_row, true))));
+        }
+        let continues = block.as_ref().is_none_or(|it| it.continues(it.count() - 1));
+        rest = KeyRange::between((last_row, continues), (b"", true));
+        block.as_ref().map_or(Ok(()), &mut visit)
+    };
+    for number in 0..top.count() {
+        let Some(partition) = block(file, top.pointer(number))? else {
+            pass(top.key(number), None)?;
+            continue;
+        };
+        for item in 0..partition.count() {
+            pass(partition.key(item), block(file, partition.pointer(item))?)?;
+        }
+    }
+    Ok(lost)
+}

@@ -1,0 +1,53 @@
+//! Takes the place of a file that is too damaged to open, so that its region serves all else. It
+//! claims every key, and fails each read that the file's bounds do not rule out.
+
+use std::io;
+use std::sync::Arc;
+
+use super::block_writer::{BlockWriter, Extent, Sealer};
+use super::{Block, FileInfo, Source, StoreFile};
+use crate::model::limits::MAX_ROW_KEY;
+use crate::model::{Compression, Error, Result};
+use crate::storage::Engine;
+use crate::storage::catalog::Family;
+use crate::storage::disk::ReadAt;
+
+/// With what is wrong.
+struct Unreadable(String);
+
+impl ReadAt for Unreadable {
+    fn size(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<()> {
+        Err(io::Error::new(io::ErrorKind::InvalidData, self.0.clone()))
+    }
+
+    fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
+        false
+    }
+}
+
+impl StoreFile {
+    pub fn open_or_stand_in(engine: &Engine, info: FileInfo, family: &Family) -> Result<Arc<Self>> {
+        let disk = &engine.disk;
+        let was_cached =
+            || disk.open_sized(&info.name, info.bytes).is_ok_and(|it| it.distrust(0, info.bytes));
+        let opened = match Self::open(engine, info.clone(), family) {
+            Err(Error::Damaged { .. }) if was_cached() => Self::open(engine, info.clone(), family),
+            opened => opened,
+        };
+        let Err(Error::Damaged { file: path, detail }) = opened else { return opened };
+
+        let (mut index, mut plain, mut sealed) = (BlockWriter::default(), Vec::new(), Vec::new());
+        index.push_pointer(&vec![u8::MAX; MAX_ROW_KEY + 1], &[], Extent { offset: 0, len: 1 });
+        index.finish(&[], &mut plain);
+        Sealer::default().seal(&plain, Compression::None, 0, &mut sealed);
+        let top = Block::unseal(&sealed, 0).expect("it has just been sealed");
+        let (reader, lease) = (Arc::new(Unreadable(detail)), engine.lease.clone());
+        let source = Source { path, reader, is_shared: disk.is_shared(), lease };
+        let hold = engine.open_files.hold(&info.name);
+        Self::with_top(engine, info, family, (source, top), hold)
+    }
+}

@@ -1,0 +1,117 @@
+//! A manifest as others than its region read it: for a snapshot, a backup or a check.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Found, Stored};
+use crate::model::{Error, Result, Timestamp};
+use crate::rpc::peer::{STANDALONE, ServerId};
+use crate::storage::catalog::{FamilyId, Heritage, RegionId, RegionSpec, TableSpec};
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::document::Document;
+use crate::storage::file::FileInfo;
+use crate::storage::parallel::overlapped;
+use crate::storage::{format, layout};
+
+/// Attempts to read a manifest that its region may be replacing.
+const ATTEMPTS: usize = 5;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Listing {
+    stored: Stored,
+    #[serde(skip)]
+    outcomes: Vec<u8>,
+}
+
+impl Listing {
+    pub fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
+        let found = (1..ATTEMPTS).fold(Found::read(disk, region), |found, _| match found {
+            Err(Error::Damaged { .. } | Error::Superseded(_)) => Found::read(disk, region),
+            found => found,
+        })?;
+        Ok(Self { stored: found.stored, outcomes: found.document.attached })
+    }
+
+    /// The greatest timestamp that these regions have given out. A damaged manifest is passed over,
+    /// since restoring a snapshot is the way to be rid of it.
+    pub fn timestamp_floor(disk: &dyn Disk, regions: &[RegionId]) -> Result<Timestamp> {
+        let read = |&region: &RegionId| match Self::read(disk, region) {
+            Err(Error::Damaged { .. }) => Ok(0),
+            listing => listing.map(|it| it.stored.timestamp_floor),
+        };
+        let floors = overlapped(disk, regions, read);
+        floors.into_iter().try_fold(0, |greatest, floor| Ok(floor?.max(greatest)))
+    }
+
+    /// Leaves out the files of families that the table no longer has.
+    pub fn of_table(mut self, table: &TableSpec) -> Self {
+        self.stored.files.retain(|family, _| table.family_by_id(*family).is_some());
+        self
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.stored.sequence
+    }
+
+    pub fn logs(&self) -> &[ServerId] {
+        &self.stored.logs
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (FamilyId, &FileInfo)> {
+        self.stored.files.iter().flat_map(|(id, files)| files.iter().map(|file| (*id, file)))
+    }
+
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileInfo> {
+        self.stored.files.values_mut().flatten()
+    }
+
+    /// Writes the first manifest of a region that takes the files of this one, which is released.
+    /// False if the id has been used by a change that was never committed.
+    pub fn bequeath(
+        mut self,
+        disk: &dyn Disk,
+        heir: &RegionSpec,
+        heritage: &Heritage,
+        timestamp_floor: Timestamp,
+    ) -> Result<bool> {
+        if !self.stored.logs.is_empty() {
+            let source = heritage.sources[&heir.id];
+            return Err(Error::Busy(format!("region {source} is still being written")));
+        }
+        let borrow = |file: FileInfo| match file.range {
+            Some(_) => file,
+            None => FileInfo {
+                range: Some(heir.range.clone()),
+                bytes_in_range: Some(file.bytes),
+                is_whole: true,
+                ..file
+            },
+        };
+        let substitute = |file: FileInfo| match &heritage.set_aside {
+            Some((name, saved)) if *name == file.name => {
+                Some(FileInfo { range: file.range, is_whole: file.is_whole, ..saved.clone()? })
+            }
+            _ => Some(file),
+        };
+        let stored = &mut self.stored;
+        for (family, files) in std::mem::take(&mut stored.files) {
+            let files = files.into_iter().map(borrow).filter_map(substitute).collect();
+            stored.files.extend(heritage.families.get(&family).map(|id| (*id, files)));
+        }
+        (stored.sequence, stored.last_file) = (0, 0);
+        stored.timestamp_floor = stored.timestamp_floor.max(timestamp_floor);
+        stored.logs.extend((heir.owner != STANDALONE).then_some(heir.owner));
+        if heritage.is_clone {
+            self.outcomes.clear();
+        }
+        self.store(disk, heir.id, heir.epoch)
+    }
+
+    /// As the first manifest of a region. False if that has another.
+    pub fn store(&self, disk: &dyn Disk, region: RegionId, epoch: u64) -> Result<bool> {
+        let bytes = Document::encode(&format::MANIFEST, epoch, &self.stored, &self.outcomes);
+        let name = layout::numbered(&layout::region_folder(region), 1, layout::MANIFEST);
+        Ok(disk.create_if_absent(&name, bytes.clone())?
+            || disk.read_if_present(&name)? == Some(bytes))
+    }
+}

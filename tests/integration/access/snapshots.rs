@@ -1,0 +1,61 @@
+//! A snapshot or a backup gives nobody data that they could not have had.
+
+use minke::storage::disk::SimulatedDisk;
+use minke::{CoprocessorSpec, Rights, Scan, Scope, TableChange, TableSchema};
+
+use super::{Locked, denied, log_in, open, register_snoop};
+use crate::backup::{archive, restore, take};
+use crate::rig::Rig;
+
+#[tokio::test]
+async fn a_clone_needs_the_snapshot_and_the_namespace_and_a_restore_changes_no_observer() {
+    let locked = Locked::with(register_snoop).await;
+    let (own, create) =
+        ((Rights::ADMIN, Scope::table("n:t")), (Rights::CREATE, Scope::namespace("default")));
+    locked.admin().snapshot("n:t", "s").await.unwrap();
+    for (user, grant) in [("owner", &own), ("creator", &create)] {
+        let user = locked.user(user, std::slice::from_ref(grant)).await;
+        denied(user.admin().clone_snapshot("s", "u").await);
+    }
+    let both = locked.user("both", &[own, create]).await;
+    both.admin().clone_snapshot("s", "u").await.unwrap();
+    assert_eq!(both.table("u").count(Scan::new()).await, Ok(2));
+
+    let watch = TableChange::AddCoprocessor(CoprocessorSpec::named("snoop"));
+    locked.admin().alter_table("n:t", [watch]).await.unwrap();
+    both.admin().disable_table("n:t").await.unwrap();
+    assert!(denied(both.admin().restore_snapshot("s").await).contains("coprocessor"));
+}
+
+#[tokio::test]
+async fn whoever_takes_a_name_that_was_freed_gets_no_snapshot_with_it() {
+    let locked = Locked::new().await;
+    let root = locked.admin();
+    root.snapshot("n:t", "s").await.unwrap();
+    let keeper = locked.user("keeper", &[(Rights::ADMIN, Scope::namespace("n"))]).await.admin();
+    let next = locked.user("next", &[(Rights::CREATE, Scope::namespace("n"))]).await.admin();
+    root.disable_table("n:t").await.and(root.drop_table("n:t").await).unwrap();
+    next.create_table(TableSchema::new("n:t").family("f")).await.unwrap();
+    next.disable_table("n:t").await.unwrap();
+    assert_eq!(denied(next.restore_snapshot("s").await), "user 'next' lacks ADMIN on snapshot 's'");
+    denied(next.clone_snapshot("s", "n:u").await);
+    assert_eq!(next.list_snapshots().await, Ok(Vec::new()));
+    keeper.restore_snapshot("s").await.and(keeper.drop_table("n:t").await).unwrap();
+
+    root.drop_namespace("n").await.and(root.create_namespace("n").await).unwrap();
+    root.grant("next", Rights::ALL, Scope::namespace("n")).await.unwrap();
+    denied(next.restore_snapshot("s").await);
+}
+
+#[tokio::test]
+async fn a_backup_has_the_tokens_and_the_grants() {
+    let (locked, backups) = (Locked::new().await, SimulatedDisk::default().share());
+    let token = locked.token("reader", &[(Rights::READ, open())]).await;
+    take(locked.admin(), archive(&backups)).await.unwrap();
+    let root = SimulatedDisk::default();
+    restore(&backups, 1, &root).unwrap();
+    let copy = Rig::on(root, locked.rig.config.clone()).await.unwrap();
+    let table = log_in(&copy, &token).await.unwrap().table("n:t");
+    assert_eq!(table.count(Scan::new().family("open")).await, Ok(2));
+    denied(table.count(Scan::new().family("shut")).await);
+}
