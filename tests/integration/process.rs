@@ -181,3 +181,35 @@ async fn the_example_of_coprocessors_audits_changes_of_schema() {
     ];
     assert_eq!(audited, expected);
 }
+
+#[tokio::test]
+async fn the_log_tells_of_grants_and_refused_logins_and_has_no_token() {
+    let (data, files) = (tempfile::tempdir().unwrap(), crate::access::pki::Pki::new());
+    let (root, wrong) = (crate::access::ROOT_TOKEN, "wrong".repeat(8));
+    let config = format!("[access]\nroot_token_file = {:?}", files.write("token", root));
+    let mut command = serve(data.path());
+    let mut server = Process::spawn(
+        command.arg("--config").arg(files.write("minke.toml", &config)).stderr(Stdio::piped()),
+    );
+    let log_in = |token| {
+        Connection::connect_with(
+            &server.address,
+            minke::ClientOptions::default().token(minke::Secret::new(token)),
+        )
+    };
+    let admin = log_in(root).await.unwrap().admin();
+    admin.grant("ines", minke::Rights::READ, minke::Scope::Cluster).await.unwrap();
+    let token = admin.create_token("ines").await.unwrap();
+    log_in(&wrong).await.unwrap_err();
+    server.child.kill().unwrap();
+    let log = std::io::read_to_string(server.child.stderr.take().unwrap()).unwrap();
+    for told in [
+        "by=\"root\"",
+        "grant R on the cluster to 'ines'",
+        "create a token for 'ines'",
+        "a login was refused",
+    ] {
+        assert!(log.contains(told), "{log}");
+    }
+    assert!([root, &wrong, token.reveal()].iter().all(|secret| !log.contains(secret)), "{log}");
+}

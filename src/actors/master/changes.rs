@@ -22,8 +22,13 @@ impl Office {
         request: AdminRequest,
     ) -> Result<u64> {
         let author = (id, user);
+        let logged =
+            if let AdminRequest::ChangeAccess(it) = &request { Some(it.to_string()) } else { None };
         self.state.borrow_mut().authors.push(author.clone());
         let changed = self.clone().change(id, request).await;
+        if let Some(change) = logged.filter(|_| self.catalog().has_change(id)) {
+            tracing::info!(by = author.1, change, "access has changed");
+        }
         let authors = &mut self.state.borrow_mut().authors;
         authors.iter().position(|it| *it == author).map(|at| authors.swap_remove(at));
         changed

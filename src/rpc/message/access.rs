@@ -1,5 +1,7 @@
 //! Logging in, and requests about users and their rights.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Grant, Secret};
@@ -32,4 +34,23 @@ pub enum AccessChange {
         user: String,
         id: Option<String>,
     },
+}
+
+/// For the log, and so without the token.
+impl fmt::Display for AccessChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Grant(Grant { user, scope, rights }) => {
+                write!(out, "grant {rights} on {scope} to '{user}'")
+            }
+            Self::Revoke(Grant { user, scope, rights }) => {
+                write!(out, "revoke {rights} on {scope} from '{user}'")
+            }
+            Self::AddToken { user, .. } => write!(out, "create a token for '{user}'"),
+            Self::RevokeTokens { user, id: None } => write!(out, "revoke the tokens of '{user}'"),
+            Self::RevokeTokens { user, id: Some(id) } => {
+                write!(out, "revoke token {id} of '{user}'")
+            }
+        }
+    }
 }

@@ -171,6 +171,10 @@ async fn an_index_is_as_readable_as_its_family() {
     denied(scanned(&ines.table("n:t#shut.q"), Scan::new()).await);
     denied(ines.admin().list_regions("n:t#shut.q").await);
 
+    let jon = locked.user("jon", &[(Rights::READ, open())]).await.admin();
+    let indexes = jon.describe_table("n:t").await.unwrap().indexes;
+    assert_eq!(indexes.iter().map(|it| &it.table[..]).collect::<Vec<_>>(), ["n:t#open.q"]);
+
     // Its regions are known from a time when it could be read.
     let index = ines.table("n:t#open.q");
     assert_eq!(index.count(Scan::new()).await.unwrap(), 2);

@@ -142,6 +142,7 @@ async fn the_shell_grants_revokes_and_lists() {
         )
     );
     assert_eq!(root("revoke 'ines', 'n:t', 'open'"), "ines still has WC on namespace 'n'\n");
+    assert_eq!(root("revoke 'inez', '@n'"), "inez had no grant on namespace 'n'\n");
     assert!(root("list_tokens").ends_with(" 2023-11-14T22:13:20Z\n1 row(s)\n"));
     for (script, cause) in [
         ("grant 'ines', 'RZ'", "'RZ' is not a set of rights"),

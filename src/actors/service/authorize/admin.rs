@@ -164,8 +164,9 @@ impl Permit {
             Response::Tables(tables) => {
                 tables.retain(|table| self.need_sight(&table.schema.name).is_ok());
                 for table in tables {
-                    let rights = held.on_table(canonical(&table.schema.name));
-                    if !rights.intersects(Rights::CREATE | Rights::ADMIN) {
+                    let name = canonical(&table.schema.name);
+                    table.indexes.retain(|it| held.on_family(name, &it.family) != Rights::NONE);
+                    if !held.on_table(name).intersects(Rights::CREATE | Rights::ADMIN) {
                         table.schema.coprocessors.iter_mut().for_each(|it| it.arguments.clear());
                     }
                 }

@@ -90,18 +90,24 @@ async fn grant(session: &mut Session, mut arguments: Arguments) -> Result<()> {
 
 async fn revoke(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let (user, scope) = (user(&mut arguments)?, scope(&mut arguments)?);
+    let grants = session.admin().list_grants().await?;
     session.admin().revoke(&user, Rights::ALL, scope.clone()).await?;
-    // The user may have lost nothing.
+    // After a typing error, or under a wider grant, the user has lost nothing.
+    let shown = Escaped(user.as_bytes());
+    if !grants.iter().any(|grant| grant.user == user && grant.scope == scope) {
+        session.out.caption(format_args!("{shown} had no grant on {scope}"))?;
+    }
     let is_around = |other: &Scope| match other {
+        _ if *other == scope => false,
         Scope::Cluster => true,
         Scope::Namespace(name) => scope.namespace_name() == Some(name),
         Scope::Table(name) => scope.table_name() == Some(name),
         Scope::Family { .. } => false,
     };
-    let grants = session.admin().list_grants().await?;
     for grant in grants.iter().filter(|grant| grant.user == user && is_around(&grant.scope)) {
-        let (user, rights, scope) = (Escaped(user.as_bytes()), grant.rights, &grant.scope);
-        session.out.caption(format_args!("{user} still has {rights} on {scope}"))?;
+        session
+            .out
+            .caption(format_args!("{shown} still has {} on {}", grant.rights, grant.scope))?;
     }
     Ok(())
 }
