@@ -29,6 +29,7 @@ class Minke:
     binary: str
     address: str
     pid: int
+    http: str = ""
 
     def command(self, *words: str) -> list[str]:
         """A command line that uses this server."""
@@ -52,6 +53,7 @@ def minke_until_sigkill(binary: str, data: str) -> Iterator[Minke]:
         try:
             ready = (line for line in server.stdout or [] if line.startswith("listening on "))
             line = next(ready, None) or sys.exit("the server did not start")
-            yield Minke(binary, line.split()[2], server.pid)
+            http = next(iter(server.stdout or [])).split()[2]
+            yield Minke(binary, line.split()[2], server.pid, http)
         finally:
             server.kill()

@@ -26,6 +26,7 @@ use crate::storage::disk::Disk;
 use crate::storage::heat::Heat;
 use crate::storage::lease::Lease;
 use crate::storage::read::View;
+use crate::storage::traffic::Traffic;
 
 /// Reads that wait for the disk or run long at one time.
 const SLOW_READS: usize = 16;
@@ -60,6 +61,7 @@ pub struct Node {
     pub log_failure: ArcSwapOption<Error>,
     /// The flushes and compactions that are running, each with the uptime of its start.
     pub tasks: DashMap<String, Duration>,
+    pub traffic: Traffic,
     slow_reads: Arc<Semaphore>,
 }
 
@@ -113,6 +115,7 @@ impl Node {
         let shares = config.shares();
         let engine = Engine::new(disk, clock.clone(), shares.cache, shares.memstores);
         Arc::new(Self {
+            traffic: Traffic::new(clock.clone(), config.memory / 100),
             config,
             security,
             engine: Engine {
@@ -143,6 +146,11 @@ impl Node {
 
     pub fn host(&self) -> &Host {
         self.host.get().expect("the host is launched before the node joins")
+    }
+
+    /// For a region of this table.
+    pub fn new_heat(&self, table: TableId) -> Arc<Heat> {
+        Heat::new(self.traffic.of(table)).into()
     }
 
     /// Stops serving at once, and leaves the regions to others.

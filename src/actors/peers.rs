@@ -18,11 +18,11 @@ use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::{Chain, report};
 use crate::model::{Error, Result};
 use crate::rpc::links::{Limits, Links};
-use crate::rpc::message::{Request, Response};
+use crate::rpc::message::{Request, Response, TrafficQuery, TrafficReport};
 use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report, ServerId};
 use crate::storage::catalog::{Catalog, RegionId};
-use crate::storage::layout;
 use crate::storage::midpoint::midpoint;
+use crate::storage::{layout, traffic};
 
 /// In seconds.
 const WEEK: u64 = 7 * 24 * 3600;
@@ -166,7 +166,20 @@ impl Peers {
                 ask(&self.master, |reply| ToMaster::HandOver(server, reply)).await?;
                 PeerResponse::Done
             }
+            PeerRequest::Traffic(query) => PeerResponse::Traffic(self.traffic(query).await?),
         })
+    }
+
+    async fn traffic(&self, query: TrafficQuery) -> Result<TrafficReport> {
+        let node = self.node.clone();
+        let report = move || {
+            let regions = node.open_regions().into_iter();
+            let regions = regions.filter(|it| it.view.region.table.id == query.table_id);
+            let views: Vec<_> = regions.map(|it| it.view.clone()).collect();
+            let rows = traffic::rows::sample(&views, query.keys.into());
+            Ok(TrafficReport { columns: node.traffic.columns(&query), rows })
+        };
+        self.node.read_slowly(report).await
     }
 
     async fn split_key(&self, id: RegionId, key: Option<Bytes>) -> Result<Option<Bytes>> {

@@ -1,6 +1,7 @@
-//! The HTTP listener: `/metrics` for Prometheus, and `/healthz`.
+//! The HTTP listener: `/metrics` for Prometheus, `/healthz`, and the status page.
 
 mod door;
+mod page;
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -30,15 +31,16 @@ pub fn recorder() -> Option<&'static PrometheusHandle> {
 
 pub async fn serve(socket: TcpStream, node: Arc<Node>, router: Arc<Router>) {
     let Ok((socket, caller)) = node.security.accept(socket).await else { return };
-    let service =
-        service_fn(async |request| Ok::<_, Infallible>(answer(&request, &node, &router, &caller)));
+    let service = service_fn(async |request| {
+        Ok::<_, Infallible>(answer(&request, &node, &router, &caller).await)
+    });
     let socket = TokioIo::new(tokio::io::join(socket.reader, socket.writer));
     let connection = http1::Builder::new().keep_alive(false).serve_connection(socket, service);
     // A client that breaks off is its own concern.
     let _ = tokio::time::timeout(PATIENCE, connection).await;
 }
 
-fn answer(
+async fn answer(
     request: &hyper::Request<hyper::body::Incoming>,
     node: &Node,
     router: &Router,
@@ -49,7 +51,12 @@ fn answer(
     let allowed = match path {
         "/healthz" => Ok(()),
         "/metrics" => caller.and_then(|caller| router.authorize_metrics(&caller)),
-        _ => caller.and(door::check_host(&node.config, request.headers())),
+        _ => match caller
+            .and_then(|it| door::check_host(&node.config, request.headers()).map(|()| it))
+        {
+            Ok(caller) => return page::respond(router, &caller, request.uri()).await,
+            Err(error) => Err(error),
+        },
     };
     allowed.map_or_else(|error| door::refusal(&error), |()| page(path, node))
 }
@@ -60,9 +67,8 @@ fn page(path: &str, node: &Node) -> Response<Full<Bytes>> {
         ("/metrics", _) => {
             (StatusCode::OK, recorder().map(PrometheusHandle::render).unwrap_or_default())
         }
-        ("/healthz", None) => (StatusCode::OK, "ok\n".into()),
-        ("/healthz", Some(error)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
-        _ => (StatusCode::NOT_FOUND, "Minke serves /metrics and /healthz here.\n".into()),
+        (_, None) => (StatusCode::OK, "ok\n".into()),
+        (_, Some(error)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
     };
     let mut response = Response::new(Full::from(text));
     *response.status_mut() = status;

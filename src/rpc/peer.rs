@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::message::{AdminRequest, LockId, RegionId, Task};
+use super::message::{AdminRequest, LockId, RegionId, Task, TrafficQuery, TrafficReport};
 
 /// Names one start of a node, and its log.
 pub type ServerId = u64;
@@ -40,6 +40,7 @@ pub enum PeerRequest {
     },
     /// Asks the master to give this server's regions to others.
     HandOver(ServerId),
+    Traffic(TrafficQuery),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +54,7 @@ pub enum PeerResponse {
     Files(Vec<String>),
     /// What a change counted or replaced, if it is one that says.
     Changed(u64),
+    Traffic(TrafficReport),
 }
 
 /// All that the master wants of a server, so that repeating or losing some does no harm.

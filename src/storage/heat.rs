@@ -1,11 +1,14 @@
 //! How busy a region is, and where a split would share that out.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+
+use super::traffic::TableTraffic;
 
 /// One request in this many gives its key. A prime keeps out of step with clients' patterns.
 const SAMPLE_EVERY: u64 = 61;
@@ -16,8 +19,8 @@ const WINDOW: Duration = Duration::from_secs(1);
 /// How long a region must be busy before that is worth a split.
 const LASTING: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
 pub struct Heat {
+    traffic: Arc<TableTraffic>,
     requests: AtomicU64,
     /// Oldest first.
     samples: Mutex<VecDeque<Bytes>>,
@@ -33,8 +36,24 @@ struct Gauge {
 }
 
 impl Heat {
+    pub fn new(traffic: Arc<TableTraffic>) -> Self {
+        let (requests, samples, gauge) = Default::default();
+        Self { traffic, requests, samples, gauge }
+    }
+
     #[inline]
-    pub fn note(&self, key: &[u8]) {
+    pub fn note_read(&self, key: &[u8]) {
+        self.note(key, false);
+    }
+
+    #[inline]
+    pub fn note_write(&self, key: &[u8]) {
+        self.note(key, true);
+    }
+
+    #[inline]
+    fn note(&self, key: &[u8], is_write: bool) {
+        self.traffic.note(key, is_write);
         if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(SAMPLE_EVERY)
             && let Some(mut samples) = self.samples.try_lock()
         {

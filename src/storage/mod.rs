@@ -41,6 +41,7 @@ pub mod repair;
 pub mod reserve;
 pub mod rewrite;
 pub mod stamps;
+pub mod traffic;
 pub mod verify;
 
 use std::sync::Arc;

@@ -22,6 +22,7 @@ mod memory;
 mod model;
 mod namespaces;
 mod operations;
+mod page;
 mod process;
 mod protocol;
 mod reclaim;

@@ -180,7 +180,7 @@ impl Region {
                 view,
                 address: parent.region,
                 is_stalled: false,
-                heat: Arc::default(),
+                heat: node.new_heat(spec.table.id),
                 hooks: None,
                 inherited_logs,
             }),

@@ -46,7 +46,7 @@ impl Region {
         let (client, lowest_unanswered) = (sender.client, sender.lowest_unanswered);
         let contact = Contact { client, lowest_unanswered, at: clock.now() };
         self.ledger.hear_from(contact);
-        batch.writes.iter().for_each(|(_, mutation, _)| self.published.heat.note(mutation.row()));
+        batch.writes.iter().for_each(|(_, it, _)| self.published.heat.note_write(it.row()));
         self.queue.add(batch, contact, clock.uptime() + window);
         self.schedule(context);
     }

@@ -146,6 +146,8 @@ impl RegionServer {
         let regions = self.node.open_regions();
         regions.iter().for_each(|region| region.address.do_send(ToRegion::Tick));
         self.relieve();
+        let catalog = self.node.catalog.load();
+        self.node.traffic.tick(&catalog.tables.values().map(|table| table.spec.id).collect());
         let engine = self.node.engine.clone();
         metrics::gauge!("minke_regions").set(regions.len() as f64);
         metrics::gauge!("minke_memstore_bytes").set(engine.memstores.used() as f64);

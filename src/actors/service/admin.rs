@@ -99,6 +99,9 @@ impl Router {
                 self.storage(catalog, request).await?
             }
             AdminRequest::Status => Response::Status(self.status(&catalog).await),
+            AdminRequest::Heat { table, window, kind } => {
+                Response::Heat(self.heat_map(catalog.table(&table)?.spec.id, window, kind).await?)
+            }
             AdminRequest::Flush { table, family } => {
                 // A region flushes all of its families together.
                 family_id(&table, family)?;

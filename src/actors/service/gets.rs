@@ -123,7 +123,7 @@ pub fn read_cells(
     if !view.region.range.contains(get.row()) {
         return Err(not_serving(view.region.id).into());
     }
-    heat.note(get.row());
+    heat.note_read(get.row());
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
     let (mut cells, mut found) = (Vec::new(), false);
     while let Some(cell) = reader.next_cell()? {

@@ -7,6 +7,7 @@ mod authorize;
 mod batch;
 mod call;
 mod gets;
+mod heat;
 mod locks;
 mod observed;
 mod pins;

@@ -126,7 +126,7 @@ pub fn walk(
     mut visit: impl FnMut(&mut FilteredReader) -> Step<bool>,
 ) -> Step<Walked> {
     let ScanRequest { rest, reverse, query, pages, origin, .. } = request;
-    heat.note(rest.range.start.as_ref().max(&view.region.range.start));
+    heat.note_read(rest.range.start.as_ref().max(&view.region.range.start));
     let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
     let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
     let (mut range, now) = (rest.range.clone(), now_for(node, *origin));

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{AccessChange, RegionId, StorageRequest};
+use super::{AccessChange, HeatKind, HeatWindow, RegionId, StorageRequest};
 use crate::model::limits::{
     MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
@@ -120,6 +120,12 @@ pub enum AdminRequest {
     RestoreSnapshot(String),
     DeleteSnapshot(String),
     Storage(StorageRequest),
+    /// The answer holds row keys of every family.
+    Heat {
+        table: String,
+        window: HeatWindow,
+        kind: HeatKind,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -159,7 +165,7 @@ impl AdminRequest {
             CleanIndex { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
-            ListNamespaces | ListGroups => false,
+            ListNamespaces | ListGroups | Heat { .. } => false,
         }
     }
 }

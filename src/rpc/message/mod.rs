@@ -2,6 +2,8 @@
 
 mod access;
 mod admin;
+mod heat;
+mod sample;
 mod storage;
 
 use std::sync::Arc;
@@ -10,6 +12,8 @@ use std::time::Duration;
 pub use access::*;
 pub use admin::*;
 use bytes::Bytes;
+pub use heat::*;
+pub use sample::KeySample;
 use serde::{Deserialize, Serialize};
 pub use storage::*;
 
@@ -137,6 +141,7 @@ pub enum Response {
     Snapshots(Vec<SnapshotInfo>),
     Stored(Bytes),
     Verified(Verification),
+    Heat(HeatMap),
 }
 
 /// Actions for any regions of one server.

@@ -10,6 +10,7 @@ mod bloom;
 mod check;
 mod cursor;
 mod extent;
+mod spread;
 mod stand_in;
 mod writer;
 

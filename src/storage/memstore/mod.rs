@@ -3,6 +3,7 @@
 //! A write enters a memstore only once the log has made it durable, and replaces its row whole,
 //! across families. So a reader needs no sequence numbers to see only committed, atomic changes.
 
+mod spread;
 mod tree;
 
 use std::collections::{BTreeMap, VecDeque, btree_map};

@@ -1,6 +1,7 @@
 //! Logging in, rights, TLS and quotas.
 
 mod leaks;
+mod page;
 pub mod pki;
 mod quotas;
 mod rules;

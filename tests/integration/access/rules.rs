@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use minke::rpc::message::{
     AGGREGATION, AccessChange, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential,
-    GroupChange, IndexedColumn, LockId, LockRequest, LockStep, Origin, Request, Response, Rest,
-    RoutedAction, ScanRequest, Sender, StorageRequest,
+    GroupChange, HeatKind, HeatWindow, IndexedColumn, LockId, LockRequest, LockStep, Origin,
+    Request, Response, Rest, RoutedAction, ScanRequest, Sender, StorageRequest,
 };
 use minke::rpc::peer::PeerRequest;
 use minke::{
@@ -141,6 +141,7 @@ async fn cases(locked: &Locked) -> Vec<Case> {
         (Needs(Rights::ALL, open()), IsAvailable(t())),
         (Needs(Rights::ALL, open()), ListRegions { table: t(), row: None }),
         (Needs(R, open()), ListRegions { table: "n:t#open.q".into(), row: None }),
+        (Needs(R, table()), Heat { table: t(), window: HeatWindow::Day, kind: HeatKind::All }),
         (Censored(Rights::ALL, open()), List { namespace: None, pattern: Some("n:.*".into()) }),
         (Needs(Rights::ALL, open()), List { namespace: Some("n".into()), pattern: None }),
         (Needs(C | A, table()), Disable(t())),

@@ -12,6 +12,7 @@ mod joining;
 mod log;
 mod modules;
 mod operations;
+mod page;
 mod snapshots;
 
 use std::cell::Cell;

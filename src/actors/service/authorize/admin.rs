@@ -87,6 +87,8 @@ impl Permit {
             Describe(table) | IsAvailable(table) | ListRegions { table, .. } => {
                 self.need_sight(table)
             }
+            // Its keys may be of rows in any family.
+            Heat { table, .. } => self.need_on_table(Rights::READ, table),
             List { namespace: Some(name), .. } | DescribeNamespace(name) => {
                 let is_inside = self.held().has_any_in_namespace(name);
                 is_inside

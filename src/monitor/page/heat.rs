@@ -1,0 +1,221 @@
+//! The heat map. Its cells are SVG that stretches, and its labels HTML that does not.
+
+use bytes::Bytes;
+
+use super::address::{Address, Choice};
+use super::database::Database;
+use super::html::{Html, html};
+use super::widgets::{self, Tone, badge, figure_cells, grid, switch};
+use crate::model::{Escaped, Result};
+use crate::rpc::message::{HEAT_COLUMNS, HEAT_KEY_BYTES, HeatKind, HeatMap, HeatWindow};
+
+const WINDOWS: [Choice<HeatWindow>; 4] = [
+    ("1m", "1 min", HeatWindow::Minute),
+    ("15m", "15 min", HeatWindow::QuarterHour),
+    ("2h", "2 h", HeatWindow::TwoHours),
+    ("24h", "24 h", HeatWindow::Day),
+];
+const KINDS: [Choice<HeatKind>; 3] = [
+    ("all", "All", HeatKind::All),
+    ("reads", "Reads", HeatKind::Reads),
+    ("writes", "Writes", HeatKind::Writes),
+];
+
+/// The style sheet has a colour for each. They go by the square root of a cell's share of the whole
+/// table's peak, so that an even load is cool however heavy, and the last takes a hot spot.
+const SHADES: usize = 8;
+const KEY_LABELS: usize = 10;
+/// Of a key, in a label or a tooltip.
+const LABEL_BYTES: usize = 48;
+/// Requests in a column from which it says anything about how they are spread.
+const TELLING_REQUESTS: f32 = 20.0;
+/// In fewer, even rising keys look spread out.
+const TELLING_COLUMNS: usize = 5;
+/// Bands are a hot spot with this share of the load, if that is three times an even one.
+const HOT_SHARE: f32 = 0.3;
+
+/// Which map the viewer wants to see.
+pub struct View {
+    window: Option<HeatWindow>,
+    kind: HeatKind,
+}
+
+impl View {
+    pub fn of(address: &Address) -> Result<Self> {
+        let kind = address.choice("load", &KINDS)?.unwrap_or(HeatKind::All);
+        Ok(Self { window: address.choice("window", &WINDOWS)?, kind })
+    }
+
+    pub async fn render(
+        &self,
+        database: &Database<'_>,
+        address: &Address,
+        table: &str,
+    ) -> Result<Html> {
+        let window = self.window.unwrap_or(HeatWindow::QuarterHour);
+        let mut map = database.heat(table, window, self.kind).await?;
+        // A load that has only just begun would be a sliver.
+        let first = map.requests.iter().position(|column| total(column) > 0.0);
+        if self.window.is_none() && first.is_some_and(|first| first as u64 + 4 >= HEAT_COLUMNS) {
+            map = database.heat(table, HeatWindow::Minute, self.kind).await?;
+        }
+        let silent = Html::when(!map.silent_servers.is_empty(), || {
+            let servers = map.silent_servers.join(", ");
+            html!(
+                "<p class='problem'>The load of these servers is missing, as they do not answer: {}</p>",
+                servers
+            )
+        });
+        let content = match first {
+            Some(_) => html!("{}{}{}", verdict(&map), figure(&map), hot_rows(&map)),
+            None => widgets::nothing("There were no such requests in this time."),
+        };
+        Ok(html!(
+            "<div class='controls'>{}{}</div>{}{}",
+            switch(address, ("window", "load"), &WINDOWS, map.window),
+            switch(address, ("load", "load"), &KINDS, self.kind),
+            silent,
+            content
+        ))
+    }
+}
+
+fn total(column: &[f32]) -> f32 {
+    column.iter().sum()
+}
+
+fn verdict(map: &HeatMap) -> Html {
+    let telling: Vec<_> = map.requests.iter().filter(|it| total(it) >= TELLING_REQUESTS).collect();
+    if telling.is_empty() || map.bands.len() < 2 {
+        return Html::default();
+    }
+    let all: f32 = telling.iter().map(|column| total(column)).sum();
+    let judge = |(what, width): (&'static str, usize)| {
+        let busiest = |column: &&Vec<f32>| column.windows(width).map(total).fold(0.0, f32::max);
+        let share = telling.iter().map(busiest).sum::<f32>() / all;
+        let even = width as f32 / map.bands.len() as f32;
+        (share >= HOT_SHARE.max(3.0 * even).min(0.9), what, share, even)
+    };
+    // Rising keys cross several bands in a column if the load has few columns.
+    let views = [("band", 1), ("quarter of the rows", map.bands.len().div_ceil(4))].map(judge);
+    let (is_hot, what, share, even) = views.into_iter().find(|view| view.0).unwrap_or(views[0]);
+    let badge = match is_hot {
+        true => badge(Tone::Bad, "Hot spot"),
+        false => Html::when(telling.len() >= TELLING_COLUMNS, || badge(Tone::Good, "Spread out")),
+    };
+    html!(
+        "<p id='verdict'>{} The busiest {} at each moment took {} of the requests, where an even \
+         load would give it {}.</p>",
+        badge,
+        what,
+        percent(share),
+        percent(even)
+    )
+}
+
+fn figure(map: &HeatMap) -> Html {
+    let (start, span) = (map.window.start(map.end), map.window.column_seconds());
+    let columns = || {
+        map.requests.iter().zip(0..).map(|(column, number)| {
+            let from = start + number * span;
+            (number, from, column, map.end.saturating_sub(from).clamp(1, span) as f32)
+        })
+    };
+    let peak = columns().map(|(.., column, seconds)| total(column) / seconds).fold(0.0, f32::max);
+    let labels = labels(&map.bands);
+    let mut cells = Vec::new();
+    for (x, from, column, seconds) in columns() {
+        for (y, (requests, label)) in
+            column.iter().zip(&labels).enumerate().filter(|it| *it.1.0 > 0.0)
+        {
+            let rate = requests / seconds;
+            let shade = (((rate / peak).sqrt() * SHADES as f32).ceil() as usize).clamp(1, SHADES);
+            cells.push(html!(
+                "<rect x='{}' y='{}' width='1' height='1' class='h{}'><title>{} requests/s at {}, from {}</title></rect>",
+                x, y, shade, show_rate(rate), time_of_day(from, span), label
+            ));
+        }
+    }
+    let every = labels.len().div_ceil(KEY_LABELS).max(1);
+    let key_label = |(band, (label, key)): (usize, (&String, &Bytes))| match band % every {
+        0 => html!("<li class='tick'><code title='{}'>{}</code></li>", Escaped(key), label),
+        _ => html!("<li></li>"),
+    };
+    let time_label = |quarter| {
+        html!("<li>{}</li>", time_of_day(start + quarter * HEAT_COLUMNS / 4 * span, span))
+    };
+    html!(
+        "<figure class='heat'><div class='key-title'>Row key, in bands of about as many rows</div>\
+         <ol class='keys'>{}</ol>\n<svg id='map' role='img' aria-label='Requests by row key and time' \
+         viewBox='0 0 {} {}' preserveAspectRatio='none'>{}</svg>\n<ol class='times'>{}</ol>\
+         <div class='time-title'>Time (UTC), {} a column</div>{}</figure>",
+        labels.iter().zip(&map.bands).enumerate().map(key_label).collect::<Html>(),
+        HEAT_COLUMNS,
+        labels.len(),
+        cells.into_iter().collect::<Html>(),
+        (0..=4).map(time_label).collect::<Html>(),
+        widgets::duration(span),
+        legend(peak)
+    )
+}
+
+fn legend(peak: f32) -> Html {
+    let step = |shade: usize| {
+        let rate = peak * (shade as f32 / SHADES as f32).powi(2);
+        html!("<li><i class='h{}'></i>{}</li>", shade, show_rate(rate))
+    };
+    html!(
+        "<figcaption><ol class='legend'>{}</ol>Requests/s in a band, up to the whole table's peak\
+         </figcaption>",
+        (0..=SHADES).map(step).collect::<Html>()
+    )
+}
+
+/// Leaves out a long start that all keys share, since what tells them apart must fit.
+fn labels(keys: &[Bytes]) -> Vec<String> {
+    const KEPT: usize = 4;
+    let shared = match keys {
+        [first, .., last] => first.iter().zip(last).take_while(|(one, other)| one == other).count(),
+        _ => 0,
+    };
+    let skipped = if shared > 3 * KEPT { shared - KEPT } else { 0 };
+    let label = |key: &Bytes| {
+        let end = key.len().min(skipped + LABEL_BYTES);
+        let [before, after] = [skipped > 0, end < key.len()].map(|cut| if cut { "…" } else { "" });
+        format!("{before}{}{after}", Escaped(&key[skipped..end]))
+    };
+    keys.iter().map(label).collect()
+}
+
+fn hot_rows(map: &HeatMap) -> Html {
+    let row = |(key, share): &(Bytes, f32)| {
+        let more = if key.len() == HEAT_KEY_BYTES { "… (all keys that begin so)" } else { "" };
+        let share = figure_cells([percent(*share)]);
+        html!("<tr><td class='long'>{}{}</td>{}</tr>\n", widgets::key(key), more, share)
+    };
+    Html::when(!map.hot_rows.is_empty(), || {
+        let list = grid(&["Hot row"], &["Share of requests"], map.hot_rows.iter().map(row));
+        html!("<div id='hot-rows'>{}</div>", list)
+    })
+}
+
+fn percent(share: f32) -> String {
+    format!("{:.*}%", usize::from(share < 0.095), share * 100.0)
+}
+
+/// To two or three digits.
+fn show_rate(rate: f32) -> String {
+    match rate {
+        ..=0.0 => "0".into(),
+        ..9.95 => format!("{rate:.*}", (1.0 - rate.log10().floor()) as usize),
+        ..999.5 => format!("{rate:.0}"),
+        ..999_500.0 => format!("{}k", show_rate(rate / 1e3)),
+        _ => format!("{}M", show_rate(rate / 1e6)),
+    }
+}
+
+/// With seconds if a column is shorter than a minute.
+fn time_of_day(second: u64, span: u64) -> String {
+    let minutes = format!("{:02}:{:02}", second / 3600 % 24, second / 60 % 60);
+    if span < 60 { format!("{minutes}:{:02}", second % 60) } else { minutes }
+}
