@@ -42,7 +42,7 @@ enum Command {
     Serve(serve::Serve),
     /// Run HBase shell commands from a terminal, a file or a pipe
     Shell(shell::Shell),
-    /// Load a CSV, TSV or JSON Lines file into a table
+    /// Load CSV, TSV, JSON Lines, Parquet or a query from PostgreSQL into a table
     Import(import::Import),
     /// Write a table to standard output
     Export(export::Export),

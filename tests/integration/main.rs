@@ -17,6 +17,7 @@ mod hbase;
 mod import_columns;
 mod import_export;
 mod import_jsonl;
+mod import_parquet;
 mod locks;
 mod memory;
 mod model;

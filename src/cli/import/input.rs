@@ -40,8 +40,8 @@ impl Input {
 
 /// A file to read more than once. A pipe is copied to a temporary file.
 pub struct Rereadable {
-    name: String,
-    file: File,
+    pub name: String,
+    pub file: File,
 }
 
 impl Rereadable {
@@ -63,7 +63,7 @@ impl Rereadable {
     }
 }
 
-fn name_of(path: &Path) -> String {
+pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
 }
 

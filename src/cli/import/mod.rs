@@ -12,6 +12,7 @@ mod rows;
 mod spec;
 mod tally;
 mod timestamp;
+mod typed;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -32,8 +33,14 @@ use super::target::Target;
 pub struct Import {
     /// The table to load
     table: String,
-    /// CSV, TSV or JSON Lines, in UTF-8, gzipped or not; - is standard input
+    /// CSV, TSV or JSON Lines, in UTF-8, gzipped or not; Parquet, or a directory of it; - for
+    /// standard input; or with --query a postgresql:// URL, for which the PG* variables stand in
+    #[arg(required = false, required_unless_present = "query")]
+    #[arg(default_value_if("query", clap::builder::ArgPredicate::IsPresent, "postgresql://"))]
     file: PathBuf,
+    /// Load the rows that this query gives in PostgreSQL
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    query: Option<String>,
     /// The columns of the header whose values, joined with '|', are the row key
     #[arg(long, value_name = "COL[,COL…]", value_delimiter = ',', requires = "family")]
     key: Vec<String>,
@@ -43,7 +50,8 @@ pub struct Import {
     /// For a file without a header, as in ImportTsv: HBASE_ROW_KEY,f:a,f:b, and perhaps HBASE_TS_KEY
     #[arg(long, value_name = "LIST", value_parser = Spec::parse, conflicts_with_all = ["key", "family"])]
     columns: Option<Spec>,
-    /// What the file holds [default: jsonl if it is named *.jsonl or *.ndjson, or else csv]
+    /// What the file holds [default: parquet if it is that, jsonl if it is named *.jsonl or
+    /// *.ndjson, or else csv]
     #[arg(long, value_enum)]
     format: Option<Format>,
     /// Create the table if it does not exist
@@ -65,10 +73,15 @@ enum Format {
     Csv,
     /// What export writes
     Jsonl,
+    /// A file, or a directory of parts
+    Parquet,
 }
 
 impl Import {
     pub fn run(self) -> Result<()> {
+        if let Some(outcome) = self.typed() {
+            return outcome;
+        }
         let name = self.file.to_string_lossy().to_lowercase();
         let name = name.trim_end_matches(".gz");
         let named_jsonl = name.ends_with(".jsonl") || name.ends_with(".ndjson");
