@@ -8,9 +8,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::catalog::{Catalog, RegionId};
+use super::catalog::{Catalog, RegionId, TableEntry};
 use super::disk::{Disk, DiskExt};
-use super::manifest::borrowed_files;
+use super::manifest::Listing;
 use super::parallel::overlapped;
 use super::{format, layout};
 use crate::model::Result;
@@ -55,6 +55,9 @@ pub struct Garbage {
     borrowed: HashMap<RegionId, HashSet<String>>,
     /// The same of the regions of snapshots, which need not be read twice.
     frozen: HashMap<RegionId, HashSet<String>>,
+    /// Released regions of disabled tables, whose manifests are not read again until the next
+    /// survey, each with the revision of its table. After a backup, they all borrow for good.
+    resting: HashMap<RegionId, u64>,
 }
 
 impl Garbage {
@@ -64,6 +67,7 @@ impl Garbage {
     }
 
     pub fn found(&mut self, folders: BTreeMap<RegionId, Vec<String>>) {
+        self.resting.clear();
         self.folders.extend(folders.into_iter().map(|(region, names)| (region, Some(names))));
     }
 
@@ -105,7 +109,9 @@ impl Garbage {
         if let Some(oldest) = oldest_folder(&names) {
             let mut frozen: HashSet<_> = catalog.frozen_ids().filter(|id| *id > oldest).collect();
             frozen.retain(|id| !self.frozen.contains_key(id));
-            for read in overlapped(disk, frozen, |id| Ok((id, borrowed_files(disk, id)?))) {
+            for read in
+                overlapped(disk, frozen, |id| Ok((id, Listing::read(disk, id)?.borrowed_by(id))))
+            {
                 self.frozen.extend([read?]);
             }
             let kept = catalog.frozen_ids().filter_map(|id| self.frozen.get(&id));
@@ -117,11 +123,30 @@ impl Garbage {
         let may_borrow = |id: &RegionId| {
             *id > oldest && self.borrowed.get(id).is_none_or(|it| !it.is_disjoint(&files))
         };
-        let suspects = catalog.entries().map(|region| region.id).filter(may_borrow);
-        let (mut referenced, mut outcome) = (HashSet::new(), Ok(()));
-        for read in overlapped(disk, suspects, |id| Ok((id, borrowed_files(disk, id)?))) {
+        let (mut suspects, mut referenced, mut outcome) = (Vec::new(), HashSet::new(), Ok(()));
+        let resting = std::mem::take(&mut self.resting);
+        for table in catalog.tables.values() {
+            for id in table.entries().iter().map(|region| region.id).filter(may_borrow) {
+                let is_same = !table.enabled && resting.get(&id) == Some(&table.spec.revision);
+                match self.borrowed.get(&id).filter(|_| is_same) {
+                    Some(borrowed) => {
+                        referenced.extend(borrowed.iter().cloned());
+                        self.resting.insert(id, table.spec.revision);
+                    }
+                    None => suspects.push((id, table)),
+                }
+            }
+        }
+        for read in
+            overlapped(disk, suspects, |(id, table)| Ok((id, table, Listing::read(disk, id)?)))
+        {
             match read {
-                Ok((region, borrowed)) => {
+                Ok((region, TableEntry { spec, enabled, .. }, listing)) => {
+                    let is_tidy = listing.files().all(|(id, _)| spec.family_by_id(id).is_some());
+                    if disk.is_shared() && !enabled && listing.logs().is_empty() && is_tidy {
+                        self.resting.insert(region, spec.revision);
+                    }
+                    let borrowed = listing.borrowed_by(region);
                     referenced.extend(borrowed.iter().cloned());
                     self.borrowed.insert(region, borrowed);
                 }

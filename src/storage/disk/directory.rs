@@ -36,7 +36,13 @@ impl Directory {
                 Error::Invalid(format!("another Minke server is using {}", root.display()))
             }
         })?;
-        for folder in [layout::CATALOG_FOLDER, layout::MODULES_FOLDER, layout::REGIONS_FOLDER] {
+        for folder in [
+            layout::CATALOG_FOLDER,
+            layout::MODULES_FOLDER,
+            layout::REGIONS_FOLDER,
+            layout::DAMAGED_FOLDER,
+            layout::STAGING_FOLDER,
+        ] {
             remove_unfinished_objects(&root.join(folder)).map_err(failure)?;
         }
         let objects = LocalFileSystem::new_with_prefix(root).map_err(|e| failure(e.into()))?;
@@ -81,6 +87,7 @@ fn remove_unfinished_objects(folder: &Path) -> io::Result<()> {
                 layout::STORE_FILE,
                 layout::RESERVE,
                 layout::MODULE,
+                layout::PART,
             ];
             extensions.iter().any(|extension| layout::number_of(name, extension).is_some())
         };

@@ -1,8 +1,6 @@
 //! The first manifest of a region. That of a half or a union refers to the files of its parents,
 //! each clipped to the keys that came by way of that parent, and copies none.
 
-use std::collections::HashSet;
-
 use super::{Found, Stored};
 use crate::model::{Error, Result};
 use crate::rpc::peer::STANDALONE;
@@ -55,12 +53,6 @@ impl Birth {
         Ok(disk.create_if_absent(&name, bytes.clone())?
             || disk.read_if_present(&name)? == Some(bytes))
     }
-}
-
-/// The files in other regions' folders that a region refers to. They only ever become fewer.
-pub fn borrowed_files(disk: &dyn Disk, region: RegionId) -> Result<HashSet<String>> {
-    let names = Found::read(disk, region)?.stored.files.into_values().flatten().map(|it| it.name);
-    Ok(names.filter(|name| layout::region_of(name) != Some(region)).collect())
 }
 
 /// The size of a region that is not open.

@@ -1,4 +1,7 @@
-//! A manifest as others than its region read it: for a snapshot, a backup or a check.
+//! A manifest as others than its region read it: for a snapshot, a backup, a check or the
+//! collection of garbage.
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +62,12 @@ impl Listing {
 
     pub fn files(&self) -> impl Iterator<Item = (FamilyId, &FileInfo)> {
         self.stored.files.iter().flat_map(|(id, files)| files.iter().map(|file| (*id, file)))
+    }
+
+    /// The files in other regions' folders. They only ever become fewer.
+    pub fn borrowed_by(&self, region: RegionId) -> HashSet<String> {
+        let names = self.files().map(|(_, file)| file.name.clone());
+        names.filter(|name| layout::region_of(name) != Some(region)).collect()
     }
 
     pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileInfo> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use lineage::{Birth, borrowed_files, stored_bytes};
+pub use lineage::{Birth, stored_bytes};
 pub use listing::Listing;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,8 @@
 //! Snapshots and backups of a cluster. Their crash points are with those of other operations.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use minke::TableSchema;
 use minke::storage::disk::SimulatedDisk;
 
@@ -97,4 +100,28 @@ async fn a_damaged_file_is_replaced_or_set_aside() {
     crate::backup::set_aside(&admin, &file).await.unwrap();
     assert_eq!(contents(&table).await.len(), 0);
     assert_eq!(verify(&admin).await.faults.len(), 0);
+}
+
+#[tokio::test]
+async fn the_manifest_of_a_disabled_table_is_not_read_at_every_collection() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    let admin = cluster.admin().await;
+    table.put(put("r", "v")).await.unwrap();
+    take(admin.clone(), archive(&SimulatedDisk::default().share())).await.unwrap();
+    let folder = format!("regions/{}", cluster.regions().await[0].id);
+    admin.disable_table("t").await.unwrap();
+    let reads = Arc::new(AtomicUsize::new(0));
+    let counted = reads.clone();
+    cluster.nodes[0].disk.intercept(move |_, name| {
+        counted.fetch_add((name == folder).into(), SeqCst);
+        Ok(())
+    });
+    for _ in 0..5 {
+        admin.create_table(TableSchema::new("u").family("f")).await.unwrap();
+        admin.disable_table("u").await.and(admin.drop_table("u").await).unwrap();
+    }
+    assert!(reads.load(SeqCst) <= 2, "{reads:?}");
+    admin.enable_table("t").await.unwrap();
+    assert_eq!(contents(&table).await["r"], "v");
+    cluster.until_tidy().await;
 }
