@@ -51,6 +51,8 @@ pub struct Node {
     ending: watch::Sender<Option<Ending>>,
     pub ledgers: Arc<Pool>,
     pub lock_memory: Arc<Pool>,
+    /// The part of the memstores' share that bulk loads may take.
+    pub load_memory: Arc<Pool>,
     /// The row locks of each region that has stopped, until it is open again.
     pub kept_locks: DashMap<RegionId, Locks>,
     /// As of the master's latest orders.
@@ -135,6 +137,7 @@ impl Node {
             ending: watch::Sender::default(),
             ledgers: Pool::new(shares.ledgers),
             lock_memory: Pool::new(shares.ledgers / 4),
+            load_memory: Pool::new(shares.memstores / 4),
             kept_locks: DashMap::new(),
             catalog: ArcSwap::default(),
             regions: DashMap::new(),

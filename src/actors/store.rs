@@ -120,7 +120,7 @@ impl Store {
         let Node { config, engine, .. } = &*self.parent.node;
         let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
         let sound = self.files.iter().take_while(is_sound).count();
-        let crowd = 16.max(2 * config.compaction_threshold);
+        let crowd = config.crowd_of_files();
         if std::mem::replace(&mut self.is_stalled, sound >= 2 * crowd) != self.is_stalled {
             self.parent.region.do_send(ToRegion::Stalled(self.index, self.is_stalled));
         }

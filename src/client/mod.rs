@@ -7,6 +7,8 @@ mod access;
 mod admin;
 mod batch;
 mod buffer;
+#[cfg(feature = "cli")]
+pub(crate) mod bulk;
 mod connection;
 mod endpoint;
 pub mod keys;

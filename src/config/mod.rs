@@ -261,6 +261,11 @@ impl Config {
         table.memstore_flush_size.map_or(self.flush_size, |bytes| bytes as usize)
     }
 
+    /// The files at which a family compacts whatever their sizes. Writes wait at twice as many.
+    pub(crate) fn crowd_of_files(&self) -> usize {
+        16.max(2 * self.compaction_threshold)
+    }
+
     /// How long a node waits for storage before it leaves its regions to others.
     pub(crate) fn storage_patience(&self) -> Duration {
         self.cluster.as_ref().map_or(Duration::MAX, |cluster| 2 * cluster.session_timeout)

@@ -257,6 +257,21 @@ builder! {
 }
 
 impl Put {
+    /// Starts one with room for this many bytes of cells.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_capacity(row: &str, bytes: usize) -> Self {
+        Self(Draft { edits: Vec::with_capacity(bytes), ..Self::new(row).0 })
+    }
+
+    /// As [`Put::cell`] or [`Put::cell_at`], for a loop that cannot afford to move the put.
+    #[cfg(feature = "cli")]
+    #[inline]
+    pub(crate) fn add(&mut self, family: &str, column: &str, at: Option<Timestamp>, value: &str) {
+        let (tag, qualifier, value) = (EditKind::Put as u8, column.as_bytes(), value.as_bytes());
+        Item { tag, family, qualifier, timestamp: at, ttl: self.0.ttl, value }
+            .write(&mut self.0.edits);
+    }
+
     /// Makes each of its cells expire this long after its timestamp, or with its family's TTL if
     /// that is sooner. `MIN_VERSIONS` does not keep such a cell.
     pub fn ttl(self, ttl: Duration) -> Self {

@@ -44,7 +44,7 @@ impl<'a> Item<'a> {
     }
 
     #[inline]
-    fn take(input: &mut &'a [u8]) -> Option<Self> {
+    pub fn take(input: &mut &'a [u8]) -> Option<Self> {
         let tag = *input.split_off_first()?;
         let family = str::from_utf8(varint::take_bytes(input)?).ok()?;
         let qualifier = varint::take_bytes(input)?;

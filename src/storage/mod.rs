@@ -11,6 +11,7 @@
 //!
 //! Any run of neighbouring sources can therefore be rewritten as one.
 
+pub mod bulk;
 pub mod cache;
 pub mod catalog;
 pub mod clock;

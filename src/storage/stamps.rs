@@ -50,6 +50,13 @@ impl Stamps {
         Some(self.floor)
     }
 
+    /// A timestamp that no write has had or will have.
+    pub fn reserve(&mut self, now: Timestamp) -> Timestamp {
+        let reserved = now.max(self.floor + 1);
+        self.raise(reserved + 1);
+        reserved
+    }
+
     /// Takes note that `group` applies the mutation at `timestamp`.
     pub fn note(
         &mut self,

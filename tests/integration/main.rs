@@ -5,6 +5,7 @@ mod admin;
 mod alter;
 mod backup;
 mod bench;
+mod bulk;
 mod cluster;
 mod concurrency;
 mod coprocessors;

@@ -12,7 +12,7 @@ pub struct Tool {
 
 #[derive(Debug)]
 pub struct Ran {
-    status: Option<i32>,
+    pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }

@@ -35,7 +35,8 @@ pub struct Replacement {
 struct Sequel {
     has_flush: bool,
     obsolete: Vec<Arc<StoreFile>>,
-    compactions: Vec<Reply<()>>,
+    /// To compactions and bulk loads.
+    replies: Vec<Reply<()>>,
 }
 
 struct Flush {
@@ -74,6 +75,10 @@ impl Files {
             next_flush: Vec::new(),
             is_next_flush_observed: false,
         }
+    }
+
+    pub fn manifest(&mut self) -> &mut Manifest {
+        &mut self.manifest
     }
 
     pub fn is_flushing(&self) -> bool {
@@ -130,9 +135,13 @@ impl Region {
         context: &mut Context<Self>,
     ) {
         self.files.manifest.replace(family, &inputs, output);
-        let sequel = self.files.uncommitted.get_or_insert_default();
-        sequel.obsolete.extend(inputs);
-        sequel.compactions.push(reply);
+        self.files.uncommitted.get_or_insert_default().obsolete.extend(inputs);
+        self.request_commit(reply, context);
+    }
+
+    /// Replies once the manifest, as it stands, is durable and in the view.
+    pub(super) fn request_commit(&mut self, reply: Reply<()>, context: &mut Context<Self>) {
+        self.files.uncommitted.get_or_insert_default().replies.push(reply);
         self.commit(context);
     }
 
@@ -189,7 +198,8 @@ impl Region {
                     let pending = region.files.uncommitted.get_or_insert_default();
                     pending.has_flush |= sequel.has_flush;
                     pending.obsolete.extend(sequel.obsolete);
-                    pending.compactions.extend(sequel.compactions);
+                    pending.replies.extend(sequel.replies);
+                    region.parts.note_failed_commit(&error);
                     region.report_failure(error);
                 }
             }
@@ -197,7 +207,7 @@ impl Region {
     }
 
     fn committed(&mut self, manifest: Manifest, sequel: Sequel, context: &mut Context<Self>) {
-        let Sequel { has_flush, obsolete, compactions } = sequel;
+        let Sequel { has_flush, obsolete, replies } = sequel;
         for (store, files) in self.stores.iter().zip(&manifest.files) {
             store.do_send(ToStore::Committed { files: files.clone(), with_flush: has_flush });
         }
@@ -225,7 +235,7 @@ impl Region {
                 announcing.await;
             }
             let flushes = flush.into_iter().flat_map(|flush| flush.replies);
-            answer_all(flushes.chain(compactions), &Ok(()));
+            answer_all(flushes.chain(replies), &Ok(()));
         });
 
         if self.files.next_flush.is_empty() {

@@ -77,6 +77,11 @@ impl Locks {
         }
     }
 
+    /// Those that are locked.
+    pub fn rows(&self, uptime: Duration) -> Vec<Bytes> {
+        self.0.keys().filter(|row| self.holder(row, uptime).is_some()).cloned().collect()
+    }
+
     /// For whichever regions take this one's place.
     pub fn hand_over(&self, region: RegionId, uptime: Duration) -> Vec<HandedLock> {
         let handed = self.0.iter().filter_map(|(row, lease)| {

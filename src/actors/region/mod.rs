@@ -4,8 +4,10 @@
 mod files;
 mod groups;
 mod hooked;
+mod loads;
 mod locks;
 mod queue;
+mod stager;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -23,6 +25,7 @@ use futures::future::try_join_all;
 use groups::Groups;
 use hooked::Hooked;
 pub use hooked::Traced;
+use loads::Parts;
 pub use locks::Locks;
 use queue::Queue;
 pub use queue::WriteBatch;
@@ -37,7 +40,7 @@ use super::{Node, Reply, answer, ask};
 use crate::coprocessor::chain::Lifecycle;
 use crate::memory::Charge;
 use crate::model::Error;
-use crate::rpc::message::{Answer, LockId};
+use crate::rpc::message::{Answer, LoadResponse, LoadStep, LockId};
 use crate::storage::catalog::{FamilyId, RegionSpec};
 use crate::storage::ledger::Ledger;
 use crate::storage::read::View;
@@ -66,6 +69,7 @@ pub enum ToRegion {
     },
     /// Replies once the earlier writes to these rows are visible or have failed.
     Barrier(Vec<Bytes>, Reply<Vec<Answer>>),
+    Load(LoadStep, Reply<LoadResponse>),
     Advance,
     Logged(u64),
     LogStopped(Error),
@@ -132,6 +136,7 @@ pub struct Region {
     reviewed_at: usize,
 
     files: Files,
+    parts: Parts,
     hooked: Option<Box<Hooked>>,
     /// Set once the region serves.
     store_hooks: Arc<OnceLock<Option<Hooks>>>,
@@ -196,6 +201,7 @@ impl Region {
             dirty_since: is_dirty.then(|| node.engine.clock.uptime()),
             reviewed_at: 0,
             files: Files::new(manifest, &node.engine),
+            parts: Parts::default(),
             closing: None,
             is_releasing: false,
             hooked,
@@ -237,6 +243,7 @@ impl Region {
         if bytes >= self.reviewed_at + self.node.config.flush_size_of(&self.spec.table) / 16 {
             self.review();
         }
+        self.advance_parts(context);
         if self.queue.is_empty()
             && let Some(reply) = self.closing.as_mut().and_then(Option::take)
         {
@@ -291,6 +298,7 @@ impl Region {
         self.sweep_ledger();
         let uptime = self.node.engine.clock.uptime();
         self.locks.sweep(uptime);
+        self.parts.sweep(uptime);
         self.published.heat.measure(uptime, self.node.config.split_load);
         self.advance_files(context);
         self.review();
@@ -334,6 +342,7 @@ impl Handler<ToRegion> for Region {
                 answer(reply, Ok(()));
             }
             ToRegion::Barrier(rows, reply) => self.accept_barrier(rows, reply, context),
+            ToRegion::Load(step, reply) => self.accept_load(step, reply, context),
             ToRegion::Advance => self.advance_scheduled(context),
             ToRegion::Logged(sequence) => {
                 self.groups.confirm(sequence);

@@ -74,7 +74,7 @@ impl Region {
         reply: Reply<Vec<Answer>>,
         context: &mut Context<Self>,
     ) {
-        if let Err(error) = self.check_accepting() {
+        if let Err(error) = self.check_accepting().and(self.parts.check_unheld(&rows)) {
             return answer(reply, Err(error));
         }
         self.queue.add_barrier(rows, reply);
@@ -85,6 +85,7 @@ impl Region {
         if self.closing.is_some() {
             return Err(not_serving(self.spec.id));
         }
+        self.parts.check_unpaused()?;
         self.node.log_failure.load().as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 

@@ -8,6 +8,7 @@ mod batch;
 mod call;
 mod gets;
 mod heat;
+mod load;
 mod locks;
 mod observed;
 mod pins;
@@ -132,6 +133,7 @@ impl Router {
                 Ok(response)
             }
             Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
+            Request::Load(request) => Box::pin(self.load(request)).await.map(Response::Load),
             Request::Lock(request) => {
                 self.others.increment(1);
                 let locked = Box::pin(self.lock(request)).await;

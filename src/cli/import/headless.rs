@@ -19,6 +19,8 @@ pub struct Headless<'a> {
     null: Option<&'a str>,
     records: Records<Box<dyn BufRead>>,
     record: Record,
+    /// The bytes of a put beyond those of its values.
+    cell_overhead: usize,
     skipped_lines: u64,
     likely_headers: Tally,
     likely_titles: Tally,
@@ -47,6 +49,11 @@ impl<'a> Headless<'a> {
             null,
             records: Records::new(input, dialect, skipped_lines + 1),
             record: Record::default(),
+            cell_overhead: spec
+                .columns
+                .iter()
+                .map(|it| it.family.len() + it.qualifier.len() + 12)
+                .sum(),
             skipped_lines,
             likely_headers: Tally::default(),
             likely_titles: Tally::default(),
@@ -73,7 +80,8 @@ impl<'a> Headless<'a> {
             parsed.transpose().with_context(|| format!("line {line}"))
         };
         let timestamp = milliseconds(spec.timestamp, "the timestamp")?;
-        let (mut put, mut cells) = (Put::new(key), 0);
+        let (mut put, mut cells) =
+            (Put::with_capacity(key, record.bytes() + self.cell_overhead), 0);
         // An empty TTL is none, and as in ImportTsv so is 0.
         let ttl = spec.ttl.filter(|&index| !field(index).trim().is_empty());
         if let Some(ttl @ 1..) = milliseconds(ttl, "the TTL")? {
@@ -83,10 +91,7 @@ impl<'a> Headless<'a> {
             let value = field(*index);
             if self.null != Some(value) {
                 cells += 1;
-                put = match timestamp {
-                    Some(timestamp) => put.cell_at(family, qualifier, timestamp, value),
-                    None => put.cell(family, qualifier, value),
-                };
+                put.add(family, qualifier, timestamp, value);
             }
         }
         for _ in record.fields().take(spec.width).filter(|field| field.trim() != *field) {

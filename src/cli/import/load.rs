@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::repeats::{RepeatFinder, Repeats};
+use super::repeats::RepeatFinder;
 use crate::client::{FailedWrites, WriteBuffer};
 use crate::{Error, Escaped, Mutation, Put, Table};
 
@@ -66,17 +66,13 @@ pub async fn load(table: &Table, source: &mut impl Source) -> (Summary, Result<(
         outcome = Err(anyhow!("cannot store row '{}': {error}", Escaped(mutation.row())));
     }
     match keys.finish() {
-        Ok(None) => {}
-        Ok(Some(Repeats { count, line, earlier_line })) => summary.notes.push(format!(
-            "WARNING: {count} row(s) repeat the key of an earlier row, and were written over it \
-             cell by cell. Line {line} is the first, and repeats line {earlier_line}."
-        )),
+        Ok(repeats) => summary.notes.extend(repeats.map(|it| it.warning())),
         Err(error) => outcome = outcome.and(Err(error).context(REPEATS_UNCHECKED)),
     }
     (summary, outcome)
 }
 
-const REPEATS_UNCHECKED: &str = "cannot use a temporary file to look for repeated keys";
+pub const REPEATS_UNCHECKED: &str = "cannot use a temporary file to look for repeated keys";
 
 #[derive(Default)]
 struct Loader {

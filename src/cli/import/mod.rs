@@ -1,5 +1,6 @@
 //! `minke import`: loads a file into a table.
 
+mod bulk;
 mod header;
 mod headless;
 mod input;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 
+use self::bulk::Bulk;
 use self::headless::Headless;
 use self::input::{Input, Rereadable};
 use self::jsonl::JsonLines;
@@ -62,6 +64,8 @@ pub struct Import {
     null: Option<String>,
     #[command(flatten)]
     layout: header::Layout,
+    #[command(flatten)]
+    bulk: Bulk,
     #[command(flatten)]
     target: Target,
 }
@@ -143,7 +147,12 @@ impl Import {
                 (database.connection.table(&self.table), database.connection.admin());
             let warnings =
                 database.runtime.block_on(needs.prepare(admin, &self.table, self.create))?;
-            let (summary, outcome) = database.runtime.block_on(load::load(&table, &mut rows));
+            let (summary, outcome) = match self.bulk.bulk {
+                true => {
+                    self.bulk.load(&database.runtime, &table, needs.names(), &mut rows, &progress)
+                }
+                false => database.runtime.block_on(load::load(&table, &mut rows)),
+            };
             progress.finish_and_clear();
 
             let mut report =

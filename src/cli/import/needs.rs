@@ -17,6 +17,10 @@ impl Needs {
         Self(names.into_iter().map(|name| (name.into(), 1)).collect())
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
     /// Reads a whole source.
     pub fn survey(source: &mut dyn Source) -> Result<Self> {
         let mut families = BTreeMap::<String, u32>::new();

@@ -35,6 +35,10 @@ impl Record {
         self.fields.len()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn field(&self, index: usize) -> &str {
         &self.text[self.fields[index].clone()]
     }
@@ -71,22 +75,46 @@ impl<R: BufRead> Records<R> {
         if self.peek()?.is_none() {
             return Ok(false);
         }
-        loop {
+        let mut is_read = self.read_plain(&mut text, &mut record.fields)?;
+        while !is_read {
             let start = text.len();
             self.read_field(&mut text)?;
             record.fields.push(start..text.len());
             ensure!(record.width() <= MAX_FIELDS, "line {line} has over {MAX_FIELDS} fields");
             // An ASCII byte after each field, so that valid text has valid fields.
             text.push(b',');
-            if !self.skip(self.dialect.separator)? {
-                break;
-            }
+            is_read = !self.skip(self.dialect.separator)?;
         }
         self.skip(b'\r')?;
         self.skip(b'\n')?;
         self.line += 1;
         record.text = String::from_utf8(text).map_err(|_| not_utf8(line))?;
         Ok(true)
+    }
+
+    /// Reads up to the end of the line in one go, unless that is beyond the buffer or its fields
+    /// need more than cutting.
+    fn read_plain(&mut self, text: &mut Vec<u8>, fields: &mut Vec<Range<usize>>) -> Result<bool> {
+        let Dialect { separator, quotes, padded } = self.dialect;
+        let buffered = self.buffered()?;
+        let mut start = 0;
+        for (at, &byte) in buffered.iter().enumerate().take(if padded { 0 } else { MAX_FIELDS }) {
+            if byte == separator {
+                fields.push(start..at);
+                start = at + 1;
+            } else if byte > b'"' {
+                continue;
+            } else if byte == b'\n' || byte == b'\r' {
+                fields.push(start..at);
+                text.extend_from_slice(&buffered[..at]);
+                self.input.consume(at);
+                return Ok(true);
+            } else if byte == b'"' && quotes {
+                break;
+            }
+        }
+        fields.clear();
+        Ok(false)
     }
 
     /// Stops at the separator or line end after the field.

@@ -25,6 +25,16 @@ pub struct Repeats {
     pub earlier_line: u64,
 }
 
+impl Repeats {
+    pub fn warning(&self) -> String {
+        let Self { count, line, earlier_line } = self;
+        format!(
+            "WARNING: {count} row(s) repeat the key of an earlier row, and were written over it \
+             cell by cell. Line {line} is the first, and repeats line {earlier_line}."
+        )
+    }
+}
+
 pub struct RepeatFinder {
     run_entries: usize,
     recent: Vec<Entry>,

@@ -29,6 +29,10 @@ pub struct Rows<'a, R> {
     mapping: Mapping<'a>,
     /// The columns up to the last named one. A record may leave out the rest.
     named_width: usize,
+    /// The columns by name, as in a store file, which spares sorting the cells of each row.
+    order: Vec<usize>,
+    /// The bytes that the last put had beyond those of its record.
+    cell_overhead: usize,
     record: Record,
     key: String,
     repeated_headers: Tally,
@@ -38,7 +42,11 @@ pub struct Rows<'a, R> {
 impl<'a, R: BufRead> Rows<'a, R> {
     pub fn new(header: Header, records: Records<R>, mapping: Mapping<'a>) -> Self {
         let last_named = header.names.iter().rposition(|name| !name.is_empty());
+        let mut order: Vec<_> = (0..header.names.len()).collect();
+        order.sort_by_key(|&index| &header.names[index]);
         Self {
+            order,
+            cell_overhead: 0,
             named_width: last_named.map_or(0, |index| index + 1),
             header,
             records,
@@ -100,9 +108,10 @@ impl<'a, R: BufRead> Rows<'a, R> {
 
     fn build_row(&mut self) -> Result<SourceRow> {
         let line = self.record.line;
-        let (mut put, mut cells) = (Put::new(&self.key), 0);
-        for (index, (name, value)) in self.header.names.iter().zip(self.record.fields()).enumerate()
-        {
+        let mut put = Put::with_capacity(&self.key, self.record.bytes() + self.cell_overhead);
+        let (mut cells, mut overhead) = (0, 0);
+        for &index in self.order.iter().filter(|&&index| index < self.record.width()) {
+            let (name, value) = (&self.header.names[index], self.record.field(index));
             if self.mapping.is_missing(value) {
                 continue;
             }
@@ -116,9 +125,10 @@ impl<'a, R: BufRead> Rows<'a, R> {
             if value.starts_with(char::is_whitespace) || value.ends_with(char::is_whitespace) {
                 self.spaced_values.add(line);
             }
-            put = put.cell(self.mapping.family, name, value);
-            cells += 1;
+            put.add(self.mapping.family, name, None, value);
+            (cells, overhead) = (cells + 1, overhead + self.mapping.family.len() + name.len() + 4);
         }
+        self.cell_overhead = overhead;
         Ok(SourceRow { line, put, cells, continues: false })
     }
 }

@@ -53,6 +53,8 @@ impl Spec {
         }
         let key = key.with_context(|| format!("one column must be {ROW_KEY}"))?;
         ensure!(!columns.is_empty(), "at least one column must be family:qualifier");
+        // In the order of a store file, which spares sorting the cells of each row.
+        columns.sort_by(|a, b| (&a.family, &a.qualifier).cmp(&(&b.family, &b.qualifier)));
         Ok(Self { width: seen.len(), key, timestamp, ttl, columns })
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod heat;
+mod load;
 mod sample;
 mod storage;
 
@@ -13,6 +14,7 @@ pub use access::*;
 pub use admin::*;
 use bytes::Bytes;
 pub use heat::*;
+pub use load::*;
 pub use sample::KeySample;
 use serde::{Deserialize, Serialize};
 pub use storage::*;
@@ -52,6 +54,7 @@ pub enum Request {
     },
     Call(CallRequest),
     LogIn(Credential),
+    Load(LoadRequest),
 }
 
 impl Request {
@@ -142,6 +145,7 @@ pub enum Response {
     Stored(Bytes),
     Verified(Verification),
     Heat(HeatMap),
+    Load(LoadResponse),
 }
 
 /// Actions for any regions of one server.

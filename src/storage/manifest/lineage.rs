@@ -32,6 +32,7 @@ impl Birth {
         let (mut stored, mut ledger) = (Stored { logs, ..Stored::default() }, Ledger::default());
         for parent in &self.0 {
             stored.timestamp_floor = stored.timestamp_floor.max(parent.stored.timestamp_floor);
+            stored.loads.inherit(&parent.stored.loads, &region.range);
             ledger.absorb(&parent.document.attached).ok_or_else(|| {
                 let name = parent.series.name(parent.series.newest().unwrap_or_default());
                 format::damaged(&disk.describe(&name), "its outcomes are unreadable")

@@ -3,6 +3,7 @@
 mod claim;
 mod lineage;
 mod listing;
+mod loads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use lineage::{Birth, stored_bytes};
 pub use listing::Listing;
+pub use loads::{Loads, Stretch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +38,8 @@ struct Stored {
     logs: Vec<ServerId>,
     /// Newest first.
     files: BTreeMap<FamilyId, Vec<FileInfo>>,
+    #[serde(default, skip_serializing_if = "Loads::is_empty")]
+    loads: Loads,
 }
 
 /// The newest manifest of a region, and the names in its folder.
@@ -91,6 +95,7 @@ pub struct Manifest {
     /// For each family of the table, newest first.
     pub files: Vec<Vec<Arc<StoreFile>>>,
     pub names: FileNames,
+    pub loads: Loads,
     /// Whether storage's copy keeps files of other regions alive that this one has no use for.
     pub has_idle_references: bool,
     /// Clones share it, so that a clone can be committed while the original takes more changes.
@@ -127,12 +132,13 @@ impl Manifest {
         let scatter = if disk.is_shared() { fastrand::u64(..FILES_PER_EPOCH / 2) } else { 0 };
         let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + scatter);
         let last = Arc::new(numbers.fold(floor, u64::max).into());
-        let Stored { sequence, timestamp_floor, logs, .. } = stored;
+        let Stored { sequence, timestamp_floor, logs, loads, .. } = stored;
         let outcomes = document.attached.into();
         let manifest = Self {
             checkpoint: Checkpoint { sequence, timestamp_floor, outcomes, logs },
             files,
             names: FileNames { folder: layout::region_folder(region.id), last },
+            loads,
             has_idle_references,
             series: Arc::new(series.into()),
         };
@@ -158,7 +164,17 @@ impl Manifest {
     /// Puts the files of a flush on top, one or none for each family.
     pub fn add_flush(&mut self, checkpoint: Checkpoint, flushed: Vec<Option<Arc<StoreFile>>>) {
         self.checkpoint = checkpoint;
-        for (files, new) in self.files.iter_mut().zip(flushed) {
+        self.put_on_top(flushed);
+    }
+
+    /// Does so with the files of a bulk load, when the region has nothing unflushed.
+    pub fn add_load(&mut self, loaded: Vec<Option<Arc<StoreFile>>>, timestamp_floor: Timestamp) {
+        self.checkpoint.timestamp_floor = timestamp_floor;
+        self.put_on_top(loaded);
+    }
+
+    fn put_on_top(&mut self, newest: Vec<Option<Arc<StoreFile>>>) {
+        for (files, new) in self.files.iter_mut().zip(newest) {
             files.splice(..0, new);
         }
     }
@@ -187,6 +203,7 @@ impl Manifest {
             last_file: self.names.last.load(Ordering::Relaxed),
             logs: logs.clone(),
             files: ids.zip(infos).collect(),
+            loads: self.loads.clone(),
         };
         let mut series = self.series.lock();
         let seen = series.append(

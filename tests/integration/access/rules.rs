@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use minke::rpc::message::{
     AGGREGATION, AccessChange, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential,
-    GroupChange, HeatKind, HeatWindow, IndexedColumn, LockId, LockRequest, LockStep, Origin,
-    Request, Response, Rest, RoutedAction, ScanRequest, Sender, StorageRequest,
+    GroupChange, HeatKind, HeatWindow, IndexedColumn, LoadRequest, LoadStep, LockId, LockRequest,
+    LockStep, Origin, Request, Response, Rest, RoutedAction, ScanRequest, Sender, StorageRequest,
 };
 use minke::rpc::peer::PeerRequest;
 use minke::{
@@ -107,6 +107,7 @@ fn data_cases(region: u64) -> Vec<(Rule, Request)> {
             Request::Locate { table: "n:t#open.q".into(), range: KeyRange::default() },
         ),
         (Needs(W, table()), Request::Lock(LockRequest { region, row: "a".into(), id, step })),
+        (Needs(C, table()), Request::Load(LoadRequest { region, step: LoadStep::Check })),
         (NoUser, batch(Origin::Index, get())),
         (NoUser, Request::Scan(scan(Origin::Index))),
         (NoUser, call(AGGREGATION, Origin::Index)),

@@ -28,7 +28,7 @@ async fn prepared() -> (Cluster, Table) {
 }
 
 /// Cuts a node off from storage at its write number `step`, and says when it has.
-fn doom(cluster: &Cluster, node: usize, step: usize) -> UnboundedReceiver<()> {
+pub fn doom(cluster: &Cluster, node: usize, step: usize) -> UnboundedReceiver<()> {
     let (disk, left) = (cluster.nodes[node].disk.clone(), AtomicUsize::new(step));
     let (cut, is_cut) = unbounded_channel();
     cluster.nodes[node].disk.intercept(move |operation, _| {

@@ -2,6 +2,7 @@
 //! session or lease ends until a test says so.
 
 mod access;
+mod bulk;
 mod coprocessors;
 mod crashes;
 mod failover;

@@ -44,6 +44,13 @@ impl Permit {
         is_allowed.then_some(()).ok_or_else(|| self.region_denial(right, region, None))
     }
 
+    /// A bulk load adds files to the table, and pauses the writes to all its families.
+    pub(super) fn check_load(&self, region: &Published) -> Result<()> {
+        self.check_current(region)?;
+        self.need_on_table(Rights::CREATE, &region.view.region.table.name)
+            .map_err(|_| self.region_denial(Rights::CREATE, region, None))
+    }
+
     pub fn reads_all(&self, region: &Published) -> bool {
         self.need_all_families(Rights::READ, region).is_ok()
     }

@@ -70,6 +70,7 @@ impl Router {
             Request::Lock(lock) => {
                 permit.need_all_families(Rights::WRITE, &*self.node.region(lock.region)?)?
             }
+            Request::Load(load) => permit.check_load(&*self.node.region(load.region)?)?,
             Request::Admin { request, .. } => permit.check_admin(request)?,
         }
         Ok(Some(permit))

@@ -1,0 +1,78 @@
+//! A bulk load. It travels in *parts*: the rows of one range of keys in one region, of which the
+//! server makes a file for each family. A part that is lost on the way is begun again.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::RegionId;
+use crate::model::limits::MAX_FAMILIES;
+use crate::model::{KeyRange, Timestamp, at_most};
+
+/// Random, and known to one opening of one region.
+pub type PartId = u64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadRequest {
+    pub region: RegionId,
+    pub step: LoadStep,
+}
+
+/// Each can be sent again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LoadStep {
+    /// Asks whether the table takes bulk loads.
+    Check,
+    Begin(BeginPart),
+    /// Chunks count from 0. A row is *bytes* of key and *bytes* of puts, and may go on in the next
+    /// under the same key. Rows, families and qualifiers ascend, and timestamps descend.
+    Append {
+        part: PartId,
+        chunk: u64,
+        rows: Bytes,
+    },
+    /// Keeps the part from being dropped as abandoned.
+    Renew {
+        part: PartId,
+    },
+    /// Makes the rows durable and visible, and records the keys before `end` as loaded.
+    Attach {
+        part: PartId,
+        chunks: u64,
+        end: Option<Bytes>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BeginPart {
+    /// The same in every run of one load.
+    pub load: u128,
+    /// The only ones that its rows may have.
+    #[serde(deserialize_with = "at_most::<MAX_FAMILIES, _, _>")]
+    pub families: Vec<String>,
+    /// Those that are left to load. The part starts at the first that the region has.
+    pub keys: KeyRange,
+    /// The first row among them, which the region must hold.
+    pub row: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LoadResponse {
+    Checked {
+        max_cell_size: u64,
+    },
+    Begun(PartTerms),
+    /// No part was begun, since the load has attached the keys before this one already.
+    LoadedUpTo(Option<Bytes>),
+    Done,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartTerms {
+    pub part: PartId,
+    /// Those that it may have.
+    pub keys: KeyRange,
+    /// Of the cells that bring none.
+    pub timestamp: Timestamp,
+    /// Once its chunks have this many bytes, it takes no further row.
+    pub most_bytes: u64,
+}

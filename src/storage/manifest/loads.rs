@@ -1,0 +1,85 @@
+//! Which keys each recent bulk load has attached to a region, so that a rerun leaves them alone.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Error, KeyRange, Result, Timestamp};
+
+const MOST_LOADS: usize = 64;
+const MOST_BYTES: usize = 2 << 20;
+const RANGE_OVERHEAD: usize = 32;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Load {
+    id: String,
+    /// That of its latest part.
+    timestamp: Timestamp,
+    /// In order and apart.
+    keys: Vec<KeyRange>,
+}
+
+impl Load {
+    fn bytes(&self) -> usize {
+        let ends = self.keys.iter().flat_map(|it| it.end.iter().chain([&it.start]));
+        ends.map(Bytes::len).sum::<usize>() + RANGE_OVERHEAD * self.keys.len()
+    }
+}
+
+/// Newest first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Loads(Vec<Load>);
+
+/// How a range of keys begins.
+#[derive(Debug, PartialEq)]
+pub enum Stretch {
+    Loaded(KeyRange),
+    Missing(KeyRange),
+}
+
+impl Loads {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn first_stretch(&self, id: &str, keys: &KeyRange) -> Stretch {
+        let loaded = self.0.iter().filter(|load| load.id == id).flat_map(|load| &load.keys);
+        match loaded.map(|it| it.intersect(keys)).find(|it| !it.is_empty()) {
+            Some(loaded) if loaded.start == keys.start => Stretch::Loaded(loaded),
+            Some(loaded) => Stretch::Missing(KeyRange { end: Some(loaded.start), ..keys.clone() }),
+            None => Stretch::Missing(keys.clone()),
+        }
+    }
+
+    /// Refuses keys that the load has attached already.
+    pub fn add(&mut self, id: &str, keys: KeyRange, timestamp: Timestamp) -> Result<()> {
+        if self.first_stretch(id, &keys) != Stretch::Missing(keys.clone()) {
+            return Err(Error::Unavailable("another run has loaded these rows meanwhile".into()));
+        } else if self.0.iter().any(|load| load.id == id && load.bytes() > MOST_BYTES) {
+            return Err(Error::Invalid("the load's parts leave too many gaps".into()));
+        }
+        self.absorb(Load { id: id.into(), timestamp, keys: vec![keys] });
+        Ok(())
+    }
+
+    /// Takes over what a parent knew of these keys.
+    pub fn inherit(&mut self, parent: &Self, range: &KeyRange) {
+        for load in &parent.0 {
+            let keys = KeyRange::union(load.keys.iter().map(|keys| keys.intersect(range)));
+            if !keys.is_empty() {
+                self.absorb(Load { keys, ..load.clone() });
+            }
+        }
+    }
+
+    fn absorb(&mut self, mut load: Load) {
+        if let Some(known) = self.0.extract_if(.., |it| it.id == load.id).next() {
+            load.keys = KeyRange::union(known.keys.into_iter().chain(load.keys));
+            load.timestamp = load.timestamp.max(known.timestamp);
+        }
+        self.0.insert(self.0.partition_point(|it| it.timestamp > load.timestamp), load);
+        self.0.truncate(MOST_LOADS);
+        while self.0.len() > 1 && self.0.iter().map(Load::bytes).sum::<usize>() > MOST_BYTES {
+            self.0.pop();
+        }
+    }
+}
