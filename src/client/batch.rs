@@ -110,6 +110,7 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
             Some(reservation) => reservation.release(first_waiting),
             None => reservation = has_writes.then(|| connection.sequences.reserve(slots.len())),
         }
+        let waiting = slots.iter().filter(|slot| slot.is_waiting()).count();
         match table.locate(stale.take(), &retry).await {
             Ok(locations) => {
                 if table_id.replace(locations.table_id).is_some_and(|id| id != locations.table_id) {
@@ -129,6 +130,10 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
         // Writes that were plainly refused take new numbers, and hold nothing back meanwhile.
         if !slots.iter().any(|slot| slot.is_waiting() && slot.doubt.exists()) {
             reservation = None;
+            // A server that takes only so many at a time is not failing.
+            if (1..waiting).contains(&slots.iter().filter(|slot| slot.is_waiting()).count()) {
+                retry.extend(&connection.options);
+            }
         }
         let failure = slots.iter().find_map(|slot| match &slot.state {
             State::Waiting(Some(error)) => Some(error.clone()),

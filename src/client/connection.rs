@@ -23,7 +23,7 @@ pub struct ClientOptions {
     /// For one attempt, after which the call is retried. 20 s by default. A node of a cluster counts
     /// as frozen once it takes a sixteenth of this, and at least a second, to greet.
     pub request_timeout: Duration,
-    /// For a call with all its retries, or for each fetch of a scan or part of a large batch.
+    /// For a call with all its retries, for each fetch of a scan, or for a batch to get any further.
     /// 60 s by default.
     pub operation_timeout: Duration,
     /// To log in with. Without TLS it is sent only to a loopback address.

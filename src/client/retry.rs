@@ -42,6 +42,11 @@ impl Retry {
         }
     }
 
+    /// Gives the operation its whole time again.
+    pub fn extend(&mut self, options: &ClientOptions) {
+        *self = Self { pause: self.pause, ..Self::new(options) };
+    }
+
     /// How long an attempt that starts now may take.
     pub fn patience(&self) -> Duration {
         self.attempt_deadline() - Instant::now()

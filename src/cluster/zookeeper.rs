@@ -3,7 +3,8 @@
 //! `<path>/id` holds the cluster's id. Each member is an ephemeral `<path>/servers/<id in hex>`
 //! that holds it as JSON, and is as old as that node's creation.
 //!
-//! With a password, these nodes are open only to those who have it.
+//! With a key, these nodes have an ACL. Its password travels in the clear, so members are also signed:
+//! clients send their tokens to the addresses that they find here.
 //!
 //! `zookeeper-client` reconnects by itself, but calls a session expired after 1.4 timeouts without
 //! a server. A ZooKeeper that restarts keeps its sessions however long it was down. So a session
@@ -18,7 +19,8 @@ use futures::future::{LocalBoxFuture, join_all};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 
 use super::{Coordinator, Member, Session};
-use crate::model::{Error, Result, Secret};
+use crate::model::{Error, Result};
+use crate::rpc::proof::NodeKey;
 
 /// A member that cannot leave in this time is left to expire.
 const LEAVING: Duration = Duration::from_secs(1);
@@ -28,7 +30,7 @@ pub struct ZooKeeper {
     servers: String,
     path: String,
     session_timeout: Duration,
-    password: Option<Secret>,
+    key: Option<NodeKey>,
 }
 
 impl ZooKeeper {
@@ -60,20 +62,33 @@ impl ZooKeeper {
             servers: servers.join(","),
             path: format!("/{path}"),
             session_timeout,
-            password: None,
+            key: None,
         })
     }
 
-    pub fn protected(self, password: Secret) -> Self {
-        Self { password: Some(password), ..self }
+    pub(crate) fn protected(self, key: NodeKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    fn entry(&self, member: &Member) -> Vec<u8> {
+        let mut json = serde_json::to_vec(member).expect("plain data is JSON");
+        json.extend(
+            self.key.iter().flat_map(|key| key.sign(&json).into_bytes()).collect::<Vec<_>>(),
+        );
+        json
+    }
+
+    /// The JSON of an entry, unless it lacks the signature that it needs.
+    fn vouched<'a>(&self, entry: &'a [u8]) -> Option<&'a [u8]> {
+        let Some(key) = &self.key else { return Some(entry) };
+        let (json, signature) = entry.split_last_chunk::<64>()?;
+        let is_signed =
+            aws_lc_rs::constant_time::verify_slices_are_equal(key.sign(json).as_bytes(), signature);
+        is_signed.is_ok().then_some(json)
     }
 
     fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
-        mode.with_acls(if self.password.is_some() {
-            Acls::creator_all()
-        } else {
-            Acls::anyone_all()
-        })
+        mode.with_acls(if self.key.is_some() { Acls::creator_all() } else { Acls::anyone_all() })
     }
 
     /// Makes the folders, and protects those of a cluster that was open before. False if nodes of
@@ -87,7 +102,7 @@ impl ZooKeeper {
             client.mkdir(above, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
         }
         client.mkdir(&members, &self.options(CreateMode::Persistent)).await?;
-        for path in [&members, &id, &self.path].into_iter().filter(|_| self.password.is_some()) {
+        for path in [&members, &id, &self.path].into_iter().filter(|_| self.key.is_some()) {
             let Some((acls, stat)) = if_present(client.get_acl(path).await)? else { continue };
             let is_open = acls.iter().any(|acl| acl.scheme() == "world");
             if is_open && *path == members && stat.num_children > 0 {
@@ -102,8 +117,11 @@ impl ZooKeeper {
     /// Tries each server once.
     async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
         let connector = Client::connector().with_session_timeout(self.session_timeout);
-        let connector = self.password.iter().fold(connector, |connector, password| {
-            connector.with_auth("digest", format!("minke:{}", password.reveal()).as_bytes())
+        let connector = self.key.iter().fold(connector, |connector, key| {
+            connector.with_auth(
+                "digest",
+                format!("minke:{}", key.zookeeper_password().reveal()).as_bytes(),
+            )
         });
         let connector = session.into_iter().fold(connector, zk::Connector::with_session);
         connector.with_fail_eagerly().connect(&self.servers).await
@@ -171,10 +189,6 @@ struct ZooKeeperSession {
 
 fn ended() -> Error {
     Error::Superseded("its ZooKeeper session has ended".into())
-}
-
-fn to_json(member: &Member) -> Result<Vec<u8>> {
-    serde_json::to_vec(member).map_err(|error| Error::Invalid(error.to_string()))
 }
 
 impl ZooKeeperSession {
@@ -272,7 +286,7 @@ impl Session for ZooKeeperSession {
     }
 
     async fn join(&self, member: &Member) -> Result<()> {
-        let (path, json) = (self.config.member_path(member), to_json(member)?);
+        let (path, json) = (self.config.member_path(member), self.config.entry(member));
         self.member.replace(Some(member.clone()));
         let is_ours = self.call(async |client| {
             let (_, stat) =
@@ -293,7 +307,7 @@ impl Session for ZooKeeperSession {
             return self.call(async |client| client.sync(&self.config.path).await).await;
         };
         // Those who watch the list of members are not told of a change to one's data.
-        let (path, json) = (self.config.member_path(&member), to_json(&member)?);
+        let (path, json) = (self.config.member_path(&member), self.config.entry(&member));
         let write = async |client: &Client| if_present(client.set_data(&path, &json, None).await);
         self.call(write).await?.map(drop).ok_or_else(|| self.end())
     }
@@ -319,7 +333,10 @@ impl Session for ZooKeeperSession {
         // What somebody made by hand is no member.
         nodes.retain(|(_, stat)| stat.ephemeral_owner != 0);
         nodes.sort_by_key(|(_, stat)| stat.czxid);
-        let members = nodes.iter().map(|(json, _)| serde_json::from_slice(json));
+        let members = nodes
+            .iter()
+            .filter_map(|(entry, _)| self.config.vouched(entry))
+            .map(serde_json::from_slice);
         let members: Vec<Member> = members.collect::<Result<_, _>>().map_err(|error| {
             Error::Incompatible(format!("ZooKeeper has an unreadable member in {folder}: {error}"))
         })?;

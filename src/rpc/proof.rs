@@ -13,7 +13,7 @@ pub enum Side {
     Callee,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct NodeKey(hmac::Key);
 
 fn hex(bytes: &[u8]) -> String {
@@ -41,6 +41,11 @@ impl NodeKey {
 
     pub fn accepts(&self, side: Side, binding: &Binding, proof: &Proof) -> bool {
         hmac::verify(&self.0, &message(side, binding), proof).is_ok()
+    }
+
+    /// Vouches for what a node has written where others could write too.
+    pub fn sign(&self, text: &[u8]) -> String {
+        hex(hmac::sign(&self.0, &[b"signed", text].concat()).as_ref())
     }
 
     /// ZooKeeper is sent this in the clear, and it tells nothing of the secret.

@@ -85,7 +85,7 @@ pub async fn serve(socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Re
         socket.write_all(&frame::greeting()).await?;
         socket.flush().await
     };
-    timeout(PATIENCE, greeted).await??;
+    timeout(if endpoint.requires_login { LOGIN_PATIENCE } else { PATIENCE }, greeted).await??;
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
 
     let output =

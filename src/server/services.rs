@@ -40,8 +40,7 @@ impl Services {
 
         let mut coordinator = ZooKeeper::new(&cluster.zookeeper, cluster.session_timeout)?;
         if let Some(file) = config.access.as_ref().and_then(|it| it.node_secret_file.as_ref()) {
-            coordinator =
-                coordinator.protected(NodeKey::new(&Secret::from_file(file)?).zookeeper_password());
+            coordinator = coordinator.protected(NodeKey::new(&Secret::from_file(file)?));
         }
         let coordinator = Arc::new(coordinator);
         let root = Arc::new(Remote::open(&cluster.root, &cluster.storage)?);

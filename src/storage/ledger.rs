@@ -8,9 +8,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use aws_lc_rs::digest;
+
 use super::memstore::RowKey;
 use crate::model::packed::Packed;
-use crate::model::{Error, KeyRange, Outcome, Result, Row, Timestamp, varint};
+use crate::model::{Error, KeyRange, Mutation, Outcome, Result, Row, Timestamp, codec, varint};
 
 /// An outcome is kept for at least this long, however short memory is.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,6 +32,16 @@ pub struct WriteId {
     pub sequence: u64,
 }
 
+/// Tells a retry from another write that is sent under the same id. Observers have the server's
+/// rights, and must not be told that such a one was applied.
+pub type Fingerprint = [u8; 16];
+
+pub fn fingerprint(mutation: &Mutation) -> Fingerprint {
+    let mut bytes = Vec::with_capacity(mutation.size() + 32);
+    codec::encode(mutation, &mut bytes);
+    *digest::digest(&digest::SHA256, &bytes).as_ref().first_chunk().expect("SHA-256 has 32 bytes")
+}
+
 /// That a client was heard from, and which of its outcomes it still needed then.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Contact {
@@ -42,8 +54,8 @@ struct Remembered {
     /// Lets a region that splits give each half its own outcomes.
     row: RowKey,
     result: Result<Outcome>,
-    /// Whether a coprocessor gave that result in the write's stead.
-    was_answered: bool,
+    /// Set if "after" hooks are due, for the retries too.
+    observed: Option<Fingerprint>,
     /// The group of writes that it was part of.
     group: u64,
 }
@@ -109,22 +121,20 @@ impl Ledger {
         Some(client.outcomes.get(&id.sequence)?.result.clone())
     }
 
-    pub fn was_answered(&self, id: WriteId) -> bool {
-        let earlier = self.clients.get(&id.client).and_then(|it| it.outcomes.get(&id.sequence));
-        earlier.is_some_and(|earlier| earlier.was_answered)
+    pub fn observed(&self, id: WriteId) -> Option<Fingerprint> {
+        self.clients.get(&id.client)?.outcomes.get(&id.sequence)?.observed
     }
 
     pub fn remember(
         &mut self,
         id: WriteId,
         row: &[u8],
-        (result, was_answered): (Result<Outcome>, bool),
+        (result, observed): (Result<Outcome>, Option<Fingerprint>),
         group: u64,
     ) {
         let client = self.clients.entry(id.client).or_default();
         client.outcomes.entry(id.sequence).or_insert_with(|| {
-            let remembered =
-                Remembered { row: RowKey::from_slice(row), result, was_answered, group };
+            let remembered = Remembered { row: RowKey::from_slice(row), result, observed, group };
             client.memory += remembered.memory();
             self.outcome_memory += remembered.memory();
             Box::new(remembered)
@@ -182,7 +192,7 @@ impl Ledger {
             let Some(at) = client.heard_at else { continue };
             encode_contact(Contact { client: id, lowest_unanswered: client.floor, at }, &mut out);
             for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
-                encode_outcome(sequence, &it.row, (&it.result, it.was_answered), &mut out);
+                encode_outcome(sequence, &it.row, (&it.result, it.observed), &mut out);
             }
         }
         out
@@ -212,10 +222,14 @@ impl Ledger {
                         cells: Packed::from_written(detail.to_vec()),
                         partial: false,
                     });
-                    Ok(Outcome { applied: tag & !ANSWERED == APPLIED, row })
+                    Ok(Outcome { applied: tag & !OBSERVED == APPLIED, row })
                 }
             };
-            self.remember(id, key, (result, tag & ANSWERED != 0), 0);
+            let observed = match tag & OBSERVED {
+                0 => None,
+                _ => Some(bytes.split_off(..size_of::<Fingerprint>())?.try_into().ok()?),
+            };
+            self.remember(id, key, (result, observed), 0);
         }
         Some(())
     }
@@ -225,7 +239,7 @@ const CONTACT: u8 = 0;
 const APPLIED: u8 = 1;
 const NOT_APPLIED: u8 = 2;
 const FAILED: u8 = 3;
-const ANSWERED: u8 = 4;
+const OBSERVED: u8 = 4;
 
 /// Says whose outcomes follow.
 pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
@@ -238,11 +252,11 @@ pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
 pub fn encode_outcome(
     sequence: u64,
     row: &[u8],
-    (result, was_answered): (&Result<Outcome>, bool),
+    (result, observed): (&Result<Outcome>, Option<Fingerprint>),
     out: &mut Vec<u8>,
 ) {
     let tag = result.as_ref().map_or(FAILED, |it| if it.applied { APPLIED } else { NOT_APPLIED });
-    out.push(if was_answered { tag | ANSWERED } else { tag });
+    out.push(if observed.is_some() { tag | OBSERVED } else { tag });
     varint::put(out, sequence);
     varint::put_bytes(out, row);
     match result {
@@ -253,6 +267,7 @@ pub fn encode_outcome(
             varint::put_bytes(out, &serde_json::to_vec(error).expect("plain data is JSON"))
         }
     }
+    out.extend(observed.iter().flatten());
 }
 
 #[cfg(test)]
@@ -264,7 +279,7 @@ mod tests {
     fn with_outcomes(ledger: &mut Ledger, client: u128, count: u64) -> WriteId {
         ledger.hear_from(Contact { client, lowest_unanswered: 0, at: 0 });
         (0..count).for_each(|sequence| {
-            ledger.remember(WriteId { client, sequence }, b"r", (DONE, false), 1)
+            ledger.remember(WriteId { client, sequence }, b"r", (DONE, None), 1)
         });
         WriteId { client, sequence: 0 }
     }

@@ -203,6 +203,19 @@ async fn zookeeper_is_closed_to_those_without_the_secret() {
         assert_eq!(stranger.get_data(&node).await.err(), denied);
         assert_eq!(stranger.set_data(&node, b"", None).await.err(), denied);
     }
+    // The password can be overheard, and makes no member.
+    let key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, "node".repeat(10).as_bytes());
+    let password = aws_lc_rs::hmac::sign(&key, b"zookeeper");
+    let password: String = password.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    stranger.auth("digest", format!("minke:{password}").as_bytes()).await.unwrap();
+    let ephemeral =
+        zookeeper_client::CreateMode::Ephemeral.with_acls(zookeeper_client::Acls::creator_all());
+    let forged = serde_json::to_string(&member(9)).unwrap() + &"0".repeat(64);
+    stranger.create(&format!("{path}/servers/9"), forged.as_bytes(), &ephemeral).await.unwrap();
+    let third = minke::Server::start(locked.clone()).unwrap();
+    let connection = minke::Connection::connect_with(third.address(), pki.root()).await.unwrap();
+    assert_eq!(connection.admin().status().await.unwrap().servers, 3);
+
     assert!(refusal(&open).contains("its ACLs refuse this node"));
     pki.write("node.secret", &"guess".repeat(10));
     assert!(refusal(&locked).contains("its ACLs refuse this node"));

@@ -54,6 +54,9 @@ impl Office {
         if let Some(id) = request {
             let state = self.state.borrow();
             let author = state.authors.iter().find(|it| it.0 == id).and_then(|it| it.1.as_deref());
+            author
+                .map(|author| catalog.check_keeps_coprocessors(&state.catalog, author))
+                .transpose()?;
             catalog.settle_grants(&state.catalog, author);
             catalog.settle_snapshots();
             catalog.note_change(id);

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
-use crate::model::{Quota, Result};
+use crate::model::{Error, Quota, Result};
 use crate::rpc::peer::PeerRequest;
 use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::manifest::stored_bytes;
@@ -73,7 +73,11 @@ impl Office {
             closed.map(|it| (it.id, state().closed_sizes.get(&it.id).copied())).collect();
         let disk = self.node.engine.disk.clone();
         let measure = move |(id, known): (RegionId, Option<u64>)| {
-            known.map_or_else(|| stored_bytes(&*disk, id), Ok).map(|bytes| (id, bytes))
+            // One that is damaged must not keep the others from being measured.
+            match known.map_or_else(|| stored_bytes(&*disk, id), Ok) {
+                Err(Error::Damaged { .. }) => Ok((id, 0)),
+                measured => measured.map(|bytes| (id, bytes)),
+            }
         };
         let sizes = off_thread(move || sizes.into_iter().map(measure).collect()).await?;
         self.state.borrow_mut().closed_sizes = sizes;

@@ -100,7 +100,7 @@ impl Groups {
         contact: Contact,
         sequence: u64,
         key: &[u8],
-        result: (&Result<Outcome>, bool),
+        result: (&Result<Outcome>, Option<ledger::Fingerprint>),
         durability: Durability,
     ) {
         let group = &mut self.open;

@@ -19,7 +19,6 @@ use crate::actors::node::not_serving;
 use crate::coprocessor::chain::{Lifecycle, Logging, report};
 use crate::coprocessor::{LogEntry, Verdict};
 use crate::model::{Edit, EditKind, Mutation, Outcome, Result, Timestamp};
-use crate::rpc::message::Origin;
 use crate::storage::catalog::TableSpec;
 use crate::storage::entry::{self, Kind};
 use crate::storage::evaluate::Effect;
@@ -40,11 +39,12 @@ pub struct Trace {
     pub entry: Option<LogEntry>,
 }
 
-/// A write as it was concluded.
+/// A write whose "after" hooks are due.
 pub struct Traced {
-    pub sequence: u64,
+    /// In its batch.
+    pub index: usize,
     pub mutation: Mutation,
-    pub trace: Trace,
+    pub entry: Option<LogEntry>,
 }
 
 struct Judged {
@@ -96,23 +96,12 @@ pub struct Hooked {
     away: Vec<(u64, SpawnHandle, Batch)>,
     last_batch: u64,
     effect_bytes: usize,
-    /// Whether a write waits that a hook has made. The batches that are away may be waiting for it.
-    has_nested: bool,
 }
 
 impl Hooked {
     pub fn new(attachment: Attachment) -> Self {
         let (unjudged, judged, away) = Default::default();
-        Self {
-            attachment,
-            hooks: None,
-            unjudged,
-            judged,
-            away,
-            last_batch: 0,
-            effect_bytes: 0,
-            has_nested: false,
-        }
+        Self { attachment, hooks: None, unjudged, judged, away, last_batch: 0, effect_bytes: 0 }
     }
 
     pub fn is_full(&self) -> bool {
@@ -176,7 +165,6 @@ impl Region {
             write.trace.is_none() && self.hooks().is_some_and(|it| it.chain.observes_writes);
         let Some(hooked) = self.hooked.as_mut().filter(|_| is_due) else { return Some(write) };
         self.queue.hold_row(&write.mutation.row);
-        hooked.has_nested |= self.queue.job(write.job).origin != Origin::Client;
         hooked.unjudged.push(write);
         None
     }
@@ -206,7 +194,6 @@ impl Region {
                     durability: write.mutation.durability.unwrap_or(table.durability),
                 };
                 self.queue.hold_row(&write.mutation.row);
-                hooked.has_nested |= self.queue.job(write.job).origin != Origin::Client;
                 let judged = Judged { write, timestamp, effect, entry };
                 hooked.effect_bytes += judged.memory();
                 hooked.judged.push(judged);
@@ -217,7 +204,7 @@ impl Region {
 
     /// Sends off the writes that wait, as far as there is room.
     pub(super) fn dispatch_hooked(&mut self, context: &mut Context<Self>) {
-        let is_urgent = self.hooked.as_mut().is_some_and(|it| std::mem::take(&mut it.has_nested));
+        let is_urgent = self.queue.has_nested();
         while let Some(hooked) =
             self.hooked.as_mut().filter(|it| is_urgent || it.away.len() < BATCHES_AWAY)
             && let Some(hooks) = hooked.hooks.clone()

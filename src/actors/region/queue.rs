@@ -13,7 +13,7 @@ use super::hooked::{Trace, Traced};
 use crate::actors::{Reply, answer};
 use crate::model::{Error, Mutation, Put, Row};
 use crate::rpc::message::{Answer, LockId, Origin, Sender};
-use crate::storage::ledger::Contact;
+use crate::storage::ledger::{Contact, Fingerprint};
 
 /// Writes judged on other threads at once. Their results are not known in advance, so their number
 /// is what bounds the memory that they take.
@@ -60,12 +60,15 @@ pub struct Write {
     pub has_waited: bool,
     /// Set once observers have seen it.
     pub trace: Option<Box<Trace>>,
+    /// Of the mutation as it was sent, if hooks are to follow.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Default)]
 pub struct Queue {
     jobs: HashMap<JobId, Job>,
     last_job: JobId,
+    nested_jobs: usize,
     ready: VecDeque<Write>,
     held: HashMap<Bytes, VecDeque<Write>>,
     slow_writes: usize,
@@ -76,6 +79,12 @@ pub struct Queue {
 impl Queue {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
+    }
+
+    /// Whether a hook has sent writes. The batches that are away may be waiting for those, and they for
+    /// any write that holds a row, so no bound on what is away may hold then.
+    pub fn has_nested(&self) -> bool {
+        self.nested_jobs > 0
     }
 
     pub fn add(&mut self, batch: WriteBatch, contact: Contact, too_old_at: Duration) {
@@ -95,6 +104,7 @@ impl Queue {
             answers: vec![Answer::Deferred; count],
             reply: Some(batch.reply),
         };
+        self.nested_jobs += usize::from(job.origin != Origin::Client);
         self.jobs.insert(id, job);
         for (index, (sequence, mutation, lock)) in batch.writes.into_iter().enumerate() {
             self.ready.push_back(Write {
@@ -105,6 +115,7 @@ impl Queue {
                 lock,
                 has_waited: false,
                 trace: None,
+                fingerprint: None,
             });
         }
     }
@@ -212,7 +223,9 @@ impl Queue {
     }
 
     pub fn reply(&mut self, id: JobId) {
-        if let Some(Job { reply: Some(reply), answers, .. }) = self.jobs.remove(&id) {
+        let Some(Job { reply, answers, origin, .. }) = self.jobs.remove(&id) else { return };
+        self.nested_jobs -= usize::from(origin != Origin::Client);
+        if let Some(reply) = reply {
             answer(reply, Ok(answers));
         }
     }

@@ -8,7 +8,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use bytes::Bytes;
 
 use super::groups::Submission;
-use super::hooked::{Trace, Traced};
+use super::hooked::Traced;
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
 use crate::actors::log::{Append, ToLog};
@@ -18,7 +18,7 @@ use crate::coprocessor::chain::is_overrun;
 use crate::model::{ActionResult, Durability, Error, Outcome, Result, Timestamp};
 use crate::rpc::message::{Answer, LockId, Origin, RETRY_WINDOW};
 use crate::storage::evaluate::{Effect, Moment, evaluate};
-use crate::storage::ledger::{Contact, WriteId};
+use crate::storage::ledger::{Contact, WriteId, fingerprint};
 use crate::storage::read::{Access, Halt};
 
 /// Work after which the region lets others use its thread, in bytes of mutations and reads.
@@ -107,7 +107,7 @@ impl Region {
         self.ledger_charge.set(self.ledger.memory());
         let (uptime, mut work) = (self.node.engine.clock.uptime(), 0);
         while self.queue.may_have_ready()
-            && !self.hooked.as_ref().is_some_and(|it| it.is_full())
+            && !self.hooked.as_ref().is_some_and(|it| it.is_full() && !self.queue.has_nested())
             && (!self.groups.is_full() || self.submit(context))
         {
             if work >= WORK_PER_TURN {
@@ -131,7 +131,7 @@ impl Region {
     }
 
     /// Gives the bytes that it read.
-    fn judge(&mut self, write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
+    fn judge(&mut self, mut write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
         let (job, row) = (self.queue.job(write.job), &write.mutation.row);
         if let Some((lease, id)) = job.lease.zip(write.lock).filter(|_| job.refusal.is_none()) {
             let taken = self.locks.take(row, id, uptime, lease, &self.node.lock_memory);
@@ -145,11 +145,18 @@ impl Region {
             job.refusal = refusal(job, &self.node, uptime);
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
+        if job.tracer.is_some() {
+            write.fingerprint.get_or_insert_with(|| fingerprint(&write.mutation));
+        }
         if let Some(settled) = self.ledger.earlier_answer(id).map(written).or(job.refusal.clone()) {
-            if let Some(tracer) = job.tracer.as_ref().filter(|_| self.ledger.was_answered(id)) {
-                let (mutation, trace) =
-                    (write.mutation.clone(), Trace { was_answered: true, entry: None });
-                let _ = tracer.send(Traced { sequence: write.sequence, mutation, trace });
+            if let Some(tracer) =
+                job.tracer.as_ref().filter(|_| self.ledger.observed(id) == write.fingerprint)
+            {
+                let _ = tracer.send(Traced {
+                    index: write.index,
+                    mutation: write.mutation.clone(),
+                    entry: None,
+                });
             }
             self.settle(&write, settled);
             return 0;
@@ -238,33 +245,25 @@ impl Region {
             }
             outcome
         });
+        let was_answered = write.trace.as_ref().is_some_and(|trace| trace.was_answered);
+        let observed = write.fingerprint.filter(|_| result.is_ok() && !was_answered);
         // A hook that has run out of time would do so for each of the others.
         if result.as_ref().is_err_and(|error| error.is_transient() || is_overrun(error)) {
             job.refusal.get_or_insert(written(result.clone()));
         } else {
             let (contact, sequence, row) = (job.contact, write.sequence, mutation.row());
-            let was_answered = write.trace.as_ref().is_some_and(|trace| trace.was_answered);
             if let Some(durability) = durability {
-                self.groups.add_outcome(
-                    contact,
-                    sequence,
-                    row,
-                    (&result, was_answered),
-                    durability,
-                );
+                self.groups.add_outcome(contact, sequence, row, (&result, observed), durability);
             }
             let id = WriteId { client: contact.client, sequence };
-            self.ledger.remember(id, row, (result.clone(), was_answered), group);
+            self.ledger.remember(id, row, (result.clone(), observed), group);
         }
-        let tracer = job.tracer.clone();
+        if let Some(tracer) = job.tracer.as_ref().filter(|_| observed.is_some()) {
+            let entry = write.trace.as_ref().and_then(|trace| trace.entry.clone());
+            let _ =
+                tracer.send(Traced { index: write.index, mutation: write.mutation.clone(), entry });
+        }
         self.settle(&write, written(result));
-        if let Some((tracer, trace)) = tracer.zip(write.trace) {
-            let _ = tracer.send(Traced {
-                sequence: write.sequence,
-                mutation: write.mutation,
-                trace: *trace,
-            });
-        }
     }
 
     fn settle(&mut self, write: &Write, answer: Answer) {

@@ -1,6 +1,6 @@
 //! A batch: its writes go to their regions, then its gets are read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use actix::Addr;
 use futures::future::{join_all, try_join_all};
@@ -13,7 +13,7 @@ use super::{Router, observed};
 use crate::actors::ask;
 use crate::actors::host::Hooks;
 use crate::actors::node::not_serving;
-use crate::actors::region::{Region, ToRegion, Traced, WriteBatch};
+use crate::actors::region::{Region, ToRegion, WriteBatch};
 use crate::model::{Action, Error, Mutation, Result, Row};
 use crate::rpc::message::{Answer, Batch, LockId, Origin, RoutedAction, Sender};
 use crate::storage::catalog::RegionId;
@@ -105,7 +105,7 @@ impl Router {
         permit
             .iter()
             .try_for_each(|permit| permit.check_action(&*self.node.region(region)?, action))?;
-        self.charge(region, origin, || adds_data(action))
+        self.charge(region, origin, permit, || adds_data(action))
     }
 
     async fn wait_for_writes(&self, gets: &[Placed]) -> Result<()> {
@@ -152,21 +152,12 @@ impl Router {
         sender: Sender,
         writes: Vec<(u64, Mutation, Option<LockId>)>,
     ) -> Result<Vec<Answer>> {
-        // What the region answers from an earlier attempt is shown to the hooks as it was sent.
-        let (sent, (tracer, mut traces)) = (writes.clone(), unbounded_channel());
+        let (tracer, mut traces) = unbounded_channel();
         let write =
             |reply| ToRegion::Write(WriteBatch { sender, writes, tracer: Some(tracer), reply });
         let mut answers = ask(&region, write).await?;
-        let mut traced: HashMap<_, _> =
-            std::iter::from_fn(|| traces.try_recv().ok()).map(|it| (it.sequence, it)).collect();
-        let writes = sent.into_iter().map(|(sequence, mutation, _)| {
-            traced.remove(&sequence).unwrap_or_else(|| Traced {
-                sequence,
-                mutation,
-                trace: Default::default(),
-            })
-        });
-        let writes = writes.collect();
+        let writes =
+            std::iter::from_fn(|| traces.try_recv().ok()).map(|it| (it.index, it)).collect();
         let observing = self.node.host().run(async move || {
             observed::after_writes(hooks, sender.origin, writes, &mut answers).await;
             Ok(answers)

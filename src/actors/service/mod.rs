@@ -95,7 +95,7 @@ impl Router {
         match request {
             Request::Call(call) => {
                 self.scans.increment(1);
-                self.charge(call.scan.region, call.scan.origin, || false)?;
+                self.charge(call.scan.region, call.scan.origin, permit.as_ref(), || false)?;
                 let part = Box::pin(self.call_endpoint(call, permit)).await;
                 self.node.engine.lease.check().and(part)
             }
@@ -113,7 +113,7 @@ impl Router {
             }
             Request::Scan(scan) => {
                 self.scans.increment(1);
-                self.charge(scan.region, scan.origin, || false)?;
+                self.charge(scan.region, scan.origin, permit.as_ref(), || false)?;
                 let page = Box::pin(self.scan(scan)).await;
                 self.node.engine.lease.check().and(page).map(Response::Scan)
             }

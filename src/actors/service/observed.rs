@@ -161,24 +161,24 @@ pub async fn page(
 pub async fn after_writes(
     hooks: Hooks,
     origin: Origin,
-    writes: Vec<Traced>,
+    mut writes: HashMap<usize, Traced>,
     answers: &mut [Answer],
 ) {
     let (chain, at) = (&hooks.chain, hooks.environment(origin));
     let mut rows = HashMap::<_, Vec<_>>::new();
-    for (write, answer) in writes.into_iter().zip(answers).filter(|(it, _)| !it.trace.was_answered)
-    {
+    for (index, answer) in answers.iter_mut().enumerate() {
+        let Some(write) = writes.remove(&index) else { continue };
         rows.entry(write.mutation.row.clone()).or_default().push((write, answer));
     }
     // A hook that has run out of time would do so for each of the others.
     let overrun = RefCell::new(None);
     let observe = async |writes: Vec<(Traced, &mut Answer)>| {
-        for (Traced { mutation, trace, .. }, answer) in writes {
+        for (Traced { mutation, entry, .. }, answer) in writes {
             let Answer::Done(Ok(ActionResult::Written(outcome))) = answer else { continue };
             let is_applied = outcome.applied;
             let observing = async {
                 overrun.borrow().clone().map_or(Ok(()), Err)?;
-                if let Some(entry) = trace.entry.as_ref().filter(|_| chain.observes_log) {
+                if let Some(entry) = entry.as_ref().filter(|_| chain.observes_log) {
                     // A retry would not have the entry.
                     let for_good = |error: Error| {
                         if error.is_transient() { Error::Invalid(error.to_string()) } else { error }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Router;
+use super::authorize::Permit;
 use crate::model::{Action, EditKind, Error, Namespace, Quota, QuotaUse, Result};
 use crate::rpc::message::{Origin, RegionId};
 use crate::storage::catalog::Catalog;
@@ -35,15 +36,17 @@ pub fn adds_data(action: &Action) -> bool {
 }
 
 impl Router {
-    /// Counts one request. An index is kept up whatever it takes.
+    /// Counts one request. What an observer or an index does about it must not fail halfway, and is
+    /// free. A user can claim any origin.
     pub(super) fn charge(
         &self,
         region: RegionId,
         origin: Origin,
+        permit: Option<&Permit>,
         adds_data: impl FnOnce() -> bool,
     ) -> Result<()> {
         let catalog = self.node.catalog.load();
-        if !catalog.may_have_quotas() || origin == Origin::Index {
+        if !catalog.may_have_quotas() || (origin != Origin::Client && permit.is_none()) {
             return Ok(());
         }
         let region = self.node.region(region)?;

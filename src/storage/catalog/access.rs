@@ -205,11 +205,43 @@ impl Catalog {
         }
     }
 
+    /// Whether an alteration has dropped the family, and added one of its name.
+    fn has_new_family(&self, before: &Self, scope: &Scope) -> Option<bool> {
+        let Scope::Family { table, family } = scope else { return None };
+        let (old, new) = (&before.tables.get(table)?.spec, &self.tables.get(table)?.spec);
+        Some(
+            old.id == new.id
+                && old.family_by_id(new.families[new.family_index(family).ok()?].id).is_none(),
+        )
+    }
+
+    /// A whole schema that was allowed when it was sent may since have come to lack an observer.
+    pub fn check_keeps_coprocessors(&self, before: &Self, author: &str) -> Result<()> {
+        if author == ROOT_USER || before.access.of(author).on_cluster().intersects(Rights::ADMIN) {
+            return Ok(());
+        }
+        for (name, old) in &before.tables {
+            let Some(new) = self.tables.get(name) else { continue };
+            if let Some(lost) =
+                old.spec.coprocessors.iter().find(|it| !new.spec.coprocessors.contains(it))
+            {
+                let lost = &lost.name;
+                return Err(Error::Denied(format!(
+                    "user '{author}' lacks ADMIN on the cluster, which removing coprocessor '{lost}' needs"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Part of every change. Its author gets all rights on the tables that it makes, and a name that
     /// it frees keeps no grant for whatever takes it next.
     pub fn settle_grants(&mut self, before: &Self, author: Option<&str>) {
-        let ended: Vec<_> =
-            self.access.grants().filter(|it| self.check_scope(&it.scope).is_err()).collect();
+        let has_ended = |grant: &Grant| {
+            self.check_scope(&grant.scope).is_err()
+                || self.has_new_family(before, &grant.scope) == Some(true)
+        };
+        let ended: Vec<_> = self.access.grants().filter(has_ended).collect();
         for Grant { user, scope, .. } in ended {
             Arc::make_mut(&mut self.access).edit(&user, &scope, |_| Rights::NONE);
         }

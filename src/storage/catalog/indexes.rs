@@ -84,6 +84,7 @@ impl Catalog {
         self.user_table(&column.table)?;
         let table = self.enabled_table(&column.table)?.spec.clone();
         table.family_index(&column.family)?;
+        self.check_space(crate::Namespace::split(&table.name).0)?;
         limits::check_size(
             "the qualifier of an indexed column",
             column.qualifier.len(),

@@ -115,6 +115,7 @@ impl Catalog {
         TableSchema::new(table).family("f").validate()?;
         let table = canonical(table);
         self.check_takes_tables(Namespace::split(table).0)?;
+        self.check_space(Namespace::split(table).0)?;
         if self.tables.contains_key(table) {
             return Err(Error::TableExists(table.into()));
         }

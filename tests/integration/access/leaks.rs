@@ -211,3 +211,25 @@ async fn an_endpoint_has_the_rights_of_its_caller() {
         assert_eq!(schema.coprocessors[0].arguments.len(), count);
     }
 }
+
+#[tokio::test]
+async fn a_schema_that_was_sent_before_an_observer_came_does_not_remove_it() {
+    let locked = Locked::with(register_snoop).await;
+    let ines = locked.user("ines", &[(Rights::CREATE, Scope::table("n:t"))]).await.admin();
+    let (schema, root) = (ines.describe_table("n:t").await.unwrap().schema, locked.admin());
+    let gate =
+        crate::faults::Gate::on(&locked.rig, minke::storage::disk::Operation::Create, "catalog");
+    let attaching =
+        root.alter_table("n:t", [TableChange::AddCoprocessor(CoprocessorSpec::named("snoop"))]);
+    let (attached, modified) = tokio::join!(attaching, async {
+        gate.reached().await;
+        // Requests on one connection are authorized in order.
+        let opening = async {
+            ines.whoami().await.unwrap();
+            drop(gate);
+        };
+        tokio::join!(biased; ines.modify_table(schema), opening).0
+    });
+    attached.unwrap();
+    assert!(denied(modified).contains("removing coprocessor 'snoop'"));
+}

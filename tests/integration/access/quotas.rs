@@ -81,6 +81,9 @@ async fn a_full_namespace_takes_only_deletes_until_there_is_room() {
     rig.admin().enable_table("n:t").await.unwrap();
     let table = rig.connection.table("n:t");
     exceeded(table.increment_column("r", "f", "n", 1).await);
+    exceeded(rig.admin().create_index("n:t", "f", "q").await);
+    rig.admin().snapshot("free", "s").await.unwrap();
+    exceeded(rig.admin().clone_snapshot("s", "n:clone").await);
     write(&rig, "free").await.unwrap();
     assert!(table.exists(Get::new("large")).await.unwrap());
     assert!(rig.admin().list_quotas().await.unwrap()[0].used > 60_000);
@@ -101,10 +104,16 @@ async fn a_disabled_table_takes_its_space() {
     rig.admin().create_table(schema("n:other")).await.unwrap();
     rig.connection.table("n:t").put(put("large", noise(1, 60_000))).await.unwrap();
     rig.admin().disable_table("n:t").await.unwrap();
+    // One that cannot be measured does not keep the others from it.
+    rig.admin().create_table(schema("n:broken")).await.unwrap();
+    let folder = format!("regions/{}/", rig.admin().list_regions("n:broken").await.unwrap()[0].id);
+    rig.admin().disable_table("n:broken").await.unwrap();
+    let manifests = rig.files("manifest").into_iter().filter(|name| name.starts_with(&folder));
+    manifests.for_each(|name| minke::storage::disk::Disk::delete(&rig.disk, &name).unwrap());
     rig.admin().set_quota("n", Quota::Space, Some(50_000)).await.unwrap();
     let write = async || rig.connection.table("n:other").put(put("r", "v")).await;
     eventually("it was full", async || write().await.is_err()).await;
-    rig.admin().drop_table("n:t").await.unwrap();
+    rig.admin().drop_table("n:t").await.and(rig.admin().drop_table("n:broken").await).unwrap();
     eventually("there was room", async || write().await.is_ok()).await;
 }
 
@@ -134,7 +143,10 @@ async fn requests_beyond_the_rate_wait_their_turn_in_order() {
         .into_iter()
         .for_each(|it| drop(it.unwrap()));
 
-    let table = rig.connection.table("n:t");
+    // It takes far longer than its timeout, and goes on while it gets further.
+    let options = ClientOptions::default().operation_timeout(Duration::from_secs(2));
+    let table =
+        Connection::connect_with(rig.server().address(), options).await.unwrap().table("n:t");
     let writing = async {
         assert!(
             table
@@ -146,7 +158,8 @@ async fn requests_beyond_the_rate_wait_their_turn_in_order() {
         text(&table, "r").await
     };
     let ticking = eventually("the batch was done", async || {
-        rig.advance(300);
+        rig.advance(200);
+        tokio::time::sleep(Duration::from_millis(120)).await;
         false
     });
     tokio::select! {

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use minke::rpc::frame;
-use minke::{Connection, Get, Put, Rights, Scope, Secret, TableSchema};
+use minke::{Connection, Get, Put, Rights, Scope, Secret, TableChange, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Locked, ROOT_TOKEN, denied, log_in, open, shut, unauthenticated};
@@ -72,7 +72,8 @@ async fn a_creator_owns_a_table_and_grants_end_with_what_they_name() {
 
     ines.admin().disable_table("own").await.unwrap();
     ines.admin().drop_table("own").await.unwrap();
-    locked.admin().drop_family("n:t", "shut").await.unwrap();
+    let anew = [TableChange::DropFamily("shut".into()), TableChange::AddFamily("shut".into())];
+    locked.admin().alter_table("n:t", anew).await.unwrap();
     assert_eq!(grants(&locked).await, expected[..1]);
     // A table that exists is not won by trying to create it.
     locked.admin().create_table(TableSchema::new("own").family("f")).await.unwrap();
@@ -154,6 +155,9 @@ async fn the_shell_grants_revokes_and_lists() {
     ] {
         assert!(root(script).contains(cause), "{}", root(script));
     }
+    root("grant 'ines', 'A', 'n:t'");
+    let region = locked.admin().list_regions("n:t").await.unwrap()[0].id;
+    assert_eq!(shell(&locked, &token, &format!("split '{region}', 'b'")), "");
     assert_eq!(root("revoke_token 'ines'"), "");
     assert!(shell(&locked, &token, "list").contains("the token is unknown or has been revoked"));
 }

@@ -406,3 +406,34 @@ async fn a_write_in_doubt_stays_so_if_its_region_cannot_open_again() {
     proxy.point_at(&rig);
     assert!(matches!(retrying.await.unwrap(), Err(Error::OutcomeUnknown(_))));
 }
+
+#[tokio::test]
+async fn only_a_true_retry_runs_the_after_hooks_again() {
+    use minke::rpc::message::{Batch, Request, RoutedAction, Sender};
+
+    let (mut rig, _, script) = probed().await;
+    let region = rig.admin().list_regions("t").await.unwrap()[0].id;
+    let send = async |rig: &crate::rig::Rig, writes: &[(u64, &str)]| {
+        let routed = |&(sequence, row): &(u64, &str)| RoutedAction {
+            region,
+            sequence,
+            action: put(row, "v").into(),
+            lock: None,
+        };
+        let (sender, actions) =
+            (Sender { client: 1, ..Sender::default() }, writes.iter().map(routed).collect());
+        rig.table().get(Get::new("open")).await.unwrap();
+        script.clear();
+        let address = rig.server().address().to_string();
+        crate::protocol::call_once(&address, &Request::Batch(Batch { sender, actions }))
+            .await
+            .unwrap();
+        script.take().iter().filter(|hook| *hook == "after_put").count()
+    };
+    assert_eq!(send(&rig, &[(1, "a"), (1, "a")]).await, 2);
+    assert_eq!(send(&rig, &[(1, "b")]).await, 0);
+    for ending in [crate::rig::Ending::Killed, crate::rig::Ending::Clean] {
+        rig.restart(ending).await;
+        assert_eq!([send(&rig, &[(1, "b")]).await, send(&rig, &[(1, "a")]).await], [0, 1]);
+    }
+}

@@ -129,12 +129,12 @@ async fn a_region_closes_without_waiting_out_its_hooks() {
     connection.admin().disable_table("t").await.unwrap();
 }
 
-/// Before a write to the row `a`, and again before that is logged, writes to the row `b`.
+/// Before a write to a row that starts with `a`, and again before that is logged, writes to the row `b`.
 struct Echo;
 
 impl Echo {
     async fn echo(at: &Environment, row: &[u8]) -> minke::Result<()> {
-        if row == b"a" { at.table("t").put(put("b", "echo")).await } else { Ok(()) }
+        if row.starts_with(b"a") { at.table("t").put(put("b", "echo")).await } else { Ok(()) }
     }
 }
 
@@ -174,8 +174,9 @@ impl LogObserver for Echo {
 }
 
 #[tokio::test]
-async fn a_hook_can_write_to_a_row_that_came_in_the_same_batch() {
+async fn a_hook_can_write_to_a_row_that_waits_with_or_behind_its_own() {
     let rig = Rig::with(|config| {
+        config.coprocessors.timeout = Duration::from_secs(15);
         config.coprocessors.registry.register("echo", |_: &Arguments| Ok(Echo));
     })
     .await;
@@ -186,4 +187,8 @@ async fn a_hook_can_write_to_a_row_that_came_in_the_same_batch() {
         assert_eq!(results.into_iter().find_map(Result::err), None, "{value}");
         assert_eq!(rig::text(&rig.table(), "b").await.unwrap(), "echo");
     }
+    // More than may be away at once, in number and then in size.
+    let many = (0..1024).map(|number| put(format!("a{number}"), "early")).chain([put("b", "")]);
+    assert_eq!(rig.table().batch(many).await.into_iter().find_map(Result::err), None);
+    rig.table().put(put("a", vec![0; 5 << 20])).await.unwrap();
 }

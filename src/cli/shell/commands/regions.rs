@@ -85,8 +85,11 @@ async fn split(session: &mut Session, mut arguments: Arguments) -> Result<()> {
     let key = arguments.optional("the split key", Value::bytes)?;
     let admin = session.admin();
     let region = match parse_id(&name) {
-        Some(region) if !admin.table_exists(&name).await? => Some(region),
-        _ => None,
+        Some(region) => match admin.table_exists(&name).await {
+            Err(Error::Denied(_)) => Some(region),
+            exists => (!exists?).then_some(region),
+        },
+        None => None,
     };
     let result = match (region, key) {
         (Some(region), Some(key)) => admin.split_region_at(region, key).await,
