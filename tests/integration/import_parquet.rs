@@ -173,6 +173,17 @@ async fn damage_is_an_error_and_never_a_panic() {
     file[at] = b'k';
     import(&file).failed_with("checksum");
 
+    // Each list of lengths begins with the sizes of its blocks, and then its count.
+    let intact = fixture("lengths.parquet");
+    assert!(import(&intact).succeeded().stdout.starts_with("Loaded 300 row(s) and 557 cell(s)"));
+    let lists = (0..intact.len()).filter(|&at| intact[at..].starts_with(b"\x80\x01\x04"));
+    let refusals = lists.map(|at| {
+        let mut file = intact.clone();
+        file[at + 3..][..6].copy_from_slice(b"\xFF\xFF\xFF\xFF\xFF\x07");
+        import(&file).failed_with("a page claims too many values")
+    });
+    assert_eq!(refusals.count(), 3);
+
     // Without checksums, a changed byte may only change a value.
     let (intact, mut refused) = (fixture("nested.parquet"), 0);
     for at in (4..intact.len()).step_by(17) {

@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 use parquet::basic::Type;
-use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{
     BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type,
     Int64Type, Int96Type,
 };
-use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::errors::Result as ParquetResult;
 use parquet::file::reader::RowGroupReader;
 use parquet::schema::types::ColumnDescPtr;
 
+use super::pages::Pages;
 use super::text::Raw;
 
 /// Records are decoded this many at a time, or fewer if they would take more than these bytes.
@@ -41,7 +41,7 @@ impl Column {
     pub fn open(group: &dyn RowGroupReader, index: usize) -> Result<Self> {
         let (chunk, rows) = (group.metadata().column(index), group.metadata().num_rows());
         let pages = group.get_column_page_reader(index)?;
-        let pages = (chunk.column_descr_ptr(), Pages { pages, entries: chunk.num_values() });
+        let pages = (chunk.column_descr_ptr(), Pages::new(pages, chunk));
         let values = match chunk.column_type() {
             Type::BOOLEAN => typed::<BoolType>(pages, |it| Raw::Bool(*it)),
             Type::INT32 => typed::<Int32Type>(pages, |it| Raw::Int32(*it)),
@@ -127,45 +127,5 @@ impl<T: DataType> Values for Typed<T> {
 
     fn get(&self, index: usize) -> Raw<'_> {
         (self.raw)(&self.batch[index])
-    }
-}
-
-/// Checks each page's count of values, since the crate takes memory for whatever it says.
-struct Pages {
-    pages: Box<dyn PageReader>,
-    entries: i64,
-}
-
-impl PageReader for Pages {
-    fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
-        let most = match &page {
-            Page::DictionaryPage { buf, .. } => buf.len() as i64 * 8,
-            _ => self.entries,
-        };
-        match i64::from(page.num_values()) <= most {
-            true => Ok(Some(page)),
-            false => Err(ParquetError::General("a page claims too many values".into())),
-        }
-    }
-
-    fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
-        self.pages.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> ParquetResult<()> {
-        self.pages.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> ParquetResult<bool> {
-        self.pages.at_record_boundary()
-    }
-}
-
-impl Iterator for Pages {
-    type Item = ParquetResult<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
     }
 }

@@ -3,6 +3,7 @@
 //! The crate's own reader of records knows too few types, so these are put together from columns.
 
 mod column;
+mod pages;
 mod parts;
 mod shape;
 mod text;
