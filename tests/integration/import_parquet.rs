@@ -60,6 +60,8 @@ async fn every_codec_and_encoding_gives_the_same_rows() {
         tool.import_parquet(codec, &format!("{codec}.parquet"), BY_ID).succeeded();
         assert!(tool.cells(codec).await == expected, "{codec}");
     }
+    tool.import_parquet("bulk", "snappy.parquet", &format!("{BY_ID} --bulk")).succeeded();
+    assert!(tool.cells("bulk").await == expected);
     let piped = format!("import piped - --format parquet --create {BY_ID}");
     tool.run_with_input(&piped, fixture("zstd.parquet")).succeeded();
     assert!(tool.cells("piped").await == expected);
@@ -179,7 +181,7 @@ async fn damage_is_an_error_and_never_a_panic() {
     let lists = (0..intact.len()).filter(|&at| intact[at..].starts_with(b"\x80\x01\x04"));
     let refusals = lists.map(|at| {
         let mut file = intact.clone();
-        file[at + 3..][..6].copy_from_slice(b"\xFF\xFF\xFF\xFF\xFF\x07");
+        file[at + 3..][..3].copy_from_slice(b"\xFF\xFF\x7F");
         import(&file).failed_with("a page claims too many values")
     });
     assert_eq!(refusals.count(), 3);
