@@ -27,6 +27,9 @@ async fn check_rerun(rig: &Rig, step: usize) -> usize {
         let regions = admin.list_regions("t").await.unwrap();
         admin.merge_regions(&[regions[0].id, regions[1].id]).await.unwrap();
     }
+    if step.is_multiple_of(3) {
+        admin.snapshot("t", "s").await.unwrap();
+    }
     admin.major_compact("t").await.unwrap();
 
     let ran = import(rig, BULK, &lines(ROWS)).succeeded();

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use self::send::{Sender, Sent, Stopped};
 use self::sort::{Batch, Sorter};
-use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary};
+use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary, Unfinished};
 use super::repeats::RepeatFinder;
 use crate::client::bulk::BulkLoad;
 use crate::limits::{self, MAX_QUALIFIER};
@@ -149,7 +149,7 @@ fn check(row: &Mutation, max_cell_size: usize) -> crate::Result<()> {
 /// Whether reading again may get further. Loading the start of such an input would make the next
 /// run a different load, with those rows again.
 fn is_interruption(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| cause.is::<io::Error>())
+    error.chain().any(|cause| cause.is::<io::Error>() || cause.is::<Unfinished>())
 }
 
 impl Bulk {

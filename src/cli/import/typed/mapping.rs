@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use super::{Record, Records};
 use crate::cli::import::header::excerpt;
-use crate::cli::import::load::{Source, SourceRow};
+use crate::cli::import::load::{Source, SourceRow, Unfinished};
 use crate::cli::import::needs::Needs;
 use crate::cli::import::spec::{Column, Spec};
 use crate::cli::import::timestamp;
@@ -54,7 +54,10 @@ impl Mapping<'_> {
             family: family.into(),
             qualifier: name.clone(),
         };
-        let (key, cells) = (key.iter().map(find), names.iter().enumerate().map(cell).collect());
+        let (key, mut cells) =
+            (key.iter().map(find), Vec::from_iter(names.iter().enumerate().map(cell)));
+        // In the order of a store file, which spares sorting the cells of each row.
+        cells.sort_by(|one, other| one.qualifier.cmp(&other.qualifier));
         Ok(Plan { key: key.collect::<Result<_>>()?, timestamp: None, ttl: None, cells })
     }
 }
@@ -140,7 +143,7 @@ fn moment(text: &str) -> Result<Timestamp> {
 
 impl<R: Records> Source for Rows<'_, R> {
     fn next_row(&mut self) -> Result<Option<SourceRow>> {
-        while let Some(record) = self.records.next_record()? {
+        while let Some(record) = self.records.next_record().map_err(Unfinished)? {
             self.number += 1;
             self.progress.inc(1);
             let row = self.build_row(&record).with_context(|| format!("record {}", self.number))?;
