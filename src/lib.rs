@@ -60,6 +60,8 @@ pub mod coprocessor;
 #[cfg(feature = "server")]
 mod memory;
 #[cfg(feature = "server")]
+mod meters;
+#[cfg(feature = "server")]
 mod monitor;
 #[cfg(feature = "server")]
 mod server;
@@ -75,7 +77,8 @@ pub use rpc::Tls;
 #[cfg(feature = "server")]
 pub use {
     config::AccessConfig, config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
-    config::CoprocessorConfig, config::TlsConfig, server::Server,
+    config::CoprocessorConfig, config::LogFormat, config::LogLevel, config::LoggingConfig,
+    config::TlsConfig, server::Server,
 };
 
 #[cfg(feature = "server")]

@@ -1,16 +1,18 @@
 //! The actors of a server. They hold state, ordering and supervision, and leave the algorithms to
 //! [`storage`](crate::storage).
 //!
-//! Messages go by `do_send` and carry their own reply channel, because actix skips a message whose
-//! `send` future was dropped, and a client that hangs up must not cancel half of a change. Work
-//! under way is bounded where requests are admitted, not by mailboxes.
+//! Messages are posted without waiting and carry their own reply channel, because actix skips a
+//! message whose `send` future was dropped, and a client that hangs up must not cancel half of a
+//! change. Work under way is bounded where requests are admitted, not by mailboxes.
 
 pub mod host;
 mod life;
 mod log;
+mod mailbox;
 pub mod master;
 pub mod membership;
 mod node;
+mod pace;
 mod peers;
 mod region;
 pub mod region_server;
@@ -20,8 +22,7 @@ mod store;
 pub mod watchdog;
 mod workers;
 
-use actix::dev::ToEnvelope;
-use actix::{Actor, Addr, Handler, Message, Recipient};
+use mailbox::Post;
 pub use node::{Ending, Node};
 pub use peers::Peers;
 pub use security::Security;
@@ -32,29 +33,12 @@ use crate::model::{Error, Result};
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
 /// Sends a message at once, and gives a future of its reply.
-pub fn ask<A, M, T>(
-    actor: &Addr<A>,
-    message: impl FnOnce(Reply<T>) -> M,
-) -> impl Future<Output = Result<T>> + 'static
-where
-    A: Actor + Handler<M>,
-    A::Context: ToEnvelope<A, M>,
-    M: Message<Result = ()> + Send,
-    T: 'static,
-{
-    awaiting(|reply| actor.do_send(message(reply)))
-}
-
-fn ask_recipient<M: Message<Result = ()> + Send, T: 'static>(
-    recipient: &Recipient<M>,
+pub fn ask<A: Post<M>, M, T: 'static>(
+    actor: &A,
     message: impl FnOnce(Reply<T>) -> M,
 ) -> impl Future<Output = Result<T>> + 'static {
-    awaiting(|reply| recipient.do_send(message(reply)))
-}
-
-fn awaiting<T: 'static>(send: impl FnOnce(Reply<T>)) -> impl Future<Output = Result<T>> + 'static {
     let (reply, answer) = oneshot::channel();
-    send(reply);
+    actor.post(message(reply));
     futures::FutureExt::map(answer, |answer| answer.unwrap_or_else(|_| Err(interrupted())))
 }
 

@@ -1,6 +1,6 @@
 //! What the actors of a server publish to each other and to the threads that serve requests.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ use crate::storage::heat::Heat;
 use crate::storage::lease::Lease;
 use crate::storage::read::View;
 use crate::storage::traffic::Traffic;
+use crate::storage::usage::RegionUsage;
 
 /// Reads that wait for the disk or run long at one time.
 const SLOW_READS: usize = 16;
@@ -61,6 +62,8 @@ pub struct Node {
     pub regions: DashMap<RegionId, Result<Arc<Published>>>,
     /// Why the log takes no writes, while that lasts.
     pub log_failure: ArcSwapOption<Error>,
+    /// The log that is not yet flushed, as of the last tick.
+    pub log_bytes: AtomicU64,
     /// The flushes and compactions that are running, each with the uptime of its start.
     pub tasks: DashMap<String, Duration>,
     pub traffic: Traffic,
@@ -73,6 +76,7 @@ pub struct Published {
     /// Whether writes must wait for compactions to catch up.
     pub is_stalled: bool,
     pub heat: Arc<Heat>,
+    pub usage: Arc<RegionUsage>,
     pub hooks: Option<Hooks>,
     /// The logs of earlier owners that its manifest still names.
     pub inherited_logs: Vec<ServerId>,
@@ -142,6 +146,7 @@ impl Node {
             catalog: ArcSwap::default(),
             regions: DashMap::new(),
             log_failure: ArcSwapOption::empty(),
+            log_bytes: AtomicU64::new(0),
             tasks: DashMap::new(),
             slow_reads: Arc::new(Semaphore::new(SLOW_READS)),
         })

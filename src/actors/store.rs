@@ -10,13 +10,16 @@ use actix::{
 
 use super::host::Hooks;
 use super::life::Life;
+use super::mailbox::{Post, counted};
+use super::pace::switched_off;
 use super::region::{Region, Replacement, ToRegion};
 use super::workers::{Output, Workers};
 use super::{Node, Reply, answer, answer_all, ask};
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::report;
+use crate::meters::actors::ActorKind;
 use crate::model::{Error, Result};
-use crate::storage::catalog::Family;
+use crate::storage::catalog::{Family, RegionId};
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::FileNames;
 use crate::storage::memstore::Memstore;
@@ -56,6 +59,8 @@ pub struct Parent {
     pub node: Arc<Node>,
     pub workers: Arc<Workers>,
     pub region: Addr<Region>,
+    pub region_id: RegionId,
+    pub table: Arc<str>,
     pub names: FileNames,
     pub life: Arc<Life>,
     pub flush_size: usize,
@@ -121,8 +126,14 @@ impl Store {
         let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
         let sound = self.files.iter().take_while(is_sound).count();
         let crowd = config.crowd_of_files();
-        if std::mem::replace(&mut self.is_stalled, sound >= 2 * crowd) != self.is_stalled {
-            self.parent.region.do_send(ToRegion::Stalled(self.index, self.is_stalled));
+        // Writes would wait for ever for compactions that are off.
+        let is_off = self.parent.node.catalog.load().servers.compaction.is_off;
+        let is_stalled = sound >= 2 * crowd && !is_off;
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != self.is_stalled {
+            self.parent.region.post(ToRegion::Stalled(self.index, self.is_stalled));
+        }
+        if is_off {
+            return answer_all(std::mem::take(&mut self.requested).0, &Err(switched_off()));
         }
 
         let is_free = |file: &&Arc<StoreFile>| {
@@ -201,11 +212,12 @@ impl Store {
         context.spawn(compacting.into_actor(self).map(
             move |result: Result<Verdict>, store, context| {
                 store.compacting.retain(|inputs| !Arc::ptr_eq(&inputs[0], &first));
-                if result != Ok(Verdict::Proceed) {
+                let is_switched_off = result == Err(switched_off());
+                if result != Ok(Verdict::Proceed) && !is_switched_off {
                     store.retry_at = store.parent.node.engine.clock.uptime() + RETRY_AFTER;
-                }
-                if let Err(error) = &result {
-                    store.note_failure(error);
+                    if let Err(error) = &result {
+                        store.note_failure(error);
+                    }
                 }
                 answer_all(replies, &result.map(drop));
                 store.review_files(context);
@@ -214,7 +226,9 @@ impl Store {
     }
 
     fn note_failure(&mut self, error: &Error) {
-        tracing::error!("a compaction of family '{}' failed: {error}", self.family.schema.name);
+        let (family, files) = (&self.family.schema.name, self.files.len());
+        let region = self.parent.region_id;
+        tracing::error!(table = &*self.parent.table, region, family, files, %error, "a compaction failed");
         if let Error::Damaged { file, .. } = error {
             let mut names = self.files.iter().map(|it| &it.info.name);
             self.damaged = names.find(|name| file.ends_with(*name)).cloned();
@@ -233,9 +247,14 @@ impl Actor for Store {
 /// A region cannot go on without one of its stores.
 impl Drop for Store {
     fn drop(&mut self) {
-        self.parent.region.do_send(ToRegion::Abandon);
+        if std::thread::panicking() {
+            ActorKind::Store.restarts().increment(1);
+        }
+        self.parent.region.post(ToRegion::Abandon);
     }
 }
+
+counted!(Store, ToStore, Store);
 
 impl Handler<ToStore> for Store {
     type Result = ();
@@ -244,7 +263,7 @@ impl Handler<ToStore> for Store {
         match message {
             ToStore::Review { bytes, age } => {
                 if bytes >= self.parent.flush_size || age >= self.parent.node.config.flush_age {
-                    self.parent.region.do_send(ToRegion::FlushIfIdle);
+                    self.parent.region.post(ToRegion::FlushIfIdle);
                 }
             }
             ToStore::Flush(memstore, reply) => return self.flush(memstore, reply, context),

@@ -3,15 +3,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use tokio::sync::Semaphore;
 
 use super::life::Life;
+use super::mailbox::counted;
+use super::pace::{Pace, switched_off};
 use super::{Node, Reply, answer, ask, interrupted};
+use crate::meters::Histogram;
+use crate::meters::actors::ActorKind;
+use crate::meters::work::{COMPACTION_TIME, FLUSH_TIME};
 use crate::model::Result;
 use crate::storage::file::StoreFile;
-use crate::storage::rewrite::Rewrite;
+use crate::storage::rewrite::{Rewrite, closing};
 
 pub type Output = Option<Arc<StoreFile>>;
 
@@ -25,15 +31,48 @@ impl Message for Job {
     type Result = ();
 }
 
+/// Where one kind of job is counted.
+struct Books {
+    actor: ActorKind,
+    done: &'static str,
+    failed: &'static str,
+    time: &'static Histogram,
+}
+
+static FLUSHES: Books = Books {
+    actor: ActorKind::Flusher,
+    done: "minke_flushes_total",
+    failed: "minke_flush_failures_total",
+    time: &FLUSH_TIME,
+};
+static COMPACTIONS: Books = Books {
+    actor: ActorKind::Compactor,
+    done: "minke_compactions_total",
+    failed: "minke_compaction_failures_total",
+    time: &COMPACTION_TIME,
+};
+
 impl Job {
-    fn run(self, node: &Node, counter: &'static str) {
-        let (engine, task) = (&node.engine, self.rewrite.describe());
+    fn run(self, node: &Node, books: &Books, pace: &dyn Fn(u64) -> Result<()>) {
+        let (engine, task, started) = (&node.engine, self.rewrite.describe(), Instant::now());
         node.tasks.insert(task.clone(), engine.clock.uptime());
         // A panic would take the thread with it, and nothing would start another.
-        let run = AssertUnwindSafe(|| self.rewrite.run(engine, &self.life.cancelled));
-        let result = catch_unwind(run).unwrap_or_else(|_| Err(interrupted()));
+        let run = AssertUnwindSafe(|| self.rewrite.run_paced(engine, &self.life.cancelled, pace));
+        let result = catch_unwind(run).unwrap_or_else(|_| {
+            books.actor.restarts().increment(1);
+            Err(interrupted())
+        });
         node.tasks.remove(&task);
-        metrics::counter!(counter).increment(result.is_ok().into());
+        match &result {
+            Ok(output) => {
+                metrics::counter!(books.done).increment(1);
+                books.time.record_time(started.elapsed());
+                let bytes = output.as_ref().map_or(0, |file| file.info.bytes);
+                tracing::debug!(task, bytes, seconds = started.elapsed().as_secs_f64(), "done");
+            }
+            Err(error) if [closing(), switched_off()].contains(error) => {}
+            Err(_) => metrics::counter!(books.failed).increment(1),
+        }
         drop(self.rewrite);
         answer(self.reply, result);
     }
@@ -45,15 +84,17 @@ impl Actor for Flusher {
     type Context = SyncContext<Self>;
 }
 
+counted!(Flusher, Job, Flusher);
+
 impl Handler<Job> for Flusher {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        job.run(&self.0, "minke_flushes_total");
+        job.run(&self.0, &FLUSHES, &|_| Ok(()));
     }
 }
 
-pub struct Compactor(Arc<Node>);
+pub struct Compactor(Arc<Node>, Arc<Pace>);
 
 impl Actor for Compactor {
     type Context = SyncContext<Self>;
@@ -66,11 +107,14 @@ impl Actor for Compactor {
     }
 }
 
+counted!(Compactor, Job, Compactor);
+
 impl Handler<Job> for Compactor {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        job.run(&self.0, "minke_compactions_total");
+        let (Self(node, pace), life) = (&*self, job.life.clone());
+        job.run(node, &COMPACTIONS, &|bytes| pace.wait(node, &life, bytes));
     }
 }
 
@@ -97,12 +141,13 @@ impl Workers {
             let node = node.clone();
             SyncArbiter::start(threads, move || Flusher(node.clone()))
         };
-        let for_compactors = node.clone();
+        let (for_compactors, pace) = (node.clone(), Arc::<Pace>::default());
+        let compactor = move || Compactor(for_compactors.clone(), pace.clone());
         let turns = [Semaphore::new(1), Semaphore::new(1)];
         Arc::new(Self {
             flushers: flushers(FLUSHERS),
             small_flushers: flushers(SMALL_FLUSHERS[usize::from(node.engine.disk.is_shared())]),
-            compactors: SyncArbiter::start(turns.len(), move || Compactor(for_compactors.clone())),
+            compactors: SyncArbiter::start(turns.len(), compactor),
             turns,
             large_compaction: 8 * node.config.flush_size as u64,
         })
@@ -115,8 +160,10 @@ impl Workers {
     }
 
     pub async fn compact(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
+        let waiting = ActorKind::Compactor.wait();
         let _turn =
             self.turns[usize::from(rewrite.bytes() > self.large_compaction)].acquire().await;
+        drop(waiting);
         ask(&self.compactors, |reply| Job { rewrite, life, reply }).await
     }
 }

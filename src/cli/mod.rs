@@ -6,6 +6,7 @@ mod credentials;
 mod export;
 mod import;
 mod json;
+mod logging;
 mod serve;
 mod shell;
 mod target;

@@ -6,10 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::{Config, Server};
+use crate::{Config, LogFormat, LogLevel, Server};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -34,7 +32,7 @@ impl Serve {
         config.data = self.data.unwrap_or(config.data);
         config.listen = self.listen.unwrap_or(config.listen);
         config.http = self.http.or(config.http);
-        prepare_process(tracing::Level::INFO);
+        prepare_process(config.logging.level, config.logging.format);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
@@ -49,7 +47,7 @@ impl Serve {
                 server.http_address().map(|it| format!("http on {it}\n")).unwrap_or_default();
             // A server whose output nobody reads serves all the same.
             let _ = write!(std::io::stdout(), "listening on {}\n{http}", server.address());
-            tracing::info!("serving {root}");
+            tracing::info!(address = %server.address(), root, "serving");
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
@@ -62,14 +60,8 @@ impl Serve {
 }
 
 /// Sets up a process that hosts a server: its log, and room to keep every store file open.
-pub fn prepare_process(level: tracing::Level) {
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .finish()
-        .with(Targets::new().with_default(tracing::Level::ERROR).with_target("minke", level))
-        .init();
+pub fn prepare_process(level: LogLevel, format: LogFormat) {
+    super::logging::start(level, format);
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!("cannot raise the limit on open files: {error}");

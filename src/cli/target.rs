@@ -42,7 +42,7 @@ impl Target {
     /// Runs `work` on the server's address, then shuts down a hosted server cleanly.
     pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
         let Some(data) = &self.data else { return work(&self.connect) };
-        super::serve::prepare_process(tracing::Level::WARN);
+        super::serve::prepare_process(crate::LogLevel::Warn, crate::LogFormat::Text);
         let server = Server::start(super::with_registry(Config::embedded(data)))?;
         let result = work(&server.address().to_string());
         result.and(server.shutdown().map_err(Into::into))

@@ -9,6 +9,7 @@ mod batch;
 mod buffer;
 #[cfg(feature = "cli")]
 pub(crate) mod bulk;
+mod compaction;
 mod connection;
 mod endpoint;
 pub mod keys;

@@ -114,7 +114,7 @@ impl Admin {
         }
     }
 
-    async fn count(&self, request: AdminRequest) -> Result<u64> {
+    pub(super) async fn count(&self, request: AdminRequest) -> Result<u64> {
         match self.call(request).await? {
             Response::Changed(count) => Ok(count),
             _ => Err(unexpected_response()),

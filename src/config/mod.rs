@@ -1,6 +1,7 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
 mod coprocessors;
+mod logging;
 mod security;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
+pub use logging::{LogFormat, LogLevel, LoggingConfig};
 pub use security::{AccessConfig, TlsConfig};
 use serde::{Deserialize, Deserializer};
 
@@ -65,6 +67,10 @@ pub struct Config {
     pub cluster: Option<ClusterConfig>,
     /// The coprocessors of the whole server, and the limits of all.
     pub coprocessors: CoprocessorConfig,
+    /// Whether the server keeps metrics, and serves them if it has HTTP.
+    pub metrics: bool,
+    /// What it logs, and how.
+    pub logging: LoggingConfig,
     /// How often the actors look for work that time has made due.
     #[doc(hidden)]
     #[serde(skip)]
@@ -169,6 +175,8 @@ impl Default for Config {
             split_load: 20_000,
             cluster: None,
             coprocessors: CoprocessorConfig::default(),
+            metrics: true,
+            logging: LoggingConfig::default(),
             tick: Duration::from_secs(1),
         }
     }

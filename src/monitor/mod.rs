@@ -1,10 +1,12 @@
-//! The HTTP listener: `/metrics` for Prometheus, `/healthz`, and the status page.
+//! The HTTP listener: `/metrics` for Prometheus, `/healthz`, `/readyz`, and the status page.
 
 mod door;
+mod health;
 mod page;
+mod scrape;
 
 use std::convert::Infallible;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +15,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpStream;
 
 use crate::actors::Node;
@@ -22,12 +23,6 @@ use crate::rpc::Caller;
 
 /// The longest that one connection, which has one request, may take.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// Starts recording, for the whole process. `None` if its program has a recorder of its own.
-pub fn recorder() -> Option<&'static PrometheusHandle> {
-    static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
-    RECORDER.get_or_init(|| PrometheusBuilder::new().install_recorder().ok()).as_ref()
-}
 
 pub async fn serve(socket: TcpStream, node: Arc<Node>, router: Arc<Router>) {
     let Ok((socket, caller)) = node.security.accept(socket).await else { return };
@@ -42,14 +37,14 @@ pub async fn serve(socket: TcpStream, node: Arc<Node>, router: Arc<Router>) {
 
 async fn answer(
     request: &hyper::Request<hyper::body::Incoming>,
-    node: &Node,
+    node: &Arc<Node>,
     router: &Router,
     caller: &Caller,
 ) -> Response<Full<Bytes>> {
     let (path, caller) =
         (request.uri().path(), door::log_in(&node.config, router, caller, request.headers()));
     let allowed = match path {
-        "/healthz" => Ok(()),
+        "/healthz" | "/readyz" => Ok(()),
         "/metrics" => caller.and_then(|caller| router.authorize_metrics(&caller)),
         _ => match caller
             .and_then(|it| door::check_host(&node.config, request.headers()).map(|()| it))
@@ -58,17 +53,17 @@ async fn answer(
             Err(error) => Err(error),
         },
     };
-    allowed.map_or_else(|error| door::refusal(&error), |()| page(path, node))
+    match allowed {
+        Ok(()) => page(path, node).await,
+        Err(error) => door::refusal(&error),
+    }
 }
 
-fn page(path: &str, node: &Node) -> Response<Full<Bytes>> {
-    let failure = node.log_failure.load().as_deref().cloned().or(node.current_catalog().err());
-    let (status, text) = match (path, failure) {
-        ("/metrics", _) => {
-            (StatusCode::OK, recorder().map(PrometheusHandle::render).unwrap_or_default())
-        }
-        (_, None) => (StatusCode::OK, "ok\n".into()),
-        (_, Some(error)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+async fn page(path: &str, node: &Arc<Node>) -> Response<Full<Bytes>> {
+    let (status, text) = match path {
+        "/metrics" => scrape::page(node).await,
+        "/healthz" => health::page(health::check_health(node)),
+        _ => health::page(health::check_readiness(node)),
     };
     let mut response = Response::new(Full::from(text));
     *response.status_mut() = status;

@@ -21,6 +21,7 @@ use crate::actors::{Ending, Node, Peers, Security, ask, host, membership, watchd
 use crate::cluster::{Member, Session};
 use crate::config::Config;
 use crate::memory::Pool;
+use crate::meters;
 use crate::model::{Error, Result};
 use crate::monitor;
 use crate::rpc::Service;
@@ -79,7 +80,8 @@ impl Host {
                 Err(Ending::Lost(error))
                     if self.started.is_none() && self.stop.borrow().is_none() =>
                 {
-                    tracing::warn!("this node gives up its regions, and joins again: {error}");
+                    tracing::warn!(%error, "this node gives up its regions, and joins again");
+                    meters::actors::note_rejoin();
                 }
                 Err(Ending::Lost(error) | Ending::Failed(error)) => return Err(error),
                 Ok(()) => return Ok(()),
@@ -143,10 +145,11 @@ impl Host {
         )
         .await
         .map_err(Ending::Failed)?;
+        self.listen_for_http(node, &service).map_err(Ending::Failed)?;
         // A standalone server lets connections wait until it has recovered.
         let is_node = self.config.cluster.is_some();
         if is_node {
-            self.listen(node, &service, &threads).map_err(Ending::Failed)?;
+            self.listen(&service, &threads).map_err(Ending::Failed)?;
         }
         let Some(opened) = self.approach(node).await.map_err(Ending::Failed)? else {
             return Ok(());
@@ -161,7 +164,7 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
-                self.listen(node, &service, &threads).map_err(Ending::Failed)?;
+                self.listen(&service, &threads).map_err(Ending::Failed)?;
             }
             let _ = started.send(());
             self.started = None;
@@ -195,10 +198,8 @@ impl Host {
         }
     }
 
-    fn listen(&self, node: &Arc<Node>, service: &Arc<Router>, threads: &Threads) -> Result<()> {
-        let (node, shares) = (node.clone(), self.config.shares());
-        let share =
-            |it: &TcpListener| it.try_clone().map_err(|e| Error::Unavailable(e.to_string()));
+    fn listen(&self, service: &Arc<Router>, threads: &Threads) -> Result<()> {
+        let shares = self.config.shares();
         let endpoint = Endpoint {
             service: service.clone(),
             nested_requests: Pool::new(shares.requests / 2),
@@ -221,8 +222,13 @@ impl Host {
         };
         let most_clients = self.config.memory / BUDGET_PER_CONNECTION;
         actix::spawn(accept(share(&self.clients)?, most_clients, threads.regions.clone(), serve));
+        Ok(())
+    }
+
+    /// From the start, so that a long recovery is seen to be one.
+    fn listen_for_http(&self, node: &Arc<Node>, service: &Arc<Router>) -> Result<()> {
         if let Some(listener) = &self.http {
-            let router = service.clone();
+            let (node, router) = (node.clone(), service.clone());
             let serve = move |socket| monitor::serve(socket, node.clone(), router.clone());
             actix::spawn(accept(
                 share(listener)?,
@@ -233,6 +239,10 @@ impl Host {
         }
         Ok(())
     }
+}
+
+fn share(listener: &TcpListener) -> Result<TcpListener> {
+    listener.try_clone().map_err(|error| Error::Unavailable(error.to_string()))
 }
 
 async fn hand_over(peers: &Peers) {

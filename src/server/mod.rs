@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use crate::actors::{Security, internal_failure};
 use crate::client::Connection;
 use crate::config::Config;
+use crate::meters;
 use crate::model::{Error, Result};
-use crate::monitor;
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
 
@@ -60,8 +60,8 @@ impl Server {
         let listen = |address| listen(address, config.may_be_exposed());
         let (clients, address) = listen(&config.listen)?;
         let (http, http_address) = config.http.as_deref().map(listen).transpose()?.unzip();
-        if http.is_some() {
-            monitor::recorder();
+        if http.is_some() && config.metrics {
+            meters::start();
         }
         let advertised = advertised(&config, address)?;
         let security = Security::load(&config, &advertised)?;

@@ -19,8 +19,11 @@ pub const MODULE: Format = Format { magic: b"MINKEMOD", version: 1 };
 pub const BACKUP: Format = Format { magic: b"MINKEBAK", version: 2 };
 pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 1 };
 
+/// Also counts and logs it, which raises an alert: this is not for what is merely suspected.
 pub fn damaged(file: &str, detail: impl Into<String>) -> Error {
-    Error::Damaged { file: file.into(), detail: detail.into() }
+    let detail = detail.into();
+    crate::meters::damage::note(file, &detail);
+    Error::Damaged { file: file.into(), detail }
 }
 
 impl Format {

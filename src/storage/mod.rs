@@ -43,6 +43,7 @@ pub mod reserve;
 pub mod rewrite;
 pub mod stamps;
 pub mod traffic;
+pub mod usage;
 pub mod verify;
 
 use std::sync::Arc;
@@ -62,6 +63,7 @@ pub struct Engine {
     pub clock: Arc<dyn clock::Clock>,
     pub cache: Arc<cache::BlockCache>,
     pub memstores: Arc<Pool>,
+    pub usage: Arc<usage::Usage>,
 }
 
 impl Engine {
@@ -78,6 +80,7 @@ impl Engine {
             server: STANDALONE,
             lease: Arc::new(lease::Lease::endless(clock.clone())),
             open_files: Arc::default(),
+            usage: Arc::default(),
             disk,
             clock,
             cache,

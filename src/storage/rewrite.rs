@@ -13,6 +13,10 @@ use super::memstore::Memstore;
 use super::read::{Access, RowMerge};
 use crate::model::{Error, KeyRange, Result};
 
+pub fn closing() -> Error {
+    Error::Unavailable("the region is closing".into())
+}
+
 pub struct Rewrite {
     family: Family,
     /// Newest first, as are the files, which are older.
@@ -62,7 +66,17 @@ impl Rewrite {
 
     /// Gives the new file, durable and open, unless nothing is left to put in it.
     pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<Arc<StoreFile>>> {
-        let written = self.write(engine, cancelled).and_then(|info| {
+        self.run_paced(engine, cancelled, &|_| Ok(()))
+    }
+
+    /// `pace` is told of the bytes that it reads from files, and may hold it up or end it.
+    pub fn run_paced(
+        &self,
+        engine: &Engine,
+        cancelled: &AtomicBool,
+        pace: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<Option<Arc<StoreFile>>> {
+        let written = self.write(engine, cancelled, pace).and_then(|info| {
             let opened = info.map(|info| StoreFile::open(engine, info, &self.family)).transpose();
             // A new owner of the region deletes what its predecessors upload.
             opened.map_err(|e| {
@@ -72,7 +86,12 @@ impl Rewrite {
         written.inspect_err(|_| engine.disk.discard(&self.output_name))
     }
 
-    fn write(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<FileInfo>> {
+    fn write(
+        &self,
+        engine: &Engine,
+        cancelled: &AtomicBool,
+        pace: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<Option<FileInfo>> {
         let failure = |error| engine.disk.failure(&self.output_name, &error);
         let (schema, now) = (&self.family.schema, engine.clock.now());
         let expiry = self.family.expiry(now);
@@ -83,10 +102,20 @@ impl Rewrite {
         let mut writer = FileWriter::new(upload, schema);
         let (mut lifetimes, mut expired, mut placeholders) = (Lifetimes::default(), Vec::new(), 0);
 
+        let usage = engine.usage.of_family(self.family.id);
+        let keep_pace = |access: &mut Access| match access.take_fetched() {
+            0 => Ok(()),
+            bytes => {
+                usage.compacted_bytes.add(bytes);
+                pace(bytes)
+            }
+        };
+
         while rows.next_row()? {
             if cancelled.load(Ordering::Relaxed) {
-                return Err(Error::Unavailable("the region is closing".into()));
+                return Err(closing());
             }
+            keep_pace(&mut rows.access)?;
             rows.start_family(0)?;
             let (key, merge, access) = (&rows.key[..], &mut rows.families[0].1, &mut rows.access);
             let mut keep = |entry: Entry<'_>| {
@@ -105,6 +134,7 @@ impl Rewrite {
                 while kept < schema.max_versions()
                     && let Some((kind, timestamp)) = merge.next_version(key, access)?
                 {
+                    keep_pace(access)?;
                     let (qualifier, ttl) = (merge.column(), merge.ttl());
                     let is_protected = kept < schema.min_versions;
                     if kind != Kind::Put {
@@ -136,6 +166,7 @@ impl Rewrite {
         let name = self.output_name.clone();
         let info = writer.finish().map_err(failure)?;
         Ok(info.map(|info| {
+            usage.flushed_bytes.add(if self.files.is_empty() { info.bytes } else { 0 });
             // Like a tombstone, an expired put is garbage that only a major compaction removes.
             let column_tombstones = info.column_tombstones + placeholders;
             FileInfo { name, dirty_since, lifetimes, column_tombstones, ..info }

@@ -22,6 +22,7 @@ mod import_parquet;
 mod locks;
 mod memory;
 mod model;
+mod monitoring;
 mod namespaces;
 mod operations;
 mod page;

@@ -9,24 +9,24 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::rig::{keys, put};
 
-fn serve(data: &Path) -> Command {
+pub fn serve(data: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_minke"));
     command.args(["serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data"]).arg(data);
     command
 }
 
-struct Process {
-    child: Child,
+pub struct Process {
+    pub child: Child,
     address: String,
-    http: String,
+    pub http: String,
 }
 
 impl Process {
-    fn start(data: &Path) -> Self {
+    pub fn start(data: &Path) -> Self {
         Self::spawn(serve(data).stderr(Stdio::null()))
     }
 
-    fn spawn(command: &mut Command) -> Self {
+    pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut last_word =
@@ -34,7 +34,7 @@ impl Process {
         Self { address: last_word(), http: last_word(), child }
     }
 
-    async fn connect(&self) -> Connection {
+    pub async fn connect(&self) -> Connection {
         Connection::connect(&self.address).await.unwrap()
     }
 

@@ -172,6 +172,11 @@ fn admin() {
 }
 
 #[test]
+fn compaction() {
+    check_transcript("compaction.txt");
+}
+
+#[test]
 fn sizes() {
     check_transcript("sizes.txt");
 }

@@ -10,7 +10,7 @@ use crate::faults::{Gate, stays_pending};
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
 
 /// Panics on the thread that next makes this operation. Gives whether that is yet to happen.
-fn panic_once(
+pub fn panic_once(
     rig: &Rig,
     operation: Operation,
     also: impl Fn(Operation) + Send + Sync + 'static,

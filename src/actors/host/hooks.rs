@@ -6,6 +6,7 @@ use std::time::Duration;
 use actix::Addr;
 
 use super::{CoprocessorHost, ToHost};
+use crate::actors::mailbox::Post;
 use crate::actors::service::OwnRegion;
 use crate::actors::{Node, ask, interrupted};
 use crate::coprocessor::Environment;
@@ -95,7 +96,7 @@ impl Attachment {
         let has_system =
             table.index_state.is_none() && !(system.region.is_empty() && system.log.is_empty());
         (has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()).then(|| {
-            node.host().address.do_send(ToHost::Attach((table.id, table.revision)));
+            node.host().address.post(ToHost::Attach((table.id, table.revision)));
             Self { node: node.clone(), region: region.clone() }
         })
     }
@@ -115,6 +116,6 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         let table = &self.region.table;
-        self.node.host().address.do_send(ToHost::Detach((table.id, table.revision)));
+        self.node.host().address.post(ToHost::Detach((table.id, table.revision)));
     }
 }

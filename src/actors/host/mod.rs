@@ -16,6 +16,7 @@ pub use hooks::{Attachment, Hooks, MOMENT};
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 
+use super::mailbox::{Post, counted};
 use super::{Node, Reply, answer, ask};
 use crate::client::Connection;
 use crate::coprocessor::Environment;
@@ -184,7 +185,7 @@ fn run<
             () = reply.closed() => {}
         }
     };
-    host.do_send(ToHost::Run(Box::new(move || run().boxed_local())));
+    host.post(ToHost::Run(Box::new(move || run().boxed_local())));
     result.map(|result| result.unwrap_or_else(|_| Err(super::interrupted())))
 }
 
@@ -216,6 +217,8 @@ impl Actor for CoprocessorHost {
         });
     }
 }
+
+counted!(CoprocessorHost, ToHost, CoprocessorHost);
 
 impl Handler<ToHost> for CoprocessorHost {
     type Result = ();

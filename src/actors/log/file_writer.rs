@@ -2,14 +2,17 @@
 //! whatever arrives meanwhile shares the next sync.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 
 use super::{Append, ToLog, flush_holders};
 use crate::actors::life::Life;
+use crate::actors::mailbox::{Post, counted};
 use crate::actors::region::{Region, ToRegion};
 use crate::actors::{Node, answer};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
 use crate::model::{Durability, Error, Result};
 use crate::storage::log::Log;
 
@@ -20,10 +23,10 @@ pub struct FileLogWriter {
     log: Log,
     node: Arc<Node>,
     waiting: Vec<(Addr<Region>, u64)>,
+    waiting_bytes: usize,
     must_sync: bool,
     quiet_ticks: u32,
     file_closed_at: Duration,
-    syncs: metrics::Counter,
     _life: Arc<Life>,
 }
 
@@ -33,10 +36,10 @@ impl FileLogWriter {
         Self {
             log,
             waiting: Vec::new(),
+            waiting_bytes: 0,
             must_sync: false,
             quiet_ticks: 0,
             file_closed_at: node.engine.clock.uptime(),
-            syncs: metrics::counter!("minke_log_syncs_total"),
             node,
             _life: life,
         }
@@ -57,17 +60,20 @@ impl FileLogWriter {
                     self.node.log_failure.store(None);
                 }
                 self.must_sync = false;
+                if !self.waiting.is_empty() {
+                    note_log_group(self.waiting.len(), std::mem::take(&mut self.waiting_bytes));
+                }
                 for (region, sequence) in self.waiting.drain(..) {
-                    region.do_send(ToRegion::Logged(sequence));
+                    region.post(ToRegion::Logged(sequence));
                 }
             }
             Err(error) => {
                 if self.node.log_failure.swap(Some(Arc::new(error.clone()))).is_none() {
-                    tracing::error!("the log has stopped, and writes are refused: {error}");
+                    tracing::error!(%error, "the log has stopped, and writes are refused");
                 }
                 self.log.drop_spares();
                 for (region, _) in &self.waiting {
-                    region.do_send(ToRegion::LogStopped(error.clone()));
+                    region.post(ToRegion::LogStopped(error.clone()));
                 }
             }
         }
@@ -93,8 +99,7 @@ impl FileLogWriter {
             self.log.drop_spares();
         }
 
-        let bytes = self.log.bytes();
-        metrics::gauge!("minke_log_bytes").set(bytes as f64);
+        self.node.log_bytes.store(self.log.bytes(), Ordering::Relaxed);
         flush_holders(&self.node, self.log.holders_beyond(self.node.config.most_log_bytes()));
     }
 }
@@ -112,9 +117,11 @@ impl Drop for FileLogWriter {
     fn drop(&mut self) {
         let error = Error::Unavailable("the log writer has stopped".into());
         self.node.log_failure.store(Some(Arc::new(error)));
-        self.node.open_regions().iter().for_each(|it| it.address.do_send(ToRegion::Abandon));
+        self.node.open_regions().iter().for_each(|it| it.address.post(ToRegion::Abandon));
     }
 }
+
+counted!(FileLogWriter, ToLog, LogWriter);
 
 impl Handler<ToLog> for FileLogWriter {
     type Result = ();
@@ -127,8 +134,9 @@ impl Handler<ToLog> for FileLogWriter {
                     context.notify(ToLog::Commit);
                 }
                 if let Some(error) = self.node.log_failure.load().as_deref() {
-                    sender.do_send(ToRegion::LogStopped(error.clone()));
+                    sender.post(ToRegion::LogStopped(error.clone()));
                 }
+                self.waiting_bytes += payload.len();
                 self.log.append(region, sequence, payload);
                 self.waiting.push((sender, sequence));
                 self.must_sync |= durability == Durability::FsyncWal;
@@ -137,8 +145,15 @@ impl Handler<ToLog> for FileLogWriter {
             ToLog::Commit if self.has_stopped() => {}
             ToLog::Commit => {
                 let sync = self.must_sync;
-                self.syncs.increment(sync.into());
-                let _ = self.commit_by(|log| log.commit(sync));
+                let _ = self.commit_by(|log| {
+                    let started = Instant::now();
+                    log.commit(sync)?;
+                    if sync {
+                        LOG_SYNCS.add(1);
+                        LOG_SYNC_TIME.record_time(started.elapsed());
+                    }
+                    Ok(())
+                });
             }
             ToLog::Release(region, sequence) => {
                 self.log.release(region, sequence);

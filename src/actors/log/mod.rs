@@ -9,6 +9,7 @@ use actix::{Addr, Message};
 pub use file_writer::FileLogWriter;
 pub use object_writer::ObjectLogWriter;
 
+use super::mailbox::Post;
 use super::region::{Region, ToRegion};
 use super::{Node, Reply};
 use crate::model::Durability;
@@ -43,6 +44,6 @@ pub struct Append {
 /// Has the regions flush that keep a log from shrinking.
 fn flush_holders(node: &Node, holders: BTreeSet<RegionId>) {
     for region in holders.into_iter().filter_map(|id| node.region(id).ok()) {
-        region.address.do_send(ToRegion::FlushIfIdle);
+        region.address.post(ToRegion::FlushIfIdle);
     }
 }

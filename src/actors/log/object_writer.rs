@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture,
@@ -11,8 +12,10 @@ use actix::{
 
 use super::{Append, ToLog, flush_holders};
 use crate::actors::life::Life;
+use crate::actors::mailbox::{Post, counted};
 use crate::actors::region::{Region, ToRegion};
 use crate::actors::{Node, Reply, answer, off_thread};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
 use crate::model::Error;
 use crate::storage::catalog::RegionId;
 use crate::storage::disk::DiskExt;
@@ -38,7 +41,6 @@ pub struct ObjectLogWriter {
     /// Flushed objects that wait their turn to be deleted.
     garbage: Vec<String>,
     is_deleting: bool,
-    syncs: metrics::Counter,
     _life: Arc<Life>,
 }
 
@@ -52,7 +54,6 @@ impl ObjectLogWriter {
             last_failure: None,
             garbage: Vec::new(),
             is_deleting: false,
-            syncs: metrics::counter!("minke_log_syncs_total"),
             _life: life,
         }
     }
@@ -72,7 +73,8 @@ impl ObjectLogWriter {
 
     fn commit(&mut self, context: &mut Context<Self>) {
         while let Some(creation) = self.log.next_creation() {
-            self.syncs.increment(1);
+            LOG_SYNCS.add(1);
+            note_log_group(creation.records, creation.size());
             if creation.number.is_multiple_of(CROWD_CHECK) && self.log.is_crowded() {
                 flush_holders(&self.node, self.log.holders_beyond(u64::MAX));
             }
@@ -83,13 +85,19 @@ impl ObjectLogWriter {
     fn create(&mut self, creation: Creation, context: &mut Context<Self>) {
         self.waiting_since.get_or_insert_with(|| self.node.engine.clock.uptime());
         let (disk, attempted) = (self.node.engine.log_disk.clone(), creation.clone());
-        let creating = off_thread(move || attempted.attempt(&*disk)).into_actor(self);
+        let creating = off_thread(move || {
+            let started = Instant::now();
+            let attempt = attempted.attempt(&*disk);
+            LOG_SYNC_TIME.record_time(started.elapsed());
+            attempt
+        });
+        let creating = creating.into_actor(self);
         context.spawn(creating.map(|result, writer, context| match result {
             Ok(()) => writer.created(creation.number, context),
             Err(sealed @ Error::Superseded(_)) => writer.node.give_up(sealed),
             Err(error) => {
                 if writer.last_failure.replace(error.clone()).is_none() {
-                    tracing::warn!("writes wait for the log: {error}");
+                    tracing::warn!(%error, "writes wait for the log");
                 }
                 let pause = RETRY_AFTER.min(writer.node.config.tick);
                 context.run_later(pause, |writer, context| writer.create(creation, context));
@@ -106,7 +114,7 @@ impl ObjectLogWriter {
         }
         for waiter in waiters {
             match waiter {
-                Waiter::Region(region, sequence) => region.do_send(ToRegion::Logged(sequence)),
+                Waiter::Region(region, sequence) => region.post(ToRegion::Logged(sequence)),
                 Waiter::Drain(regions, reply) => answer(reply, Ok(vec![self.log.extent(&regions)])),
                 Waiter::Close(reply) => {
                     self.node.engine.log_disk.discard_all(&self.garbage);
@@ -139,7 +147,7 @@ impl ObjectLogWriter {
                 self.last_failure.as_ref().map_or("it does not answer".into(), Error::to_string);
             self.node.give_up(Error::Unavailable(format!("the log cannot be written: {cause}")));
         }
-        metrics::gauge!("minke_log_bytes").set(self.log.bytes() as f64);
+        self.node.log_bytes.store(self.log.bytes(), Ordering::Relaxed);
         flush_holders(&self.node, self.log.holders_beyond(config.most_log_bytes()));
         if let Some(mark) = self.log.next_mark() {
             self.create(mark, context);
@@ -164,6 +172,8 @@ impl Drop for ObjectLogWriter {
         }
     }
 }
+
+counted!(ObjectLogWriter, ToLog, LogWriter);
 
 impl Handler<ToLog> for ObjectLogWriter {
     type Result = ();

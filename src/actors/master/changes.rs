@@ -37,7 +37,12 @@ impl Office {
     async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {
         use AdminRequest::*;
         self.node.engine.lease.check()?;
-        let was_balancing = !self.catalog().servers.is_balancer_off;
+        let servers = self.catalog().servers.clone();
+        let replaced = match request {
+            SetCompaction(_) => (!servers.compaction.is_off).into(),
+            SetCompactionThrottle(_) => servers.compaction.bytes_per_second,
+            _ => (!servers.is_balancer_off).into(),
+        };
         match request {
             Balance => return self.balance(true).await,
             SplitTable { table, key } => self.split_table(id, &table, key).await?,
@@ -50,7 +55,7 @@ impl Office {
             Storage(StorageRequest::SetAside(file)) => self.set_aside(id, file).await?,
             request => self.change_observed(id, request).await?,
         }
-        Ok(was_balancing.into())
+        Ok(replaced)
     }
 
     pub async fn change_schema(self: &Rc<Self>, id: u128, mut request: AdminRequest) -> Result<()> {
@@ -178,6 +183,11 @@ impl Office {
                 catalog.servers_mut().is_balancer_off = !is_on;
                 Ok(())
             }
+            SetCompaction(is_on) => {
+                catalog.servers_mut().compaction.is_off = !is_on;
+                Ok(())
+            }
+            SetCompactionThrottle(rate) => catalog.throttle_compactions(rate),
             ChangeGroup { group, change } => {
                 let members = self.members();
                 let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();

@@ -190,7 +190,10 @@ impl Office {
         catalog.assign(&moves.into_iter().collect());
 
         for (_, address) in catalog.servers_mut().enrolled.extract_if(.., |id, _| !is_member(*id)) {
-            tracing::warn!("{address} is no longer a member, and any regions of its go to others");
+            tracing::warn!(
+                server = &*address,
+                "a server has left, and any regions of its go to others"
+            );
             metrics::counter!("minke_failovers_total").increment(1);
         }
     }

@@ -24,6 +24,7 @@ use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message
 use office::Office;
 
 use super::life::Life;
+use super::mailbox::{Post, counted};
 use super::peers::Peers;
 use super::region_server::RegionServer;
 use super::{Node, Reply, answer};
@@ -116,11 +117,13 @@ impl Actor for Master {
         members.mark_changed();
         actix::spawn(async move {
             while members.changed().await.is_ok() {
-                address.do_send(ToMaster::MembersChanged);
+                address.post(ToMaster::MembersChanged);
             }
         });
     }
 }
+
+counted!(Master, ToMaster, Master);
 
 impl Handler<ToMaster> for Master {
     type Result = ();

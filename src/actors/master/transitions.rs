@@ -138,7 +138,9 @@ impl Office {
             return Ok(());
         }
         let parents = self.catalog().mergeable(ids)?;
-        self.reshape(Some(request), reserved, parents, Vec::new()).await
+        self.reshape(Some(request), reserved, parents, Vec::new()).await?;
+        metrics::counter!("minke_merges_total").increment(1);
+        Ok(())
     }
 
     /// The new regions stay where the first parent is, since its files are cached there.

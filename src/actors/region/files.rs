@@ -12,6 +12,7 @@ use futures::future::join_all;
 use super::Region;
 use crate::actors::host::MOMENT;
 use crate::actors::log::ToLog;
+use crate::actors::mailbox::Post;
 use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
 use crate::actors::{Reply, answer_all, ask, off_thread};
@@ -209,7 +210,7 @@ impl Region {
     fn committed(&mut self, manifest: Manifest, sequel: Sequel, context: &mut Context<Self>) {
         let Sequel { has_flush, obsolete, replies } = sequel;
         for (store, files) in self.stores.iter().zip(&manifest.files) {
-            store.do_send(ToStore::Committed { files: files.clone(), with_flush: has_flush });
+            store.post(ToStore::Committed { files: files.clone(), with_flush: has_flush });
         }
         let previous = self.published.clone();
         self.files.inherited_logs = manifest.inherited_logs(&self.node.engine);
@@ -220,7 +221,7 @@ impl Region {
         let flush = self.files.flush.take_if(|_| has_flush);
         self.files.is_released = flush.as_ref().is_some_and(|flush| flush.is_last);
         if has_flush {
-            self.log.do_send(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
+            self.log.post(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
         }
         // Freeing a memstore, or the disk space of a large file, takes tens of milliseconds.
         let freeing = tokio::task::spawn_blocking(move || {
@@ -251,11 +252,8 @@ impl Region {
         if matches!(error, Error::Superseded(_)) && self.closing.is_none() {
             self.node.give_up(error.clone());
         }
-        tracing::error!(
-            "region {} of '{}' cannot write: {error}",
-            self.spec.id,
-            self.spec.table.name
-        );
+        let (table, region) = (&self.spec.table.name, self.spec.id);
+        tracing::error!(table, region, %error, "a region cannot write its files");
         let current = self.files.flush.iter_mut().flat_map(|flush| flush.replies.drain(..));
         answer_all(current.chain(self.files.next_flush.drain(..)), &Err(error));
     }

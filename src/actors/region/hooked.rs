@@ -139,7 +139,8 @@ impl Region {
                 }
                 (Ok(_), None) => {}
                 (Err(error), _) => {
-                    tracing::error!("region {} cannot open: {error}", region.spec.id);
+                    let (id, table) = (region.spec.id, &region.spec.table.name);
+                    tracing::error!(table, region = id, %error, "a region cannot open");
                     let wait = if error.is_transient() { Duration::ZERO } else { OPEN_AGAIN_AFTER };
                     region.node.regions.insert(region.spec.id, Err(error));
                     region.open_hooked_at(region.node.engine.clock.uptime() + wait, context);

@@ -236,7 +236,8 @@ impl Region {
         let (config, engine, pool) = (&self.node.config, &self.node.engine, &self.node.load_memory);
         // Loads stop well before the writes of others would.
         let files = self.published.view.files.iter().map(Vec::len).max().unwrap_or(0);
-        if files + self.parts.0.len() >= config.crowd_of_files() * 3 / 2 {
+        let is_compacting = !self.node.catalog.load().servers.compaction.is_off;
+        if is_compacting && files + self.parts.0.len() >= config.crowd_of_files() * 3 / 2 {
             return Err(Error::Busy("compactions are behind".into()));
         }
         let needed = families.max(1) * FILE_MEMORY[usize::from(engine.disk.is_shared())];
@@ -344,7 +345,7 @@ fn check_unlocked(files: &PartFiles, locked: &[Bytes]) -> Result<()> {
     let (every_column, mut access): ([&[u8]; 0], _) = ([], Access::BLOCKING);
     for file in files.iter().flatten() {
         for row in locked {
-            if file.may_hold(row, &every_column, &mut access)? {
+            if file.find(row, &every_column, &mut access)?.is_some() {
                 return Err(locks::locked(row));
             }
         }

@@ -15,8 +15,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, Recipient,
-    WrapFuture,
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
 };
 use bytes::Bytes;
 use files::Files;
@@ -32,7 +31,7 @@ pub use queue::WriteBatch;
 
 use super::host::{Attachment, Hooks};
 use super::life::Life;
-use super::log::ToLog;
+use super::mailbox::{LogAddress, Post, counted};
 use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
@@ -107,7 +106,7 @@ impl Message for ToRegion {
 /// What a server gives each of its regions.
 pub struct Surroundings {
     pub node: Arc<Node>,
-    pub log: Recipient<ToLog>,
+    pub log: LogAddress,
     pub workers: Arc<Workers>,
     pub life: Arc<Life>,
 }
@@ -115,7 +114,7 @@ pub struct Surroundings {
 pub struct Region {
     spec: RegionSpec,
     node: Arc<Node>,
-    log: Recipient<ToLog>,
+    log: LogAddress,
     stores: Vec<Addr<Store>>,
     published: Arc<Published>,
     stalled_families: BTreeSet<usize>,
@@ -158,6 +157,8 @@ impl Region {
             node: node.clone(),
             workers,
             region: context.address(),
+            region_id: spec.id,
+            table: spec.table.name[..].into(),
             names: manifest.names.clone(),
             life: life.clone(),
             flush_size: node.config.flush_size_of(&spec.table),
@@ -186,6 +187,7 @@ impl Region {
                 address: parent.region,
                 is_stalled: false,
                 heat: node.new_heat(spec.table.id),
+                usage: node.engine.usage.of_region(&spec.table),
                 hooks: None,
                 inherited_logs,
             }),
@@ -221,6 +223,7 @@ impl Region {
             address: self.published.address.clone(),
             is_stalled: !self.stalled_families.is_empty(),
             heat: self.published.heat.clone(),
+            usage: self.published.usage.clone(),
             hooks: self.hooks().cloned(),
             inherited_logs: self.files.inherited_logs.clone(),
         });
@@ -235,7 +238,7 @@ impl Region {
         let uptime = self.node.engine.clock.uptime();
         let age = self.dirty_since.map_or(Duration::ZERO, |since| uptime - since);
         self.reviewed_at = bytes;
-        self.stores.iter().for_each(|store| store.do_send(ToStore::Review { bytes, age }));
+        self.stores.iter().for_each(|store| store.post(ToStore::Review { bytes, age }));
     }
 
     fn after_writes(&mut self, context: &mut Context<Self>) {
@@ -320,9 +323,11 @@ impl Drop for Region {
         self.node.regions.remove(&self.spec.id);
         self.node.kept_locks.insert(self.spec.id, std::mem::take(&mut self.locks));
         self.life.cancel();
-        self.stores.iter().for_each(|store| store.do_send(ToStore::Stop));
+        self.stores.iter().for_each(|store| store.post(ToStore::Stop));
     }
 }
+
+counted!(Region, ToRegion, Region);
 
 impl Handler<ToRegion> for Region {
     type Result = ();

@@ -12,6 +12,7 @@ use super::hooked::Traced;
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
 use crate::actors::log::{Append, ToLog};
+use crate::actors::mailbox::Post;
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
 use crate::coprocessor::chain::is_overrun;
@@ -237,6 +238,7 @@ impl Region {
         let result = judged.map(|Effect { changes, outcome }| {
             if outcome.applied {
                 self.stamps.note(mutation, table, timestamp, group);
+                self.published.usage.note_write(&changes);
                 self.groups.add_changes(mutation.row(), changes, table);
                 // A crash must not bring back a value whose index entry has been cleaned away.
                 let asked = mutation.durability.unwrap_or(table.durability);
@@ -281,7 +283,7 @@ impl Region {
         if let Some(Submission { sequence, payload, durability }) = submission {
             let (region, sender) = (self.spec.id, context.address());
             let append = Append { region, sequence, payload, durability, sender };
-            self.log.do_send(ToLog::Append(append));
+            self.log.post(ToLog::Append(append));
         }
         self.complete_groups();
         true

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use actix::{Actor, Addr, ArbiterHandle, Context, Recipient};
+use actix::{Actor, Addr, ArbiterHandle, Context};
 use futures::future::join_all;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::{Assignment, RegionServer, ToServer};
 use crate::actors::life::Life;
 use crate::actors::log::{FileLogWriter, ObjectLogWriter, ToLog};
+use crate::actors::mailbox::{LogAddress, Post};
 use crate::actors::region::{Region, Surroundings, ToRegion};
 use crate::actors::workers::Workers;
-use crate::actors::{Node, ask, ask_recipient, off_thread};
+use crate::actors::{Node, ask, off_thread};
+use crate::meters::actors::ActorKind;
 use crate::model::{Error, Result};
 use crate::rpc::peer::Obeyed;
 use crate::storage::catalog::{RegionId, RegionSpec};
@@ -53,7 +55,7 @@ pub struct Children {
     threads: Threads,
     workers: Arc<Workers>,
     parent: Addr<RegionServer>,
-    log: Option<Child<Recipient<ToLog>>>,
+    log: Option<Child<LogAddress>>,
     regions: HashMap<RegionId, Child<Addr<Region>>>,
     tenures: HashMap<RegionId, Tenure>,
     started: usize,
@@ -83,18 +85,16 @@ impl Children {
         let reopening = closing.iter().filter(|id| is_serving(id));
         join_all(reopening.map(|id| ask(&self.regions[id].address, ToRegion::Flush))).await;
         if let Err(error) = self.close_regions(|id| closing.contains(&id), true).await {
-            tracing::warn!(
-                "a region closed without flushing, and its writes stay in the log: {error}"
-            );
+            tracing::warn!(%error, "a region closed without flushing; its writes stay in the log");
         }
         self.node.regions.retain(|id, _| is_serving(id));
         self.node
             .kept_locks
             .retain(|id, _| owned.contains_key(id) && (is_serving(id) || withheld.contains(id)));
 
-        let logged = ask_recipient(&log, ToLog::Regions).await?;
+        let logged = ask(&log, ToLog::Regions).await?;
         for dropped in logged.iter().filter(|id| !owned.contains_key(id)) {
-            log.do_send(ToLog::Release(*dropped, u64::MAX));
+            log.post(ToLog::Release(*dropped, u64::MAX));
         }
         let untidy = resting.iter().filter(|it| self.is_untidy(it, &logged, withheld));
         let missing = serving.iter().filter(|spec| !self.regions.contains_key(&spec.id));
@@ -111,12 +111,13 @@ impl Children {
                     let RegionSpec { epoch, ref table, .. } = recovered.spec;
                     let (revision, is_released) = (table.revision, !is_serving(&id));
                     self.tenures.insert(id, Tenure { epoch, revision, is_released });
-                    log.do_send(ToLog::Release(id, recovered.manifest.checkpoint.sequence));
+                    log.post(ToLog::Release(id, recovered.manifest.checkpoint.sequence));
                     started.extend((!is_released).then(|| self.start_region(recovered, &log)));
                 }
                 Err(error) => {
                     if failures.last() != Some(&error) {
-                        tracing::error!("region {id} cannot open: {error}");
+                        let table = owned.get(&id).map(|spec| &spec.table.name);
+                        tracing::error!(table, region = id, %error, "a region cannot open");
                     }
                     self.node.regions.insert(id, Err(error.clone()));
                     failures.push(error);
@@ -172,10 +173,10 @@ impl Children {
         &mut self,
         specs: Vec<RegionSpec>,
         resting: HashSet<RegionId>,
-        log: &Recipient<ToLog>,
+        log: &LogAddress,
     ) -> Result<BTreeMap<RegionId, Result<Recovered>>> {
         let ids = specs.iter().map(|spec| spec.id).collect();
-        let extents = ask_recipient(log, |reply| ToLog::Drain(ids, reply)).await?;
+        let extents = ask(log, |reply| ToLog::Drain(ids, reply)).await?;
         let attempt = |spec: RegionSpec| {
             let tenure =
                 Tenure { epoch: spec.epoch, revision: spec.table.revision, is_released: false };
@@ -195,15 +196,16 @@ impl Children {
     }
 
     /// Without its log writer, no region knows which of its writes are durable: all start again.
-    async fn running_log(&mut self) -> Result<Recipient<ToLog>> {
+    async fn running_log(&mut self) -> Result<LogAddress> {
         let (node, disk) = (self.node.clone(), self.node.engine.log_disk.clone());
         match self.log.as_mut().map(|log| (log.has_ended(), log.address.clone())) {
             Some((false, log)) => return Ok(log),
             Some((true, _)) if disk.is_shared() => return Err(crate::actors::interrupted()),
-            _ => {}
+            Some((true, _)) => ActorKind::LogWriter.restarts().increment(1),
+            None => {}
         }
         for (_, region) in self.regions.drain() {
-            region.address.do_send(ToRegion::Abandon);
+            region.address.post(ToRegion::Abandon);
             let _ = region.ended.await;
         }
         let child = if disk.is_shared() {
@@ -233,13 +235,13 @@ impl Children {
         let ((alive, ended), parent) = (oneshot::channel(), self.parent.clone());
         let life = Life::new(move || {
             drop(alive);
-            parent.do_send(ToServer::ChildEnded);
+            parent.post(ToServer::ChildEnded);
         });
         let address = address(A::start_in_arbiter(arbiter, |context| create(life, context)));
         Child { address, ended }
     }
 
-    fn start_region(&mut self, recovered: Recovered, log: &Recipient<ToLog>) -> Addr<Region> {
+    fn start_region(&mut self, recovered: Recovered, log: &LogAddress) -> Addr<Region> {
         let (id, node, log) = (recovered.spec.id, self.node.clone(), log.clone());
         let workers = self.workers.clone();
         self.started += 1;
@@ -260,7 +262,8 @@ impl Children {
         self.regions.retain(|id, region| {
             let has_ended = region.has_ended();
             if has_ended {
-                tracing::error!("region {id} has stopped, and is opened again from storage");
+                tracing::error!(region = id, "a region has stopped, and is opened again");
+                ActorKind::Region.restarts().increment(1);
                 metrics::counter!("minke_region_restarts_total").increment(1);
             }
             !has_ended
@@ -281,7 +284,7 @@ impl Children {
     pub async fn shut_down(mut self) -> Result<()> {
         let closed = self.close_regions(|_| true, false).await;
         match &self.log {
-            Some(log) => closed.and(ask_recipient(&log.address, ToLog::Close).await),
+            Some(log) => closed.and(ask(&log.address, ToLog::Close).await),
             None => closed,
         }
     }

@@ -17,6 +17,7 @@ use children::Children;
 pub use children::Threads;
 
 use super::life::Life;
+use super::mailbox::{Post, counted};
 use super::region::ToRegion;
 use super::{Node, Reply, answer, off_thread};
 use crate::model::{Error, Result};
@@ -85,6 +86,7 @@ impl RegionServer {
             return Err(error);
         }
         self.assignment = Arc::new(Assignment::of(server, orders, &catalog));
+        self.node.engine.usage.forget_dropped(&catalog);
         self.node.catalog.store(catalog);
         Ok(())
     }
@@ -137,21 +139,20 @@ impl RegionServer {
         while active > limit
             && let Some((bytes, region)) = regions.pop()
         {
-            region.address.do_send(ToRegion::FlushIfIdle);
+            region.address.post(ToRegion::FlushIfIdle);
             active -= bytes;
         }
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {
         let regions = self.node.open_regions();
-        regions.iter().for_each(|region| region.address.do_send(ToRegion::Tick));
+        regions.iter().for_each(|region| region.address.post(ToRegion::Tick));
         self.relieve();
         let catalog = self.node.catalog.load();
         self.node.traffic.tick(&catalog.tables.values().map(|table| table.spec.id).collect());
         let engine = self.node.engine.clone();
-        metrics::gauge!("minke_regions").set(regions.len() as f64);
-        metrics::gauge!("minke_memstore_bytes").set(engine.memstores.used() as f64);
-        metrics::gauge!("minke_block_cache_bytes").set(engine.cache.memory() as f64);
+        // A coprocessor may record histograms, whose samples would pile up until a scrape.
+        crate::meters::recorder().inspect(|recorder| recorder.run_upkeep());
         if self.children.is_some() && self.retry_at.is_some_and(|at| at <= engine.clock.uptime()) {
             self.next_round.get_or_insert_default();
             self.start_round(context);
@@ -173,6 +174,8 @@ impl Actor for RegionServer {
         context.run_interval(self.node.config.tick, Self::tick);
     }
 }
+
+counted!(RegionServer, ToServer, RegionServer);
 
 impl Handler<ToServer> for RegionServer {
     type Result = ();

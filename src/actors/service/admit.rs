@@ -8,8 +8,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Router;
+use crate::actors::mailbox::Post;
 use crate::actors::node::Published;
 use crate::actors::region_server::ToServer;
+use crate::meters::Histogram;
+use crate::meters::work::{COMPACTION_STALLS, MEMORY_STALLS};
 use crate::model::{Error, Result};
 use crate::rpc::message::{Origin, Sender};
 use crate::storage::catalog::RegionId;
@@ -17,12 +20,24 @@ use crate::storage::catalog::RegionId;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(20);
 
+/// Is recorded when it ends, under its first cause.
+struct Stall {
+    began: Instant,
+    histogram: &'static Histogram,
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        self.histogram.record_time(self.began.elapsed());
+    }
+}
+
 impl Router {
     /// Gives the region once it may take more writes.
     pub(super) async fn admit(&self, region: RegionId, sender: &Sender) -> Result<Arc<Published>> {
         let memstores = &self.node.engine.memstores;
         let wait = LONGEST_WAIT.min(Duration::from_millis(sender.patience_ms / 2));
-        let mut deadline = None;
+        let mut stall = None;
         loop {
             let published = self.node.region(region)?;
             // The writes that wait for an index entry have been admitted already, and the region
@@ -34,9 +49,15 @@ impl Router {
             }
             // A waiting view would keep its memstores from being freed.
             drop(published);
-            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + wait) {
+            let histogram = if is_full { &MEMORY_STALLS } else { &COMPACTION_STALLS };
+            let stall = stall.get_or_insert_with(|| Stall { began: Instant::now(), histogram });
+            if stall.began.elapsed() >= wait {
                 metrics::counter!("minke_busy_total").increment(1);
-                let cause = if is_full { "memstores are full" } else { "compactions are behind" };
+                let cause = match self.node.catalog.load().servers.compaction.bytes_per_second {
+                    _ if is_full => "memstores are full",
+                    0 => "compactions are behind",
+                    _ => "compactions are behind, and held back by compaction_throttle",
+                };
                 return Err(Error::Busy(cause.into()));
             }
             if is_full {
@@ -53,7 +74,7 @@ impl Router {
         let last = self.relieved_at.load(Ordering::Relaxed);
         if used > capacity / 2 && used.abs_diff(last) > capacity / 32 {
             self.relieved_at.store(used, Ordering::Relaxed);
-            self.peers.server.do_send(ToServer::Relieve);
+            self.peers.server.post(ToServer::Relieve);
         }
     }
 }

@@ -114,7 +114,7 @@ impl Gets {
 
 /// The inner error is a size past `most_bytes` that the row has.
 pub fn read_cells(
-    Published { view, heat, .. }: &Published,
+    Published { view, heat, usage, .. }: &Published,
     get: &Get,
     now: Timestamp,
     most_bytes: usize,
@@ -139,6 +139,7 @@ pub fn read_cells(
         }
         cell.write(&mut cells);
     }
+    usage.note_get(reader.reader.families());
     *access = *reader.reader.access();
     Ok(Ok(found.then(|| Row {
         key: get.row.clone(),

@@ -10,6 +10,7 @@ mod gets;
 mod heat;
 mod load;
 mod locks;
+mod metering;
 mod observed;
 mod pins;
 mod quotas;
@@ -19,8 +20,6 @@ mod storage;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-
-use metrics::{Counter, counter};
 
 pub use observed::OwnRegion;
 
@@ -46,9 +45,7 @@ pub struct Router {
     refused_at: AtomicU64,
     /// Memstore use when the region server was last asked to flush.
     relieved_at: AtomicU64,
-    batches: Counter,
-    scans: Counter,
-    others: Counter,
+    slow_lines: metering::SlowLines,
 }
 
 impl Router {
@@ -61,9 +58,7 @@ impl Router {
             allowances: Default::default(),
             refused_at: AtomicU64::new(u64::MAX),
             relieved_at: AtomicU64::new(0),
-            batches: counter!("minke_requests_total", "kind" => "batch"),
-            scans: counter!("minke_requests_total", "kind" => "scan"),
-            others: counter!("minke_requests_total", "kind" => "admin"),
+            slow_lines: Default::default(),
         })
     }
 }
@@ -71,7 +66,7 @@ impl Router {
 #[async_trait::async_trait]
 impl Service for Router {
     async fn call(&self, caller: &Caller, request: Request) -> Result<Response> {
-        self.route(caller, request).await
+        self.meter(caller, request).await
     }
 
     fn log_in(
@@ -94,13 +89,11 @@ impl Router {
         }
         match request {
             Request::Call(call) => {
-                self.scans.increment(1);
                 self.charge(call.scan.region, call.scan.origin, permit.as_ref(), || false)?;
                 let part = Box::pin(self.call_endpoint(call, permit)).await;
                 self.node.engine.lease.check().and(part)
             }
             Request::Batch(batch) => {
-                self.batches.increment(1);
                 self.node.engine.lease.check()?;
                 let answers = self.batch(batch, permit.as_ref()).await;
                 // Reads and failed checks touch no log, so no seal would have stopped them.
@@ -112,7 +105,6 @@ impl Router {
                 Ok(Response::Batch(answers))
             }
             Request::Scan(scan) => {
-                self.scans.increment(1);
                 self.charge(scan.region, scan.origin, permit.as_ref(), || false)?;
                 let page = Box::pin(self.scan(scan)).await;
                 self.node.engine.lease.check().and(page).map(Response::Scan)
@@ -122,12 +114,8 @@ impl Router {
                 Box::pin(self.peers.answer(request)).await.map(Response::Peer)
             }
             Request::Peer { .. } => Err(Error::Unavailable("the server has started anew".into())),
-            Request::Locate { table, range } => {
-                self.others.increment(1);
-                self.locate(&table, &range).map(Response::Locate)
-            }
+            Request::Locate { table, range } => self.locate(&table, &range).map(Response::Locate),
             Request::Admin { id, request } => {
-                self.others.increment(1);
                 let mut response = Box::pin(self.admin(caller, id, request)).await?;
                 permit.inspect(|permit| permit.censor(&mut response));
                 Ok(response)
@@ -135,7 +123,6 @@ impl Router {
             Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
             Request::Load(request) => Box::pin(self.load(request)).await.map(Response::Load),
             Request::Lock(request) => {
-                self.others.increment(1);
                 let locked = Box::pin(self.lock(request)).await;
                 self.node.engine.lease.check().and(locked).map(|()| Response::Done)
             }

@@ -120,7 +120,7 @@ pub struct Walked {
 #[inline]
 pub fn walk(
     node: &Node,
-    Published { view, heat, .. }: &Published,
+    Published { view, heat, usage, .. }: &Published,
     request: &ScanRequest,
     access: Access,
     mut visit: impl FnMut(&mut FilteredReader) -> Step<bool>,
@@ -147,6 +147,7 @@ pub fn walk(
     let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
     let after = Rest { range: unread, progress: rows.progress() };
     check_readable(node, &view.region.table, *origin)?;
+    usage.note_page(rows.reader.families(), rows_read);
     Ok(Walked { rows, range, after, rows_read })
 }
 

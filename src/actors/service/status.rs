@@ -65,6 +65,8 @@ impl Router {
                 as u64,
             dead_servers: dead.map(|(_, address)| address.to_string()).collect(),
             is_balancing: !catalog.servers.is_balancer_off,
+            is_compacting: !catalog.servers.compaction.is_off,
+            compaction_throttle: catalog.servers.compaction.bytes_per_second,
             ..Status::default()
         };
         for (member, report) in members.iter().zip(reports) {

@@ -7,7 +7,7 @@ mod region;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 pub use region::{Lifecycle, Logging};
@@ -17,6 +17,7 @@ use super::aggregation::Aggregator;
 use super::index::Indexer;
 use super::{Call, Coprocessor, Environment};
 use crate::filter::no_such;
+use crate::meters::coprocessors::{self, Calls};
 use crate::model::{CoprocessorSpec, Error, Escaped, Result};
 use crate::rpc::message::AGGREGATION;
 
@@ -40,6 +41,7 @@ pub struct Loaded {
     timeout: Duration,
     coprocessor: Arc<dyn Coprocessor>,
     observes: Observes,
+    calls: Arc<Calls>,
 }
 
 /// What a coprocessor said of itself when it was loaded.
@@ -54,7 +56,7 @@ struct Observes {
 }
 
 pub fn failure(name: &str, cause: impl ToString) -> Error {
-    metrics::counter!("minke_coprocessor_failures_total").increment(1);
+    coprocessors::note_failure(name);
     Error::Coprocessor { name: name.into(), cause: cause.to_string() }
 }
 
@@ -117,14 +119,17 @@ impl Loaded {
                 timeout,
                 coprocessor,
                 observes,
+                calls: coprocessors::load(&spec.name),
             })
         })
     }
 
     /// Outages that it meets stay what they are, so that the client waits for them to pass.
     async fn guard<T>(&self, hook: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let name = &*self.name;
-        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
+        let (name, started) = (&*self.name, Instant::now());
+        let ended = tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await;
+        self.calls.time.record_time(started.elapsed());
+        match ended {
             Ok(Ok(Ok(value))) => Ok(value),
             Ok(Ok(Err(error))) if error.is_transient() => {
                 Err(Error::Unavailable(format!("coprocessor '{name}': {hook}: {error}")))

@@ -126,6 +126,9 @@ pub enum AdminRequest {
         window: HeatWindow,
         kind: HeatKind,
     },
+    SetCompaction(bool),
+    /// In bytes a second. 0 is no limit.
+    SetCompactionThrottle(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,6 +165,7 @@ impl AdminRequest {
             Snapshot { .. } | CloneSnapshot { .. } | RestoreSnapshot(_) | DeleteSnapshot(_) => true,
             Storage(request) => request.is_change(),
             ListSnapshots { .. } => false,
+            SetCompaction(_) | SetCompactionThrottle(_) => true,
             CleanIndex { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
@@ -270,6 +274,10 @@ pub struct Status {
     pub dead_servers: Vec<String>,
     /// Whether the master balances by itself.
     pub is_balancing: bool,
+    /// Whether compactions are switched on.
+    pub is_compacting: bool,
+    /// The bytes that each server's compactions may read in a second. 0 is no limit.
+    pub compaction_throttle: u64,
 }
 
 /// A flush or compaction that is running.

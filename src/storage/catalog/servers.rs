@@ -20,11 +20,33 @@ pub struct Servers {
     /// The addresses in each group but the default, which has all others.
     groups: BTreeMap<String, BTreeSet<String>>,
     pub is_balancer_off: bool,
+    #[serde(default)]
+    pub compaction: CompactionLimits,
 }
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct CompactionLimits {
+    pub is_off: bool,
+    /// What each server's compactions may read. 0 is no limit.
+    pub bytes_per_second: u64,
+}
+
+/// Anything less is likely meant in another unit, and would soon stall every write.
+const LEAST_THROTTLE: u64 = 64 << 10;
 
 impl Catalog {
     pub fn servers_mut(&mut self) -> &mut Servers {
         Arc::make_mut(&mut self.servers)
+    }
+
+    pub fn throttle_compactions(&mut self, bytes_per_second: u64) -> Result<()> {
+        if (1..LEAST_THROTTLE).contains(&bytes_per_second) {
+            return Err(Error::Invalid(format!(
+                "the throttle must be at least 64KB a second, and {bytes_per_second} bytes is less"
+            )));
+        }
+        self.servers_mut().compaction.bytes_per_second = bytes_per_second;
+        Ok(())
     }
 
     pub fn is_enrolled(&self, server: ServerId) -> bool {

@@ -34,6 +34,7 @@ use super::format::{self, STAMP_LEN};
 use super::lease::Lease;
 use super::open_files::Hold;
 use super::read::{Access, Halt, Step};
+use super::usage::FamilyUsage;
 use crate::model::{Error, KeyRange, Result, Timestamp};
 
 /// The offset of the top index, which reaches up to here, then the format stamp.
@@ -120,6 +121,7 @@ pub struct StoreFile {
     cache: Arc<BlockCache>,
     cache_id: u64,
     in_memory: bool,
+    usage: Arc<FamilyUsage>,
     _hold: Hold,
 }
 
@@ -169,6 +171,7 @@ impl StoreFile {
             cache: engine.cache.clone(),
             cache_id: engine.cache.new_file_id(),
             in_memory: family.schema.in_memory,
+            usage: engine.usage.of_family(family.id),
             _hold: hold,
         };
         if let Some(range) = file.info.range.as_ref().filter(|_| file.info.bytes_in_range.is_none())
@@ -206,30 +209,59 @@ impl StoreFile {
         if access.uses_cache()
             && let Some(block) = self.cache.get(key, self.in_memory)
         {
+            self.usage.cache_hits.add(1);
             return Ok(block);
         }
-        access.spend(extent.len as usize)?;
+        access.fetch(extent.len)?;
         let block = self.source.read_block(extent, access)?;
         if access.uses_cache() {
+            self.usage.cache_misses.add(1);
             self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
         }
         Ok(block)
     }
 
-    /// False if the Bloom filters prove that the file has nothing for these columns of the row.
-    /// No columns means all.
-    pub fn may_hold(
-        &self,
+    /// A cursor at a row or after it, unless the Bloom filters prove that the file has nothing for
+    /// these columns of the row. No columns means all.
+    pub fn find(
+        self: &Arc<Self>,
         row: &[u8],
         columns: &[impl AsRef<[u8]>],
         access: &mut Access,
-    ) -> Step<bool> {
+    ) -> Step<Option<FileCursor>> {
         if self.info.range.as_ref().is_some_and(|range| !range.contains(row)) {
-            return Ok(false);
+            return Ok(None);
         }
-        let mut passes = |qualifier: &[u8], hash| -> Step<bool> {
-            let Some(number) = self.top.find_pointer(row, qualifier) else { return Ok(false) };
-            Ok(bloom::may_contain(self.partition(number, access)?.preface(), hash))
+        let mut is_filtered = false;
+        let may_hold = self.may_hold(row, columns, |number, hash| {
+            let partition = self.partition(number, access)?;
+            is_filtered = !partition.preface().is_empty();
+            Ok(bloom::may_contain(partition.preface(), hash))
+        })?;
+        if !may_hold {
+            self.usage.bloom_negatives.add(is_filtered.into());
+            return Ok(None);
+        }
+        let mut cursor = FileCursor::new(self.clone());
+        cursor.seek(row, &[], access)?;
+        if is_filtered {
+            self.usage.bloom_positives.add(1);
+            if cursor.row() != Some(row) {
+                self.usage.bloom_false_positives.add(1);
+            }
+        }
+        Ok(Some(cursor))
+    }
+
+    /// `probe` says whether a hash passes the filter of a partition.
+    fn may_hold(
+        &self,
+        row: &[u8],
+        columns: &[impl AsRef<[u8]>],
+        mut probe: impl FnMut(usize, u64) -> Step<bool>,
+    ) -> Step<bool> {
+        let mut passes = |qualifier: &[u8], hash| {
+            self.top.find_pointer(row, qualifier).map_or(Ok(false), |number| probe(number, hash))
         };
         let row_hash = bloom::row_hash(row);
         if columns.is_empty() || self.top.preface() != HAS_COLUMN_FILTER {

@@ -6,14 +6,18 @@ use std::sync::Arc;
 
 use super::block_writer::{BlockWriter, Extent, Sealer};
 use super::{Block, FileInfo, Source, StoreFile};
+use crate::meters::damage;
 use crate::model::limits::MAX_ROW_KEY;
 use crate::model::{Compression, Error, Result};
 use crate::storage::Engine;
 use crate::storage::catalog::Family;
 use crate::storage::disk::ReadAt;
 
-/// With what is wrong.
-struct Unreadable(String);
+struct Unreadable {
+    detail: String,
+    /// Keeps the alert raised.
+    _alarm: Option<Arc<()>>,
+}
 
 impl ReadAt for Unreadable {
     fn size(&self) -> u64 {
@@ -21,7 +25,7 @@ impl ReadAt for Unreadable {
     }
 
     fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<()> {
-        Err(io::Error::new(io::ErrorKind::InvalidData, self.0.clone()))
+        Err(io::Error::new(io::ErrorKind::InvalidData, self.detail.clone()))
     }
 
     fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
@@ -35,7 +39,9 @@ impl StoreFile {
         let was_cached =
             || disk.open_sized(&info.name, info.bytes).is_ok_and(|it| it.distrust(0, info.bytes));
         let opened = match Self::open(engine, info.clone(), family) {
-            Err(Error::Damaged { .. }) if was_cached() => Self::open(engine, info.clone(), family),
+            Err(Error::Damaged { file, .. }) if was_cached() => {
+                Self::open(engine, info.clone(), family).inspect(|_| damage::withdraw(&file))
+            }
             opened => opened,
         };
         let Err(Error::Damaged { file: path, detail }) = opened else { return opened };
@@ -45,7 +51,8 @@ impl StoreFile {
         index.finish(&[], &mut plain);
         Sealer::default().seal(&plain, Compression::None, 0, &mut sealed);
         let top = Block::unseal(&sealed, 0).expect("it has just been sealed");
-        let (reader, lease) = (Arc::new(Unreadable(detail)), engine.lease.clone());
+        let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
+        let lease = engine.lease.clone();
         let source = Source { path, reader, is_shared: disk.is_shared(), lease };
         let hold = engine.open_files.hold(&info.name);
         Self::with_top(engine, info, family, (source, top), hold)

@@ -49,11 +49,16 @@ struct Live {
 #[derive(Clone)]
 pub struct Creation {
     pub number: u64,
+    pub records: usize,
     name: String,
     bytes: Arc<Vec<u8>>,
 }
 
 impl Creation {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Fails with `Superseded` if the log is sealed.
     pub fn attempt(&self, disk: &dyn Disk) -> Result<()> {
         // An attempt that reported failure may have made it after all.
@@ -86,7 +91,7 @@ impl ObjectLog<()> {
     /// log that is missing cannot pass for an empty one.
     pub fn begin(disk: &dyn Disk, server: ServerId) -> Result<()> {
         let bytes = object::encode(server, 1, Some(Header { confirmed: 0, floor: 2 }), &[]).into();
-        Creation { number: 1, name: object::name(server, 1), bytes }.attempt(disk)
+        Creation { number: 1, records: 0, name: object::name(server, 1), bytes }.attempt(disk)
     }
 }
 
@@ -158,7 +163,7 @@ impl<W> ObjectLog<W> {
             .collect();
         let header = Header { confirmed: self.confirmed, floor: self.stated_floor };
         let bytes = object::encode(self.server, number, Some(header), &records).into();
-        Creation { number, name: object::name(self.server, number), bytes }
+        Creation { number, records: records.len(), name: object::name(self.server, number), bytes }
     }
 
     /// Takes note that an object exists, and gives those who need wait no longer.

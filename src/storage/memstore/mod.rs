@@ -77,6 +77,22 @@ impl RowState {
 pub struct RowMap {
     rows: BTreeMap<RowKey, RowState>,
     memory: usize,
+    shares: Shares,
+}
+
+/// The memory of each family's cells.
+#[derive(Default)]
+struct Shares(SmallVec<[(FamilyId, usize); 2]>);
+
+impl Shares {
+    fn update(&mut self, row: &RowState, change: impl Fn(usize, usize) -> usize) {
+        for (id, tree) in &row.0 {
+            match self.0.iter_mut().find(|(known, _)| known == id) {
+                Some((_, share)) => *share = change(*share, tree.memory()),
+                None => self.0.push((*id, tree.memory())),
+            }
+        }
+    }
 }
 
 impl RowMap {
@@ -101,12 +117,14 @@ impl RowMap {
         match self.rows.entry(key) {
             btree_map::Entry::Vacant(vacant) => {
                 self.memory += ROW_OVERHEAD + vacant.key().len() + changes.memory();
-                vacant.insert(changes);
+                self.shares.update(vacant.insert(changes), usize::saturating_add);
             }
             btree_map::Entry::Occupied(mut occupied) => {
                 let row = occupied.get_mut();
                 self.memory -= row.memory();
+                self.shares.update(row, usize::saturating_sub);
                 row.absorb(changes, table);
+                self.shares.update(row, usize::saturating_add);
                 self.memory += row.memory();
             }
         }
@@ -124,6 +142,11 @@ impl Memstore {
 
     pub fn memory(&self) -> usize {
         self.0.read().0.memory
+    }
+
+    /// Without the row keys, which families share.
+    pub fn family_memory(&self, id: FamilyId) -> usize {
+        self.0.read().0.shares.0.iter().find(|(known, _)| *known == id).map_or(0, |it| it.1)
     }
 
     pub fn row(&self, key: &[u8]) -> Option<RowState> {

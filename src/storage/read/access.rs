@@ -39,12 +39,19 @@ pub struct Access {
     may_evict: bool,
     spent: usize,
     blocks: u64,
+    fetched: u64,
 }
 
 impl Access {
     /// On a thread that serves requests.
-    pub const INLINE: Self =
-        Self { may_block: false, uses_cache: true, may_evict: true, spent: 0, blocks: 0 };
+    pub const INLINE: Self = Self {
+        may_block: false,
+        uses_cache: true,
+        may_evict: true,
+        spent: 0,
+        blocks: 0,
+        fetched: 0,
+    };
     /// On a thread of its own.
     pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
     /// For a flush or compaction, whose inputs are about to go.
@@ -74,6 +81,17 @@ impl Access {
     /// Blocks of data gone through since this was last called.
     pub fn take_blocks(&mut self) -> u64 {
         std::mem::take(&mut self.blocks)
+    }
+
+    /// Spends bytes that come from a file.
+    pub fn fetch(&mut self, bytes: u64) -> Step<()> {
+        self.fetched += bytes;
+        self.spend(bytes as usize)
+    }
+
+    /// Bytes read from files since this was last called.
+    pub fn take_fetched(&mut self) -> u64 {
+        std::mem::take(&mut self.fetched)
     }
 
     /// Bytes gone through so far.

@@ -191,6 +191,11 @@ impl Reader {
         &self.rows.key
     }
 
+    /// The places, among the table's, of the families that it reads.
+    pub fn families(&self) -> impl Iterator<Item = usize> {
+        self.selection.families.iter().map(|(index, _)| *index)
+    }
+
     pub fn access(&mut self) -> &mut Access {
         &mut self.rows.access
     }

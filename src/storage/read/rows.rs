@@ -72,18 +72,16 @@ impl RowMerge {
             None => file.info.keys.contains(&self.key),
         };
         for file in files.iter().filter(is_needed) {
-            if self.scan.is_none() && !file.may_hold(&self.key, columns, access)? {
+            let Some(Scanning { range, reverse, .. }) = self.scan.as_deref() else {
+                if let Some(cursor) = file.find(&self.key, columns, access)? {
+                    merge.add_file(cursor);
+                }
                 continue;
-            }
+            };
             let mut cursor = FileCursor::new(file.clone());
-            match self.scan.as_deref() {
-                None => cursor.seek(&self.key, &[], access)?,
-                Some(Scanning { range, reverse: false, .. }) => {
-                    cursor.seek(&range.start, &[], access)?;
-                }
-                Some(Scanning { range, reverse: true, .. }) => {
-                    cursor.seek_row_before(range.end.as_deref(), access)?;
-                }
+            match reverse {
+                false => cursor.seek(&range.start, &[], access)?,
+                true => cursor.seek_row_before(range.end.as_deref(), access)?,
             }
             merge.add_file(cursor);
         }

@@ -172,6 +172,8 @@ async fn cases(locked: &Locked) -> Vec<Case> {
         (Needs(A, table()), Move { region, server: None }),
         (cluster(), Balance),
         (cluster(), SetBalancer(false)),
+        (cluster(), SetCompaction(true)),
+        (cluster(), SetCompactionThrottle(0)),
         (cluster(), ChangeGroup { group: "g".into(), change: GroupChange::Add }),
         (cluster(), ListGroups),
         (Needs(C | A, open()), CreateIndex(column("new"))),

@@ -3,6 +3,7 @@
 
 mod access;
 mod bulk;
+mod compaction;
 mod coprocessors;
 mod crashes;
 mod failover;

@@ -145,6 +145,7 @@ impl Permit {
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => {
                 self.need_cluster_admin()
             }
+            SetCompaction(_) | SetCompactionThrottle(_) => self.need_cluster_admin(),
             Status | Balance | SetBalancer(_) | ChangeGroup { .. } | ListGroups => {
                 self.need_cluster_admin()
             }

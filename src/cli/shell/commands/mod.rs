@@ -3,6 +3,7 @@
 mod access;
 mod alter;
 mod attributes;
+mod compaction;
 mod coprocessors;
 mod endpoints;
 mod general;
@@ -123,6 +124,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Snapshots", snapshots::COMMANDS),
     ("Locks", locks::COMMANDS),
     ("Regions", regions::COMMANDS),
+    ("Compactions", compaction::COMMANDS),
     ("Servers", servers::COMMANDS),
     ("Server groups", server_groups::COMMANDS),
     ("Security", access::COMMANDS),

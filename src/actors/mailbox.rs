@@ -1,0 +1,69 @@
+//! Counts the messages that wait for each kind of actor, which actix does not tell.
+
+use actix::dev::ToEnvelope;
+use actix::{Actor, Addr, Handler, Message, Recipient};
+
+use super::log::ToLog;
+use crate::meters::actors::{ActorKind, Waiting};
+
+/// It counts until it is handled, or dropped with the mailbox of an actor that has stopped.
+pub struct Posted<M> {
+    pub message: M,
+    pub waiting: Option<Waiting>,
+}
+
+impl<M> Message for Posted<M> {
+    type Result = ();
+}
+
+pub trait Counted: Actor {
+    const KIND: ActorKind;
+}
+
+pub trait Post<M> {
+    /// A `do_send` that is counted.
+    fn post(&self, message: M);
+}
+
+impl<A, M> Post<M> for Addr<A>
+where
+    A: Counted + Handler<Posted<M>>,
+    A::Context: ToEnvelope<A, Posted<M>>,
+    M: Send,
+{
+    fn post(&self, message: M) {
+        self.do_send(Posted { message, waiting: A::KIND.wait() });
+    }
+}
+
+/// Of either kind of log writer.
+pub type LogAddress = Recipient<Posted<ToLog>>;
+
+impl Post<ToLog> for LogAddress {
+    fn post(&self, message: ToLog) {
+        self.do_send(Posted { message, waiting: ActorKind::LogWriter.wait() });
+    }
+}
+
+/// Lets an actor be posted the message that it handles.
+macro_rules! counted {
+    ($actor:ty, $message:ty, $kind:ident) => {
+        impl crate::actors::mailbox::Counted for $actor {
+            const KIND: crate::meters::actors::ActorKind = crate::meters::actors::ActorKind::$kind;
+        }
+
+        impl actix::Handler<crate::actors::mailbox::Posted<$message>> for $actor {
+            type Result = ();
+
+            fn handle(
+                &mut self,
+                posted: crate::actors::mailbox::Posted<$message>,
+                context: &mut Self::Context,
+            ) {
+                drop(posted.waiting);
+                <Self as actix::Handler<$message>>::handle(self, posted.message, context);
+            }
+        }
+    };
+}
+pub(super) use counted;

@@ -1,0 +1,78 @@
+//! What a process counts and times for `/metrics`.
+//!
+//! Rare events go to the `metrics` recorder by name. What happens in every request goes to the
+//! atomics here, since that recorder looks labels up, never forgets a series, and keeps each sample
+//! of a histogram until it is drained.
+
+pub mod actors;
+pub mod coprocessors;
+pub mod damage;
+mod events;
+mod histogram;
+pub mod operations;
+pub mod work;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use histogram::{Histogram, Scale};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+/// Holds `None` if the program has a recorder of its own.
+static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
+
+/// Starts counting, for the whole process.
+pub fn start() {
+    RECORDER.get_or_init(|| {
+        let recorder = PrometheusBuilder::new().install_recorder().ok();
+        events::declare();
+        recorder
+    });
+}
+
+#[inline]
+pub fn is_on() -> bool {
+    RECORDER.get().is_some()
+}
+
+pub fn recorder() -> Option<&'static PrometheusHandle> {
+    RECORDER.get()?.as_ref()
+}
+
+#[derive(Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        if is_on() {
+            self.0.fetch_add(amount, Ordering::Relaxed);
+        }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// An enum whose variants index an array, each with the value of its label.
+macro_rules! labels {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident = $label:literal),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn label(self) -> &'static str {
+                match self { $(Self::$variant => $label),* }
+            }
+        }
+    };
+}
+use labels;

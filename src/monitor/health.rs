@@ -1,0 +1,37 @@
+//! `/healthz` and `/readyz`.
+
+use std::sync::atomic::Ordering;
+
+use hyper::StatusCode;
+
+use crate::actors::Node;
+use crate::model::{Error, Result};
+
+pub fn page(verdict: Result<()>) -> (StatusCode, String) {
+    match verdict {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+    }
+}
+
+/// Whether the log takes writes, and the node is in touch with its cluster.
+pub fn check_health(node: &Node) -> Result<()> {
+    match node.log_failure.load().as_deref() {
+        Some(error) => Err(error.clone()),
+        None => node.current_catalog().map(drop),
+    }
+}
+
+/// Whether clients should be sent here. A region that cannot open does not count, since the others
+/// serve, and it would fail on any other node too.
+pub fn check_readiness(node: &Node) -> Result<()> {
+    let hindrances = [
+        (node.is_leaving(), "the server is shutting down"),
+        (!*node.is_ready.borrow(), "the server is opening its regions"),
+        (node.lacks_storage.load(Ordering::Relaxed), "the server cannot reach its storage"),
+    ];
+    match hindrances.into_iter().find(|(holds, _)| *holds) {
+        Some((_, cause)) => Err(Error::Unavailable(cause.into())),
+        None => check_health(node),
+    }
+}
