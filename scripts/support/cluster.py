@@ -39,6 +39,7 @@ class Node(Daemon):
         ports = {key: f"127.0.0.1:{free_port()}" for key in ("listen", "http")}
         settings = {**ports, **settings, "data": "cache"}
         self.listen: str = settings["listen"]
+        self.http: str = settings["http"]
         self.address = settings["cluster"].get("advertise", self.listen)
         (folder / "node.toml").write_text(to_toml(settings))
 
