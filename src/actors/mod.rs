@@ -37,8 +37,12 @@ pub fn ask<A: Post<M>, M, T: 'static>(
     actor: &A,
     message: impl FnOnce(Reply<T>) -> M,
 ) -> impl Future<Output = Result<T>> + 'static {
+    awaiting(|reply| actor.post(message(reply)))
+}
+
+fn awaiting<T: 'static>(send: impl FnOnce(Reply<T>)) -> impl Future<Output = Result<T>> + 'static {
     let (reply, answer) = oneshot::channel();
-    actor.post(message(reply));
+    send(reply);
     futures::FutureExt::map(answer, |answer| answer.unwrap_or_else(|_| Err(interrupted())))
 }
 

@@ -8,15 +8,16 @@ use std::fmt::Write;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::limits::MAX_ROW_KEY;
 use super::{Cell, KeyRange};
 
 /// The one family of an index.
+#[cfg(feature = "server")]
 pub const FAMILY: &str = "i";
 /// Longer values share the entries of their start.
 const VALUE_BYTES: usize = 1 << 10;
 /// What of a row's key does not fit in the entry's own is its qualifier.
-const ROW_BYTES: usize = MAX_ROW_KEY / 2;
+#[cfg(feature = "server")]
+const ROW_BYTES: usize = super::limits::MAX_ROW_KEY / 2;
 
 /// A column that has an index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +59,7 @@ pub fn prefix(value: &[u8]) -> Vec<u8> {
 }
 
 /// The key and qualifier of an entry.
+#[cfg(feature = "server")]
 pub fn place<'a>(value: &[u8], row: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
     let (head, tail) = row.split_at(row.len().min(ROW_BYTES));
     ([&prefix(value), head].concat(), tail)

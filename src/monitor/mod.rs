@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Response, StatusCode, header};
+use hyper::{Response, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 

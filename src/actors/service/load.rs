@@ -10,7 +10,7 @@ impl Router {
     pub(super) async fn load(&self, request: LoadRequest) -> Result<LoadResponse> {
         self.node.engine.lease.check()?;
         if !matches!(request.step, LoadStep::Renew { .. }) {
-            self.charge(request.region, Origin::Client, || true)?;
+            self.charge(request.region, Origin::Client, None, || true)?;
         }
         let region = self.node.region(request.region)?.address.clone();
         ask(&region, |reply| ToRegion::Load(request.step, reply)).await
