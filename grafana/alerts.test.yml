@@ -92,12 +92,15 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'minke_flush_failures_total{job="minke",instance="a"}', values: 0 0 0 1x30}
+      - {series: 'minke_storage_errors_total{job="minke",instance="b"}', values: 0 0 0 1x30}
     alert_rule_test:
       - alertname: MinkeStorageErrors
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, job: minke, instance: a}
             exp_annotations: {summary: "a fails to read or write its storage."}
+          - exp_labels: {severity: critical, job: minke, instance: b}
+            exp_annotations: {summary: "b fails to read or write its storage."}
   - interval: 1m
     input_series:
       - {series: 'minke_operation_errors_total{job="minke",instance="a",operation="put",error="invalid"}', values: 0+9x30}

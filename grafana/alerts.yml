@@ -40,6 +40,7 @@ groups:
         expr: >-
           sum by (job, instance) (increase(minke_operation_errors_total{error=~"storage|outcome_unknown"}[5m])) > 0
           or increase(minke_flush_failures_total[5m]) > 0
+          or increase(minke_storage_errors_total[5m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} fails to read or write its storage."

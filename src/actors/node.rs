@@ -20,7 +20,7 @@ use crate::memory::Pool;
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::Engine;
-use crate::storage::catalog::{Catalog, RegionId, TableId};
+use crate::storage::catalog::{Access, Catalog, RegionId, TableId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::heat::Heat;
@@ -48,6 +48,8 @@ pub struct Node {
     /// Whether it has carried out its first orders.
     pub is_ready: watch::Sender<bool>,
     pub lacks_storage: AtomicBool,
+    /// Whether its master has taken office.
+    pub is_master: AtomicBool,
     is_leaving: AtomicBool,
     ending: watch::Sender<Option<Ending>>,
     pub ledgers: Arc<Pool>,
@@ -137,6 +139,7 @@ impl Node {
             called_at: Mutex::new(clock.uptime()),
             is_ready: watch::Sender::default(),
             lacks_storage: AtomicBool::new(false),
+            is_master: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
             ending: watch::Sender::default(),
             ledgers: Pool::new(shares.ledgers),
@@ -197,6 +200,12 @@ impl Node {
             0 => Err(Error::Unavailable("the server has yet to hear from the master".into())),
             _ => Ok(catalog),
         }
+    }
+
+    /// Users and their rights, however out of date.
+    pub fn last_known_access(&self) -> Arc<Access> {
+        let catalog = self.catalog.load();
+        if catalog.version == 0 { &self.security.former_access } else { &catalog.access }.clone()
     }
 
     pub fn region(&self, id: RegionId) -> Result<Arc<Published>> {

@@ -17,6 +17,7 @@ use crate::rpc::dial::{Dialer, Login};
 use crate::rpc::proof::{NodeKey, fingerprint};
 use crate::rpc::socket::Socket;
 use crate::rpc::{Caller, Identity, Tls, tls};
+use crate::storage::catalog::Access;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
@@ -28,6 +29,8 @@ pub struct Security {
     pub node_key: Option<NodeKey>,
     /// The fingerprint of the token of `root`.
     pub root_token: Option<String>,
+    /// What this node knew of users before it last gave up its membership.
+    pub former_access: Arc<Access>,
 }
 
 impl Security {
@@ -47,6 +50,7 @@ impl Security {
         Ok(Self {
             acceptor: config.tls.as_ref().map(acceptor).transpose()?,
             tls: config.tls.as_ref().filter(|_| config.cluster.is_some()).map(trust).transpose()?,
+            former_access: Arc::default(),
             node_key: node_secret.as_ref().map(NodeKey::new),
             root_token: root_token.as_ref().map(fingerprint),
         })

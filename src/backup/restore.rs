@@ -9,12 +9,22 @@ use super::{Archive, Progress, Record, copy, for_each_file};
 use crate::model::{Error, Result};
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::document::Document;
+use crate::storage::file::{self, Forgiving};
 use crate::storage::parallel::overlapped;
-use crate::storage::{file, format, layout, modules};
+use crate::storage::{format, layout, modules, repair};
 
 impl Archive {
     /// A repetition keeps the files that an earlier attempt has copied.
-    pub fn restore(&self, number: u64, root: &dyn Disk, progress: Progress) -> Result<Record> {
+    ///
+    /// `on_damage` is told of each store file or module that is damaged or missing. Unless it
+    /// fails, the restore goes on with what there is of that.
+    pub fn restore(
+        &self,
+        number: u64,
+        root: &dyn Disk,
+        progress: Progress,
+        on_damage: &(dyn Fn(Error) -> Result<()> + Sync),
+    ) -> Result<Record> {
         let record = self.record(number)?;
         let mark = mark(root, number, &record)?;
         let present: HashSet<_> = root.names(layout::REGIONS_FOLDER)?.into_iter().collect();
@@ -30,13 +40,25 @@ impl Archive {
                     root.delete(&info.name).map_err(|error| root.failure(&info.name, &error))?;
                 }
                 let failure = |error| self.disk.read_failure(object, &error);
-                let stored = self.disk.open(object).map_err(failure)?;
+                let stored = match self.disk.open(object).map_err(failure) {
+                    Err(error @ Error::Damaged { .. }) => return on_damage(error),
+                    stored => stored?,
+                };
                 let parts = file::parts(&*stored).map(|part| part.map_err(failure));
-                copy(parts, (info, &self.disk.describe(object)), (root, &info.name), advance)
+                match copy(parts, (info, &self.disk.describe(object)), (root, &info.name), advance)
+                {
+                    Err(error @ Error::Damaged { .. }) => on_damage(error)?,
+                    copied => return copied,
+                }
+                repair::copy(&Forgiving(&*stored), root, &info.name)
+                    .map_err(|error| root.failure(&info.name, &error))
             },
         )?;
         for (id, digest) in &record.modules {
-            modules::store(root, *id, &self.module(*id, digest)?)?;
+            match self.module(*id, digest) {
+                Err(error @ Error::Damaged { .. }) => on_damage(error)?,
+                code => modules::store(root, *id, &code?)?,
+            }
         }
 
         let mut catalog = record.catalog.clone();

@@ -51,7 +51,8 @@ impl Patience<'_> {
         let next = self.load.patience();
         let timeouts = if next.headway == self.headway { self.timeouts + 1 } else { 0 };
         *self = Self { timeouts, ..next };
-        let goes_on = matches!(error, Error::Busy(_)) && timeouts < BUSY_TIMEOUTS;
+        let goes_on =
+            matches!(error, Error::Busy(_) | Error::RowLocked(_)) && timeouts < BUSY_TIMEOUTS;
         if goes_on { Ok(()) } else { Err(error) }
     }
 }

@@ -7,14 +7,15 @@ use http_body_util::Full;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Response, StatusCode, header};
 
+use crate::actors::service::Router;
 use crate::config::Config;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::message::Credential;
 use crate::rpc::{Caller, Identity, Service};
 
 /// A token comes as a bearer's, or from a browser as the password of any name.
-fn token(authorization: &str) -> Option<Secret> {
-    match authorization.split_once(' ')? {
+fn token(headers: &HeaderMap) -> Option<Secret> {
+    match headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')? {
         (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Secret::new(token)),
         (scheme, pair) if scheme.eq_ignore_ascii_case("basic") => {
             let pair = String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()?;
@@ -31,8 +32,7 @@ pub fn log_in(
     caller: &Caller,
     headers: &HeaderMap,
 ) -> Result<Caller> {
-    let sent = headers.get(header::AUTHORIZATION).and_then(|value| token(value.to_str().ok()?));
-    match sent {
+    match token(headers) {
         // A proxy in front may have a login of its own.
         _ if config.access.is_none() => Ok(caller.clone()),
         Some(token) => Ok(service.log_in(caller, &Credential::Token(token), None)?.0),
@@ -41,6 +41,19 @@ pub fn log_in(
         }
         None => Ok(caller.clone()),
     }
+}
+
+pub fn admit_scraper(
+    config: &Config,
+    router: &Router,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<()> {
+    let known = match token(headers).and_then(|token| router.identify_scraper(&token)) {
+        Some(identity) => Caller { identity, ..caller.clone() },
+        None => log_in(config, router, caller, headers)?,
+    };
+    router.authorize_metrics(&known)
 }
 
 /// With no login, only being on loopback guards the row keys on a page. Any site could get a

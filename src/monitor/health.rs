@@ -17,7 +17,8 @@ pub fn page(verdict: Result<()>) -> (StatusCode, String) {
 /// Whether the log takes writes, and the node is in touch with its cluster.
 pub fn check_health(node: &Node) -> Result<()> {
     match node.log_failure.load().as_deref() {
-        Some(error) => Err(error.clone()),
+        // The cause names a file, and anyone may ask.
+        Some(_) => Err(Error::Unavailable("the log cannot be written".into())),
         None => node.current_catalog().map(drop),
     }
 }

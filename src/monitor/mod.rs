@@ -41,13 +41,12 @@ async fn answer(
     router: &Router,
     caller: &Caller,
 ) -> Response<Full<Bytes>> {
-    let (path, caller) =
-        (request.uri().path(), door::log_in(&node.config, router, caller, request.headers()));
+    let (path, headers) = (request.uri().path(), request.headers());
     let allowed = match path {
         "/healthz" | "/readyz" => Ok(()),
-        "/metrics" => caller.and_then(|caller| router.authorize_metrics(&caller)),
-        _ => match caller
-            .and_then(|it| door::check_host(&node.config, request.headers()).map(|()| it))
+        "/metrics" => door::admit_scraper(&node.config, router, caller, headers),
+        _ => match door::log_in(&node.config, router, caller, headers)
+            .and_then(|it| door::check_host(&node.config, headers).map(|()| it))
         {
             Ok(caller) => return page::respond(router, &caller, request.uri()).await,
             Err(error) => Err(error),

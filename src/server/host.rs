@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Services;
-use super::listen::accept;
+use super::listen::{Queue, accept};
 use crate::actors::master::Master;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
@@ -122,6 +122,7 @@ impl Host {
             }
             result
         });
+        self.security.former_access = node.last_known_access();
         for arbiter in &arbiters {
             arbiter.stop();
         }
@@ -228,14 +229,13 @@ impl Host {
     /// From the start, so that a long recovery is seen to be one.
     fn listen_for_http(&self, node: &Arc<Node>, service: &Arc<Router>) -> Result<()> {
         if let Some(listener) = &self.http {
-            let (node, router) = (node.clone(), service.clone());
-            let serve = move |socket| monitor::serve(socket, node.clone(), router.clone());
-            actix::spawn(accept(
-                share(listener)?,
-                HTTP_CONNECTIONS,
-                vec![Arbiter::current()],
-                serve,
-            ));
+            let (node, router, queue) = (node.clone(), service.clone(), Queue::default());
+            let serve = move |socket| {
+                let serving = monitor::serve(socket, node.clone(), router.clone());
+                queue.unless_crowded_out(HTTP_CONNECTIONS, serving)
+            };
+            let threads = vec![Arbiter::current()];
+            actix::spawn(accept(share(listener)?, 4 * HTTP_CONNECTIONS, threads, serve));
         }
         Ok(())
     }

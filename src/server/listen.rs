@@ -1,12 +1,14 @@
 //! A server's sockets.
 
+use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::ArbiterHandle;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::model::{Error, Result};
 
@@ -34,6 +36,7 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
 ) -> std::io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let places = Arc::new(Semaphore::new(most));
+    let mut quiet_until = Instant::now();
     for thread in threads.iter().cycle() {
         let socket = match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) => socket,
@@ -45,7 +48,10 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
             }
         };
         let Ok(place) = places.clone().try_acquire_owned() else {
-            tracing::warn!("refusing a connection, since {most} are open");
+            if Instant::now() >= quiet_until {
+                quiet_until = Instant::now() + Duration::from_secs(1);
+                tracing::warn!("refusing connections, since {most} are open");
+            }
             continue;
         };
         let serve = serve.clone();
@@ -59,4 +65,30 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
         });
     }
     Ok(())
+}
+
+/// Short connections, oldest first. Those that linger must not keep a health check out.
+#[derive(Clone, Default)]
+pub struct Queue(Arc<Mutex<VecDeque<oneshot::Sender<()>>>>);
+
+impl Queue {
+    /// Ends `serving` once it is the oldest of more than `most`.
+    pub fn unless_crowded_out<F: Future<Output = ()>>(
+        &self,
+        most: usize,
+        serving: F,
+    ) -> impl Future<Output = ()> + use<F> {
+        let ((place, lost), mut places) = (oneshot::channel(), self.0.lock());
+        places.retain(|place| !place.is_closed());
+        places.push_back(place);
+        if places.len() > most {
+            places.pop_front();
+        }
+        async move {
+            tokio::select! {
+                () = serving => {}
+                _ = lost => {}
+            }
+        }
+    }
 }

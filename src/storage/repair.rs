@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::catalog::{Family, RegionId, RegionSpec};
 use super::disk::{Disk, DiskExt, ReadAt};
-use super::file::{self, FileInfo, Flaw};
+use super::file::{self, FileInfo, Flaw, Forgiving};
 use super::layout;
 use super::manifest::Listing;
 use super::parallel::overlapped;
@@ -117,7 +117,7 @@ pub fn replace(disk: &Arc<dyn Disk>, info: &FileInfo) -> Result<()> {
     discard_staged(&**disk, name)
 }
 
-fn copy(from: &dyn ReadAt, disk: &dyn Disk, name: &str) -> io::Result<()> {
+pub fn copy(from: &dyn ReadAt, disk: &dyn Disk, name: &str) -> io::Result<()> {
     let mut upload = disk.upload(name)?;
     file::parts(from).try_for_each(|part| upload.write(part?))?;
     upload.finish()
@@ -129,12 +129,14 @@ pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Optio
     let Err(Flaw { lost, .. }) = file::check(disk, &info.name, info)? else {
         return Err(Error::Invalid(format!("{} is not damaged", info.name)));
     };
+    discard_staged(disk, &info.name)?;
     let file = match disk.open(&info.name) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         file => file.map_err(|error| disk.failure(&info.name, &error))?,
     };
+    let file = &Forgiving(&*file);
     let kept = format!("{}/{}", layout::DAMAGED_FOLDER, info.name);
-    match copy(&*file, disk, &kept) {
+    match copy(file, disk, &kept) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         copied => copied.map_err(|error| disk.failure(&kept, &error))?,
     }
@@ -142,7 +144,7 @@ pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Optio
         return Ok(None);
     }
     let saved =
-        disk.upload(&new_name).and_then(|to| file::salvage(&*file, &lost, to, &family.schema));
+        disk.upload(&new_name).and_then(|to| file::salvage(file, &lost, to, &family.schema));
     let FileInfo { dirty_since, lifetimes, .. } = info.clone();
     let saved = saved.map_err(|error| disk.failure(&info.name, &error))?;
     Ok(saved.map(|saved| FileInfo { name: new_name, dirty_since, lifetimes, ..saved }))

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::catalog::{Catalog, FamilyId, RegionSpec};
 use super::disk::{Disk, DiskExt};
 use super::file::{FileInfo, Flaw, check};
-use super::log::{Sequences, check_files, check_objects};
+use super::log::{Sequences, check_files, check_objects, missing_object};
 use super::manifest::Listing;
 use super::{format, layout, modules};
 use crate::model::{Error, KeyRange, Result};
@@ -49,7 +49,7 @@ pub struct Verifier<'a> {
     disk: &'a dyn Disk,
     flaws: HashMap<String, Option<Flaw>>,
     faults: BTreeMap<String, Fault>,
-    /// The logs of a cluster that have been found to exist.
+    /// The logs of a cluster that have been found whole.
     logs: HashSet<ServerId>,
     totals: Verification,
 }
@@ -177,7 +177,13 @@ impl Root<'_> {
             if checked.is_ok() || self.catalog()?.modules().contains(&id) {
                 let mut users = Subject::all(catalog);
                 users.retain(|it| it.region.table.modules().any(|module| module == id));
-                verifier.note(checked, users.first())?;
+                verifier.note(checked.clone(), users.first())?;
+                if let Err(Error::Damaged { file, detail }) = checked {
+                    for user in users {
+                        let holder = user.holder(None, vec![user.region.range.clone()]);
+                        verifier.add(file.clone(), detail.clone(), Some(holder));
+                    }
+                }
             }
         }
         Ok(())
@@ -245,6 +251,14 @@ impl Root<'_> {
             if !present.contains(&log) && disk.names(&folder)?.is_empty() {
                 let detail = "it is missing, unless the cluster has another log_root";
                 return Err(format::damaged(&disk.describe(&folder), detail));
+            }
+            // A listing is not of one moment, and a live log changes.
+            if !present.contains(&log)
+                && let Some(name) = missing_object(disk, log)?
+                && missing_object(disk, log)?.as_ref() == Some(&name)
+                && Listing::read(self.disk, subject.region.id)?.logs().contains(&log)
+            {
+                return Err(format::damaged(&disk.describe(&name), "it is missing"));
             }
             present.insert(log);
         }

@@ -218,3 +218,27 @@ async fn no_mistake_in_a_command_shows_the_password() {
         assert!(!ran.stderr.contains("hunter2"), "{}", ran.stderr);
     }
 }
+
+#[tokio::test]
+async fn a_folder_named_null_is_null_only_from_duckdb() {
+    let (tool, folder) = (Tool::start().await, tempfile::tempdir().unwrap());
+    fs::create_dir(folder.path().join("y=NULL")).unwrap();
+    for (table, expected) in [("duckdb", None), ("gzip", Some("NULL"))] {
+        fs::write(folder.path().join("y=NULL/0"), fixture(&format!("{table}.parquet"))).unwrap();
+        tool.run(&format!("import {table} {} --create {BY_ID}", folder.path().display()))
+            .succeeded();
+        assert_eq!(tool.cells(table).await["1"].get("y").map(String::as_str), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_schema_too_deep_for_the_stack_is_refused() {
+    // Version 1, and 2^17 elements: required groups named "a" of one child each, then a leaf.
+    let groups = b"\x35\x00\x18\x01a\x15\x02\x00".repeat((1 << 17) - 1);
+    let leaf = b"\x15\x02\x25\x00\x18\x01a\x00";
+    let footer =
+        [b"\x15\x02\x19\xFC\x80\x80\x08", &groups[..], leaf, b"\x16\x00\x19\x0C\x00"].concat();
+    let file = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+    let arguments = format!("import t - --format parquet --create {BY_ID}");
+    Tool::start().await.run_with_input(&arguments, file).failed_with("nested more than 100 deep");
+}

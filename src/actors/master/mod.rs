@@ -82,6 +82,7 @@ impl Master {
             match office {
                 Ok(office) => {
                     master.office.insert(office).members_changed();
+                    node.is_master.store(true, std::sync::atomic::Ordering::Relaxed);
                     node.is_ready.send_modify(|is_ready| *is_ready |= node.member.id == STANDALONE);
                 }
                 Err(error) if error.is_transient() && node.config.cluster.is_some() => {

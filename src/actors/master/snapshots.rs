@@ -47,7 +47,9 @@ impl Office {
             };
             let (name, now) = (pinned_name(pin, table), self.node.engine.clock.now());
             // An earlier attempt at this request may still be running.
-            let choose = |catalog: &Catalog| match catalog.has_pinned(pin, table) {
+            let choose = |catalog: &Catalog| match catalog.has_whole_pin(pin)
+                || catalog.has_pinned(pin, table)
+            {
                 true => Err(Error::SnapshotExists(name.clone())),
                 false => catalog.regions_with_indexes(table),
             };

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use bytes::Bytes;
-use xxhash_rust::xxh3::Xxh3;
 
 use super::stager::Stager;
 use super::{Region, ToRegion, locks};
@@ -17,10 +16,10 @@ use crate::actors::node::not_serving;
 use crate::actors::{Reply, answer, ask, awaiting, off_thread};
 use crate::memory::Charge;
 use crate::model::limits::{self, MAX_ROW_KEY};
-use crate::model::{Error, KeyRange, Result};
+use crate::model::{Error, KeyRange, Namespace, Quota, Result};
 use crate::rpc::message::{BeginPart, LoadResponse, LoadStep, PartId, PartTerms};
 use crate::storage::bulk::{PartFiles, Plan};
-use crate::storage::manifest::Stretch;
+use crate::storage::manifest::{LoadId, Stretch};
 use crate::storage::read::Access;
 
 /// How long a part outlasts the last word from its client.
@@ -29,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 /// The bytes of a part, in flushes. A larger one needs fewer compactions, and more is lost with it.
 const PART_FLUSHES: usize = 4;
+/// A quota counts a part only once it is attached, so one may be no more than this share of it.
+const PARTS_IN_QUOTA: u64 = 16;
 /// What writing one file takes, on a local disk and on shared storage.
 const FILE_MEMORY: [usize; 2] = [4 << 20, 32 << 20];
 
@@ -44,7 +45,7 @@ enum Phase {
 }
 
 struct Part {
-    load: String,
+    load: LoadId,
     terms: PartTerms,
     stager: Stager,
     phase: Phase,
@@ -193,15 +194,13 @@ impl Region {
         } else if !keys.contains(&begin.row) {
             return Err(not_serving(self.spec.id));
         }
-        // A family that was dropped and added again has lost what an earlier run loaded.
-        let (mut load, mut is_named) = (Xxh3::new(), vec![false; table.families.len()]);
-        load.update(&begin.load.to_le_bytes());
+        let mut is_named = vec![false; table.families.len()];
         for family in &begin.families {
-            let index = table.family_index(family)?;
-            is_named[index] = true;
-            load.update(&table.families[index].id.to_le_bytes());
+            is_named[table.family_index(family)?] = true;
         }
-        let load = format!("{:032x}", load.digest128());
+        let named = table.families.iter().zip(&is_named).filter(|(_, is_named)| **is_named);
+        let families = named.map(|(family, _)| family.id).collect();
+        let load = LoadId { content: format!("{:032x}", begin.load), families };
 
         // Until its commit is through, the manifest may say more than is durable.
         self.parts.check_unpaused()?;
@@ -236,12 +235,18 @@ impl Region {
         let (config, engine, pool) = (&self.node.config, &self.node.engine, &self.node.load_memory);
         // Loads stop well before the writes of others would.
         let files = self.published.view.files.iter().map(Vec::len).max().unwrap_or(0);
-        let is_compacting = !self.node.catalog.load().servers.compaction.is_off;
+        let catalog = self.node.catalog.load();
+        let is_compacting = !catalog.servers.compaction.is_off;
         if is_compacting && files + self.parts.0.len() >= config.crowd_of_files() * 3 / 2 {
             return Err(Error::Busy("compactions are behind".into()));
         }
         let needed = families.max(1) * FILE_MEMORY[usize::from(engine.disk.is_shared())];
-        let mut most_bytes = config.flush_size_of(&self.spec.table).saturating_mul(PART_FLUSHES);
+        let flush_size = config.flush_size_of(&self.spec.table).min(config.flush_size);
+        let mut most_bytes = flush_size.saturating_mul(PART_FLUSHES);
+        if let Some(space) = catalog.quota(Namespace::split(&self.spec.table.name).0, Quota::Space)
+        {
+            most_bytes = most_bytes.min(space.div_ceil(PARTS_IN_QUOTA).max(1) as usize);
+        }
         // Files hold no more in memory than they have been sent.
         if needed > pool.capacity() {
             most_bytes = most_bytes.min(pool.capacity());

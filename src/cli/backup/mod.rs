@@ -49,6 +49,10 @@ pub struct Restore {
     /// Restore to the data directory, or the cluster's root, that these settings of a server name
     #[arg(long, value_name = "FILE", group = "to")]
     config: Option<PathBuf>,
+    /// Restore damaged files as they are, and go on without missing ones, for `minke repair` to set
+    /// aside
+    #[arg(long)]
+    with_damage: bool,
     #[command(flatten)]
     storage: Storage,
 }
@@ -140,7 +144,15 @@ impl Restore {
             Some(cluster) => Remote::open(&cluster.root, &cluster.storage)?,
             None => place::directory(&config.data)?,
         };
-        let record = archive.restore(number, &root, &progress())?;
+        let on_damage = |error| {
+            if !self.with_damage {
+                let advice = "try an older backup, or add --with-damage to restore all else";
+                return Err(Error::Invalid(format!("{error}\n{advice}")));
+            }
+            eprintln!("WARNING: {error}");
+            Ok(())
+        };
+        let record = archive.restore(number, &root, &progress(), &on_damage)?;
         say(format_args!(
             "Restored backup {number} to {}: {}",
             root.describe(""),

@@ -19,11 +19,6 @@ pub trait Source {
     }
 }
 
-/// The failure of a source itself, and not of one of its rows. Reading again may get further.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Unfinished(pub anyhow::Error);
-
 pub struct SourceRow {
     pub line: u64,
     pub put: Put,

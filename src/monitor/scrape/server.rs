@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering;
 use super::sheet::Sheet;
 use crate::actors::Node;
 use crate::monitor::health::{check_health, check_readiness};
-use crate::rpc::peer::STANDALONE;
 
 pub fn show(sheet: &mut Sheet, node: &Node) {
-    let Node { engine, config, member, .. } = node;
+    let Node { engine, config, .. } = node;
     let (regions, members) = (node.open_regions(), node.members.borrow().clone());
-    let is_master = member.id == STANDALONE || members.first() == Some(member);
+    let is_master = node.is_master.load(Ordering::Relaxed);
     let stalled = regions.iter().filter(|region| region.is_stalled).count();
     let compaction = node.catalog.load().servers.compaction;
     let mut gauge = |name, help, value: u64| sheet.gauge(name, help).is(value);

@@ -33,8 +33,11 @@ impl Catalog {
         names.find(|name| !self.has_pinned(pin, name))
     }
 
+    /// Not if another table has taken the name since, which may have the rows of one that was
+    /// dropped before its turn.
     pub fn has_pinned(&self, pin: u64, table: &str) -> bool {
-        self.snapshots.contains_key(&pinned_name(pin, table))
+        let (pinned, live) = (self.snapshots.get(&pinned_name(pin, table)), self.tables.get(table));
+        pinned.is_some_and(|pinned| live.is_none_or(|live| live.spec.id == pinned.spec().id))
     }
 
     pub fn has_whole_pin(&self, pin: u64) -> bool {

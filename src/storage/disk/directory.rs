@@ -179,7 +179,12 @@ impl ReadAt for OpenFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.file.read_exact_at(buffer, offset)
+        // A bad sector, or a file that was cut short while open, is damage like any other.
+        self.file.read_exact_at(buffer, offset).map_err(|error| {
+            let is_damage = error.kind() == io::ErrorKind::UnexpectedEof
+                || rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
+            if is_damage { io::Error::new(io::ErrorKind::InvalidData, error) } else { error }
+        })
     }
 
     #[cfg(target_os = "linux")]

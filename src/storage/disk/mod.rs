@@ -93,6 +93,7 @@ pub trait LogFile: Send {
 
 /// Clients wait for shared storage to come back, and not for a local disk.
 pub fn failure(path: &str, error: &io::Error, is_shared: bool) -> Error {
+    metrics::counter!("minke_storage_errors_total").increment(1);
     let error = Error::Storage(format!("{path}: {error}"));
     if is_shared { Error::Unavailable(error.to_string()) } else { error }
 }

@@ -10,6 +10,8 @@ use crate::storage::disk::{Disk, DiskExt, ReadAt, Upload};
 use crate::storage::entry;
 use crate::storage::format::{self, STAMP_LEN};
 
+const SECTOR: u64 = 4096;
+
 #[derive(Clone)]
 pub struct Flaw {
     pub detail: String,
@@ -26,9 +28,37 @@ impl Flaw {
 /// The digest of a sound file.
 pub type Checked = Result<String, Flaw>;
 
+/// Gives zeros for the sectors that cannot be read, so that only their blocks are lost.
+pub struct Forgiving<'a>(pub &'a dyn ReadAt);
+
+impl ReadAt for Forgiving<'_> {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match self.0.read_at(buffer, offset) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {}
+            read => return read,
+        }
+        let middle = (offset + 1).max(offset + buffer.len() as u64 / 2).next_multiple_of(SECTOR);
+        let middle = if middle - offset < buffer.len() as u64 { middle } else { middle - SECTOR };
+        if middle <= offset {
+            buffer.fill(0);
+            return Ok(());
+        }
+        let (first, second) = buffer.split_at_mut((middle - offset) as usize);
+        self.read_at(first, offset).and_then(|()| self.read_at(second, middle))
+    }
+
+    fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
+        false
+    }
+}
+
 /// Whether the object `name` has the content that `info` describes.
 pub fn check(disk: &dyn Disk, name: &str, info: &FileInfo) -> Result<Checked> {
-    match disk.open(name).and_then(|file| check_content(&*file, info)) {
+    match disk.open(name).and_then(|file| check_content(&Forgiving(&*file), info)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Ok(Err(Flaw::total("it is missing")))
         }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use block::Block;
 use block::REUSED_BUFFER;
 use block_writer::Extent;
-pub use check::{Flaw, check, check_content, part, parts, salvage};
+pub use check::{Flaw, Forgiving, check, check_content, part, parts, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
 pub use writer::{Digest, FileWriter};

@@ -66,13 +66,18 @@ impl Output {
         preface: &[u8],
         compression: Compression,
     ) -> io::Result<Extent> {
-        if self.part.len() >= UPLOAD_PART {
-            self.upload_part()?;
-        }
         let offset = self.size();
         block.finish(preface, &mut self.plain);
         self.sealer.seal(&self.plain, compression, offset, &mut self.part);
-        Ok(Extent { offset, len: self.size() - offset })
+        let extent = Extent { offset, len: self.size() - offset };
+        if self.part.len() >= UPLOAD_PART {
+            self.upload_part()?;
+        }
+        // A bulk load has many writers, and each would keep room for its largest cell.
+        if self.plain.len() > UPLOAD_PART {
+            (*block, self.plain, self.sealer) = Default::default();
+        }
+        Ok(extent)
     }
 
     fn size(&self) -> u64 {
@@ -141,7 +146,10 @@ impl<'a> FileWriter<'a> {
     fn end_run(&mut self, row_continues: bool) -> io::Result<()> {
         if !self.run.bytes().is_empty() {
             self.block.push(&self.row, self.run.bytes(), row_continues);
-            self.run.clear();
+            match self.run.bytes().len() > UPLOAD_PART {
+                true => self.run = RunWriter::default(),
+                false => self.run.clear(),
+            }
         }
         if self.block.decoded_size() >= self.schema.block_size as usize {
             self.end_block()?;

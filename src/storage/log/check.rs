@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{frame, object};
 use crate::model::Result;
+use crate::rpc::peer::ServerId;
 use crate::storage::catalog::RegionId;
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::layout;
@@ -45,4 +46,24 @@ pub fn check_objects(disk: &dyn Disk) -> Result<Vec<Result<u64>>> {
         object::parse(&bytes, (log, number), &disk.describe(&name), |_| {})?;
         Ok(bytes.len() as u64)
     }))
+}
+
+/// The name of an object that a recovery of this log would need, and not find.
+pub fn missing_object(disk: &dyn Disk, log: ServerId) -> Result<Option<String>> {
+    let names = disk.names(&layout::log_folder(log))?;
+    let numbers: BTreeSet<_> =
+        names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect();
+    for &newest in numbers.iter().rev() {
+        let name = object::name(log, newest);
+        // It has been trimmed, or is damaged and has been reported as that.
+        let Some(bytes) = disk.read_if_present(&name)? else { break };
+        let Ok(header) = object::parse(&bytes, (log, newest), &disk.describe(&name), |_| {}) else {
+            break;
+        };
+        if let Some(header) = header {
+            let missing = (header.floor..=header.confirmed).find(|it| !numbers.contains(it));
+            return Ok(missing.map(|number| object::name(log, number)));
+        }
+    }
+    Ok(None)
 }

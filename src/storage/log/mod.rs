@@ -9,7 +9,7 @@ mod object;
 mod objects;
 mod seal;
 
-pub use check::{Sequences, check_files, check_objects};
+pub use check::{Sequences, check_files, check_objects, missing_object};
 pub use files::Log;
 pub use frame::Record;
 pub use objects::{Creation, ObjectLog};

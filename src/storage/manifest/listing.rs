@@ -107,6 +107,7 @@ impl Listing {
             let files = files.into_iter().map(borrow).filter_map(substitute).collect();
             stored.files.extend(heritage.families.get(&family).map(|id| (*id, files)));
         }
+        stored.loads.renumber(&heritage.families);
         (stored.sequence, stored.last_file) = (0, 0);
         stored.timestamp_floor = stored.timestamp_floor.max(timestamp_floor);
         stored.logs.extend((heir.owner != STANDALONE).then_some(heir.owner));

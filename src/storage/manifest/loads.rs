@@ -1,17 +1,28 @@
 //! Which keys each recent bulk load has attached to a region, so that a rerun leaves them alone.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Error, KeyRange, Result, Timestamp};
+use crate::storage::catalog::FamilyId;
 
 const MOST_LOADS: usize = 64;
 const MOST_BYTES: usize = 2 << 20;
 const RANGE_OVERHEAD: usize = 32;
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LoadId {
+    /// A hash of its rows and its name.
+    pub content: String,
+    /// One that was dropped and added again has lost what an earlier run loaded.
+    pub families: Vec<FamilyId>,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Load {
-    id: String,
+    id: LoadId,
     /// That of its latest part.
     timestamp: Timestamp,
     /// In order and apart.
@@ -41,8 +52,8 @@ impl Loads {
         self.0.is_empty()
     }
 
-    pub fn first_stretch(&self, id: &str, keys: &KeyRange) -> Stretch {
-        let loaded = self.0.iter().filter(|load| load.id == id).flat_map(|load| &load.keys);
+    pub fn first_stretch(&self, id: &LoadId, keys: &KeyRange) -> Stretch {
+        let loaded = self.0.iter().filter(|load| load.id == *id).flat_map(|load| &load.keys);
         match loaded.map(|it| it.intersect(keys)).find(|it| !it.is_empty()) {
             Some(loaded) if loaded.start == keys.start => Stretch::Loaded(loaded),
             Some(loaded) => Stretch::Missing(KeyRange { end: Some(loaded.start), ..keys.clone() }),
@@ -51,13 +62,13 @@ impl Loads {
     }
 
     /// Refuses keys that the load has attached already.
-    pub fn add(&mut self, id: &str, keys: KeyRange, timestamp: Timestamp) -> Result<()> {
+    pub fn add(&mut self, id: &LoadId, keys: KeyRange, timestamp: Timestamp) -> Result<()> {
         if self.first_stretch(id, &keys) != Stretch::Missing(keys.clone()) {
             return Err(Error::Unavailable("another run has loaded these rows meanwhile".into()));
-        } else if self.0.iter().any(|load| load.id == id && load.bytes() > MOST_BYTES) {
+        } else if self.0.iter().any(|load| load.id == *id && load.bytes() > MOST_BYTES) {
             return Err(Error::Invalid("the load's parts leave too many gaps".into()));
         }
-        self.absorb(Load { id: id.into(), timestamp, keys: vec![keys] });
+        self.absorb(Load { id: id.clone(), timestamp, keys: vec![keys] });
         Ok(())
     }
 
@@ -68,6 +79,14 @@ impl Loads {
             if !keys.is_empty() {
                 self.absorb(Load { keys, ..load.clone() });
             }
+        }
+    }
+
+    /// Follows families to their new ids, and forgets the loads of those that have none.
+    pub fn renumber(&mut self, new_ids: &HashMap<FamilyId, FamilyId>) {
+        self.0.retain(|load| load.id.families.iter().all(|id| new_ids.contains_key(id)));
+        for family in self.0.iter_mut().flat_map(|load| &mut load.id.families) {
+            *family = new_ids[family];
         }
     }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use lineage::{Birth, stored_bytes};
 pub use listing::Listing;
-pub use loads::{Loads, Stretch};
+pub use loads::{LoadId, Loads, Stretch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

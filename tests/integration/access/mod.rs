@@ -6,7 +6,7 @@ pub mod pki;
 mod quotas;
 mod rules;
 mod snapshots;
-mod tls;
+pub mod tls;
 mod users;
 
 use minke::{

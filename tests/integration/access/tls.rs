@@ -39,21 +39,24 @@ impl Secure {
     }
 
     fn fetch(&self, path: &str, authorization: &str) -> String {
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(self.pki.authority()).unwrap()).unwrap();
-        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-        let config = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions();
-        let config = Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth());
-        let client =
-            rustls::ClientConnection::new(config, "127.0.0.1".try_into().unwrap()).unwrap();
-        let socket = std::net::TcpStream::connect(self.server.http_address().unwrap()).unwrap();
-        let (mut stream, mut response) = (rustls::StreamOwned::new(client, socket), String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: db\r\nAuthorization: {authorization}\r\n\r\n")
-            .unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        fetch(&self.pki, &self.server, path, authorization)
     }
+}
+
+pub fn fetch(pki: &Pki, server: &Server, path: &str, authorization: &str) -> String {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(pki.authority()).unwrap()).unwrap();
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+    let config =
+        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth());
+    let client = rustls::ClientConnection::new(config, "127.0.0.1".try_into().unwrap()).unwrap();
+    let socket = std::net::TcpStream::connect(server.http_address().unwrap()).unwrap();
+    let (mut stream, mut response) = (rustls::StreamOwned::new(client, socket), String::new());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: db\r\nAuthorization: {authorization}\r\n\r\n")
+        .unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ pub async fn take(admin: Admin, archive: Archive) -> Result<Taken> {
 }
 
 pub fn restore(backups: &SimulatedDisk, number: u64, root: &SimulatedDisk) -> Result<()> {
-    archive(backups).restore(number, root, &|_, _| {}).map(drop)
+    archive(backups).restore(number, root, &|_, _| {}, &Err).map(drop)
 }
 
 async fn restored(backups: &SimulatedDisk, number: u64) -> Rig {
@@ -286,6 +286,41 @@ async fn damage_gets_neither_into_a_backup_nor_out_of_one() {
         assert_eq!(archive(&backups).verify(&[1]).unwrap().faults[0].file, name);
     }
     assert!(archive(&backups).prune(1).is_err() && stored(&backups).len() == 6);
+}
+
+#[tokio::test]
+async fn a_damaged_backup_can_be_restored_for_the_sake_of_the_rest() {
+    let (rig, backups) = filled().await;
+    take(rig.admin(), archive(&backups)).await.unwrap();
+    let files = stored(&backups);
+    flip(&backups, &files[0], 5);
+    backups.delete(&files[1]).unwrap();
+    let (root, faults) = (SimulatedDisk::default(), AtomicUsize::new(0));
+    let count = |_| {
+        faults.fetch_add(1, SeqCst);
+        Ok(())
+    };
+    archive(&backups).restore(1, &root, &|_, _| {}, &count).unwrap();
+    assert_eq!(faults.into_inner(), 2);
+
+    let copy = Rig::on(root, config()).await.unwrap();
+    assert!(copy.table().count(minke::Scan::new()).await.is_err());
+    for fault in verify(&copy.admin()).await.faults {
+        set_aside(&copy.admin(), &fault.file).await.unwrap();
+    }
+    assert_eq!(contents(&copy.table()).await.len(), 4);
+}
+
+#[tokio::test]
+async fn a_table_that_takes_the_name_of_a_pinned_one_is_pinned_too() {
+    let (rig, _) = filled().await;
+    rig.admin().snapshot("t", "s").await.unwrap();
+    let mut catalog = Catalog::read(&rig.disk).unwrap();
+    catalog.take_snapshot(minke::storage::catalog::pinned_name(7, "t"), "t", 0).unwrap();
+    assert_eq!(catalog.unpinned_table(7), None);
+    catalog.tables.remove("t");
+    catalog.clone_snapshot("s", "t").unwrap();
+    assert_eq!(catalog.unpinned_table(7), Some("t"));
 }
 
 #[tokio::test]

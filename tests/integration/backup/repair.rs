@@ -1,9 +1,11 @@
 //! What goes on serving beside a damaged file, and the two ways to be rid of it.
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 
 use minke::rpc::message::{Fault, StorageRequest};
-use minke::storage::disk::{Disk, SimulatedDisk};
+use minke::storage::disk::{Disk, ReadAt, SimulatedDisk};
+use minke::storage::file::Forgiving;
 use minke::storage::verify::Root;
 use minke::{Error, FamilySchema, Get, KeyRange, Lookup, Scan, TableSchema};
 
@@ -171,6 +173,44 @@ async fn setting_a_file_aside_loses_only_the_rows_that_were_named_and_keeps_the_
     assert!(rig.disk.files()[&format!("damaged/{file}")] == damaged);
     rig.admin().major_compact("t").await.unwrap();
     eventually("the file was gone", async || !rig.files("store").contains(&file)).await;
+}
+
+#[tokio::test]
+async fn a_file_that_was_cut_short_while_open_is_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = minke::Server::start(minke::Config::embedded(folder.path())).unwrap();
+    let connection = server.connect().await.unwrap();
+    connection.admin().create_table(TableSchema::new("t").family("f")).await.unwrap();
+    connection.table("t").put(put("r", "v")).await.unwrap();
+    connection.admin().flush("t").await.unwrap();
+    std::fs::write(folder.path().join("regions/3/0000000001.store"), "").unwrap();
+    let read = connection.table("t").get(Get::new("r")).await;
+    assert!(matches!(read, Err(Error::Damaged { .. })), "{read:?}");
+}
+
+#[test]
+fn only_the_sectors_that_cannot_be_read_are_lost() {
+    struct Scratched;
+    impl ReadAt for Scratched {
+        fn size(&self) -> u64 {
+            1 << 20
+        }
+
+        fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+            buffer.fill(1);
+            let is_hit = (offset..offset + buffer.len() as u64).contains(&9000);
+            if is_hit { Err(io::ErrorKind::InvalidData.into()) } else { Ok(()) }
+        }
+
+        fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
+            false
+        }
+    }
+    for range in [0..1 << 20, 8000..12_289, 8191..9001, 9000..9001, 8192..12_288u64] {
+        let mut bytes = vec![2; range.clone().count()];
+        Forgiving(&Scratched).read_at(&mut bytes, range.start).unwrap();
+        assert!(bytes.into_iter().eq(range.map(|at| u8::from(at / 4096 != 2))));
+    }
 }
 
 #[tokio::test]

@@ -128,6 +128,12 @@ async fn random_files_of_every_format_load_as_in_a_plain_import() {
         let plain = import(rigs[0], options, &file);
         let bulk = import(rigs[1], &format!("{options} {SMALL_SORT}"), &file);
         assert_eq!(plain.status, Some(is_bad.into()), "{plain:?}");
+        if is_bad {
+            assert_eq!(bulk.stderr.lines().next(), plain.stderr.lines().next());
+            bulk.failed_with("Loaded 0 row(s)");
+            assert_equal([&used_table(seed).await, rigs[1]], "nothing is loaded").await;
+            continue;
+        }
         assert_eq!(format!("{bulk:?}"), format!("{plain:?}"), "seed {seed}");
 
         assert_equal(rigs, &format!("seed {seed}")).await;
@@ -189,7 +195,7 @@ async fn a_cell_that_the_server_would_refuse_is_a_bad_line() {
     rig.admin().create_table(schema()).await.unwrap();
     let file = format!("1,1,1\n2,2,{}\n3,3,3\n", "x".repeat(1025));
     import(&rig, BULK, &file).failed_with("line 2: a cell is too large: 1025 bytes");
-    assert_eq!(loaded(&rig.table()).await, ["1"]);
+    assert_eq!(loaded(&rig.table()).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -371,3 +371,13 @@ async fn a_namespace_that_is_out_of_space_refuses() {
     eventually("it was full", async || table.put(put("z", "")).await.is_err()).await;
     import(&rig, BULK, &lines(1)).failed_with("takes only deletes");
 }
+
+#[tokio::test]
+async fn a_table_cannot_raise_the_size_of_parts_and_a_quota_lowers_it() {
+    let rig = Rig::with(|it| it.flush_size = 1 << 20).await;
+    rig.admin().create_table(schema().memstore_flush_size(1 << 40)).await.unwrap();
+    let loader = Loader::of(&rig).await;
+    assert_eq!(loader.begin(1).await.most_bytes, 4 << 20);
+    rig.admin().set_quota("default", Quota::Space, Some(1 << 20)).await.unwrap();
+    assert_eq!(loader.begin(2).await.most_bytes, 64 << 10);
+}

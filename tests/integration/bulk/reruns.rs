@@ -133,6 +133,20 @@ async fn a_table_or_family_that_is_made_anew_is_loaded_anew() {
 }
 
 #[tokio::test]
+async fn a_restored_table_remembers_the_loads_of_its_snapshot() {
+    let (rig, table) = with_table(&[]).await;
+    let admin = rig.admin();
+    import(&rig, BULK, &lines(3)).succeeded();
+    table.delete(Delete::new(key(1))).await.unwrap();
+    admin.snapshot("t", "s").await.unwrap();
+    admin.disable_table("t").await.unwrap();
+    admin.restore_snapshot("s").await.unwrap();
+    admin.enable_table("t").await.unwrap();
+    assert!(import(&rig, BULK, &lines(3)).succeeded().stdout.starts_with(&report(0)));
+    assert_eq!(loaded(&rig.table()).await, [key(0), key(2)]);
+}
+
+#[tokio::test]
 async fn an_input_that_cannot_be_read_to_its_end_loads_nothing() {
     let (tool, file) = (Tool::start().await, gzip(&lines(99_000)));
     let arguments = format!("import t - --create {BULK}");

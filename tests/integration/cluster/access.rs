@@ -1,11 +1,14 @@
 //! A cluster behind TLS and access control.
 
+use std::panic::AssertUnwindSafe;
+
 use minke::{
     Connection, CoprocessorSpec, Get, Lookup, Put, Quota, Rights, Scan, Scope, TableSchema,
 };
 
 use super::Cluster;
 use crate::access::pki::Pki;
+use crate::access::tls::fetch;
 use crate::access::{denied, register_snoop};
 use crate::rig::{eventually, noise};
 
@@ -105,4 +108,34 @@ async fn a_node_needs_the_secret_and_a_certificate_for_its_address() {
         members.iter().map(|it| it.is_reachable).collect::<Vec<_>>(),
         [true, true, true, false]
     );
+}
+
+#[tokio::test]
+async fn a_node_that_is_out_of_touch_still_shows_its_metrics() {
+    let (pki, mut cluster) = (Pki::new(), Cluster::empty());
+    pki.lock(&mut cluster.config);
+    cluster.config.http = Some("127.0.0.1:0".into());
+    cluster.config.access.as_mut().unwrap().metrics_users = vec!["prometheus".into()];
+    cluster.grow(2).await;
+    let root = cluster.connect_with(pki.root()).await.admin();
+    let token = root.create_token("prometheus").await.unwrap();
+    let node = &cluster.nodes[1];
+    let scrape = |token: &str| {
+        fetch(&pki, node.server.as_ref().unwrap(), "/metrics", &format!("Bearer {token}"))
+    };
+    assert!(scrape(token.reveal()).contains("minke_healthy 1"));
+
+    node.coordinator.set_reachable(false);
+    node.clock.advance(super::TIMEOUT);
+    assert!(scrape(token.reveal()).contains("minke_healthy 0"));
+    // It gives up its membership, and cannot join again.
+    node.disk.switch(false);
+    cluster.coordinator.expire(cluster.id(1));
+    node.coordinator.set_reachable(true);
+    let has_left = || {
+        let page = std::panic::catch_unwind(AssertUnwindSafe(|| scrape(token.reveal())));
+        page.is_ok_and(|it| it.contains("minke_members 0"))
+    };
+    eventually("it was seen to have left", async || has_left()).await;
+    assert!(!scrape(&"guess".repeat(10)).contains("minke_"));
 }

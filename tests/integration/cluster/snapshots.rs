@@ -125,3 +125,16 @@ async fn the_manifest_of_a_disabled_table_is_not_read_at_every_collection() {
     assert_eq!(contents(&table).await["r"], "v");
     cluster.until_tidy().await;
 }
+
+#[tokio::test]
+async fn verify_finds_a_gap_in_a_log() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    for row in ["a", "b", "c", "d"] {
+        table.put(put(row, "v")).await.unwrap();
+    }
+    let (admin, log) = (cluster.admin().await, cluster.log_of(cluster.id(1)));
+    assert_eq!(verify(&admin).await.faults.len(), 0);
+    let name = &log[log.len() - 3];
+    minke::storage::disk::Disk::delete(&cluster.storage, name).unwrap();
+    assert_eq!(&verify(&admin).await.faults[0].file, name);
+}

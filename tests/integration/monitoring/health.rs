@@ -1,7 +1,7 @@
 //! `/healthz` and `/readyz`.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 use minke::Server;
@@ -23,7 +23,8 @@ async fn a_stopped_log_is_unhealthy_until_it_resumes() {
     });
     table.put(put("r", "")).await.unwrap_err();
     assert_eq!(statuses(), [503, 503]);
-    assert!(fetch(http, "/readyz").1.contains("the disk is gone"));
+    assert_eq!(fetch(http, "/readyz").1, "the log cannot be written\n");
+    assert!(Scrape::of(&rig).get("storage_errors_total") > 0.0);
     assert_eq!(Scrape::of(&rig).get("healthy"), 0.0);
     rig.disk.intercept(|_, _| Ok(()));
     eventually("it is healthy", async || statuses() == [200, 200]).await;
@@ -64,4 +65,12 @@ async fn a_server_that_recovers_or_shuts_down_is_healthy_and_not_ready() {
     assert_eq!(answers(), (200, (503, "the server is shutting down\n".into())));
     drop(gate);
     stopping.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn idle_connections_keep_no_check_out() {
+    let rig = Rig::with(with_http).await;
+    let http = rig.server().http_address().unwrap();
+    let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(http).unwrap()).collect();
+    assert_eq!(fetch(http, "/healthz").0, 200);
 }

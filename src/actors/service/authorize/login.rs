@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use crate::actors::service::Router;
 use crate::model::access::check_user_name;
-use crate::model::{Error, ROOT_USER, Result, Rights};
+use crate::model::{Error, ROOT_USER, Result, Rights, Secret};
 use crate::rpc::message::{Credential, Proof};
 use crate::rpc::proof::{Side, fingerprint};
 use crate::rpc::socket::Binding;
@@ -65,11 +65,18 @@ impl Router {
         }
     }
 
+    /// Metrics matter most while a node is out of touch, so for them a token that it last knew of
+    /// will do.
+    pub fn identify_scraper(&self, token: &Secret) -> Option<Identity> {
+        let access = self.node.last_known_access();
+        Some(Identity::User(access.user_of_token(&fingerprint(token))?.into()))
+    }
+
     /// Metrics name every table and family.
     pub fn authorize_metrics(&self, caller: &Caller) -> Result<()> {
         let Some(access) = &self.node.config.access else { return Ok(()) };
         let Identity::User(user) = &caller.identity else { return Err(super::not_logged_in()) };
-        let rights = self.node.catalog.load().access.of(user).on_cluster();
+        let rights = self.node.last_known_access().of(user).on_cluster();
         if &**user == ROOT_USER
             || rights.intersects(Rights::ADMIN)
             || access.metrics_users.iter().any(|it| *it == **user)

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use self::send::{Sender, Sent, Stopped};
 use self::sort::{Batch, Sorter};
-use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary, Unfinished};
+use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary};
 use super::repeats::RepeatFinder;
 use crate::client::bulk::BulkLoad;
 use crate::limits::{self, MAX_QUALIFIER};
@@ -110,30 +110,27 @@ impl Survey {
     ) -> Result<()> {
         let new_batch = || Batch::with_capacity(batch_bytes + batch_bytes / 8);
         let mut batch = new_batch();
-        let mut read = || {
-            while let Some(SourceRow { line, put, cells, continues }) = source.next_row()? {
-                let row = Mutation::from(put);
-                check(&row, max_cell_size).with_context(|| format!("line {line}"))?;
-                if !continues {
-                    self.keys.add(row.row(), line).context(REPEATS_UNCHECKED)?;
-                    self.rows += 1;
-                }
-                let puts = row.edits.as_bytes();
-                let hash = xxh3_128_with_seed(puts, xxh3_64(row.row()));
-                self.chain = self.chain.wrapping_mul(CHAIN_FACTOR).wrapping_add(hash);
-                self.sum = self.sum.wrapping_add(hash);
-                batch.push(row.row(), &[puts, &Count::of(cells, continues)]);
-                if batch.bytes() >= batch_bytes
-                    && batches.send(std::mem::replace(&mut batch, new_batch())).is_err()
-                {
-                    break;
-                }
+
+        while let Some(SourceRow { line, put, cells, continues }) = source.next_row()? {
+            let row = Mutation::from(put);
+            check(&row, max_cell_size).with_context(|| format!("line {line}"))?;
+            if !continues {
+                self.keys.add(row.row(), line).context(REPEATS_UNCHECKED)?;
+                self.rows += 1;
             }
-            Ok(())
-        };
-        let outcome = read();
+            let puts = row.edits.as_bytes();
+            let hash = xxh3_128_with_seed(puts, xxh3_64(row.row()));
+            self.chain = self.chain.wrapping_mul(CHAIN_FACTOR).wrapping_add(hash);
+            self.sum = self.sum.wrapping_add(hash);
+            batch.push(row.row(), &[puts, &Count::of(cells, continues)]);
+            if batch.bytes() >= batch_bytes
+                && batches.send(std::mem::replace(&mut batch, new_batch())).is_err()
+            {
+                break;
+            }
+        }
         let _ = batches.send(batch);
-        outcome
+        Ok(())
     }
 }
 
@@ -146,14 +143,9 @@ fn check(row: &Mutation, max_cell_size: usize) -> crate::Result<()> {
     row.edits().try_for_each(|edit| limits::check_size("a cell", edit.value.len(), max_cell_size))
 }
 
-/// Whether reading again may get further. Loading the start of such an input would make the next
-/// run a different load, with those rows again.
-fn is_interruption(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| cause.is::<io::Error>() || cause.is::<Unfinished>())
-}
-
 impl Bulk {
-    /// Loads the rows before the first bad one. The summary holds either way.
+    /// The summary holds even after an error. An input with a fault loads nothing: once mended it
+    /// would be another load, with those rows again.
     pub fn load(
         &self,
         runtime: &Runtime,
@@ -165,11 +157,9 @@ impl Bulk {
         let mut summary = Summary::default();
         let mut load = || {
             let load = runtime.block_on(BulkLoad::to(table))?;
-            let (survey, sorted, read) = self.sort(source, load.max_cell_size)?;
+            let (survey, sorted) = self.sort(source, load.max_cell_size)?;
             reading.finish_and_clear();
-            if read.as_ref().is_err_and(is_interruption) {
-                return read;
-            }
+
             let repeats = survey.keys.finish().context(REPEATS_UNCHECKED)?;
             // A query may give its rows in any order, which matters only where keys repeat.
             let content = if repeats.is_some() { survey.chain } else { survey.sum };
@@ -200,19 +190,15 @@ impl Bulk {
                 outcomes.into_iter().filter_map(Result::err).find(|it| !it.is::<Stopped>());
             summary = summarize(&sent, failure.is_some());
             summary.notes.extend(repeats.map(|it| it.warning()));
-            failure.map_or(read, Err)
+            failure.map_or(Ok(()), Err)
         };
         let outcome = load();
         (summary, outcome)
     }
 
-    /// Gives also how the reading ended. Half of the memory is for runs, and most of the rest for
-    /// the batches that are read while those go to a file.
-    fn sort(
-        &self,
-        source: &mut impl Source,
-        max_cell_size: usize,
-    ) -> Result<(Survey, Sorter, Result<()>)> {
+    /// Half of the memory is for runs, and most of the rest for the batches that are read while
+    /// those go to a file.
+    fn sort(&self, source: &mut impl Source, max_cell_size: usize) -> Result<(Survey, Sorter)> {
         let (mut sorter, mut survey) = (Sorter::new(self.sort_memory / 2), Survey::default());
         let batch_bytes = sorter.batch_bytes();
         let (batches, waiting) = sync_channel((self.sort_memory / 3 / batch_bytes).min(1024));
@@ -221,7 +207,7 @@ impl Bulk {
             (survey.read(source, max_cell_size, (batches, batch_bytes)), join(sorting))
         });
         sorted.map_err(temporary)?;
-        Ok((survey, sorter, read))
+        read.map(|()| (survey, sorter))
     }
 }
 

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use super::{Record, Records};
 use crate::cli::import::header::excerpt;
-use crate::cli::import::load::{Source, SourceRow, Unfinished};
+use crate::cli::import::load::{Source, SourceRow};
 use crate::cli::import::needs::Needs;
 use crate::cli::import::spec::{Column, Spec};
 use crate::cli::import::timestamp;
@@ -143,7 +143,7 @@ fn moment(text: &str) -> Result<Timestamp> {
 
 impl<R: Records> Source for Rows<'_, R> {
     fn next_row(&mut self) -> Result<Option<SourceRow>> {
-        while let Some(record) = self.records.next_record().map_err(Unfinished)? {
+        while let Some(record) = self.records.next_record()? {
             self.number += 1;
             self.progress.inc(1);
             let row = self.build_row(&record).with_context(|| format!("record {}", self.number))?;

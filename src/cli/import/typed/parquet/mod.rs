@@ -3,6 +3,7 @@
 //! The crate's own reader of records knows too few types, so these are put together from columns.
 
 mod column;
+mod footer;
 mod pages;
 mod parts;
 mod shape;
@@ -71,9 +72,13 @@ impl Records for Parquet {
             file.places = file.places(&part, &mut columns);
             ensure!(columns == self.columns, "{} has changed meanwhile", part.name);
             let mut template = vec![None; columns.len()];
+            // DuckDB 1 has a name of its own for the folder of nulls.
+            let writer = file.reader.metadata().file_metadata().created_by();
+            let is_null =
+                |it: &str| it == "NULL" && writer.is_some_and(|it| it.starts_with("DuckDB"));
             for ((_, value), &place) in part.partition.iter().zip(&file.places[file.fields.len()..])
             {
-                template[place] = value.clone().map(String::into_bytes);
+                template[place] = value.clone().filter(|it| !is_null(it)).map(String::into_bytes);
             }
             self.reading = Some(Reading { part, file, template });
         }
@@ -100,7 +105,9 @@ struct Opened {
 
 impl Opened {
     fn of(part: &Part) -> Result<Self> {
-        let reader = SerializedFileReader::new(part.open()?)
+        let file = part.open()?;
+        footer::check_depth(&file)?;
+        let reader = SerializedFileReader::new(file)
             .context("it is not Parquet, or is cut short, damaged or encrypted")?;
         let (metadata, groups) =
             (reader.metadata().file_metadata(), reader.metadata().row_groups());

@@ -12,7 +12,7 @@ use super::text::Meaning;
 use crate::cli::import::typed::push_json_string;
 use crate::limits::MAX_FRAME;
 
-const MAX_DEPTH: usize = 100;
+pub const MAX_DEPTH: usize = 100;
 
 pub struct Field {
     pub name: String,

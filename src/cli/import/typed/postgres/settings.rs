@@ -114,7 +114,8 @@ impl Settings {
     }
 
     fn is_local(&self) -> bool {
-        self.get("host").unwrap_or_default().split(',').all(|host| host.starts_with('/'))
+        let mut hosts = self.get("host").unwrap_or_default().split(',');
+        self.get("hostaddr").is_none() && hosts.all(|host| host.starts_with('/'))
     }
 
     fn filed_password(&self) -> Option<String> {
