@@ -128,7 +128,10 @@ mod tests {
 
     #[test]
     fn commands_complete_where_a_statement_starts() {
-        assert_eq!(completed("dele"), ["delete ", "deleteall "]);
+        assert_eq!(
+            completed("delete_"),
+            ["delete_snapshot ", "delete_all_snapshot ", "delete_table_snapshots "]
+        );
         assert_eq!(completed("list; sc"), ["list; scan "]);
         assert_eq!(completed("help 'app"), ["help 'append'"]);
     }
