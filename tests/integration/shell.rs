@@ -473,11 +473,24 @@ fn every_command_has_help_whose_examples_run() {
     let examples: Vec<_> =
         pages.lines().filter_map(|line| line.strip_prefix("  ")).filter(is_example).collect();
     assert!(examples.len() > 20, "{examples:?}");
-    let output = feed(&mut shell(&dir), examples.join("\n"));
+    let run_as_root = |format: &str, script: String| {
+        let (dir, mut access) = (tempdir().unwrap(), minke::AccessConfig::default());
+        std::fs::write(
+            access.root_token_file.insert(dir.path().join("token")),
+            crate::access::ROOT_TOKEN,
+        )
+        .unwrap();
+        let mut config = minke::Config::embedded(dir.path().join("data"));
+        config.access = Some(access);
+        let server = minke::Server::start(config).unwrap();
+        let mut shell = shell_on("--connect", server.address().to_string());
+        feed(shell.arg(format).env("MINKE_TOKEN", crate::access::ROOT_TOKEN), script)
+    };
+    let output = run_as_root("--format=text", examples.join("\n"));
     assert!(output.status.success(), "{}", printed(&output));
 
     let script = format!("{}\nhelp; status 'detailed'; whoami; show_filters", examples.join("\n"));
-    for line in printed(&feed(shell(&tempdir().unwrap()).arg("--format=json"), script)).lines() {
+    for line in printed(&run_as_root("--format=json", script)).lines() {
         assert!(serde_json::from_str::<Json>(line).unwrap().is_object(), "{line}");
     }
 }

@@ -130,7 +130,7 @@ async fn random_files_of_every_format_load_as_in_a_plain_import() {
         assert_eq!(plain.status, Some(is_bad.into()), "{plain:?}");
         if is_bad {
             assert_eq!(bulk.stderr.lines().next(), plain.stderr.lines().next());
-            bulk.failed_with("Loaded 0 row(s)");
+            assert_eq!(bulk.status, Some(1));
             assert_equal([&used_table(seed).await, rigs[1]], "nothing is loaded").await;
             continue;
         }

@@ -137,7 +137,7 @@ async fn a_restored_table_remembers_the_loads_of_its_snapshot() {
     let (rig, table) = with_table(&[]).await;
     let admin = rig.admin();
     import(&rig, BULK, &lines(3)).succeeded();
-    table.delete(Delete::new(key(1))).await.unwrap();
+    table.delete(Delete::row(key(1))).await.unwrap();
     admin.snapshot("t", "s").await.unwrap();
     admin.disable_table("t").await.unwrap();
     admin.restore_snapshot("s").await.unwrap();
