@@ -20,9 +20,15 @@ DRIVER = Path(__file__).with_name("driver.rb")
 # The driver prints this line after each command.
 END = "-- end of command --"
 START_SECONDS = 300
+AGGREGATES = "org.apache.hadoop.hbase.coprocessor.AggregateImplementation"
 
 ARTIFACTS = [
     f"org.apache.hbase:hbase-server:{VERSION}-hadoop3",
+    f"org.apache.hbase:hbase-mapreduce:{VERSION}-hadoop3",
+    f"org.apache.hbase:hbase-endpoint:{VERSION}-hadoop3",
+    "org.apache.hadoop:hadoop-mapreduce-client-common:3.3.5",
+    "org.apache.hadoop:hadoop-mapreduce-client-jobclient:3.3.5",
+    "site.ycsb:core:0.17.0",
     "org.jruby:jruby-complete:9.3.13.0",
     "org.apache.logging.log4j:log4j-core:2.17.2",
     "org.apache.logging.log4j:log4j-slf4j-impl:2.17.2",
@@ -61,15 +67,19 @@ def fetch() -> Path:
     return fetch_jars(HOME, ARTIFACTS, unwanted)
 
 
-def site(folder: Path) -> str:
+def zookeeper_at(port: int) -> dict[str, object]:
+    """All that a client needs to be told."""
+    return {"hbase.zookeeper.quorum": "127.0.0.1", "hbase.zookeeper.property.clientPort": port}
+
+
+def site(folder: Path, zookeeper_port: int, is_timed: bool) -> str:
     settings = {
+        **zookeeper_at(zookeeper_port),
         "hbase.cluster.distributed": "false",
         "hbase.tmp.dir": folder,
         "hbase.unsafe.stream.capability.enforce": "false",
         "hbase.wal.provider": "filesystem",
-        "hbase.zookeeper.quorum": "127.0.0.1",
         "hbase.zookeeper.property.clientPortAddress": "127.0.0.1",
-        "hbase.zookeeper.property.clientPort": free_port(),
         "zookeeper.session.timeout.localHBaseCluster": 120_000,
         "hbase.zookeeper.property.tickTime": 6000,
         "hbase.master.hostname": "localhost",
@@ -85,6 +95,8 @@ def site(folder: Path) -> str:
         "hbase.client.pause": 20,
         "hbase.client.scanner.timeout.period": 10_000,
     }
+    if not is_timed:
+        settings["hbase.coprocessor.region.classes"] = AGGREGATES
     return hadoop_site(settings)
 
 
@@ -93,6 +105,12 @@ class HBase:
     java: list[str]
     folder: Path
     pid: int
+    zookeeper_port: int
+
+    @property
+    def site(self) -> dict[str, object]:
+        """The settings by which a client finds it."""
+        return zookeeper_at(self.zookeeper_port)
 
     def shell(self, script: str) -> Iterator[str]:
         """Runs a script of one command a line, and gives what each one prints."""
@@ -130,8 +148,8 @@ def hbase_until_sigkill(*, is_timed: bool = False) -> Iterator[HBase]:
     """An empty HBase. Unless it `is_timed`, Java is set to start quickly and not to run fast."""
     jars = fetch()
     with tempfile.TemporaryDirectory(prefix="run-", dir=HOME) as name:
-        folder = Path(name)
-        (folder / "hbase-site.xml").write_text(site(folder))
+        folder, zookeeper_port = Path(name), free_port()
+        (folder / "hbase-site.xml").write_text(site(folder, zookeeper_port, is_timed))
         (folder / "log4j2.properties").write_text(LOGGING)
         # JRuby goes first, since it bundles its own versions of two of HBase's libraries.
         class_path = [folder, *jars.glob("jruby-*"), jars / "*"]
@@ -147,6 +165,6 @@ def hbase_until_sigkill(*, is_timed: bool = False) -> Iterator[HBase]:
                         sys.exit(f"HBase did not start:\n{log.read_text()[-4000:]}")
                     time.sleep(0.2)
                 check_listeners("HBase", server.pid)
-                yield HBase(java, folder, server.pid)
+                yield HBase(java, folder, server.pid, zookeeper_port)
             finally:
                 server.kill()

@@ -1,0 +1,103 @@
+"""Compiles and runs programs that use HBase's Java client, and starts a Minke for them."""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import ROOT, hbase
+from .cluster import Settings, to_toml
+from .daemon import Daemon
+from .maven import hadoop_site
+from .minke import Minke
+from .process import free_port
+
+SOURCES = ROOT / "tests" / "clients" / "java"
+CLASSES = ROOT / "target" / "java-clients"
+
+
+def jars() -> Path:
+    """A directory of HBase's jars, with its MapReduce jobs, Hadoop's local runner and YCSB."""
+    return hbase.fetch()
+
+
+def libraries() -> list[Path]:
+    # JRuby is only for HBase's shell, and bundles other versions of two of HBase's libraries.
+    return sorted(jar for jar in jars().glob("*.jar") if not jar.name.startswith("jruby-"))
+
+
+def class_path(*parts: Path) -> str:
+    return os.pathsep.join(map(str, [*parts, *libraries()]))
+
+
+def compile_sources(patterns: Sequence[str]) -> Path:
+    """Gives the classes of the files in `SOURCES` that match, compiled unless they were before."""
+    sources = sorted({path for pattern in patterns for path in SOURCES.glob(pattern)})
+    digest = hashlib.sha256(b"".join([bytes(jars()), *(it.read_bytes() for it in sources)]))
+    classes = CLASSES / digest.hexdigest()[:12]
+    if not classes.exists():
+        CLASSES.mkdir(parents=True, exist_ok=True)
+        # Renamed once whole, so that an interrupted run leaves nothing that the next would trust.
+        partial = Path(tempfile.mkdtemp(prefix="partial-", dir=CLASSES))
+        javac = ["javac", *(f"-J{it}" for it in hbase.QUICK_START), "-proc:none"]
+        javac += ["-encoding", "UTF-8", "-cp", class_path(), "-d", str(partial)]
+        subprocess.run([*javac, *sources], check=True)
+        partial.rename(classes)
+    return classes
+
+
+def command(
+    folder: Path, site: Mapping[str, object], *patterns: str, is_timed: bool = False
+) -> list[str]:
+    """`java` and its options, to be followed by a class of HBase or of the sources that match.
+
+    The program reads `site` as its hbase-site.xml, which is written into `folder`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "hbase-site.xml").write_text(hadoop_site(site))
+    (folder / "log4j2.properties").write_text(hbase.LOGGING)
+    classes = [compile_sources(patterns)] if patterns else []
+    options = [*hbase.JAVA_OPTIONS, *([] if is_timed else hbase.QUICK_START)]
+    return ["java", *options, f"-Djava.io.tmpdir={folder}", "-cp", class_path(folder, *classes)]
+
+
+class Standalone(Daemon):
+    """A Minke that speaks HBase's protocols, on free ports unless the settings name others."""
+
+    def __init__(self, binary: str, folder: Path, settings: Settings) -> None:
+        self.binary = str(Path(binary).resolve())
+        super().__init__(folder, [self.binary, "serve", "--config", "minke.toml"], {})
+        own = {key: f"127.0.0.1:{free_port()}" for key in ("listen", "http")}
+        ports = {key: f"127.0.0.1:{free_port()}" for key in ("listen", "zookeeper", "thrift")}
+        ports |= settings.get("hbase", {})
+        settings = {**own, "data": "data", **settings, "hbase": ports}
+        self.address = settings["listen"]
+        self.http: str = settings["http"]
+        self.rpc, self.zookeeper, self.thrift = ports["listen"], ports["zookeeper"], ports["thrift"]
+        (folder / "minke.toml").write_text(to_toml(settings))
+
+    def is_ready(self) -> bool:
+        return "listening on " in self.output()
+
+    @property
+    def site(self) -> dict[str, object]:
+        """The settings by which a client finds it."""
+        return hbase.zookeeper_at(int(self.zookeeper.rpartition(":")[2]))
+
+    @property
+    def minke(self) -> Minke:
+        """For its own shell and commands."""
+        return Minke(self.binary, self.address, self.pid, self.http)
+
+
+@contextmanager
+def standalone(binary: str, settings: Settings | None = None) -> Iterator[Standalone]:
+    """An empty Minke, which is killed and deleted at the end."""
+    with (
+        tempfile.TemporaryDirectory(prefix="minke-") as folder,
+        Standalone(binary, Path(folder) / "minke", settings or {}) as server,
+    ):
+        yield server
