@@ -1,0 +1,93 @@
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.stream.Stream;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.hbase.HBaseConfiguration;
+import org.apache.hadoop.hbase.client.Connection;
+import org.apache.hadoop.hbase.client.ConnectionFactory;
+
+/**
+ * Sends the same seeded operations through HBase's client to HBase and to Minke, and fails if any
+ * answer differs. A round has a table and dice of its own, so it can be run again alone.
+ *
+ * <p>Arguments: the cluster keys of HBase and Minke, the seed, the first round, how many rounds, and
+ * any rows of docs/hbase-compatibility.md that the generator need not stay clear of.
+ */
+public final class Differential {
+  private static final int ROUND_LENGTH = 2500;
+  private static final int THREADS = 6;
+  /** With so many, every kind of table has come up, and so must all that the generator can make. */
+  private static final int ROUNDS_FOR_EVERYTHING = 20;
+
+  private Differential() {}
+
+  public static void main(String[] arguments) throws Exception {
+    long seed = Long.parseLong(arguments[2]);
+    int first = Integer.parseInt(arguments[3]), rounds = Integer.parseInt(arguments[4]);
+    Set<String> allowed = Set.copyOf(Arrays.asList(arguments).subList(5, arguments.length));
+    Map<String, Integer> counts = new TreeMap<>();
+    int operations = 0, differences = 0;
+    var threads = Executors.newFixedThreadPool(THREADS);
+    try (Connection hbase = connect(arguments[0]); Connection minke = connect(arguments[1])) {
+      List<DifferentialRound> played = new ArrayList<>();
+      List<Future<Boolean>> verdicts = new ArrayList<>();
+      for (int number = first; number < first + rounds; number++) {
+        DifferentialTable table = new DifferentialTable(seed, number, allowed);
+        played.add(new DifferentialRound(table, hbase, minke));
+        verdicts.add(threads.submit(play(played.get(number - first), table, "--seed " + seed + " --round " + number)));
+      }
+      for (int at = 0; at < rounds; at++) {
+        differences += verdicts.get(at).get() ? 0 : 1;
+        operations += played.get(at).operations;
+        played.get(at).counts.forEach((what, count) -> counts.merge(what, count, Integer::sum));
+      }
+    } finally {
+      threads.shutdownNow();
+    }
+    counts.forEach((what, count) -> System.out.printf("%,9d  %s%n", count, what));
+    List<String> missing = rounds < ROUNDS_FOR_EVERYTHING ? List.of()
+        : everything().filter(it -> !counts.containsKey(it)).toList();
+    missing.forEach(it -> System.out.println("Never came up: " + it));
+    System.out.printf("Seed %d: %,d operations agree. %d of %d rounds ended at a difference.%n",
+        seed, operations, differences, rounds);
+    System.exit(differences == 0 && missing.isEmpty() ? 0 : 1);
+  }
+
+  /** Gives whether the databases agreed. */
+  private static Callable<Boolean> play(DifferentialRound round, DifferentialTable table, String replay) {
+    return () -> {
+      try {
+        round.run(ROUND_LENGTH);
+        return true;
+      } catch (DifferentialRound.Difference difference) {
+        System.out.printf("DIFFERENT (%s; %s): %s%n%n", replay, table, difference.getMessage());
+        return false;
+      }
+    };
+  }
+
+  private static Stream<String> everything() {
+    return Stream.of(
+        Stream.of("Get", "Scan", "Put", "Delete", "Increment", "Append", "RowMutations", "flushes",
+            "conditions that held", "conditions that did not hold", "reads that gave cells",
+            "fails with DoNotRetryIOException", "fails with NoSuchColumnFamilyException"),
+        DifferentialFilters.LEAVES.stream().map(it -> it + " filter"),
+        DifferentialFilters.BRANCHES.stream().map(it -> it + " filter"),
+        DifferentialFilters.COMPARATORS.stream().map(it -> it + " comparator")).flatMap(it -> it);
+  }
+
+  static Connection connect(String clusterKey) throws Exception {
+    Configuration settings = HBaseConfiguration.createClusterConf(HBaseConfiguration.create(), clusterKey);
+    // So that a call that cannot succeed fails in moments, and a new table is noticed soon.
+    settings.setInt("hbase.client.retries.number", 7);
+    settings.setInt("hbase.client.pause", 30);
+    return ConnectionFactory.createConnection(settings);
+  }
+}
