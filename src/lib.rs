@@ -58,6 +58,8 @@ mod config;
 #[cfg(feature = "server")]
 pub mod coprocessor;
 #[cfg(feature = "server")]
+mod hbase;
+#[cfg(feature = "server")]
 mod memory;
 #[cfg(feature = "server")]
 mod meters;
@@ -77,13 +79,13 @@ pub use rpc::Tls;
 #[cfg(feature = "server")]
 pub use {
     config::AccessConfig, config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
-    config::CoprocessorConfig, config::LogFormat, config::LogLevel, config::LoggingConfig,
-    config::TlsConfig, server::Server,
+    config::CoprocessorConfig, config::HBaseConfig, config::LogFormat, config::LogLevel,
+    config::LoggingConfig, config::TlsConfig, server::Server,
 };
 
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use server::Services;
+pub use {hbase::fuzz as fuzz_hbase, server::Services};
 
 #[cfg(feature = "cli")]
 pub use cli::run_with;

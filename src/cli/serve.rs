@@ -20,9 +20,12 @@ pub struct Serve {
     /// Where clients connect [default: 127.0.0.1:7440]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Where /metrics and /healthz are served [default: 127.0.0.1:7441]
+    /// Where the status page, /metrics and /healthz are served [default: 127.0.0.1:7441]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Also serve HBase's own clients: RPC on port 16020, ZooKeeper's on 2181 and Thrift on 9090
+    #[arg(long)]
+    hbase: bool,
 }
 
 impl Serve {
@@ -32,6 +35,7 @@ impl Serve {
         config.data = self.data.unwrap_or(config.data);
         config.listen = self.listen.unwrap_or(config.listen);
         config.http = self.http.or(config.http);
+        config.hbase = config.hbase.or(self.hbase.then(Default::default));
         prepare_process(config.logging.level, config.logging.format);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -43,10 +47,17 @@ impl Serve {
                 .as_ref()
                 .map_or(config.data.display().to_string(), |it| it.root.clone());
             let server = Server::start(super::with_registry(config))?;
-            let http =
-                server.http_address().map(|it| format!("http on {it}\n")).unwrap_or_default();
+            let others = [
+                ("http", server.http_address()),
+                ("hbase", server.hbase_address()),
+                ("zookeeper", server.zookeeper_address()),
+                ("thrift", server.thrift_address()),
+            ];
+            let others =
+                others.map(|(name, address)| address.map(|it| format!("{name} on {it}\n")));
+            let others: String = others.into_iter().flatten().collect();
             // A server whose output nobody reads serves all the same.
-            let _ = write!(std::io::stdout(), "listening on {}\n{http}", server.address());
+            let _ = write!(std::io::stdout(), "listening on {}\n{others}", server.address());
             tracing::info!(address = %server.address(), root, "serving");
             tokio::select! {
                 _ = terminate.recv() => {}

@@ -27,6 +27,9 @@ pub struct Member {
     pub address: String,
     /// Its storage root and the root of its log, on which all members must agree.
     pub roots: [String; 2],
+    /// Where HBase's clients reach it, if they can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hbase: Option<String>,
 }
 
 #[async_trait::async_trait(?Send)]
@@ -51,4 +54,17 @@ pub trait Session {
     async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)>;
     /// Ends the membership without waiting for the timeout, if the coordinator can be reached.
     async fn leave(&self);
+    /// `None` if no other program can read this coordinator.
+    fn board(&self) -> Option<&dyn Board> {
+        None
+    }
+}
+
+/// Nodes outside the cluster's own path, which other programs read.
+#[async_trait::async_trait(?Send)]
+pub trait Board {
+    async fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
+    async fn has_children(&self, path: &str) -> Result<bool>;
+    /// Replaces a node. Unless it `is_lasting`, it ends with the session.
+    async fn post(&self, parent: &str, name: &str, content: &[u8], is_lasting: bool) -> Result<()>;
 }

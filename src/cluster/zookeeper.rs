@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 
-use super::{Coordinator, Member, Session};
+use super::{Board, Coordinator, Member, Session};
 use crate::model::{Error, Result};
 use crate::rpc::proof::NodeKey;
 
@@ -360,5 +360,45 @@ impl Session for ZooKeeperSession {
             drop(tokio::time::timeout(LEAVING, delete).await);
         }
         self.end();
+    }
+
+    fn board(&self) -> Option<&dyn Board> {
+        Some(self)
+    }
+}
+
+#[async_trait::async_trait(?Send)]
+impl Board for ZooKeeperSession {
+    async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let found = self.call(async |client| if_present(client.get_data(path).await)).await?;
+        Ok(found.map(|(content, _)| content))
+    }
+
+    async fn has_children(&self, path: &str) -> Result<bool> {
+        let found = self.call(async |client| client.check_stat(path).await).await?;
+        Ok(found.is_some_and(|stat| stat.num_children > 0))
+    }
+
+    async fn post(&self, parent: &str, name: &str, content: &[u8], is_lasting: bool) -> Result<()> {
+        let readable = [
+            zk::Acl::new(zk::Permission::READ, zk::AuthId::anyone()),
+            zk::Acl::new(zk::Permission::ALL, zk::AuthId::authed()),
+        ];
+        let acls =
+            || if self.config.key.is_some() { Acls::new(&readable) } else { Acls::anyone_all() };
+        let mode = if is_lasting { CreateMode::Persistent } else { CreateMode::Ephemeral };
+        let path = format!("{parent}/{name}");
+        let replace = async |client: &Client| {
+            if client.check_stat(parent).await?.is_none() {
+                client.mkdir(parent, &CreateMode::Persistent.with_acls(acls())).await?;
+            }
+            // A lasting one must not be missing for a moment.
+            if is_lasting && if_present(client.set_data(&path, content, None).await)?.is_some() {
+                return Ok(());
+            }
+            if_present(client.delete(&path, None).await)?;
+            client.create(&path, content, &mode.with_acls(acls())).await.map(drop)
+        };
+        self.call(replace).await
     }
 }

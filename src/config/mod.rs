@@ -1,6 +1,7 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
 mod coprocessors;
+mod hbase;
 mod logging;
 mod security;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
+pub use hbase::HBaseConfig;
 pub use logging::{LogFormat, LogLevel, LoggingConfig};
 pub use security::{AccessConfig, TlsConfig};
 use serde::{Deserialize, Deserializer};
@@ -29,7 +31,7 @@ pub struct Config {
     pub data: PathBuf,
     /// Where clients connect. Port 0 takes a free port.
     pub listen: String,
-    /// Where `/metrics` and `/healthz` are served, if anywhere.
+    /// Where the status page, metrics and health checks are served, if anywhere.
     pub http: Option<String>,
     /// Allows addresses other than loopback without both `tls` and `access`.
     pub insecure: bool,
@@ -65,6 +67,8 @@ pub struct Config {
     pub split_load: u64,
     /// Makes the server a node of a cluster.
     pub cluster: Option<ClusterConfig>,
+    /// Lets HBase's own clients connect.
+    pub hbase: Option<HBaseConfig>,
     /// The coprocessors of the whole server, and the limits of all.
     pub coprocessors: CoprocessorConfig,
     /// Whether the server keeps metrics, and serves them if it has HTTP.
@@ -174,6 +178,7 @@ impl Default for Config {
             max_file_size: 10 << 30,
             split_load: 20_000,
             cluster: None,
+            hbase: None,
             coprocessors: CoprocessorConfig::default(),
             metrics: true,
             logging: LoggingConfig::default(),
@@ -250,6 +255,7 @@ impl Config {
         ];
         self.coprocessors.validate()?;
         self.validate_security()?;
+        self.validate_hbase()?;
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |it| Err(Error::Invalid(it.1.into())))
     }
 

@@ -46,12 +46,18 @@ enum Expected {
     Absent,
     Present,
     Value(CompareOp, Bytes),
+    AbsentOrEmpty,
 }
 
 impl Condition {
     /// Holds if the column has no cell.
     pub fn absent(family: &str, qualifier: impl ToBytes) -> Self {
         Self { query: Get::new("").column(family, qualifier).query, expected: Expected::Absent }
+    }
+
+    /// Holds if the column has no cell, or its newest version is empty.
+    pub fn absent_or_empty(family: &str, qualifier: impl ToBytes) -> Self {
+        Self { expected: Expected::AbsentOrEmpty, ..Self::absent(family, qualifier) }
     }
 
     /// Holds if the newest version of the column has exactly this value.
@@ -78,6 +84,7 @@ impl Condition {
     pub fn holds(&self, stored: Option<&[u8]>) -> bool {
         match &self.expected {
             Expected::Absent => stored.is_none(),
+            Expected::AbsentOrEmpty => stored.is_none_or(<[u8]>::is_empty),
             Expected::Present => stored.is_some(),
             Expected::Value(op, value) => {
                 stored.is_some_and(|stored| op.accepts(stored.cmp(value)))

@@ -179,6 +179,8 @@ pub enum Filter {
     OneOf(#[serde(deserialize_with = "nested_list")] Vec<Filter>),
     /// What the table's coprocessor of this name passes.
     Custom { name: String, argument: Bytes },
+    /// The cells of each row up to and including the first that has one of these qualifiers.
+    UpToQualifier(Vec<Bytes>),
 }
 
 impl Filter {

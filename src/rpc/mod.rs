@@ -7,6 +7,8 @@ pub mod frame;
 pub(crate) mod link;
 pub(crate) mod links;
 pub mod message;
+#[cfg(feature = "server")]
+pub(crate) mod native;
 pub mod peer;
 #[cfg(feature = "server")]
 pub(crate) mod proof;

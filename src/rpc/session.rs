@@ -1,9 +1,10 @@
-//! The server's end of one connection.
+//! The server's end of one connection, in any protocol whose frames begin with their length.
 //!
 //! A connection pays for the bytes that it has really sent and for the responses that it has not
 //! read. When a pool is full, only connections with something under way must wait, so a slow or
 //! broken client holds up nobody who asks for little.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::pin::Pin;
@@ -14,24 +15,23 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use futures::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use futures::future::LocalBoxFuture;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
-use super::message::{Credential, Request, Response};
-use super::socket::{Binding, Reader, Socket, Writer};
-use super::{Caller, Identity, Service};
+use super::frame::{self, Header};
+use super::socket::{Reader, Socket, Writer};
 use crate::memory::{Charge, Pool};
-use crate::model::{Error, Result, codec};
+use crate::model::Error;
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;
 /// A larger one is read, and charged, in parts of at most this size.
 const FRAME_PART: usize = 256 << 10;
 /// How long a client may take over one part of a frame, in either direction.
-const PATIENCE: Duration = Duration::from_secs(30);
-const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a large frame waits for memory before it is answered with "busy".
 const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
@@ -42,26 +42,46 @@ const MOST_READS: usize = 16;
 /// Memory that an action takes beyond its bytes, on its way through the server.
 const ACTION_OVERHEAD: usize = 512;
 
+pub trait Dialect: 'static {
+    const HEADER_LEN: usize;
+    type Answer: 'static;
+
+    /// The header at the start of `bytes`, if all of it is there.
+    fn peek(bytes: &[u8]) -> Option<Header>;
+    /// Whether the client has yet to log in, and so gets little time and memory.
+    fn is_unwelcome(&self) -> bool {
+        false
+    }
+    /// An error closes the connection.
+    fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>>;
+    /// The answer to a frame that is not read. If there can be none, the connection is closed.
+    fn refusal(error: Error) -> Option<Self::Answer>;
+    fn write(header: Header, answer: Self::Answer, out: &mut Vec<u8>);
+}
+
+pub struct Call<Answer> {
+    pub answer: LocalBoxFuture<'static, Answer>,
+    pub actions: usize,
+    /// Whether its answer can be large.
+    pub reads: bool,
+}
+
 #[derive(Clone)]
-pub struct Endpoint {
-    pub service: Arc<dyn Service>,
+pub struct Pools {
     pub requests: Arc<Pool>,
     pub nested_requests: Arc<Pool>,
     pub responses: Arc<Pool>,
-    /// Whether a stranger gets little time and memory, having no request to make but one.
-    pub requires_login: bool,
 }
 
-impl Endpoint {
+impl Pools {
     fn pool_for(&self, header: Header) -> &Arc<Pool> {
         if header.call & frame::NESTED == 0 { &self.requests } else { &self.nested_requests }
     }
 }
 
-struct Session {
-    caller: RefCell<Rc<Caller>>,
-    endpoint: Endpoint,
-    binding: Option<Binding>,
+struct Session<D> {
+    dialect: D,
+    pools: Pools,
     output: RefCell<Output>,
     calls: Cell<usize>,
     reads: Cell<usize>,
@@ -77,23 +97,12 @@ struct Output {
 }
 
 /// Serves a connection until it closes. Calls under way run to their end even then.
-pub async fn serve(socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
-    let Socket { mut reader, writer: mut socket, binding } = socket;
-    let mut greeting = [0; GREETING_LEN];
-    let greeted = async {
-        reader.read_exact(&mut greeting).await?;
-        socket.write_all(&frame::greeting()).await?;
-        socket.flush().await
-    };
-    timeout(if endpoint.requires_login { LOGIN_PATIENCE } else { PATIENCE }, greeted).await??;
-    frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
-
-    let output =
-        Output { socket, bytes: Vec::new(), sent: 0, charge: endpoint.responses.charge(0) };
+pub async fn serve(socket: Socket, dialect: impl Dialect, pools: Pools) -> io::Result<()> {
+    let Socket { reader, writer: socket, .. } = socket;
+    let output = Output { socket, bytes: Vec::new(), sent: 0, charge: pools.responses.charge(0) };
     let session = Rc::new(Session {
-        caller: RefCell::new(caller.into()),
-        endpoint,
-        binding,
+        dialect,
+        pools,
         output: RefCell::new(output),
         calls: Cell::new(0),
         reads: Cell::new(0),
@@ -130,42 +139,30 @@ impl Output {
     }
 }
 
-impl Session {
-    fn is_unwelcome(&self) -> bool {
-        self.endpoint.requires_login && self.caller.borrow().identity == Identity::Stranger
-    }
-
+impl<D: Dialect> Session<D> {
     async fn until_unwelcome(&self) {
-        if self.is_unwelcome() {
+        if self.dialect.is_unwelcome() {
             tokio::time::sleep(LOGIN_PATIENCE).await;
         }
-        if !self.is_unwelcome() {
+        if !self.dialect.is_unwelcome() {
             std::future::pending().await
         }
-    }
-
-    fn log_in(&self, credential: &Credential) -> Result<Response> {
-        let caller = self.caller.borrow().clone();
-        let (caller, proof) =
-            self.endpoint.service.log_in(&caller, credential, self.binding.as_ref())?;
-        self.caller.replace(caller.into());
-        Ok(proof.map_or(Response::Done, Response::Proof))
     }
 
     async fn receive(self: &Rc<Self>, mut socket: Reader) -> io::Result<()> {
         let mut buffer = BytesMut::new();
         loop {
-            match Header::peek(&buffer) {
+            match D::peek(&buffer) {
                 Some(header) if header.len > SMALL_FRAME => {
-                    buffer.advance(HEADER_LEN);
+                    buffer.advance(D::HEADER_LEN);
                     self.flush()?;
                     self.receive_large(header, &mut buffer, &mut socket).await?;
                 }
-                Some(header) if buffer.len() >= HEADER_LEN + header.len => {
+                Some(header) if buffer.len() >= D::HEADER_LEN + header.len => {
                     self.wait_for_turn(header).await?;
-                    let request = codec::decode(&buffer[HEADER_LEN..][..header.len]);
-                    buffer.advance(HEADER_LEN + header.len);
-                    self.dispatch(header, request);
+                    let call = self.dialect.begin(buffer[D::HEADER_LEN..][..header.len].into())?;
+                    buffer.advance(D::HEADER_LEN + header.len);
+                    self.dispatch(header, call);
                     if !buffer.is_empty() {
                         tokio::task::coop::consume_budget().await;
                     }
@@ -192,14 +189,15 @@ impl Session {
         buffer: &mut BytesMut,
         socket: &mut Reader,
     ) -> io::Result<()> {
-        let is_early = self.is_unwelcome().then(|| Error::Unauthenticated("log in first".into()));
+        let is_early =
+            self.dialect.is_unwelcome().then(|| Error::Unauthenticated("log in first".into()));
         if let Some(error) = header.check().err().or(is_early) {
-            self.respond(header.call, &Err(error.clone()));
+            self.refuse(header, error.clone())?;
             self.flush()?;
             return Err(io::Error::other(error));
         }
         self.wait_for_turn(header).await?;
-        let pool = self.endpoint.pool_for(header);
+        let pool = self.pools.pool_for(header);
         let mut body = Vec::with_capacity(header.len.min(16 * FRAME_PART));
         body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
         let mut charge = pool.charge(body.len());
@@ -237,13 +235,10 @@ impl Session {
             charge.set(body.len());
             missing -= part;
         }
-        if is_admitted {
-            let request = codec::decode(&body);
-            drop(body);
-            self.dispatch(header, request);
-        } else {
-            self.respond(header.call, &Err(Error::Busy("too many requests are under way".into())));
+        if !is_admitted {
+            return self.refuse(header, Error::Busy("too many requests are under way".into()));
         }
+        self.dispatch(header, self.dialect.begin(body.into())?);
         Ok(())
     }
 
@@ -251,7 +246,7 @@ impl Session {
         loop {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
-            let (requests, responses) = (self.endpoint.pool_for(header), &self.endpoint.responses);
+            let (requests, responses) = (self.pools.pool_for(header), &self.pools.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
             let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
@@ -268,39 +263,20 @@ impl Session {
         }
     }
 
-    fn dispatch(self: &Rc<Self>, header: Header, request: Result<Request, String>) {
-        let request = match request {
-            Ok(Request::LogIn(credential)) => {
-                return self.respond(header.call, &self.log_in(&credential));
-            }
-            Ok(request) => request,
-            Err(cause) => {
-                let error = Error::Invalid(format!("the request is malformed: {cause}"));
-                return self.respond(header.call, &Err(error));
-            }
-        };
-        let (actions, reads) = match &request {
-            Request::Batch(batch) => {
-                (batch.actions.len(), batch.actions.iter().any(|it| it.action.returns_values()))
-            }
-            other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
-        };
-        let (session, caller) = (self.clone(), self.caller.borrow().clone());
-        let mut call =
-            Box::pin(async move { session.endpoint.service.call(&caller, request).await });
+    fn dispatch(self: &Rc<Self>, header: Header, call: Call<D::Answer>) {
+        let Call { answer: mut call, actions, reads } = call;
         // A cached read ends here, with no task and no wake-up.
         if let Some(response) = call.as_mut().now_or_never() {
-            return self.respond(header.call, &response);
+            return self.respond(header, response);
         }
-        let charge =
-            self.endpoint.pool_for(header).charge(2 * header.len + actions * ACTION_OVERHEAD);
+        let charge = self.pools.pool_for(header).charge(2 * header.len + actions * ACTION_OVERHEAD);
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();
         tokio::task::spawn_local(async move {
             let response = call.await;
             drop(charge);
-            session.respond(header.call, &response);
+            session.respond(header, response);
             session.calls.update(|calls| calls - 1);
             session.reads.update(|count| count - usize::from(reads));
             session.has_output.notify_one();
@@ -308,14 +284,13 @@ impl Session {
         });
     }
 
-    fn respond(&self, call: u64, response: &Result<Response>) {
-        let output = &mut self.output.borrow_mut().bytes;
-        if let Err(mut error) = frame::write(call, response, output) {
-            if matches!(response, Ok(Response::Batch(_))) {
-                error = Error::OutcomeUnknown(error.to_string());
-            }
-            frame::write(call, &Result::<Response>::Err(error), output).expect("an error is small");
-        }
+    fn respond(&self, header: Header, answer: D::Answer) {
+        D::write(header, answer, &mut self.output.borrow_mut().bytes);
+    }
+
+    fn refuse(&self, header: Header, error: Error) -> io::Result<()> {
+        self.respond(header, D::refusal(error.clone()).ok_or_else(|| io::Error::other(error))?);
+        Ok(())
     }
 
     /// Sends what the socket takes at once, and says whether that was everything.

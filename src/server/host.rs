@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use actix::{Arbiter, System};
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -20,13 +21,15 @@ use crate::actors::service::Router;
 use crate::actors::{Ending, Node, Peers, Security, ask, host, membership, watchdog};
 use crate::cluster::{Member, Session};
 use crate::config::Config;
+use crate::hbase::{Gateway, discovery};
 use crate::memory::Pool;
 use crate::meters;
 use crate::model::{Error, Result};
 use crate::monitor;
 use crate::rpc::Service;
+use crate::rpc::native::{self, Endpoint};
 use crate::rpc::peer::{PeerRequest, STANDALONE};
-use crate::rpc::session::{self, Endpoint};
+use crate::rpc::session::Pools;
 use crate::storage::disk::Cached;
 
 /// The share of the memory budget that each allowed connection stands for.
@@ -48,6 +51,8 @@ pub struct Host {
     pub address: String,
     pub clients: TcpListener,
     pub http: Option<TcpListener>,
+    pub hbase: Vec<super::hbase::Listener>,
+    pub hbase_address: Option<String>,
     /// Taken once the server has started.
     pub started: Option<std::sync::mpsc::Sender<()>>,
     pub stop: watch::Receiver<Option<Stop>>,
@@ -96,7 +101,8 @@ impl Host {
         };
         let Services { root, log_root, clock, .. } = self.services.clone();
         let roots = [root.describe(""), log_root.describe("")];
-        let member = Member { id, address: self.address.clone(), roots };
+        let member =
+            Member { id, address: self.address.clone(), roots, hbase: self.hbase_address.clone() };
         let node =
             Node::new(self.config.clone(), self.security.clone(), member, [root, log_root], clock);
 
@@ -150,12 +156,15 @@ impl Host {
         // A standalone server lets connections wait until it has recovered.
         let is_node = self.config.cluster.is_some();
         if is_node {
-            self.listen(&service, &threads).map_err(Ending::Failed)?;
+            self.listen(node, &service, &threads).map_err(Ending::Failed)?;
         }
         let Some(opened) = self.approach(node).await.map_err(Ending::Failed)? else {
             return Ok(());
         };
-        membership::join(node, session.insert(opened).clone()).await.map_err(Ending::Lost)?;
+        membership::join(node, session.insert(opened.clone()).clone())
+            .await
+            .map_err(Ending::Lost)?;
+        actix::spawn(discovery::keep_published(node.clone(), opened));
         if let Some(cluster) = &self.config.cluster {
             watchdog::start(&peers, cluster.session_timeout);
         }
@@ -165,7 +174,7 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
-                self.listen(&service, &threads).map_err(Ending::Failed)?;
+                self.listen(node, &service, &threads).map_err(Ending::Failed)?;
             }
             let _ = started.send(());
             self.started = None;
@@ -191,6 +200,9 @@ impl Host {
                         tracing::warn!("cannot join yet: {error}");
                     }
                 }
+                Ok(opened) if self.started.is_some() => {
+                    return discovery::check_unclaimed(node, &*opened).await.map(|()| Some(opened));
+                }
                 opened => return opened.map(Some),
             }
             if timeout(self.config.tick / 4, self.stop.wait_for(Option::is_some)).await.is_ok() {
@@ -199,30 +211,34 @@ impl Host {
         }
     }
 
-    fn listen(&self, service: &Arc<Router>, threads: &Threads) -> Result<()> {
+    fn listen(&self, node: &Arc<Node>, service: &Arc<Router>, threads: &Threads) -> Result<()> {
         let shares = self.config.shares();
-        let endpoint = Endpoint {
-            service: service.clone(),
+        let pools = Pools {
             nested_requests: Pool::new(shares.requests / 2),
             requests: Pool::new(shares.requests),
             responses: Pool::new(shares.responses),
-            requires_login: self.config.access.is_some(),
         };
+        let (most_clients, threads) =
+            (self.config.memory / BUDGET_PER_CONNECTION, &threads.regions);
+        let gateway =
+            std::cell::LazyCell::new(|| Gateway::start(node.clone(), service.clone(), &pools));
+        for listener in &self.hbase {
+            let (gateway, protocol) = (Arc::clone(&gateway), listener.protocol);
+            let serve = move |socket| gateway.clone().serve(protocol, socket).map(note_ending);
+            actix::spawn(accept(share(&listener.socket)?, most_clients, threads.clone(), serve));
+        }
+        let requires_login = self.config.access.is_some();
+        let endpoint = Endpoint { service: service.clone(), pools: pools.clone(), requires_login };
         let security = self.security.clone();
         let serve = move |socket| {
             let (endpoint, security) = (endpoint.clone(), security.clone());
-            async move {
-                let serving = async {
-                    let (socket, caller) = security.accept(socket).await?;
-                    session::serve(socket, caller, endpoint).await
-                };
-                if let Err(error) = serving.await {
-                    tracing::debug!("a connection ended: {error}");
-                }
-            }
+            let serving = async move {
+                let (socket, caller) = security.accept(socket).await?;
+                native::serve(socket, caller, endpoint).await
+            };
+            serving.map(note_ending)
         };
-        let most_clients = self.config.memory / BUDGET_PER_CONNECTION;
-        actix::spawn(accept(share(&self.clients)?, most_clients, threads.regions.clone(), serve));
+        actix::spawn(accept(share(&self.clients)?, most_clients, threads.clone(), serve));
         Ok(())
     }
 
@@ -238,6 +254,12 @@ impl Host {
             actix::spawn(accept(share(listener)?, 4 * HTTP_CONNECTIONS, threads, serve));
         }
         Ok(())
+    }
+}
+
+fn note_ending(served: std::io::Result<()>) {
+    if let Err(error) = served {
+        tracing::debug!("a connection ended: {error}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Puts a server together: its threads, actors and listeners.
 
+mod hbase;
 mod host;
 mod listen;
 mod services;
@@ -16,6 +17,7 @@ use tokio::sync::watch;
 use crate::actors::{Security, internal_failure};
 use crate::client::Connection;
 use crate::config::Config;
+use crate::hbase::Protocol;
 use crate::meters;
 use crate::model::{Error, Result};
 use crate::storage::clock::Clock;
@@ -27,6 +29,7 @@ use crate::storage::disk::Disk;
 pub struct Server {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
+    hbase_addresses: Vec<(Protocol, SocketAddr)>,
     stop: watch::Sender<Option<Stop>>,
     running: watch::Receiver<()>,
     thread: Option<JoinHandle<Result<()>>>,
@@ -63,6 +66,9 @@ impl Server {
         if http.is_some() && config.metrics {
             meters::start();
         }
+        let hbase = hbase::bind(&config)?;
+        let hbase_addresses = hbase.iter().map(|it| (it.protocol, it.address)).collect();
+        let hbase_address = hbase::advertised(&config, &hbase)?;
         let advertised = advertised(&config, address)?;
         let security = Security::load(&config, &advertised)?;
         let (stop, stopped) = watch::channel(None);
@@ -75,6 +81,8 @@ impl Server {
             address: advertised,
             clients,
             http,
+            hbase,
+            hbase_address,
             started: Some(started),
             stop: stopped,
         };
@@ -83,7 +91,15 @@ impl Server {
             host.run()
         });
         let thread = Some(thread.map_err(|error| Error::Unavailable(error.to_string()))?);
-        let mut server = Self { address, http_address, stop, running, thread, _temporary: None };
+        let mut server = Self {
+            address,
+            http_address,
+            hbase_addresses,
+            stop,
+            running,
+            thread,
+            _temporary: None,
+        };
         match has_started.recv() {
             Ok(()) => Ok(server),
             Err(_) => server.join().and(Err(internal_failure())),
@@ -98,6 +114,25 @@ impl Server {
     /// Where HTTP is served.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
+    }
+
+    /// Where HBase's RPC is served.
+    pub fn hbase_address(&self) -> Option<SocketAddr> {
+        self.address_of(Protocol::Rpc)
+    }
+
+    /// Where it answers HBase's clients as their ZooKeeper.
+    pub fn zookeeper_address(&self) -> Option<SocketAddr> {
+        self.address_of(Protocol::ZooKeeper)
+    }
+
+    /// Where HBase's Thrift interface is served.
+    pub fn thrift_address(&self) -> Option<SocketAddr> {
+        self.address_of(Protocol::Thrift)
+    }
+
+    fn address_of(&self, protocol: Protocol) -> Option<SocketAddr> {
+        self.hbase_addresses.iter().find(|it| it.0 == protocol).map(|it| it.1)
     }
 
     /// Opens a connection to this server, with no TLS and no credentials.

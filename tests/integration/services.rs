@@ -146,7 +146,7 @@ fn hdfs_stores_objects() {
 }
 
 fn member(id: u64) -> Member {
-    Member { id, address: format!("node:{id}"), roots: ["root".into(), "log".into()] }
+    Member { id, address: format!("node:{id}"), roots: ["root".into(), "log".into()], hbase: None }
 }
 
 async fn connect(server: &str, path: &str) -> Rc<dyn Session> {

@@ -92,7 +92,7 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connect = || connect(node, service.clone(), Identity::Node);
+        let connect = || connect(node, service.clone(), Caller::OWN);
         let (connection, index_connection) = (connect()?, connect()?);
         let host = node.host.get_or_init(|| Self {
             address: CoprocessorHost::start_in_arbiter(thread, create),
@@ -126,7 +126,13 @@ impl Host {
     }
 
     pub fn connection_for(&self, node: &Node, user: &Arc<str>) -> Result<Connection> {
-        let connect = || connect(node, self.service.clone(), Identity::User(user.clone()));
+        let connect = || {
+            connect(
+                node,
+                self.service.clone(),
+                Caller { identity: Identity::User(user.clone()), ..Caller::OWN },
+            )
+        };
         Ok(self.user_connections.entry(user.clone()).or_try_insert_with(connect)?.clone())
     }
 
@@ -161,13 +167,11 @@ impl Host {
     }
 }
 
-fn connect(node: &Node, service: Weak<dyn Service>, identity: Identity) -> Result<Connection> {
+/// A client within this server.
+pub fn connect(node: &Node, service: Weak<dyn Service>, caller: Caller) -> Result<Connection> {
     let (address, links) =
-        (&node.member.address, Links::new(node.security.dialer(identity.user())));
-    Connection::within(
-        address,
-        links.within(address.clone(), service, Caller { identity, ..Caller::OWN }),
-    )
+        (&node.member.address, Links::new(node.security.dialer(caller.identity.user())));
+    Connection::within(address, links.within(address.clone(), service, caller))
 }
 
 fn run<

@@ -104,11 +104,14 @@ impl Groups {
         durability: Durability,
     ) {
         let group = &mut self.open;
+        group.durability = group.durability.max(Some(durability));
+        if (ledger::WriteId { client: contact.client, sequence }).is_nameless() {
+            return;
+        }
         if group.last_contact.replace(contact) != Some(contact) {
             ledger::encode_contact(contact, &mut group.outcomes);
         }
         ledger::encode_outcome(sequence, key, result, &mut group.outcomes);
-        group.durability = group.durability.max(Some(durability));
     }
 
     pub fn reply_with_open_group(&mut self, job: JobId) {

@@ -291,7 +291,8 @@ impl Region {
 
     fn sweep_ledger(&mut self) {
         let clock = &self.node.engine.clock;
-        if self.ledger.sweep(clock.uptime(), clock.now(), self.node.ledgers.is_full()) {
+        let fullness = self.node.ledgers.used() as f64 / self.node.ledgers.capacity() as f64;
+        if self.ledger.sweep(clock.uptime(), clock.now(), fullness) {
             self.mark_dirty();
         }
         self.ledger_charge.set(self.ledger.memory());

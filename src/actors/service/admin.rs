@@ -112,6 +112,19 @@ impl Router {
                 let compact = |regions| PeerRequest::Compact { regions, family, major };
                 self.ask_owners(catalog.enabled_table(&table)?, compact).await?
             }
+            AdminRequest::FlushRegion(region) => {
+                let owner = catalog.serving_region(region)?.owner;
+                self.peers
+                    .call(owner, PeerRequest::Flush(vec![region]))
+                    .await
+                    .map(|_| Response::Done)?
+            }
+            AdminRequest::CompactRegion { region, family, major } => {
+                let RegionSpec { owner, table, .. } = catalog.serving_region(region)?;
+                let (regions, family) = (vec![region], family_id(&table.name, family)?);
+                let compact = PeerRequest::Compact { regions, family, major };
+                self.peers.call(owner, compact).await.map(|_| Response::Done)?
+            }
             request => {
                 match self.peers.call_master(PeerRequest::Change { id, request, user }).await? {
                     PeerResponse::Changed(count) => Response::Changed(count),

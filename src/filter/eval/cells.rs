@@ -138,6 +138,12 @@ impl Judge<'_> {
             Node::FirstKeyOnly => {
                 pass_or(std::mem::replace(&mut state.count, 1) == 0, Then::NextFamily)
             }
+            Node::UpToQualifier(_) if state.count > 0 => refuse(Then::NextFamily),
+            Node::UpToQualifier(qualifiers) => {
+                state.count =
+                    qualifiers.binary_search_by(|it| it[..].cmp(cell.qualifier)).is_ok().into();
+                PASS
+            }
             Node::Timestamps(timestamps) => match timestamps.binary_search(&cell.timestamp) {
                 Ok(_) => PASS,
                 Err(0) => refuse(Then::NextColumn),

@@ -51,6 +51,8 @@ pub(super) enum Node {
         length_as_value: bool,
     },
     FirstKeyOnly,
+    /// Sorted.
+    UpToQualifier(Vec<Bytes>),
     InclusiveStop(Bytes),
     /// Sorted.
     Timestamps(Vec<Timestamp>),
@@ -264,6 +266,11 @@ impl Program {
             Filter::Page(rows) => Node::Page(*rows),
             &Filter::KeyOnly { length_as_value } => Node::KeyOnly { length_as_value },
             Filter::FirstKeyOnly => Node::FirstKeyOnly,
+            Filter::UpToQualifier(qualifiers) => {
+                let mut sorted = qualifiers.clone();
+                sorted.sort_unstable();
+                Node::UpToQualifier(sorted)
+            }
             Filter::InclusiveStop(key) => Node::InclusiveStop(key.clone()),
             Filter::Timestamps(timestamps) => {
                 let mut sorted = timestamps.clone();
@@ -326,8 +333,9 @@ impl Program {
             Dependent { .. } | SingleColumn { .. } | Page(_) | ColumnCount(_) | Skip(_) | While(_)
         );
         self.judges_rows |= judges_rows;
-        self.has_memory |= matches!(node, FirstKeyOnly | Pagination { .. } | ColumnValue(..))
-            || (judges_rows && !matches!(node, Page(_)));
+        self.has_memory |=
+            matches!(node, FirstKeyOnly | UpToQualifier(_) | Pagination { .. } | ColumnValue(..))
+                || (judges_rows && !matches!(node, Page(_)));
         self.changes_values |= matches!(node, KeyOnly { .. });
         self.nodes.push(node);
         Ok(self.root())

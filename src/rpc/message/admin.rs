@@ -129,6 +129,12 @@ pub enum AdminRequest {
     SetCompaction(bool),
     /// In bytes a second. 0 is no limit.
     SetCompactionThrottle(u64),
+    FlushRegion(RegionId),
+    CompactRegion {
+        region: RegionId,
+        family: Option<String>,
+        major: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,7 +150,7 @@ impl AdminRequest {
     pub fn is_unhurried(&self) -> bool {
         use AdminRequest::*;
         matches!(self, Storage(request) if request.is_unhurried())
-            || matches!(self, Snapshot { .. })
+            || matches!(self, Snapshot { .. } | CompactRegion { .. })
             || matches!(
                 self,
                 Compact { .. } | Balance | CreateIndex(_) | CleanIndex { keys: None, .. }
@@ -166,7 +172,7 @@ impl AdminRequest {
             Storage(request) => request.is_change(),
             ListSnapshots { .. } => false,
             SetCompaction(_) | SetCompactionThrottle(_) => true,
-            CleanIndex { .. } => false,
+            CleanIndex { .. } | FlushRegion(_) | CompactRegion { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
             ListNamespaces | ListGroups | Heat { .. } => false,

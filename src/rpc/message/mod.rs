@@ -32,6 +32,11 @@ pub type RegionId = u64;
 /// How long after its first attempt a write may still be retried.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
 
+/// As the client of a [`Sender`], says that each sequence number is a random one, or [`NO_NONCE`].
+pub const NONCES: u128 = u128::MAX;
+/// Stands for a write that is applied again if it is sent again.
+pub const NO_NONCE: u64 = 0;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Batch(Batch),

@@ -23,6 +23,12 @@ impl Permit {
         self.need(Rights::CREATE | Rights::ADMIN, &Scope::namespace(Namespace::split(table).0))
     }
 
+    fn need_to_manage_region(&self, id: RegionId, family: Option<&str>) -> Result<()> {
+        self.need_to_manage(&self.catalog.region(id)?.table.name, family).map_err(|_| {
+            self.denial(Rights::CREATE | Rights::ADMIN, format_args!("the table of region {id}"))
+        })
+    }
+
     fn need_region_admin(&self, id: RegionId) -> Result<()> {
         // This node may not have heard of a region that the master has.
         let Ok(region) = self.catalog.region(id) else {
@@ -115,6 +121,10 @@ impl Permit {
             }
             Flush { table, family } | Compact { table, family, .. } => {
                 self.need_to_manage(table, family.as_deref())
+            }
+            FlushRegion(region) => self.need_to_manage_region(*region, None),
+            CompactRegion { region, family, .. } => {
+                self.need_to_manage_region(*region, family.as_deref())
             }
             CreateIndex(IndexedColumn { table, family, .. })
             | DropIndex(IndexedColumn { table, family, .. })

@@ -12,6 +12,7 @@ use super::schema::{FAMILY_OPTIONS, TABLE_OPTIONS};
 use crate::Escaped;
 use crate::cli::shell::output::Output;
 use crate::cli::shell::value::Value;
+use crate::hbase::schemas;
 
 pub type Pairs = Vec<(Vec<u8>, Value)>;
 
@@ -61,13 +62,6 @@ pub const IGNORED_OF_TABLE: &[&str] = &[
 /// Hashes of any keys, on a table or a family.
 const FREE_FORM: &[&str] = &["CONFIGURATION", "METADATA"];
 
-/// A setting, those of HBase's values for it that Minke lacks, and what stands in for them.
-const STAND_INS: &[(&str, &[&str], &str)] = &[
-    ("COMPRESSION", &["BROTLI", "BZIP2", "GZ", "LZ4", "LZMA", "LZO", "ZSTD"], "SNAPPY"),
-    ("BLOOMFILTER", &["ROWPREFIX_FIXED_LENGTH"], "ROW"),
-    ("DURABILITY", &["USE_DEFAULT"], "FSYNC_WAL"),
-];
-
 /// What a command did not take as written. It is shown once the command has succeeded.
 #[derive(Default)]
 pub struct Notes {
@@ -106,10 +100,9 @@ impl Notes {
 
     fn stand_in(&mut self, name: &str, value: &Value) -> Value {
         let given = value.setting(name).unwrap_or_default().to_ascii_uppercase();
-        let found = STAND_INS.iter().find(|(key, all, _)| *key == name && all.contains(&&*given));
-        let Some((_, _, used)) = found else { return value.clone() };
+        let Some(used) = schemas::stand_in(name, &given) else { return value.clone() };
         self.add(format!("{name} {given} is taken as {used}"));
-        Value::Word((*used).into())
+        Value::Word(used.into())
     }
 
     pub fn show(self, out: &mut Output) -> Result<()> {
@@ -123,12 +116,12 @@ impl Notes {
 
 /// Fails for an attribute that is refused.
 fn is_harmless_default(name: &str, value: &Value) -> Result<bool> {
-    let reason = match &name.trim().to_ascii_uppercase()[..] {
-        "KEEP_DELETED_CELLS" if matches!(value.boolean(name), Ok(false)) => return Ok(true),
-        "KEEP_DELETED_CELLS" => "a deleted cell cannot be read again",
-        "ENCRYPTION" | "ENCRYPTION_KEY" => "files would be stored in the clear",
-        _ => return Ok(false),
+    let Some(reason) = schemas::objection(&name.trim().to_ascii_uppercase()) else {
+        return Ok(false);
     };
+    if matches!(value.boolean(name), Ok(false)) {
+        return Ok(true);
+    }
     bail!("{name} is not supported: {reason}")
 }
 

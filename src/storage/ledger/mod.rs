@@ -5,14 +5,19 @@
 //! removal of a whole client could, so that is timed by counting sweeps: neither a jump of the
 //! clock nor a pause of the process hurries it.
 
+mod nonces;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use aws_lc_rs::digest;
 
+use nonces::Nonces;
+
 use super::memstore::RowKey;
 use crate::model::packed::Packed;
 use crate::model::{Error, KeyRange, Mutation, Outcome, Result, Row, Timestamp, codec, varint};
+use crate::rpc::message::{NO_NONCE, NONCES};
 
 /// An outcome is kept for at least this long, however short memory is.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,6 +35,13 @@ const CLIENT_OVERHEAD: usize = 160;
 pub struct WriteId {
     pub client: u128,
     pub sequence: u64,
+}
+
+impl WriteId {
+    /// Whether there is no retry to recognize.
+    pub fn is_nameless(self) -> bool {
+        self.client == NONCES && self.sequence == NO_NONCE
+    }
 }
 
 /// Tells a retry from another write that is sent under the same id. Observers have the server's
@@ -95,17 +107,21 @@ impl Client {
 #[derive(Default)]
 pub struct Ledger {
     clients: HashMap<u128, Client>,
+    nonces: Nonces,
     outcome_memory: usize,
     swept_at: Option<Duration>,
 }
 
 impl Ledger {
     pub fn memory(&self) -> usize {
-        self.outcome_memory + self.clients.len() * CLIENT_OVERHEAD
+        self.outcome_memory + self.clients.len() * CLIENT_OVERHEAD + self.nonces.memory()
     }
 
     /// Forgets the outcomes that a client no longer needs.
     pub fn hear_from(&mut self, contact: Contact) {
+        if contact.client == NONCES {
+            return;
+        }
         let client = self.clients.entry(contact.client).or_default();
         (client.heard_at, client.quiet_sweeps) = (client.heard_at.max(Some(contact.at)), 0);
         self.outcome_memory -= client.raise_floor(contact.lowest_unanswered);
@@ -113,6 +129,9 @@ impl Ledger {
 
     /// The answer to a write that must not be applied, since it has been seen before.
     pub fn earlier_answer(&self, id: WriteId) -> Option<Result<Outcome>> {
+        if id.client == NONCES {
+            return self.nonces.earlier_answer(id.sequence);
+        }
         let client = self.clients.get(&id.client)?;
         if id.sequence < client.floor {
             let cause = "the region no longer remembers the outcome of its earlier attempts";
@@ -122,6 +141,9 @@ impl Ledger {
     }
 
     pub fn observed(&self, id: WriteId) -> Option<Fingerprint> {
+        if id.client == NONCES {
+            return self.nonces.get(id.sequence)?.observed;
+        }
         self.clients.get(&id.client)?.outcomes.get(&id.sequence)?.observed
     }
 
@@ -132,9 +154,15 @@ impl Ledger {
         (result, observed): (Result<Outcome>, Option<Fingerprint>),
         group: u64,
     ) {
+        if id.is_nameless() {
+            return;
+        }
+        let remembered = Remembered { row: RowKey::from_slice(row), result, observed, group };
+        if id.client == NONCES {
+            return self.nonces.remember(id.sequence, remembered);
+        }
         let client = self.clients.entry(id.client).or_default();
         client.outcomes.entry(id.sequence).or_insert_with(|| {
-            let remembered = Remembered { row: RowKey::from_slice(row), result, observed, group };
             client.memory += remembered.memory();
             self.outcome_memory += remembered.memory();
             Box::new(remembered)
@@ -142,13 +170,15 @@ impl Ledger {
     }
 
     /// Forgets what is old. True if a stored ledger now holds a client that a new one would not:
-    /// its row keys and values must leave the disk too.
-    pub fn sweep(&mut self, uptime: Duration, now: Timestamp, memory_is_short: bool) -> bool {
+    /// its row keys and values must leave the disk too. `fullness` is that of the memory for ledgers.
+    pub fn sweep(&mut self, uptime: Duration, now: Timestamp, fullness: f64) -> bool {
         if self.swept_at.is_some_and(|at| uptime < at + SWEEP_INTERVAL) {
             return false;
         }
         self.swept_at = Some(uptime);
-        let mut has_retired = false;
+        // Nonces give way early, since a steady stream of them would always fill it.
+        let (mut has_retired, memory_is_short) =
+            (self.nonces.sweep(fullness >= 0.5), fullness >= 1.0);
         self.clients.retain(|_, client| {
             let quiet = SWEEP_INTERVAL * client.quiet_sweeps;
             client.quiet_sweeps += 1;
@@ -195,6 +225,15 @@ impl Ledger {
                 encode_outcome(sequence, &it.row, (&it.result, it.observed), &mut out);
             }
         }
+        for (index, (nonce, it)) in
+            self.nonces.outcomes().filter(|(_, it)| is_wanted(it)).enumerate()
+        {
+            if index == 0 {
+                encode_contact(Contact { client: NONCES, lowest_unanswered: 0, at: 0 }, &mut out);
+            }
+            encode_outcome(nonce, &it.row, (&it.result, it.observed), &mut out);
+        }
+        self.nonces.encode_spent(SPENT, &mut out);
         out
     }
 
@@ -208,6 +247,9 @@ impl Ledger {
                     (varint::take(&mut bytes)?, varint::take(&mut bytes)?);
                 self.hear_from(Contact { client, lowest_unanswered, at });
                 current = Some(client);
+                continue;
+            } else if tag == SPENT {
+                self.nonces.absorb_spent(&mut bytes)?;
                 continue;
             }
             let id = WriteId { client: current?, sequence: varint::take(&mut bytes)? };
@@ -240,6 +282,7 @@ const APPLIED: u8 = 1;
 const NOT_APPLIED: u8 = 2;
 const FAILED: u8 = 3;
 const OBSERVED: u8 = 4;
+const SPENT: u8 = 8;
 
 /// Says whose outcomes follow.
 pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
@@ -289,21 +332,44 @@ mod tests {
         let mut ledger = Ledger::default();
         let id = with_outcomes(&mut ledger, 1, 1);
         let later = 100 * RETENTION;
-        assert!(ledger.sweep(later, later.as_millis() as u64, false));
+        assert!(ledger.sweep(later, later.as_millis() as u64, 0.0));
         assert!(matches!(ledger.earlier_answer(id), Some(Err(Error::OutcomeUnknown(_)))));
         assert_eq!(ledger.encode(1), b"");
         for sweep in 1..=601 {
             assert!(ledger.earlier_answer(id).is_some(), "forgotten after {sweep} sweeps");
-            ledger.sweep(later + sweep * SWEEP_INTERVAL, 0, false);
+            ledger.sweep(later + sweep * SWEEP_INTERVAL, 0, 0.0);
         }
         assert_eq!(ledger.memory(), 0);
+    }
+
+    #[test]
+    fn a_nonce_outlasts_its_outcome_and_storage_and_ends_with_the_window_for_retries() {
+        let (mut ledger, id) = (Ledger::default(), |sequence| WriteId { client: NONCES, sequence });
+        (0..1000).rev().for_each(|nonce| ledger.remember(id(nonce), b"r", (DONE, None), 1));
+        (0..20).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.5));
+        assert!(ledger.memory() < 25_000);
+        let mut heir = Ledger::default();
+        heir.absorb(&ledger.encode_range(&KeyRange::default())).unwrap();
+        for mut ledger in [ledger, heir] {
+            (20..300).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.0));
+            assert_eq!(
+                [0, 1, 1000].map(|it| ledger.earlier_answer(id(it))),
+                [None, Some(DONE), None]
+            );
+            assert!(matches!(ledger.earlier_answer(id(999)), Some(Err(Error::OutcomeUnknown(_)))));
+            assert_eq!(
+                (300..400).filter(|sweep| ledger.sweep(*sweep * SWEEP_INTERVAL, 0, 0.0)).count(),
+                1
+            );
+            assert_eq!((ledger.memory(), ledger.encode(1)), (0, Vec::new()));
+        }
     }
 
     #[test]
     fn a_shortage_takes_from_large_holders_first() {
         let mut ledger = Ledger::default();
         let (small, large) = (with_outcomes(&mut ledger, 1, 1), with_outcomes(&mut ledger, 2, 500));
-        assert!((0..3).all(|sweep| !ledger.sweep(sweep * SWEEP_INTERVAL, 0, true)));
+        assert!((0..3).all(|sweep| !ledger.sweep(sweep * SWEEP_INTERVAL, 0, 1.0)));
         assert_eq!(ledger.earlier_answer(small), Some(DONE));
         assert!(matches!(ledger.earlier_answer(large), Some(Err(Error::OutcomeUnknown(_)))));
     }

@@ -1,0 +1,197 @@
+//! What `AggregationClient` asks of each region.
+//!
+//! As in HBase, every cell that the scan gives is a value, and the client divides by the rows.
+
+use bigdecimal::{BigDecimal, RoundingMode};
+use bytes::Bytes;
+
+use super::exchange::Exchange;
+use super::proto::{self, AggregateResponse, Message, OneBytes, OneDouble, OneNumber};
+use super::reads::Selection;
+use super::{Exception, Result, filters};
+use crate::model::{Error, Escaped, Row, Scan};
+
+const INTERPRETERS: &str = "org.apache.hadoop.hbase.client.coprocessor.";
+/// Rounding a decimal number takes time and memory in proportion to its exponent.
+const MOST_SCALE: i64 = 1000;
+
+/// A `ColumnInterpreter`.
+trait Number: Clone + Default + PartialOrd {
+    /// `None` for a value that does not count.
+    fn read(value: &[u8]) -> Result<Option<Self>>;
+    fn plus(&self, other: &Self) -> Self;
+    fn squared(&self) -> Self;
+    fn encode(&self) -> Bytes;
+}
+
+/// It wraps around, as the client's own sum of the parts does.
+impl Number for i64 {
+    fn read(value: &[u8]) -> Result<Option<Self>> {
+        Ok(value.try_into().ok().map(Self::from_be_bytes))
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        self.wrapping_add(*other)
+    }
+
+    fn squared(&self) -> Self {
+        self.wrapping_mul(*self)
+    }
+
+    fn encode(&self) -> Bytes {
+        OneNumber { value: *self as u64 }.encode()
+    }
+}
+
+impl Number for f64 {
+    fn read(value: &[u8]) -> Result<Option<Self>> {
+        Ok(value.try_into().ok().map(Self::from_be_bytes))
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        self + other
+    }
+
+    fn squared(&self) -> Self {
+        self * self
+    }
+
+    fn encode(&self) -> Bytes {
+        OneDouble { value: *self }.encode()
+    }
+}
+
+/// With two decimal places.
+impl Number for BigDecimal {
+    fn read(value: &[u8]) -> Result<Option<Self>> {
+        let number = filters::decimal(value)?;
+        if number.fractional_digit_count().abs() > MOST_SCALE {
+            let value = Escaped::brief(value);
+            return Err(Error::Invalid(format!("'{value}' is not a decimal number")).into());
+        }
+        Ok(Some(number.with_scale_round(2, RoundingMode::HalfEven)))
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        self + other
+    }
+
+    fn squared(&self) -> Self {
+        (self * self).with_scale_round(2, RoundingMode::HalfEven)
+    }
+
+    fn encode(&self) -> Bytes {
+        let (digits, _) = self.with_scale(2).into_bigint_and_scale();
+        OneBytes { value: [&2i32.to_be_bytes(), &digits.to_signed_bytes_be()[..]].concat().into() }
+            .encode()
+    }
+}
+
+struct Figures<N> {
+    rows: u64,
+    min: Option<N>,
+    max: Option<N>,
+    sum: Option<N>,
+    /// Of the sum of each row.
+    squares: Option<N>,
+}
+
+fn add<N: Number>(sum: &mut Option<N>, number: N) {
+    *sum = Some(sum.as_ref().map_or_else(|| number.clone(), |sum| sum.plus(&number)));
+}
+
+impl<N: Number> Figures<N> {
+    fn take(&mut self, row: &Row, only: Option<&[u8]>) -> Result<()> {
+        let mut of_row = None;
+        for cell in row.cells().filter(|cell| only.is_none_or(|it| it == cell.qualifier)) {
+            let Some(number) = N::read(cell.value)? else { continue };
+            if self.min.as_ref().is_none_or(|min| number < *min) {
+                self.min = Some(number.clone());
+            }
+            if self.max.as_ref().is_none_or(|max| number > *max) {
+                self.max = Some(number.clone());
+            }
+            add(&mut of_row, number);
+        }
+        if let Some(of_row) = of_row {
+            add(&mut self.squares, of_row.squared());
+            add(&mut self.sum, of_row);
+        }
+        self.rows += 1;
+        Ok(())
+    }
+}
+
+fn long(number: u64) -> Bytes {
+    Bytes::copy_from_slice(&number.to_be_bytes())
+}
+
+async fn summarize<N: Number>(
+    method: &str,
+    table: crate::Table,
+    scan: Scan,
+) -> Result<AggregateResponse> {
+    let mut figures = Figures::<N> { rows: 0, min: None, max: None, sum: None, squares: None };
+    // The client finds a median itself, by the sums of the weights. They are in the last column.
+    let weights =
+        scan.query.columns().filter_map(|it| it.1).max().filter(|_| method == "GetMedian");
+    let mut rows = table.scan(scan.clone());
+    while let Some(row) = rows.next_row().await? {
+        figures.take(&row, weights)?;
+        tokio::task::coop::consume_budget().await;
+    }
+    let Figures { rows, min, max, sum, squares } = figures;
+    let has_rows = sum.is_some() && matches!(method, "GetAvg" | "GetStd");
+    let figures = match method {
+        "GetMin" => vec![min],
+        "GetMax" => vec![max],
+        "GetStd" => vec![sum, squares],
+        "GetMedian" => vec![Some(sum.unwrap_or_default()); 2],
+        _ => vec![sum],
+    };
+    let figures = figures.iter().flatten().map(N::encode).collect();
+    Ok(AggregateResponse { figures, rows: has_rows.then(|| long(rows)) })
+}
+
+impl Exchange {
+    pub async fn exec_service(
+        &mut self,
+        request: proto::ServiceRequest,
+    ) -> Result<proto::ServiceResponse> {
+        let proto::ServiceCall { service, method, request: argument } = &request.call;
+        let methods = ["GetRowNum", "GetMin", "GetMax", "GetSum", "GetAvg", "GetStd", "GetMedian"];
+        if service.rsplit('.').next() != Some("AggregateService") || !methods.contains(&&method[..])
+        {
+            let [service, method] = [service, method].map(|it| Escaped::brief(it.as_bytes()));
+            return Err(Exception::unsupported(format_args!(
+                "the coprocessor call {service}.{method}"
+            )));
+        }
+        let proto::AggregateRequest { interpreter, scan } = Message::decode(argument)?;
+        let Selection { query, trim: None } = scan.selection()? else {
+            return Err(Exception::unsupported(
+                "limits or time ranges of families in an aggregate",
+            ));
+        };
+        // A client of its own follows these keys, should the region split or move meanwhile.
+        let region = self.gateway.open_region(&request.region)?;
+        let table = self.gateway.connect(&self.caller)?.table(&region.table.name);
+        let scan = Scan::new().with_query(query).within(scan.keys().intersect(&region.range));
+        let response = match interpreter.strip_prefix(INTERPRETERS) {
+            _ if method == "GetRowNum" => {
+                AggregateResponse { figures: vec![long(table.count(scan).await?)], rows: None }
+            }
+            Some("LongColumnInterpreter") => summarize::<i64>(method, table, scan).await?,
+            Some("DoubleColumnInterpreter") => summarize::<f64>(method, table, scan).await?,
+            Some("BigDecimalColumnInterpreter") => {
+                summarize::<BigDecimal>(method, table, scan).await?
+            }
+            _ => {
+                let class = Escaped::brief(interpreter.as_bytes());
+                return Err(Exception::unsupported(format_args!("the interpreter {class}")));
+            }
+        };
+        let answer = proto::Pair { name: "AggregateResponse".into(), value: response.encode() };
+        Ok(proto::ServiceResponse { region: request.region, answer })
+    }
+}

@@ -1,0 +1,54 @@
+//! A cluster's znodes for HBase's clients. They name its oldest node, and end with its session.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{ID_ZNODE, MASTER_ZNODE, mark, znodes};
+use crate::actors::Node;
+use crate::cluster::Session;
+use crate::model::{Error, Result};
+
+/// Fails if a live HBase, or another cluster, has the znodes.
+pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
+    let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else {
+        return Ok(());
+    };
+    let parent = &config.znode;
+    let master = board.read(&format!("{parent}/{MASTER_ZNODE}")).await?;
+    let mut is_claimed = master.is_some_and(|content| !content.starts_with(&mark(node)));
+    // An HBase lives on while its master is away.
+    for folder in ["rs", "backup-masters"] {
+        is_claimed |= board.has_children(&format!("{parent}/{folder}")).await?;
+    }
+    if is_claimed {
+        return Err(Error::Invalid(format!(
+            "{parent} in ZooKeeper belongs to a live HBase or another cluster; stop that, or set \
+             another znode in [hbase]"
+        )));
+    }
+    Ok(())
+}
+
+/// Waits until this node is the oldest that speaks HBase's protocol, which it then stays.
+pub async fn keep_published(node: Arc<Node>, session: Rc<dyn Session>) {
+    let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else { return };
+    let mut members = node.members.subscribe();
+    let _ = members
+        .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&node.member))
+        .await;
+    let mut reported = None;
+    loop {
+        let publishing = async {
+            check_unclaimed(&node, &*session).await?;
+            for (name, content) in znodes(&node) {
+                board.post(&config.znode, name, &content, name == ID_ZNODE).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let Err(error) = publishing.await else { return };
+        if reported.replace(error.clone()).is_none() {
+            tracing::warn!("HBase's clients cannot find this cluster yet: {error}");
+        }
+        tokio::time::sleep(node.config.tick).await;
+    }
+}

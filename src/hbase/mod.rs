@@ -1,0 +1,99 @@
+//! HBase's own protocols. They only translate: every call ends in the same `Service` as one of
+//! Minke's, under the same rights, quotas and coprocessors.
+
+mod actions;
+mod admin;
+mod aggregation;
+mod cells;
+pub mod discovery;
+mod exception;
+mod exchange;
+mod filters;
+mod meta;
+mod pager;
+mod proto;
+mod reads;
+mod regions;
+mod rpc;
+mod scanners;
+pub mod schemas;
+mod thrift;
+mod writes;
+
+use std::io;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use exception::{Exception, Result};
+use tokio::net::TcpStream;
+
+use crate::actors::{Node, host};
+use crate::client::Connection;
+use crate::memory::Pool;
+use crate::model::Error;
+use crate::rpc::session::Pools;
+use crate::rpc::{Caller, Identity, Service};
+use crate::storage::catalog::RegionId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Rpc,
+    ZooKeeper,
+    Thrift,
+}
+
+/// What the connections of one node share.
+pub struct Gateway {
+    node: Arc<Node>,
+    service: Arc<dyn Service>,
+    requests: Arc<Pool>,
+    responses: Arc<Pool>,
+    scanners: scanners::Scanners,
+    /// The regions whose compaction a client has asked for, and whether that is major.
+    compacting: DashMap<RegionId, bool>,
+}
+
+fn unfitting() -> Error {
+    Error::Incompatible("the service's response does not fit the request".into())
+}
+
+impl Gateway {
+    pub fn start(node: Arc<Node>, service: Arc<dyn Service>, pools: &Pools) -> Arc<Self> {
+        let (requests, responses) = (pools.requests.clone(), pools.responses.clone());
+        let (scanners, compacting) = Default::default();
+        let gateway = Arc::new(Self { node, service, requests, responses, scanners, compacting });
+        let sweeper = gateway.clone();
+        actix::spawn(async move {
+            loop {
+                tokio::time::sleep(sweeper.node.config.tick).await;
+                sweeper.scanners.sweep(sweeper.node.engine.clock.uptime());
+            }
+        });
+        gateway
+    }
+
+    /// Serves a connection until it closes.
+    pub async fn serve(self: Arc<Self>, protocol: Protocol, tcp: TcpStream) -> io::Result<()> {
+        let (socket, caller) = self.node.security.accept(tcp).await?;
+        // The name that HBase's clients give is only a claim.
+        let is_welcome = self.node.config.access.is_none() || caller.identity != Identity::Stranger;
+        match protocol {
+            Protocol::Rpc => rpc::serve(socket, is_welcome.then_some(caller), self).await,
+            _ if !is_welcome => Err(io::Error::other("it has shown no certificate")),
+            Protocol::ZooKeeper => discovery::answer_as_zookeeper(socket, &self.node).await,
+            Protocol::Thrift => thrift::serve(socket, caller, self).await,
+        }
+    }
+
+    /// A client within this server, which reaches every node with the rights of the caller.
+    fn connect(&self, caller: &Caller) -> crate::Result<Connection> {
+        host::connect(&self.node, Arc::downgrade(&self.service), caller.clone())
+    }
+}
+
+/// Decodes bytes as a message of each protocol, and translates it as far as needs no server.
+pub fn fuzz(bytes: &[u8]) {
+    rpc::fuzz(bytes);
+    discovery::fuzz(bytes);
+    thrift::fuzz(bytes);
+}

@@ -1,0 +1,200 @@
+//! A connection in HBase's RPC: its opening, and the frames of calls.
+
+use std::borrow::Cow;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::cells::Results;
+use super::exchange::Exchange;
+use super::proto::{self, CellBlock, ConnectionHeader, Message, OneText, RequestHeader};
+use super::{Exception, Gateway, Result, discovery};
+use crate::model::{Error, Escaped, varint};
+use crate::rpc::Caller;
+use crate::rpc::frame::Header;
+use crate::rpc::session::{self, Call, Dialect, Pools};
+use crate::rpc::socket::Socket;
+
+const PREAMBLE: &[u8; 6] = b"HBas\x00\x50";
+/// Opens a connection whose one answer is the cluster's id.
+const REGISTRY_PREAMBLE: &[u8; 6] = b"Regist";
+const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+/// Stands for the connection itself.
+const NO_CALL: u64 = u32::MAX as u64;
+const MOST_OPENING: usize = 16 << 10;
+const OPENING_TIME: Duration = Duration::from_secs(10);
+/// For a call that does not say how long its client will wait.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The bytes of a request that may stand for one action.
+const LEAST_ACTION: usize = 48;
+
+/// The message after its length, and the block of cells.
+type Reply = Result<(Vec<u8>, Vec<u8>)>;
+
+struct Connection {
+    gateway: Arc<Gateway>,
+    caller: Rc<Caller>,
+    has_codec: bool,
+}
+
+/// With no caller, it only tells the client why not.
+pub async fn serve(
+    mut socket: Socket,
+    caller: Option<Caller>,
+    gateway: Arc<Gateway>,
+) -> io::Result<()> {
+    let opening = async {
+        let reply = match open(&mut socket, caller, &gateway).await? {
+            Ok(connection) => return Ok(Some(connection)),
+            Err(reply) => reply,
+        };
+        let mut frame = Vec::new();
+        write_frame(NO_CALL, reply, &mut frame);
+        socket.writer.write_all(&frame).await?;
+        socket.writer.shutdown().await?;
+        // Closing with bytes unread would reset the connection, and take the reply with it.
+        let mut rest = (&mut socket.reader).take(4 * MOST_OPENING as u64);
+        tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.map(|_| None)
+    };
+    let Some(connection) = timeout(OPENING_TIME, opening).await?? else { return Ok(()) };
+    let (requests, responses) = (gateway.requests.clone(), gateway.responses.clone());
+    session::serve(
+        socket,
+        connection,
+        Pools { nested_requests: requests.clone(), requests, responses },
+    )
+    .await
+}
+
+/// Gives the connection, or its last reply.
+async fn open(
+    socket: &mut Socket,
+    caller: Option<Caller>,
+    gateway: &Arc<Gateway>,
+) -> io::Result<Result<Connection, Reply>> {
+    let refusal = |class, cause: &str| Ok(Err(Err(Exception::new(class, cause))));
+    let mut preamble = [0; PREAMBLE.len()];
+    socket.reader.read_exact(&mut preamble).await?;
+    if preamble != *REGISTRY_PREAMBLE && !preamble.starts_with(b"HBas") {
+        return Err(io::Error::other("the client does not speak HBase's protocol"));
+    }
+    let Some(caller) = caller else {
+        return refusal("ipc.BadAuthException", "this server needs a client certificate");
+    };
+    if preamble == *REGISTRY_PREAMBLE {
+        let mut message = Vec::new();
+        OneText { value: discovery::cluster_id(&gateway.node) }.write_delimited(&mut message);
+        return Ok(Err(Ok((message, Vec::new()))));
+    } else if preamble != *PREAMBLE {
+        return refusal("ipc.BadAuthException", "Minke does not support Kerberos or other SASL");
+    }
+    let length = socket.reader.read_u32().await? as usize;
+    if length > MOST_OPENING {
+        return Err(io::Error::other("the header of the connection is too large"));
+    }
+    let mut header = Vec::new();
+    (&mut socket.reader).take(length as u64).read_to_end(&mut header).await?;
+    match Message::decode(&header.into()).map_err(io::Error::other)? {
+        ConnectionHeader { codec: Some(codec), .. } if codec != CODEC => {
+            let cause = format!("Minke does not support {}", Escaped::brief(codec.as_bytes()));
+            refusal("ipc.UnsupportedCellCodecException", &cause)
+        }
+        ConnectionHeader { compressor: Some(_), .. } => refusal(
+            "ipc.UnsupportedCompressionCodecException",
+            "Minke does not compress cell blocks",
+        ),
+        ConnectionHeader { cipher: Some(_), .. } => {
+            refusal("ipc.UnsupportedCryptoException", "Minke encrypts only with TLS")
+        }
+        ConnectionHeader { codec, .. } => {
+            let (gateway, caller) = (gateway.clone(), caller.into());
+            Ok(Ok(Connection { gateway, caller, has_codec: codec.is_some() }))
+        }
+    }
+}
+
+/// The header, the parameter and the cells.
+fn split(frame: &Bytes) -> Option<(RequestHeader, Bytes, Bytes)> {
+    let mut rest = &frame[..];
+    let header = RequestHeader::decode(&frame.slice_ref(varint::take_bytes(&mut rest)?)).ok()?;
+    let parameter = if header.has_parameter { varint::take_bytes(&mut rest)? } else { &[] };
+    let cells =
+        rest.get(..usize::try_from(header.cells.as_ref().map_or(0, |it| it.length)).ok()?)?;
+    Some((header, frame.slice_ref(parameter), frame.slice_ref(cells)))
+}
+
+fn write_frame(call: u64, reply: Reply, out: &mut Vec<u8>) {
+    let exception = reply.as_ref().err().map(Exception::thrown);
+    let (message, block) = reply.unwrap_or_default();
+    let cells = (!block.is_empty()).then_some(CellBlock { length: block.len() as u64 });
+    let start = out.len();
+    out.extend([0; 4]);
+    proto::ResponseHeader { call, exception, cells }.write_delimited(out);
+    out.extend_from_slice(&message);
+    out.extend_from_slice(&block);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+impl Dialect for Connection {
+    const HEADER_LEN: usize = 4;
+    type Answer = (u64, Reply);
+
+    fn peek(bytes: &[u8]) -> Option<Header> {
+        Some(Header { len: u32::from_be_bytes(*bytes.first_chunk()?) as usize, call: 0 })
+    }
+
+    fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>> {
+        let malformed = || io::Error::other("a frame is malformed");
+        let (header, parameter, cells) = split(&frame.into_owned().into()).ok_or_else(malformed)?;
+        let (actions, reads) = match &header.method[..] {
+            b"Multi" => (1 + parameter.len() / LEAST_ACTION, true),
+            method => (1, matches!(method, b"Get" | b"Scan" | b"ExecService")),
+        };
+        let mut exchange = Exchange {
+            gateway: self.gateway.clone(),
+            caller: self.caller.clone(),
+            timeout: header.timeout_ms.filter(|it| *it > 0).map_or(TIMEOUT, Duration::from_millis),
+            cells,
+            results: Results { block: self.has_codec.then(Vec::new) },
+        };
+        let answer = Box::pin(async move {
+            let message = exchange.dispatch(&header.method, &parameter).await;
+            (header.call, message.map(|it| (it, exchange.results.block.unwrap_or_default())))
+        });
+        Ok(Call { answer, actions, reads })
+    }
+
+    /// The id of the call is within the frame. The client sends it again on a new connection.
+    fn refusal(_: Error) -> Option<Self::Answer> {
+        None
+    }
+
+    fn write(_: Header, (call, reply): Self::Answer, out: &mut Vec<u8>) {
+        write_frame(call, reply, out);
+    }
+}
+
+pub fn fuzz(bytes: &[u8]) {
+    let frame = Bytes::copy_from_slice(bytes);
+    let (parameter, cells) = split(&frame).map_or((frame.clone(), frame), |it| (it.1, it.2));
+    let write = |mutation: &proto::Mutation, condition: &Option<Box<proto::Condition>>| {
+        let cells = super::cells::claim(&mut cells.clone(), mutation.cells_in_block)?;
+        let mutation = mutation.translate(&cells)?;
+        condition.as_ref().map(|it| it.guard(mutation)).transpose()
+    };
+    drop(ConnectionHeader::decode(&parameter));
+    drop(proto::GetRequest::decode(&parameter).map(|it| it.get.selection()));
+    drop(proto::ScanRequest::decode(&parameter).map(|it| (it.scan.keys(), it.scan.selection())));
+    drop(proto::MutateRequest::decode(&parameter).map(|it| write(&it.mutation, &it.condition)));
+    for group in proto::MultiRequest::decode(&parameter).iter().flat_map(|it| &it.regions) {
+        let mutations = group.actions.iter().filter_map(|action| action.mutation.as_ref());
+        mutations.for_each(|mutation| drop(write(mutation, &group.condition)));
+    }
+    drop(proto::CreateTableRequest::decode(&parameter).map(|it| super::schemas::table(it.schema)));
+}

@@ -1,0 +1,68 @@
+//! HBase's Thrift 1 interface: the calls that happybase makes, answered one at a time.
+
+mod calls;
+mod decode;
+mod encode;
+mod handler;
+mod inbox;
+mod replies;
+mod scanners;
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use self::decode::{Header, Value};
+use self::handler::Handler;
+use self::inbox::{Inbox, Message, PART, PATIENCE};
+use self::replies::Reply;
+use super::Gateway;
+use crate::model::Result;
+use crate::rpc::Caller;
+use crate::rpc::socket::Socket;
+
+/// Serves a connection until it closes, or sends what is not Thrift.
+pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
+    let Socket { reader, mut writer, .. } = socket;
+    let mut inbox = Inbox::new(reader, gateway.requests.clone());
+    let connection = gateway.connect(&caller).map_err(io::Error::other)?;
+    let mut handler = Handler::new(connection, gateway.clone());
+    loop {
+        handler.scanners.expire();
+        let Ok(has_more) = timeout(scanners::LEASE, inbox.has_more()).await else { continue };
+        if !has_more? {
+            return Ok(());
+        }
+        let Message { header, arguments } = inbox.receive().await?;
+        let reply = match arguments {
+            Ok((arguments, _charge)) => answer(&mut handler, &header, &arguments).await,
+            Err(error) => Err(error),
+        };
+        let response = replies::encode(&header, reply);
+        let _charge = gateway.responses.charge(response.len());
+        for part in response.chunks(PART) {
+            timeout(PATIENCE, writer.write_all(part)).await??;
+        }
+        timeout(PATIENCE, writer.flush()).await??;
+    }
+}
+
+async fn answer(handler: &mut Handler, header: &Header, arguments: &[u8]) -> Result<Reply> {
+    match calls::translate(&header.name, Value::arguments(header.protocol, arguments))? {
+        Some(call) => handler.run(call, header.protocol).await,
+        None => Ok(Reply::UnknownCall),
+    }
+}
+
+/// Decodes one message, and translates it as far as needs no server.
+pub fn fuzz(bytes: &[u8]) {
+    let Ok((header, start, mut walk)) = Header::parse(bytes) else { return };
+    let Ok(len) = walk.advance(&bytes[start..]) else { return };
+    if walk.is_done() {
+        let arguments = Value::arguments(header.protocol, &bytes[start..][..len]);
+        let call = calls::translate(&header.name, arguments);
+        replies::encode(&header, call.map(|_| Reply::UnknownCall));
+    }
+}

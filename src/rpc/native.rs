@@ -1,0 +1,104 @@
+//! Minke's own protocol, at the server's end of a connection.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::frame::{self, GREETING_LEN, Header};
+use super::message::{Credential, Request, Response};
+use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE, Pools};
+use super::socket::{Binding, Socket};
+use super::{Caller, Identity, Service};
+use crate::model::{Error, Result, codec};
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub service: Arc<dyn Service>,
+    pub pools: Pools,
+    /// Whether a stranger gets little time and memory, having no request to make but one.
+    pub requires_login: bool,
+}
+
+struct Native {
+    service: Rc<Arc<dyn Service>>,
+    requires_login: bool,
+    caller: RefCell<Rc<Caller>>,
+    binding: Option<Binding>,
+}
+
+pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
+    let Endpoint { service, pools, requires_login } = endpoint;
+    let mut greeting = [0; GREETING_LEN];
+    let greeted = async {
+        socket.reader.read_exact(&mut greeting).await?;
+        socket.writer.write_all(&frame::greeting()).await?;
+        socket.writer.flush().await
+    };
+    timeout(if requires_login { LOGIN_PATIENCE } else { PATIENCE }, greeted).await??;
+    frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
+    let (service, caller) = (service.into(), RefCell::new(caller.into()));
+    let native = Native { service, requires_login, caller, binding: socket.binding };
+    session::serve(socket, native, pools).await
+}
+
+impl Native {
+    fn log_in(&self, credential: &Credential) -> Result<Response> {
+        let caller = self.caller.borrow().clone();
+        let (caller, proof) = self.service.log_in(&caller, credential, self.binding.as_ref())?;
+        self.caller.replace(caller.into());
+        Ok(proof.map_or(Response::Done, Response::Proof))
+    }
+}
+
+impl Dialect for Native {
+    const HEADER_LEN: usize = frame::HEADER_LEN;
+    type Answer = Result<Response>;
+
+    fn peek(bytes: &[u8]) -> Option<Header> {
+        Header::peek(bytes)
+    }
+
+    fn is_unwelcome(&self) -> bool {
+        self.requires_login && self.caller.borrow().identity == Identity::Stranger
+    }
+
+    fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>> {
+        let answered = |answer| {
+            Ok(Call { answer: Box::pin(std::future::ready(answer)), actions: 0, reads: false })
+        };
+        let request = match codec::decode(&frame) {
+            Ok(Request::LogIn(credential)) => return answered(self.log_in(&credential)),
+            Ok(request) => request,
+            Err(cause) => {
+                return answered(Err(Error::Invalid(format!("the request is malformed: {cause}"))));
+            }
+        };
+        let (actions, reads) = match &request {
+            Request::Batch(batch) => {
+                (batch.actions.len(), batch.actions.iter().any(|it| it.action.returns_values()))
+            }
+            other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
+        };
+        let (service, caller) = (self.service.clone(), self.caller.borrow().clone());
+        let answer = Box::pin(async move { service.call(&caller, request).await });
+        Ok(Call { answer, actions, reads })
+    }
+
+    fn refusal(error: Error) -> Option<Self::Answer> {
+        Some(Err(error))
+    }
+
+    fn write(Header { call, .. }: Header, response: Self::Answer, out: &mut Vec<u8>) {
+        if let Err(mut error) = frame::write(call, &response, out) {
+            if matches!(response, Ok(Response::Batch(_))) {
+                error = Error::OutcomeUnknown(error.to_string());
+            }
+            frame::write(call, &Result::<Response>::Err(error), out).expect("an error is small");
+        }
+    }
+}

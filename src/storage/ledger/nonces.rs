@@ -1,0 +1,112 @@
+//! The outcomes of writes that are named by a random number, as those of HBase's clients are.
+//!
+//! Such a client never says that it has its answer, so only age ends an outcome. When memory is
+//! short the oldest are reduced to their nonces, and a retry of one of those is refused.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::{Remembered, SWEEP_INTERVAL};
+use crate::model::{Error, Outcome, Result, varint};
+use crate::rpc::message::RETRY_WINDOW;
+
+const KEPT_SWEEPS: u64 = RETRY_WINDOW.as_secs() / SWEEP_INTERVAL.as_secs();
+/// The nonces that are spent within this many sweeps share a list, so that a search has few.
+const SWEEPS_PER_LIST: u64 = KEPT_SWEEPS / 10;
+/// This many are kept whole however short memory is.
+const FEW: usize = 64;
+
+#[derive(Default)]
+pub struct Nonces {
+    outcomes: HashMap<u64, Box<Remembered>>,
+    /// Their nonces, oldest first, each with the sweep at which it may be forgotten.
+    order: VecDeque<(u64, u64)>,
+    /// Sorted lists, by the same.
+    spent: Vec<(u64, Vec<u64>)>,
+    sweeps: u64,
+    outcome_memory: usize,
+}
+
+impl Nonces {
+    pub fn memory(&self) -> usize {
+        self.outcome_memory
+            + self.spent.iter().map(|(_, list)| size_of_val(&list[..])).sum::<usize>()
+    }
+
+    pub fn get(&self, nonce: u64) -> Option<&Remembered> {
+        self.outcomes.get(&nonce).map(|it| &**it)
+    }
+
+    pub fn earlier_answer(&self, nonce: u64) -> Option<Result<Outcome>> {
+        self.get(nonce).map(|it| it.result.clone()).or_else(|| {
+            let cause = "the region no longer remembers the outcome of its earlier attempt";
+            let is_spent = self.spent.iter().any(|(_, list)| list.binary_search(&nonce).is_ok());
+            is_spent.then(|| Err(Error::OutcomeUnknown(cause.into())))
+        })
+    }
+
+    pub fn remember(&mut self, nonce: u64, outcome: Remembered) {
+        self.outcomes.entry(nonce).or_insert_with(|| {
+            self.outcome_memory += outcome.memory();
+            self.order.push_back((self.sweeps + KEPT_SWEEPS + 1, nonce));
+            outcome.into()
+        });
+    }
+
+    /// True if the last outcome has gone.
+    pub fn sweep(&mut self, memory_is_short: bool) -> bool {
+        let (had_outcomes, newest) = (!self.order.is_empty(), self.sweeps + KEPT_SWEEPS + 1);
+        self.sweeps += 1;
+        self.spent.retain(|(end, _)| *end > self.sweeps);
+        let count = self.order.len();
+        let keep = if memory_is_short { FEW.max(count - count / 4) } else { count };
+        let mut lists = HashMap::<_, Vec<_>>::new();
+        while let Some(&(end, nonce)) = self.order.front()
+            && (end <= self.sweeps || (self.order.len() > keep && end < newest))
+        {
+            self.order.pop_front();
+            self.outcome_memory -= self.outcomes.remove(&nonce).map_or(0, |it| it.memory());
+            if end > self.sweeps {
+                lists.entry(end).or_default().push(nonce);
+            }
+        }
+        lists.into_iter().for_each(|(end, list)| self.spend(end, list));
+        self.outcomes.shrink_to(2 * self.order.len());
+        self.order.shrink_to(2 * self.order.len());
+        had_outcomes && self.order.is_empty()
+    }
+
+    fn spend(&mut self, end: u64, mut nonces: Vec<u64>) {
+        let end = end.next_multiple_of(SWEEPS_PER_LIST);
+        if let Some(at) = self.spent.iter().position(|list| list.0 == end) {
+            nonces = [self.spent.swap_remove(at).1, nonces].concat();
+        }
+        // The stable sort takes what is in order already as one run.
+        nonces.sort();
+        nonces.dedup();
+        self.spent.push((end, nonces));
+    }
+
+    /// Oldest first.
+    pub fn outcomes(&self) -> impl Iterator<Item = (u64, &Remembered)> {
+        self.order.iter().filter_map(|&(_, nonce)| Some((nonce, self.get(nonce)?)))
+    }
+
+    pub fn encode_spent(&self, tag: u8, out: &mut Vec<u8>) {
+        for (end, list) in &self.spent {
+            out.push(tag);
+            varint::put(out, end - self.sweeps);
+            varint::put(out, size_of_val(&list[..]) as u64);
+            out.extend(list.iter().flat_map(|nonce| nonce.to_le_bytes()));
+        }
+    }
+
+    pub fn absorb_spent(&mut self, bytes: &mut &[u8]) -> Option<()> {
+        let sweeps_left = varint::take(bytes)?.min(KEPT_SWEEPS + 1);
+        let (nonces, _) = varint::take_bytes(bytes)?.as_chunks();
+        self.spend(
+            self.sweeps + sweeps_left,
+            nonces.iter().copied().map(u64::from_le_bytes).collect(),
+        );
+        Some(())
+    }
+}
