@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,7 +28,9 @@ def jars() -> Path:
 
 def libraries() -> list[Path]:
     # JRuby is only for HBase's shell, and bundles other versions of two of HBase's libraries.
-    return sorted(jar for jar in jars().glob("*.jar") if not jar.name.startswith("jruby-"))
+    # Hadoop's older native Netty would break ZooKeeper's TLS.
+    unwanted = ("jruby-", "netty-transport-native-epoll-4.1.77")
+    return sorted(jar for jar in jars().glob("*.jar") if not jar.name.startswith(unwanted))
 
 
 def class_path(*parts: Path) -> str:
@@ -44,7 +48,9 @@ def compile_sources(patterns: Sequence[str]) -> Path:
         partial = Path(tempfile.mkdtemp(prefix="partial-", dir=CLASSES))
         javac = ["javac", *(f"-J{it}" for it in hbase.QUICK_START), "-proc:none"]
         javac += ["-encoding", "UTF-8", "-cp", class_path(), "-d", str(partial)]
-        subprocess.run([*javac, *sources], check=True)
+        if subprocess.run([*javac, *sources], check=False).returncode != 0:
+            shutil.rmtree(partial)
+            sys.exit(f"{', '.join(patterns)} did not compile")
         partial.rename(classes)
     return classes
 

@@ -63,7 +63,8 @@ class Checks {
       return true;
     } catch (ExecutionException failure) {
       Throwable error = failure.getCause();
-      System.out.printf("FAILED %s at %s%s%n", check.name, where(error.getStackTrace()), why(error));
+      System.out.printf(
+          "FAILED %s at %s%s%n", check.name, where(error.getStackTrace()), why(error));
     } catch (TimeoutException stuck) {
       System.out.printf("FAILED %s: stuck at %s%n", check.name, where(thread.getStackTrace()));
       thread.interrupt();

@@ -26,10 +26,13 @@ import org.apache.hadoop.hbase.client.Table;
  */
 final class Counters extends Tour {
   private static final TableName TABLE = name("counters");
+
   /** All the rows that count start with this, and so are in one region. */
   private static final byte[] HOT = b("hot");
+
   private static final int OTHER_ROWS = 50;
-  private static final BufferedReader ANSWERS = new BufferedReader(new InputStreamReader(System.in));
+  private static final BufferedReader ANSWERS =
+      new BufferedReader(new InputStreamReader(System.in));
   private static final List<Worker> WORKERS = new ArrayList<>();
   private static volatile boolean isOver;
 
@@ -83,15 +86,22 @@ final class Counters extends Tour {
         "blocking", it -> table().increment(it),
         "async", it -> async.increment(it).get(),
         // Every batch also adds to a row that they share, and to one in another region.
-        "batch", it -> {
-          Object[] results = new Object[3];
-          table().batch(List.of(it, one("hot"), one("cold")), results);
-          return results[0];
-        },
+        "batch",
+            it -> {
+              Object[] results = new Object[3];
+              table().batch(List.of(it, one("hot"), one("cold")), results);
+              return results[0];
+            },
         "batch-async", it -> async.batchAll(List.of(it, one("hot"), one("cold"))).get().get(0),
-        "group", it -> table().mutateRow(RowMutations.of(List.of(it, put(text(it.getRow()), "g:a=1")))),
-        "condition", it -> async.checkAndMutate(
-            CheckAndMutate.newBuilder(it.getRow()).ifNotExists(G, A).build(it)).get().getResult());
+        "group",
+            it -> table().mutateRow(RowMutations.of(List.of(it, put(text(it.getRow()), "g:a=1")))),
+        "condition",
+            it ->
+                async
+                    .checkAndMutate(
+                        CheckAndMutate.newBuilder(it.getRow()).ifNotExists(G, A).build(it))
+                    .get()
+                    .getResult());
   }
 
   private static HRegionLocation home() throws IOException {
@@ -99,7 +109,10 @@ final class Counters extends Tour {
   }
 
   private static ServerName anotherThan(ServerName... these) throws IOException {
-    return admin.getRegionServers().stream().filter(it -> !List.of(these).contains(it)).findFirst().orElseThrow();
+    return admin.getRegionServers().stream()
+        .filter(it -> !List.of(these).contains(it))
+        .findFirst()
+        .orElseThrow();
   }
 
   private static void moveTo(ServerName server) throws Throwable {
@@ -115,7 +128,8 @@ final class Counters extends Tour {
   /** Makes the change under an open scan, and waits until every worker has got past it. */
   private static void step(String name, Action change) throws Throwable {
     long start = System.nanoTime();
-    try (ResultScanner scanner = table().getScanner(range("hot-other", "hot-othes").setCaching(5))) {
+    try (ResultScanner scanner =
+        table().getScanner(range("hot-other", "hot-othes").setCaching(5))) {
       List<Result> rows = new ArrayList<>(List.of(scanner.next(7)));
       change.run();
       rows.addAll(List.of(scanner.next(OTHER_ROWS)));
@@ -125,22 +139,26 @@ final class Counters extends Tour {
     for (int i = 0; i < WORKERS.size(); i++) {
       Worker worker = WORKERS.get(i);
       long goal = before.get(i) + 5;
-      eventually(true, () -> worker.progress() >= goal);
+      eventually("", () -> worker.progress() >= goal ? "" : worker.getName() + " is stuck");
     }
     System.out.printf("%s: all went on within %.1f s%n", name, (System.nanoTime() - start) / 1e9);
   }
 
   private static String otherRows() {
-    return IntStream.range(0, OTHER_ROWS).mapToObj("hot-other-%02d"::formatted).collect(Collectors.joining(" "));
+    return IntStream.range(0, OTHER_ROWS)
+        .mapToObj("hot-other-%02d"::formatted)
+        .collect(Collectors.joining(" "));
   }
 
   private static void disturb() throws Throwable {
     ServerName master = admin.getMaster();
     equal(3, admin.getRegionServers().size());
-    step("a split", () -> {
-      admin.split(TABLE, b("h"));
-      eventually("-h h-", () -> bounds(admin.getRegions(TABLE)));
-    });
+    step(
+        "a split",
+        () -> {
+          admin.split(TABLE, b("h"));
+          eventually("-h h-", () -> bounds(admin.getRegions(TABLE)));
+        });
     step("a move", () -> moveTo(anotherThan(master, home().getServerName())));
     ServerName victim = home().getServerName();
     step("their server is killed", () -> order("kill", victim));
@@ -148,11 +166,16 @@ final class Counters extends Tour {
     step("a move to the master", () -> moveTo(master));
     step("the master is killed", () -> order("kill", master));
     holds(!admin.getMaster().equals(master), "the dead master is still named");
-    step("a merge by the new master", () -> {
-      byte[][] both = admin.getRegions(TABLE).stream().map(RegionInfo::getRegionName).toArray(byte[][]::new);
-      async.getAdmin().mergeRegions(List.of(both), false).get();
-      equal("-", bounds(admin.getRegions(TABLE)));
-    });
+    step(
+        "a merge by the new master",
+        () -> {
+          byte[][] both =
+              admin.getRegions(TABLE).stream()
+                  .map(RegionInfo::getRegionName)
+                  .toArray(byte[][]::new);
+          async.getAdmin().mergeRegions(List.of(both), false).get();
+          equal("-", bounds(admin.getRegions(TABLE)));
+        });
   }
 
   private static void count() throws Throwable {
@@ -160,7 +183,11 @@ final class Counters extends Tour {
     admin.balancerSwitch(false, true);
     fill(create(TABLE.toString()), otherRows());
     // With many calls in flight, a kill finds some that are logged and not yet answered.
-    ways().forEach((name, way) -> IntStream.range(0, 3).forEach(i -> WORKERS.add(new Worker("hot-" + name + i, way))));
+    ways()
+        .forEach(
+            (name, way) ->
+                IntStream.range(0, 3)
+                    .forEach(i -> WORKERS.add(new Worker("hot-" + name + i, way))));
     WORKERS.forEach(Thread::start);
     step("the start", () -> {});
     disturb();

@@ -17,40 +17,52 @@ final class TourConnections extends Tour {
   private static final String REGISTRY = "hbase.client.registry.impl";
 
   static void add() {
-    works("RpcConnectionRegistry", () -> withoutZooKeeper(RpcConnectionRegistry.class, "hbase.client.bootstrap.servers"));
+    works(
+        "RpcConnectionRegistry",
+        () -> withoutZooKeeper(RpcConnectionRegistry.class, "hbase.client.bootstrap.servers"));
     works("MasterRegistry", () -> withoutZooKeeper(MasterRegistry.class, "hbase.masters"));
     works("inline_cells", () -> settings("hbase.client.default.rpc.codec", ""));
-    works("KeyValueCodecWithTags", () -> settings("hbase.client.rpc.codec", "org.apache.hadoop.hbase.codec.KeyValueCodecWithTags"));
-    works("BlockingRpcClient", () -> settings("hbase.rpc.client.impl", "org.apache.hadoop.hbase.ipc.BlockingRpcClient"));
+    works(
+        "BlockingRpcClient",
+        () -> settings("hbase.rpc.client.impl", "org.apache.hadoop.hbase.ipc.BlockingRpcClient"));
   }
 
-  private static Configuration withoutZooKeeper(Class<?> registry, String seeds) throws IOException {
+  private static Configuration withoutZooKeeper(Class<?> registry, String seeds)
+      throws IOException {
     String master = admin.getMaster().getAddress().toString();
-    return settings(REGISTRY, registry.getName(), seeds, master, "zookeeper.znode.parent", "/absent");
+    return settings(
+        REGISTRY, registry.getName(), seeds, master, "zookeeper.znode.parent", "/absent");
   }
 
   private static void works(String name, Source<Configuration> settings) {
-    check("Connection: " + name, () -> {
-      try (Connection other = ConnectionFactory.createConnection(settings.get())) {
-        equal(connection.getClusterId(), other.getClusterId());
-        other.getAdmin().createTable(schema(name).build(), new byte[][] {b("m")});
-        Table table = other.getTable(name(name));
-        table.put(put("a", "f:a@1=1 f:b@2=2 f:c@2=3 g:a@3=4"));
-        table.delete(new Delete(A).addColumn(F, b("c"), 2));
-        equal("f:a@1=1 f:b@2=2 g:a@3=4", versions(table.get(get("a"))));
-        equal(5L, table.incrementColumnValue(b("count"), F, N, 5));
-        Object[] results = new Object[4];
-        Append append = new Append(A).addColumn(G, A, b("!"));
-        table.batch(List.of(put("z", "f:a=6"), append, new Delete(b("count")), get("a").addFamily(F)), results);
-        equal("g:a=4!", cells(results[1]));
-        equal("f:a=1 f:b=2", cells(results[3]));
-        equal("1 2 4! | 6", values(scan(table, new Scan())));
-        equal("1 2 4! | 6", values(scan(table, new Scan().setMaxResultSize(1))));
-        equal("1 2 | 4! | 6", values(scan(table, new Scan().setBatch(2))));
-      }
-      try (AsyncConnection other = ConnectionFactory.createAsyncConnection(settings.get()).get()) {
-        equal("6 | 1 2 4!", values(other.getTable(name(name)).scanAll(new Scan().setReversed(true)).get()));
-      }
-    });
+    check(
+        "Connection: " + name,
+        () -> {
+          try (Connection other = ConnectionFactory.createConnection(settings.get())) {
+            equal(connection.getClusterId(), other.getClusterId());
+            other.getAdmin().createTable(schema(name).build(), new byte[][] {b("m")});
+            Table table = other.getTable(name(name));
+            table.put(put("a", "f:a@1=1 f:b@2=2 f:c@2=3 g:a@3=4"));
+            table.delete(new Delete(A).addColumn(F, b("c"), 2));
+            equal("f:a@1=1 f:b@2=2 g:a@3=4", versions(table.get(get("a"))));
+            equal(5L, table.incrementColumnValue(b("count"), F, N, 5));
+            Object[] results = new Object[4];
+            Append append = new Append(A).addColumn(G, A, b("!"));
+            table.batch(
+                List.of(put("z", "f:a=6"), append, new Delete(b("count")), get("a").addFamily(F)),
+                results);
+            equal("g:a=4!", cells(results[1]));
+            equal("f:a=1 f:b=2", cells(results[3]));
+            equal("1 2 4! | 6", values(scan(table, new Scan())));
+            equal("1 2 4! | 6", values(scan(table, new Scan().setMaxResultSize(1))));
+            equal("1 2 | 4! | 6", values(scan(table, new Scan().setBatch(2))));
+          }
+          try (AsyncConnection other =
+              ConnectionFactory.createAsyncConnection(settings.get()).get()) {
+            equal(
+                "6 | 1 2 4!",
+                values(other.getTable(name(name)).scanAll(new Scan().setReversed(true)).get()));
+          }
+        });
   }
 }

@@ -20,6 +20,7 @@ import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.Table;
 import org.apache.hadoop.hbase.filter.FilterList;
 import org.apache.hadoop.hbase.filter.PageFilter;
+import org.apache.hadoop.hbase.ipc.Call;
 import org.apache.hadoop.hbase.util.Bytes;
 import site.ycsb.ByteArrayByteIterator;
 import site.ycsb.ByteIterator;
@@ -31,8 +32,8 @@ import site.ycsb.Status;
  * YCSB over HBase's Java client. It makes the calls of YCSB's own HBase binding: a Get, Put or
  * Delete for a record, and a Scan with a FilterList.
  *
- * <p>Properties: {@code columnfamily}, {@code durability} (a name of {@link Durability}) and
- * {@code hbase.usepagefilter}.
+ * <p>Properties: {@code columnfamily}, {@code durability} (a name of {@link Durability}) and {@code
+ * hbase.usepagefilter}.
  */
 public final class YcsbBinding extends DB {
   private interface Call {
@@ -82,13 +83,16 @@ public final class YcsbBinding extends DB {
 
   private static <M extends Map<String, ByteIterator>> M fields(Result row, M fields) {
     for (Cell cell : row.rawCells()) {
-      fields.put(Bytes.toString(CellUtil.cloneQualifier(cell)), new ByteArrayByteIterator(CellUtil.cloneValue(cell)));
+      fields.put(
+          Bytes.toString(CellUtil.cloneQualifier(cell)),
+          new ByteArrayByteIterator(CellUtil.cloneValue(cell)));
     }
     return fields;
   }
 
   @Override
-  public Status read(String tableName, String key, Set<String> wanted, Map<String, ByteIterator> found) {
+  public Status read(
+      String tableName, String key, Set<String> wanted, Map<String, ByteIterator> found) {
     Get get = new Get(Bytes.toBytes(key));
     if (wanted == null) {
       get.addFamily(family);
@@ -99,7 +103,12 @@ public final class YcsbBinding extends DB {
   }
 
   @Override
-  public Status scan(String tableName, String start, int count, Set<String> wanted, Vector<HashMap<String, ByteIterator>> found) {
+  public Status scan(
+      String tableName,
+      String start,
+      int count,
+      Set<String> wanted,
+      Vector<HashMap<String, ByteIterator>> found) {
     Scan scan = new Scan().withStartRow(Bytes.toBytes(start)).setCaching(count);
     scan.setFilter(usesPageFilter ? new FilterList(new PageFilter(count)) : new FilterList());
     if (wanted == null) {
@@ -107,26 +116,31 @@ public final class YcsbBinding extends DB {
     } else {
       wanted.forEach(field -> scan.addColumn(family, Bytes.toBytes(field)));
     }
-    return status(() -> {
-      try (ResultScanner scanner = table.getScanner(scan)) {
-        Result[] rows = scanner.next(count);
-        for (Result row : rows) {
-          found.add(fields(row, new HashMap<>()));
-        }
-        // YCSB starts each scan at a record that it has written, and checks nothing of the result.
-        return rows.length > 0 && Bytes.toString(rows[0].getRow()).equals(start) ? Status.OK : Status.NOT_FOUND;
-      }
-    });
+    return status(
+        () -> {
+          try (ResultScanner scanner = table.getScanner(scan)) {
+            Result[] rows = scanner.next(count);
+            for (Result row : rows) {
+              found.add(fields(row, new HashMap<>()));
+            }
+            // YCSB starts each scan at a record that it has written, and checks nothing of the
+            // result.
+            return rows.length > 0 && Bytes.toString(rows[0].getRow()).equals(start)
+                ? Status.OK
+                : Status.NOT_FOUND;
+          }
+        });
   }
 
   @Override
   public Status update(String tableName, String key, Map<String, ByteIterator> values) {
     Put put = new Put(Bytes.toBytes(key)).setDurability(durability);
     values.forEach((field, value) -> put.addColumn(family, Bytes.toBytes(field), value.toArray()));
-    return status(() -> {
-      table.put(put);
-      return Status.OK;
-    });
+    return status(
+        () -> {
+          table.put(put);
+          return Status.OK;
+        });
   }
 
   @Override
@@ -136,9 +150,10 @@ public final class YcsbBinding extends DB {
 
   @Override
   public Status delete(String tableName, String key) {
-    return status(() -> {
-      table.delete(new Delete(Bytes.toBytes(key)).setDurability(durability));
-      return Status.OK;
-    });
+    return status(
+        () -> {
+          table.delete(new Delete(Bytes.toBytes(key)).setDurability(durability));
+          return Status.OK;
+        });
   }
 }
