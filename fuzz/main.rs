@@ -84,7 +84,8 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSE
     Ok("frame") => frame,
     Ok("filter") => filter,
     Ok("shell") => shell,
-    _ => panic!("set PARSER to frame, filter or shell"),
+    Ok("hbase") => minke::fuzz_hbase,
+    _ => panic!("set PARSER to frame, filter, shell or hbase"),
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(bytes));

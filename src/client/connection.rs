@@ -78,6 +78,8 @@ pub(super) struct Inner {
     pub sequences: Sequences,
     pub seeds: Mutex<Seeds>,
     links: Links,
+    /// The most that it joins the pieces of a row to.
+    pub most_row_bytes: usize,
     pub locations: Mutex<HashMap<String, Arc<Locations>>>,
 }
 
@@ -111,6 +113,7 @@ impl Connection {
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(&address.to_string())?),
             links: Links::new(dialer),
+            most_row_bytes: usize::MAX,
             locations: Mutex::default(),
         };
         let (seeds, mut failures) = (lock(&inner.seeds).given().to_vec(), Vec::new());
@@ -124,14 +127,15 @@ impl Connection {
         Err(Error::Unavailable(failures.join("; ")))
     }
 
-    /// For the coprocessors of the server that has this address.
+    /// For use within the server that has this address.
     #[cfg(feature = "server")]
-    pub(crate) fn within(address: &str, links: Links) -> Result<Self> {
+    pub(crate) fn within(address: &str, links: Links, most_row_bytes: usize) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             options: ClientOptions::default(),
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(address)?),
             links,
+            most_row_bytes,
             locations: Mutex::default(),
         })))
     }

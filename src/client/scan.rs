@@ -11,7 +11,7 @@ use super::Table;
 use super::connection::{lock, unexpected_response};
 use super::retry::Retry;
 use crate::model::packed::Packed;
-use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
+use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan, limits};
 use crate::rpc::message::{Next, Page, PieceId, RegionId, Request, Response, Rest, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
@@ -181,6 +181,11 @@ impl Position {
                 let (_, held) = self.cut_row.get_or_insert_with(|| (row.key.clone(), Vec::new()));
                 if !in_pieces {
                     held.extend_from_slice(row.cells.as_bytes());
+                    limits::check_size(
+                        "the row",
+                        held.len(),
+                        self.table.connection.0.most_row_bytes,
+                    )?;
                     continue;
                 }
             } else {

@@ -77,8 +77,8 @@ impl Step {
 /// The actions for one region. The results of their steps come in the same order.
 enum Group {
     Refused(Exception),
-    /// One step for all these indexes.
-    Atomic(Vec<u64>),
+    /// One step for so many actions, which go by their position.
+    Atomic(u64),
     /// A step for each index that has no exception yet.
     Separate(Vec<(u64, Option<Exception>)>),
 }
@@ -149,7 +149,7 @@ impl Exchange {
                 .collect::<Option<_>>()
                 .ok_or_else(|| Exception::unsupported("reads within an atomic mutation"))?;
             steps.push(Step::write(region, &parts, condition, request.nonce_group)?);
-            return Ok(Group::Atomic(group.actions.iter().map(|action| action.index).collect()));
+            return Ok(Group::Atomic(parts.len() as u64));
         }
         let plan = |(action, cells): (&proto::Action, Bytes)| {
             let step = match (&action.get, &action.mutation) {
@@ -259,12 +259,12 @@ impl Group {
         let mut outcomes = RegionOutcomes::default();
         match self {
             Self::Refused(exception) => outcomes.exception = Some(exception.pair()),
-            Self::Atomic(indexes) => match next() {
+            Self::Atomic(count) => match next() {
                 Err(exception) => outcomes.exception = Some(exception.pair()),
                 // The first action has the cells of all.
                 Ok(Done { mut result, is_applied }) => {
                     let each = |index| outcome(index, Ok(std::mem::take(&mut result)));
-                    outcomes.outcomes = indexes.into_iter().map(each).collect();
+                    outcomes.outcomes = (0..count).map(each).collect();
                     outcomes.is_applied = Some(is_applied);
                 }
             },

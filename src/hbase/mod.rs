@@ -87,7 +87,12 @@ impl Gateway {
 
     /// A client within this server, which reaches every node with the rights of the caller.
     fn connect(&self, caller: &Caller) -> crate::Result<Connection> {
-        host::connect(&self.node, Arc::downgrade(&self.service), caller.clone())
+        host::connect(
+            &self.node,
+            Arc::downgrade(&self.service),
+            caller.clone(),
+            crate::limits::MAX_WHOLE_ROW,
+        )
     }
 }
 

@@ -201,6 +201,10 @@ impl Exchange {
                 self.add_result(&row, response)?;
                 (room.results, room.rows) = (room.results - 1, room.rows - u64::from(!row.partial));
                 (room.bytes, is_empty) = (room.bytes.saturating_sub(bytes), false);
+                // Unless it asked for batches, Java joins only a piece that ends its response.
+                if row.partial && scanner.cells_per_result == usize::MAX {
+                    break;
+                }
             } else if has_fetched && request.takes_heartbeats && Instant::now() >= deadline {
                 response.is_heartbeat = Some(true);
                 let pager = scanner.pager().filter(|_| scanner.wants_cursor);
@@ -224,7 +228,7 @@ impl Exchange {
         let has_ended =
             is_empty && scanner.is_done() && scanner.pager().is_none_or(Pager::has_ended_scan);
         response.has_more = Some(room.rows > 0 && !has_ended);
-        response.has_more_in_region = Some(!scanner.is_done());
+        response.has_more_in_region = Some(!scanner.is_done() && !request.closes);
         if request.wants_metrics {
             let read = rows_read(scanner) - read_before;
             let counts = [

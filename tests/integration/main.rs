@@ -15,6 +15,7 @@ mod faults;
 mod filters;
 mod formats;
 mod hbase;
+mod hbase_wire;
 mod import_columns;
 mod import_export;
 mod import_jsonl;

@@ -92,7 +92,7 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connect = || connect(node, service.clone(), Caller::OWN);
+        let connect = || connect(node, service.clone(), Caller::OWN, usize::MAX);
         let (connection, index_connection) = (connect()?, connect()?);
         let host = node.host.get_or_init(|| Self {
             address: CoprocessorHost::start_in_arbiter(thread, create),
@@ -131,6 +131,7 @@ impl Host {
                 node,
                 self.service.clone(),
                 Caller { identity: Identity::User(user.clone()), ..Caller::OWN },
+                usize::MAX,
             )
         };
         Ok(self.user_connections.entry(user.clone()).or_try_insert_with(connect)?.clone())
@@ -168,10 +169,15 @@ impl Host {
 }
 
 /// A client within this server.
-pub fn connect(node: &Node, service: Weak<dyn Service>, caller: Caller) -> Result<Connection> {
+pub fn connect(
+    node: &Node,
+    service: Weak<dyn Service>,
+    caller: Caller,
+    most_row_bytes: usize,
+) -> Result<Connection> {
     let (address, links) =
         (&node.member.address, Links::new(node.security.dialer(caller.identity.user())));
-    Connection::within(address, links.within(address.clone(), service, caller))
+    Connection::within(address, links.within(address.clone(), service, caller), most_row_bytes)
 }
 
 fn run<

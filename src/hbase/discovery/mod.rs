@@ -20,8 +20,10 @@ const OPEN: u64 = 3;
 const ID_ZNODE: &str = "hbaseid";
 const MASTER_ZNODE: &str = "master";
 
+/// MapReduce jobs read it as a UUID.
 pub(super) fn cluster_id(node: &Node) -> String {
-    hash(node.member.roots[0].as_bytes())
+    let hash = hash(node.member.roots[0].as_bytes());
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hash[part]).join("-")
 }
 
 /// Those that speak HBase's protocol, oldest first.

@@ -148,6 +148,8 @@ async fn cases(locked: &Locked) -> Vec<Case> {
         (Needs(C | A, table()), Disable(t())),
         (Needs(C | A, table()), Flush { table: t(), family: None }),
         (Needs(C | A, open()), Compact { table: t(), family: family(), major: true }),
+        (Needs(C | A, table()), FlushRegion(region)),
+        (Needs(C | A, open()), CompactRegion { region, family: family(), major: true }),
         (cluster(), Status),
         (Needs(C | A, table()), Alter { table: t(), changes: vec![] }),
         (Needs(C | A, table()), alter(TableChange::AddFamily("more".into()))),

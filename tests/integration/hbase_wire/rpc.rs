@@ -1,0 +1,261 @@
+//! Calls in HBase's RPC, with their cells inline.
+
+use minke::{Filter, Get, Quota, TableSchema};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::rig;
+use crate::rig::{Ending, Rig, eventually, put};
+
+pub const OPENING: &[u8] = b"HBas\x00\x50\0\0\0\0";
+
+fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value > 0x7F {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    [bytes, vec![value as u8]].concat()
+}
+
+fn number(field: u64, value: u64) -> Vec<u8> {
+    [varint(field << 3), varint(value)].concat()
+}
+
+fn delimited(bytes: &[u8]) -> Vec<u8> {
+    [&varint(bytes.len() as u64), bytes].concat()
+}
+
+fn bytes(field: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
+    [varint(field << 3 | 2), delimited(value.as_ref())].concat()
+}
+
+fn message(field: u64, fields: &[Vec<u8>]) -> Vec<u8> {
+    bytes(field, fields.concat())
+}
+
+fn frame(method: &str, parameter: &[u8]) -> Vec<u8> {
+    let header = [number(1, 7), bytes(3, method), number(4, 1)].concat();
+    [delimited(&header), delimited(parameter)].concat()
+}
+
+struct Client(TcpStream);
+
+impl Client {
+    async fn of(rig: &Rig) -> Self {
+        let mut socket = TcpStream::connect(rig.server().hbase_address().unwrap()).await.unwrap();
+        socket.set_nodelay(true).unwrap();
+        socket.write_all(OPENING).await.unwrap();
+        Self(socket)
+    }
+
+    async fn call(&mut self, method: &str, fields: &[Vec<u8>]) -> Vec<u8> {
+        let frame = frame(method, &fields.concat());
+        self.0
+            .write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat())
+            .await
+            .unwrap();
+        let mut response = vec![0; self.0.read_u32().await.unwrap() as usize];
+        self.0.read_exact(&mut response).await.unwrap();
+        response
+    }
+
+    async fn text(&mut self, method: &str, fields: &[Vec<u8>]) -> String {
+        String::from_utf8_lossy(&self.call(method, fields).await).into()
+    }
+}
+
+fn named(name: &str) -> Vec<u8> {
+    message(1, &[number(1, 1), bytes(2, name)])
+}
+
+/// The first region of `t`, as if it were of this table. Calls for data do not check the hash.
+async fn region(rig: &Rig, table: &str) -> Vec<u8> {
+    let id = rig.admin().list_regions("t").await.unwrap()[0].id;
+    named(&format!("{table},,{id}.{:032}.", 0))
+}
+
+fn increment(nonce: u64) -> Vec<u8> {
+    let edit = message(2, &[bytes(1, "n"), bytes(2, 1u64.to_be_bytes())]);
+    message(2, &[bytes(1, "a"), number(2, 1), message(3, &[bytes(1, "f"), edit]), number(9, nonce)])
+}
+
+async fn counter(rig: &Rig) -> i64 {
+    let row = rig.table().get(Get::new("a")).await.unwrap();
+    row.map_or(0, |row| row.get("f", "n").unwrap().unwrap())
+}
+
+#[tokio::test]
+async fn a_nonce_applies_once_through_a_crash_a_flush_and_a_split() {
+    let mut rig = rig().await;
+    rig.create("f").await.put(put("z", "")).await.unwrap();
+    let send = async |rig: &Rig, group, nonce| {
+        let request = [region(rig, "t").await, increment(nonce), number(4, group)];
+        Client::of(rig).await.call("Mutate", &request).await
+    };
+    let first = send(&rig, 1, 5).await;
+    for (group, nonce) in [(1, 4), (2, 5), (1, 0), (1, 0)] {
+        assert_ne!(send(&rig, group, nonce).await, first);
+    }
+    for step in 0..4 {
+        match step {
+            1 => rig.restart(Ending::PowerCut(1)).await,
+            2 => rig.restart(Ending::Clean).await,
+            3 => rig.admin().split_table_at("t", "m").await.unwrap(),
+            _ => {}
+        }
+        assert_eq!((send(&rig, 1, 5).await, counter(&rig).await), (first.clone(), 5), "{step}");
+    }
+}
+
+#[tokio::test]
+async fn a_region_that_was_of_another_table_is_not_written() {
+    let rig = rig().await;
+    rig.create("f").await;
+    let request = [region(&rig, "other").await, increment(1)];
+    let response = Client::of(&rig).await.text("Mutate", &request).await;
+    assert!(response.contains("NotServingRegionException"), "{response}");
+    assert_eq!(counter(&rig).await, 0);
+}
+
+#[tokio::test]
+async fn a_quota_makes_a_client_back_off() {
+    let rig = rig().await;
+    rig.create("f").await;
+    rig.admin().set_quota("default", Quota::Requests, Some(1)).await.unwrap();
+    let (mut client, request) = (Client::of(&rig).await, [region(&rig, "t").await, increment(0)]);
+    assert!(!client.text("Mutate", &request).await.contains("Exception"));
+    assert!(client.text("Mutate", &request).await.contains("RegionTooBusyException"));
+}
+
+#[tokio::test]
+async fn a_scanner_ends_with_its_lease_or_a_call_out_of_order() {
+    let rig = rig().await;
+    rig.create("f").await.batch(["row1", "row2", "row3", "row4"].map(|row| put(row, ""))).await;
+    let mut client = Client::of(&rig).await;
+    for ending in ["OutOfOrderScannerNextException", "UnknownScannerException"] {
+        // After the header and the length of the response comes the scanner's id.
+        let opened = client.call("Scan", &[region(&rig, "t").await]).await;
+        let length = opened[5..].iter().position(|byte| *byte < 0x80).unwrap();
+        let scanner = [&[3 << 3], &opened[5..=5 + length]].concat();
+        assert!(client.text("Scan", &[scanner.clone(), number(6, 0)]).await.contains("row2"));
+        if ending.starts_with("Unknown") {
+            rig.advance(60_000);
+            // A call would renew it.
+            tokio::time::sleep(20 * rig.config.tick).await;
+        }
+        let response = client.text("Scan", &[scanner, number(6, 0)]).await;
+        assert!(response.contains(ending), "{response}");
+    }
+}
+
+#[tokio::test]
+async fn meta_finds_the_region_of_keys_that_sort_before_a_comma_or_have_one() {
+    let rig = rig().await;
+    let starts = ["", "a", "a\0", "a!", "a,", "a,9", "b"];
+    for table in ["t", "t-", "s"] {
+        let schema = TableSchema::new(table).family("f");
+        rig.admin().create_split_table(schema, &starts[1..]).await.unwrap();
+    }
+    let mut client = Client::of(&rig).await;
+    for row in
+        starts.iter().flat_map(|start| ["", "\0", " ", ",", "z"].map(|end| [start, end].concat()))
+    {
+        let region = rig.admin().locate_region("t", &row[..]).await.unwrap();
+        let scan = [bytes(3, format!("t,{row},99999999999999")), number(15, 1)];
+        let found = client.text("Scan", &[named("hbase:meta,,1"), message(2, &scan)]).await;
+        let start = str::from_utf8(&region.range.start).unwrap();
+        assert!(found.contains(&format!("t,{start},{}.", region.id)), "{row:?}: {found:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_small_message_of_very_many_parts_is_refused() {
+    let rig = rig().await;
+    let mut client = Client::of(&rig).await;
+    let response = client.text("Multi", &[bytes(1, "").repeat(1 << 20)]).await;
+    assert!(response.contains("the MultiRequest has too many parts"), "{response}");
+    let skip = |inner| {
+        [bytes(1, "org.apache.hadoop.hbase.filter.SkipFilter"), bytes(2, bytes(1, inner))].concat()
+    };
+    let filter = (0..2000).fold(Vec::new(), |inner, _| skip(inner));
+    let get = message(2, &[bytes(1, "t"), bytes(4, filter)]);
+    let response = client.text("Get", &[named("hbase:meta,,1"), get]).await;
+    assert!(response.contains("more than 100 levels"), "{response}");
+}
+
+#[tokio::test]
+async fn every_damaged_request_is_answered() {
+    let rig = rig().await;
+    let table = rig.create("f").await;
+    table.put(put("a", "v")).await.unwrap();
+    let class = |name: &str, fields: &[Vec<u8>]| {
+        [bytes(1, format!("org.apache.hadoop.hbase.filter.{name}")), message(2, fields)].concat()
+    };
+    let comparator = class("BinaryComparator", &[bytes(1, bytes(1, "v"))]);
+    let value = class("ValueFilter", &[message(1, &[number(1, 2), bytes(2, &comparator)])]);
+    let filter = class(
+        "FilterList",
+        &[number(1, 1), bytes(2, value), bytes(2, class("PageFilter", &[number(1, 3)]))],
+    );
+    let (region, column) = (region(&rig, "t").await, [bytes(1, "f"), bytes(2, "q")]);
+    let get = [bytes(1, "a"), message(2, &column), bytes(4, &filter), number(8, 2), number(9, 0)];
+    let condition =
+        [bytes(1, "a"), bytes(2, "f"), bytes(3, "q"), number(4, 2), bytes(5, &comparator)];
+    let scan =
+        message(2, &[bytes(3, "a"), bytes(5, &filter), number(9, 1), number(10, 1), number(15, 0)]);
+    let actions =
+        [region.clone(), bytes(3, increment(0)), message(3, &[number(1, 1), message(3, &get)])];
+    let name = message(1, &[bytes(1, "default"), bytes(2, "u")]);
+    let family = message(3, &[bytes(1, "f"), message(2, &[bytes(1, "TTL"), bytes(2, "9")])]);
+    let good = [
+        ("Get", [region.clone(), message(2, &get)].concat()),
+        ("Mutate", [region.clone(), increment(0), message(3, &condition)].concat()),
+        ("Multi", message(1, &actions)),
+        ("Scan", [region, scan, number(4, 9), number(5, 1), number(7, 1)].concat()),
+        (
+            "Scan",
+            [
+                named("hbase:meta,,1"),
+                message(2, &[bytes(3, "t,a,1"), bytes(4, "t ,,")]),
+                number(5, 1),
+                number(4, 1),
+            ]
+            .concat(),
+        ),
+        ("CreateTable", message(1, &[name, family])),
+    ];
+    let (mut client, mut random) = (Client::of(&rig).await, fastrand::Rng::with_seed(1));
+    for (method, parameter) in &good {
+        let response = client.text(method, std::slice::from_ref(parameter)).await;
+        assert!(!response.contains("Exception"), "{response}");
+        for _ in 0..400 {
+            let mut damaged = parameter.clone();
+            let at = random.usize(..damaged.len());
+            damaged[at] =
+                [random.u8(..), damaged[at] ^ 1, damaged[at].wrapping_add(8), 0][random.usize(..4)];
+            minke::fuzz_hbase(&frame(method, &damaged));
+            client.call(method, &[damaged]).await;
+        }
+    }
+    eventually("it served", async || table.exists(Get::new("a")).await == Ok(true)).await;
+}
+
+#[tokio::test]
+async fn the_filter_and_the_condition_that_only_hbase_had() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    let row = ["a", "b", "c"].iter().fold(minke::Put::new("r"), |put, name| {
+        put.cell("f", *name, &name[..(*name == "b").into()])
+    });
+    table.put(row).await.unwrap();
+    for (qualifiers, count) in [(vec!["c", "b"], 2), (vec!["a"], 1), (vec!["z"], 3)] {
+        let filter = Filter::UpToQualifier(qualifiers.into_iter().map(Into::into).collect());
+        let row = table.get(Get::new("r").filter(&filter)).await.unwrap().unwrap();
+        assert_eq!(row.cells().count(), count);
+    }
+    for (qualifier, holds) in [("a", true), ("b", false), ("z", true)] {
+        let condition = minke::Condition::absent_or_empty("f", qualifier);
+        assert_eq!(table.check_and_put(condition, put("r", "")).await, Ok(holds));
+    }
+}
