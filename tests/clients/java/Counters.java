@@ -10,6 +10,7 @@ import org.apache.hadoop.hbase.HRegionLocation;
 import org.apache.hadoop.hbase.ServerName;
 import org.apache.hadoop.hbase.TableName;
 import org.apache.hadoop.hbase.client.CheckAndMutate;
+import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Increment;
 import org.apache.hadoop.hbase.client.RegionInfo;
@@ -80,10 +81,13 @@ final class Counters extends Tour {
     return connection.getTable(TABLE);
   }
 
-  private static Map<String, Way> ways() {
+  private static Map<String, Way> ways() throws IOException {
     var async = Tour.async.getTable(TABLE);
+    Connection withoutZooKeeper =
+        ConnectionFactory.createConnection(TourConnections.throughRegistry());
     return Map.of(
         "blocking", it -> table().increment(it),
+        "registry", it -> withoutZooKeeper.getTable(TABLE).increment(it),
         "async", it -> async.increment(it).get(),
         // Every batch also adds to a row that they share, and to one in another region.
         "batch",

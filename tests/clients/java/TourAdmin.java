@@ -14,6 +14,7 @@ import org.apache.hadoop.hbase.RegionMetrics;
 import org.apache.hadoop.hbase.ServerName;
 import org.apache.hadoop.hbase.Size;
 import org.apache.hadoop.hbase.TableName;
+import org.apache.hadoop.hbase.client.BalanceRequest;
 import org.apache.hadoop.hbase.client.ColumnFamilyDescriptor;
 import org.apache.hadoop.hbase.client.ColumnFamilyDescriptorBuilder;
 import org.apache.hadoop.hbase.client.CompactionState;
@@ -27,6 +28,8 @@ import org.apache.hadoop.hbase.client.SnapshotDescription;
 import org.apache.hadoop.hbase.client.Table;
 import org.apache.hadoop.hbase.client.TableDescriptor;
 import org.apache.hadoop.hbase.client.TableDescriptorBuilder;
+import org.apache.hadoop.hbase.io.compress.Compression;
+import org.apache.hadoop.hbase.io.encoding.DataBlockEncoding;
 import org.apache.hadoop.hbase.regionserver.BloomType;
 import org.apache.hadoop.hbase.snapshot.SnapshotDoesNotExistException;
 
@@ -109,6 +112,27 @@ final class TourAdmin extends Tour {
                   f.isInMemory()));
           admin.cloneTableSchema(name("schema"), name("schema_copy"), false);
           equal(f, connection.getTable(name("schema_copy")).getDescriptor().getColumnFamily(F));
+        });
+    check(
+        "Admin: a schema that is tuned for HBase",
+        () -> {
+          ColumnFamilyDescriptor family =
+              ColumnFamilyDescriptorBuilder.newBuilder(F)
+                  .setCompressionType(Compression.Algorithm.GZ)
+                  .setDataBlockEncoding(DataBlockEncoding.FAST_DIFF)
+                  .setBlockCacheEnabled(false)
+                  .setPrefetchBlocksOnOpen(true)
+                  .setScope(1)
+                  .build();
+          admin.createTable(
+              TableDescriptorBuilder.newBuilder(name("tuned"))
+                  .setColumnFamily(family)
+                  .setMemStoreFlushSize(256L << 20)
+                  .setValue("owner", "ines")
+                  .setRegionSplitPolicyClassName(
+                      "org.apache.hadoop.hbase.regionserver.ConstantSizeRegionSplitPolicy")
+                  .build());
+          equal("a", all(fill(connection.getTable(name("tuned")), "a")));
         });
     check(
         "Admin: families",
@@ -342,6 +366,7 @@ final class TourAdmin extends Tour {
           equal(false, admin.isBalancerEnabled());
           equal(false, admin.balancerSwitch(true, false));
           equal(true, admin.isBalancerEnabled());
+          equal(0, admin.balance(BalanceRequest.defaultInstance()).getMovesExecuted());
         });
   }
 }

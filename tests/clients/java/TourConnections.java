@@ -1,6 +1,9 @@
 import java.io.IOException;
+import java.util.Collection;
 import java.util.List;
+import java.util.stream.Collectors;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.hbase.ServerName;
 import org.apache.hadoop.hbase.client.Append;
 import org.apache.hadoop.hbase.client.AsyncConnection;
 import org.apache.hadoop.hbase.client.Connection;
@@ -17,21 +20,27 @@ final class TourConnections extends Tour {
   private static final String REGISTRY = "hbase.client.registry.impl";
 
   static void add() {
+    works("RpcConnectionRegistry", TourConnections::throughRegistry);
     works(
-        "RpcConnectionRegistry",
-        () -> withoutZooKeeper(RpcConnectionRegistry.class, "hbase.client.bootstrap.servers"));
-    works("MasterRegistry", () -> withoutZooKeeper(MasterRegistry.class, "hbase.masters"));
+        "MasterRegistry",
+        () -> withoutZooKeeper(MasterRegistry.class, "hbase.masters", List.of(admin.getMaster())));
     works("inline_cells", () -> settings("hbase.client.default.rpc.codec", ""));
     works(
         "BlockingRpcClient",
         () -> settings("hbase.rpc.client.impl", "org.apache.hadoop.hbase.ipc.BlockingRpcClient"));
   }
 
-  private static Configuration withoutZooKeeper(Class<?> registry, String seeds)
-      throws IOException {
-    String master = admin.getMaster().getAddress().toString();
+  static Configuration throughRegistry() throws IOException {
+    return withoutZooKeeper(
+        RpcConnectionRegistry.class, "hbase.client.bootstrap.servers", admin.getRegionServers());
+  }
+
+  private static Configuration withoutZooKeeper(
+      Class<?> registry, String key, Collection<ServerName> seeds) {
+    String addresses =
+        seeds.stream().map(it -> it.getAddress().toString()).collect(Collectors.joining(","));
     return settings(
-        REGISTRY, registry.getName(), seeds, master, "zookeeper.znode.parent", "/absent");
+        REGISTRY, registry.getName(), key, addresses, "zookeeper.znode.parent", "/absent");
   }
 
   private static void works(String name, Source<Configuration> settings) {

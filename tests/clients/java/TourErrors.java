@@ -3,6 +3,7 @@ import static org.apache.hadoop.hbase.CompareOperator.EQUAL;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.hbase.DoNotRetryIOException;
 import org.apache.hadoop.hbase.HConstants;
 import org.apache.hadoop.hbase.InvalidFamilyOperationException;
@@ -11,12 +12,15 @@ import org.apache.hadoop.hbase.MetaTableAccessor;
 import org.apache.hadoop.hbase.NamespaceDescriptor;
 import org.apache.hadoop.hbase.NamespaceExistException;
 import org.apache.hadoop.hbase.NamespaceNotFoundException;
+import org.apache.hadoop.hbase.NotServingRegionException;
+import org.apache.hadoop.hbase.RegionTooBusyException;
 import org.apache.hadoop.hbase.TableExistsException;
 import org.apache.hadoop.hbase.TableName;
 import org.apache.hadoop.hbase.TableNotDisabledException;
 import org.apache.hadoop.hbase.TableNotEnabledException;
 import org.apache.hadoop.hbase.TableNotFoundException;
 import org.apache.hadoop.hbase.client.ColumnFamilyDescriptorBuilder;
+import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Delete;
 import org.apache.hadoop.hbase.client.Get;
@@ -30,6 +34,7 @@ import org.apache.hadoop.hbase.filter.FilterList;
 import org.apache.hadoop.hbase.filter.KeyOnlyFilter;
 import org.apache.hadoop.hbase.filter.RegexStringComparator;
 import org.apache.hadoop.hbase.filter.ValueFilter;
+import org.apache.hadoop.hbase.quotas.QuotaExceededException;
 import org.apache.hadoop.hbase.regionserver.NoSuchColumnFamilyException;
 import org.apache.hadoop.hbase.security.access.Permission;
 import org.apache.hadoop.hbase.security.visibility.CellVisibility;
@@ -43,6 +48,7 @@ final class TourErrors extends Tour {
 
   static void add() {
     addClasses();
+    addRetries();
     addMeta();
     addRefusals();
   }
@@ -114,6 +120,48 @@ final class TourErrors extends Tour {
           fails(TableNotEnabledException.class, () -> admin.disableTable(table.getName()));
           fails(TableNotEnabledException.class, () -> table.get(get("a")));
           fails(TableNotEnabledException.class, () -> table.put(put("a", "f:a=1")));
+        });
+  }
+
+  /** A connection that does not retry shows the errors that the default one gets past. */
+  private static void addRetries() {
+    Configuration once = settings("hbase.client.retries.number", "0");
+    check(
+        "Error: a region that has gone",
+        () -> {
+          Table table = fill(create("relocated", "m"), "a");
+          try (Connection other = ConnectionFactory.createConnection(once)) {
+            Table stale = other.getTable(table.getName());
+            equal(true, stale.exists(get("a")));
+            admin.disableTable(table.getName());
+            admin.truncateTable(table.getName(), false);
+            fails(NotServingRegionException.class, () -> stale.exists(get("a")));
+          }
+          equal(false, table.exists(get("a")));
+        });
+    checkMinke(
+        "Error: quotas",
+        () -> {
+          admin.createNamespace(
+              NamespaceDescriptor.create("slow")
+                  .addConfiguration("minke.namespace.quota.maxrequests", "5")
+                  .addConfiguration("hbase.namespace.quota.maxtables", "1")
+                  .build());
+          Table table = create("slow:first");
+          fails(QuotaExceededException.class, () -> create("slow:second"));
+          try (Connection other = ConnectionFactory.createConnection(once)) {
+            Table hasty = other.getTable(table.getName());
+            fails(
+                RegionTooBusyException.class,
+                () -> {
+                  for (int i = 0; i < 1000; i++) {
+                    hasty.get(get("a"));
+                  }
+                });
+          }
+          for (long count = 1; count <= 8; count++) {
+            equal(count, table.incrementColumnValue(A, F, N, 1));
+          }
         });
   }
 
@@ -224,6 +272,14 @@ final class TourErrors extends Tour {
         });
     refuses("ListReplicationPeers", () -> admin.listReplicationPeers());
     refuses("ListReplicationPeers", () -> async.getAdmin().listReplicationPeers().get());
+    refuses(
+        "compress cell blocks",
+        () -> {
+          String codec = "org.apache.hadoop.io.compress.GzipCodec";
+          ConnectionFactory.createConnection(settings("hbase.client.rpc.compressor", codec))
+              .getAdmin()
+              .listTableNames();
+        });
     refuses("RollWALWriter", () -> admin.rollWALWriter(admin.getMaster()));
   }
 }

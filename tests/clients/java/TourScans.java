@@ -4,9 +4,11 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
+import org.apache.hadoop.hbase.client.ColumnFamilyDescriptorBuilder;
 import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.IsolationLevel;
@@ -130,12 +132,29 @@ final class TourScans extends Tour {
             equal(7L, scanner.getScanMetrics().countOfRowsFiltered.get());
           }
         });
+    check(
+        "Scan: through a change of schema",
+        () -> {
+          Table table = fill(create("altered"), "a b c");
+          try (ResultScanner scanner = table.getScanner(new Scan().setCaching(1))) {
+            equal("a", text(scanner.next().getRow()));
+            admin.addColumnFamily(table.getName(), ColumnFamilyDescriptorBuilder.of("h"));
+            equal("b c", keys(List.of(scanner.next(9))));
+          }
+        });
     addWideRows();
     addHeartbeats();
   }
 
   private static void addWideRows() {
     check("Wide row: a get", () -> isWideRow(List.of(WIDE.get().get(get("wide")))));
+    check(
+        "Wide row: more gets than one response holds",
+        () -> {
+          Result[] rows = WIDE.get().get(Stream.generate(() -> get("wide")).limit(5).toList());
+          equal(5, rows.length);
+          Stream.of(rows).forEach(row -> isWideRow(List.of(row)));
+        });
     for (boolean isReversed : List.of(false, true)) {
       String direction = isReversed ? ", reversed" : "";
       check(
