@@ -1,3 +1,5 @@
+import java.io.OutputStream;
+import java.io.PrintStream;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -29,6 +31,12 @@ public final class Differential {
   private Differential() {}
 
   public static void main(String[] arguments) throws Exception {
+    // The client prints the stack of each scan that fails, and some are meant to.
+    System.setErr(new PrintStream(OutputStream.nullOutputStream()));
+    Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+      error.printStackTrace(System.out);
+      System.exit(1);
+    });
     long seed = Long.parseLong(arguments[2]);
     int first = Integer.parseInt(arguments[3]), rounds = Integer.parseInt(arguments[4]);
     Set<String> allowed = Set.copyOf(Arrays.asList(arguments).subList(5, arguments.length));

@@ -51,8 +51,12 @@ final class DifferentialFilters {
       return test.test(this) || children.stream().anyMatch(it -> it.any(test));
     }
 
+    boolean is(String... kinds) {
+      return Arrays.asList(kinds).contains(kind);
+    }
+
     boolean has(String... kinds) {
-      return any(node -> Arrays.asList(kinds).contains(node.kind));
+      return any(node -> node.is(kinds));
     }
 
     boolean hasWithin(String outer, String... kinds) {

@@ -44,9 +44,6 @@ final class DifferentialReads {
     if (!scan.isReversed() && table.chance(0.06)) {
       scan.setStartStopRowForPrefixScan(bytes(table.near(rows)));
     }
-    if (table.chance(0.15)) {
-      scan.setLimit(table.between(1, 4));
-    }
     if (table.chance(0.25)) {
       scan.setCaching(table.between(1, 4));
     }
@@ -54,6 +51,10 @@ final class DifferentialReads {
       scan.setBatch(table.between(1, 5));
     } else if (table.chance(0.06)) {
       scan.setMaxResultSize(table.pick(1, 300, 1000)).setAllowPartialResults(table.flag());
+    }
+    boolean isInPieces = scan.getBatch() > 0 || scan.getAllowPartialResults();
+    if (table.chance(0.15) && !(isInPieces && table.avoids("limit-pieces"))) {
+      scan.setLimit(table.between(1, 4));
     }
     return filtered(scan, scan);
   }

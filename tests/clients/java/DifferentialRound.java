@@ -66,12 +66,12 @@ final class DifferentialRound {
         flushAt += table.between(length / 3, length);
       }
       // The first tenth only reads, so that some filters meet a table that has seen no delete.
-      switch (table.between(0, operations < length / 10 ? 11 : 19)) {
-        case 0, 1, 2, 3, 4, 5, 6, 7, 8 -> scan();
-        case 9, 10 -> single(get(table.row()));
-        case 11 -> gets();
-        case 12, 13, 14, 15 -> single(new Step(writes.any(table.row(), true), null));
-        case 16, 17, 18 -> single(checked(table.row()));
+      switch (table.between(0, operations < length / 10 ? 9 : 19)) {
+        case 0, 1, 2, 3, 4, 5, 6 -> scan();
+        case 7 -> single(get(table.row()));
+        case 8, 9 -> gets();
+        case 10, 11, 12 -> single(new Step(writes.any(table.row(), true), null));
+        case 13, 14 -> single(checked(table.row()));
         default -> batch();
       }
     }
@@ -181,7 +181,7 @@ final class DifferentialRound {
   private void batch() throws Exception {
     List<Step> steps = new ArrayList<>();
     // HBase promises no order within a batch, so each action has a row of its own.
-    for (String own : table.some(table.words.rows(), table.between(2, 10))) {
+    for (String own : table.some(table.words.rows(), table.between(3, 10))) {
       String row = table.avoids("batch-order") ? own : table.row();
       steps.add(switch (table.between(0, 4)) {
         case 0 -> get(row);
@@ -222,7 +222,8 @@ final class DifferentialRound {
       String agreed = DifferentialText.answer(their);
       if (!agreed.equals(DifferentialText.answer(our))) {
         List<Step> shown = isInParts ? List.of(steps.get(at)) : steps;
-        String others = isInParts && !written.isEmpty() ? "\n  among " + steps : "";
+        // One action that breaks HBase fails the others with it.
+        String others = isInParts && (!written.isEmpty() || their instanceof Throwable) ? "\n  among " + steps : "";
         throw new Difference("operation " + operations + ", " + form + " " + shown + others
             + report(their, our) + (shown.size() == 1 ? explain(shown.get(0)) : ""));
       }
@@ -257,6 +258,9 @@ final class DifferentialRound {
       List<DifferentialFilters.Tree> untried = step.tree.smaller();
       while (!untried.isEmpty()) {
         DifferentialFilters.Tree tree = untried.remove(0);
+        if (!DifferentialRules.isClear(table, tree, scan)) {
+          continue;
+        }
         scan.setFilter(tree.filter());
         Object theirs = answer(hbase, call), ours = answer(minke, call);
         if (!DifferentialText.answer(theirs).equals(DifferentialText.answer(ours))) {

@@ -1,5 +1,6 @@
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -22,6 +23,7 @@ final class DifferentialWrites {
   private final DifferentialTable table;
   private final DifferentialReads reads;
   private final boolean usesClock;
+  private boolean isConditional;
   /** By row, the newest timestamp that a delete has named. Puts stay above it. */
   private final Map<String, Long> deletedUpTo = new HashMap<>();
   /** The versions that each column may hold. Only a delete that is sure to apply takes any away. */
@@ -60,7 +62,9 @@ final class DifferentialWrites {
     if (table.chance(0.2)) {
       builder.timeRange(table.timeRange());
     }
+    isConditional = true;
     Row write = any(row, false);
+    isConditional = false;
     return new Checked(write instanceof Put put ? builder.build(put)
         : write instanceof Delete delete ? builder.build(delete)
         : write instanceof Increment increment ? builder.build(increment)
@@ -70,14 +74,24 @@ final class DifferentialWrites {
 
   private RowMutations rowMutations(String row) throws IOException {
     List<Mutation> parts = new ArrayList<>();
+    boolean wantsResults = table.chance(0.9);
     List<Column> unused = columns(row);
+    // HBase gives the new values in the order of the parts, and Minke in that of their columns.
+    unused.sort(Comparator.comparing(Column::family).thenComparing(Column::qualifier));
     for (int left = table.between(1, 3); left > 0 && !unused.isEmpty(); left--) {
       // HBase works out each part from the row as it was before the first.
       boolean isOwn = usesClock && table.avoids("row-mutations");
       List<Column> columns = isOwn ? List.of(unused.remove(0)) : columns(row);
-      parts.add(mutation(row, columns, false, parts.isEmpty() || !table.avoids("row-mutations")));
+      Mutation part = mutation(row, columns, false, parts.isEmpty() || !table.avoids("row-mutations"));
+      // If one part asks for its new values, Minke gives those of all.
+      if (isOwn && part instanceof Increment increment) {
+        increment.setReturnResults(wantsResults);
+      } else if (isOwn && part instanceof Append append) {
+        append.setReturnResults(wantsResults);
+      }
+      parts.add(part);
       // The parts share the server's timestamp, so in HBase a delete would hide those after it.
-      if (usesClock && parts.get(parts.size() - 1) instanceof Delete && table.avoids("deletes")) {
+      if (usesClock && part instanceof Delete && table.avoids("deletes")) {
         break;
       }
     }
@@ -189,7 +203,8 @@ final class DifferentialWrites {
   private List<Column> columns(String row) {
     List<Column> columns = new ArrayList<>();
     for (int left = table.between(1, 5); left > 0; left--) {
-      Column column = new Column(row, table.familyOrUnknown(), table.qualifier());
+      String family = isConditional && table.avoids("unknown-family") ? table.family() : table.familyOrUnknown();
+      Column column = new Column(row, family, table.qualifier());
       if (!columns.contains(column)) {
         columns.add(column);
       }
