@@ -56,6 +56,8 @@ pub struct Node {
     pub lock_memory: Arc<Pool>,
     /// The part of the memstores' share that bulk loads may take.
     pub load_memory: Arc<Pool>,
+    /// And the part that spent nonces may.
+    pub nonce_memory: Arc<Pool>,
     /// The row locks of each region that has stopped, until it is open again.
     pub kept_locks: DashMap<RegionId, Locks>,
     /// As of the master's latest orders.
@@ -145,6 +147,7 @@ impl Node {
             ledgers: Pool::new(shares.ledgers),
             lock_memory: Pool::new(shares.ledgers / 4),
             load_memory: Pool::new(shares.memstores / 4),
+            nonce_memory: Pool::new(shares.memstores / 4),
             kept_locks: DashMap::new(),
             catalog: ArcSwap::default(),
             regions: DashMap::new(),

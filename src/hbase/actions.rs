@@ -8,10 +8,13 @@ use super::pager::Pager;
 use super::proto::{self, ActionOutcome, RegionOutcomes, RowResult};
 use super::reads::{Selection, Trim};
 use super::{Exception, Result};
-use crate::model::{Action, ActionResult, Error, Get, KeyRange, Mutation, Outcome, Row};
+use crate::model::{
+    Action, ActionResult, Edit, EditKind, Error, Get, KeyRange, Mutation, Outcome, Row,
+};
 use crate::rpc::message::{
     Answer, Batch, NO_NONCE, NONCES, RegionId, Request, Response, RoutedAction, Sender,
 };
+use crate::storage::catalog::RegionSpec;
 
 /// Bytes of rows after which the client is told to ask for the rest again.
 const RESPONSE_BYTES: usize = 16 << 20;
@@ -21,7 +24,7 @@ struct Step {
     routed: RoutedAction,
     trim: Option<Box<Trim>>,
     wants_cells: bool,
-    /// Whether a retry by the client would apply it again.
+    /// Whether a retry by the client would apply it again, or give another answer.
     must_not_repeat: bool,
 }
 
@@ -40,15 +43,17 @@ impl Step {
 
     /// Each part comes with its cells.
     fn write(
-        region: RegionId,
+        region: &RegionSpec,
         parts: &[(&proto::Mutation, Bytes)],
         condition: Option<&proto::Condition>,
         nonce_group: u64,
     ) -> Result<Self> {
         let mut mutation = match parts {
-            [(only, cells)] => only.translate(cells)?,
+            [(only, cells)] => only.translate(cells, region.table.durability)?,
             _ => {
-                let parts = parts.iter().map(|(part, cells)| part.translate(cells));
+                let parts = parts
+                    .iter()
+                    .map(|(part, cells)| part.translate(cells, region.table.durability));
                 Mutation::all(parts.collect::<Result<Vec<_>>>()?)?
             }
         };
@@ -56,14 +61,19 @@ impl Step {
             mutation = condition.guard(mutation)?;
         }
         let nonce = parts.iter().map(|(part, _)| part.nonce).find(|nonce| *nonce != 0);
-        let must_not_repeat = nonce.is_none() && parts.iter().any(|(part, _)| part.accumulates());
+        let accumulates = parts.iter().any(|(part, _)| part.accumulates());
+        let takes_newest =
+            |edit: Edit| edit.kind == EditKind::DeleteVersion && edit.timestamp.is_none();
+        let must_not_repeat = nonce.is_none()
+            && (accumulates || condition.is_some() || mutation.edits().any(takes_newest));
         let sequence = match nonce {
             Some(nonce) => xxhash_rust::xxh3::xxh3_64_with_seed(&nonce.to_le_bytes(), nonce_group),
             // Its result may be deferred, and is then asked for again.
-            None if must_not_repeat => fastrand::u64(1..),
+            None if accumulates => fastrand::u64(1..),
             None => NO_NONCE,
         };
-        let routed = RoutedAction { region, sequence, action: mutation.into(), lock: None };
+        let routed =
+            RoutedAction { region: region.id, sequence, action: mutation.into(), lock: None };
         let wants_cells = parts.iter().any(|(part, _)| part.wants_result());
         Ok(Self { routed, trim: None, wants_cells, must_not_repeat })
     }
@@ -97,13 +107,17 @@ impl Exchange {
     pub async fn mutate(&mut self, request: proto::MutateRequest) -> Result<proto::MutateResponse> {
         let region = self.user_region(&request.region)?;
         let part = (&request.mutation, claim(&mut self.cells, request.mutation.cells_in_block)?);
-        let step = Step::write(region, &[part], request.condition.as_deref(), request.nonce_group)?;
+        let step =
+            Step::write(&region, &[part], request.condition.as_deref(), request.nonce_group)?;
         let Done { result, is_applied } = self.run(vec![step]).await.remove(0)?;
         let has_result = is_applied && request.mutation.accumulates();
         Ok(proto::MutateResponse { result: has_result.then_some(result), is_applied })
     }
 
     pub async fn multi(&mut self, request: proto::MultiRequest) -> Result<proto::MultiResponse> {
+        if request.condition.is_some() && request.regions.len() > 1 {
+            return Err(Exception::unsupported("one condition for several groups of actions"));
+        }
         let (mut steps, mut groups) = (Vec::new(), Vec::new());
         for actions in &request.regions {
             let counts = actions
@@ -126,12 +140,12 @@ impl Exchange {
         Ok(proto::MultiResponse { regions, is_applied })
     }
 
-    fn user_region(&self, region: &proto::RegionSpecifier) -> Result<RegionId> {
+    fn user_region(&self, region: &proto::RegionSpecifier) -> Result<RegionSpec> {
         if region.is_meta() {
             let cause = "hbase:meta is read-only, and takes only single gets and scans";
             return Err(Exception::new(Exception::FINAL, cause));
         }
-        Ok(self.gateway.open_region(region)?.id)
+        Ok(self.gateway.open_region(region)?)
     }
 
     fn group(
@@ -148,13 +162,13 @@ impl Exchange {
             let parts: Vec<_> = parts
                 .collect::<Option<_>>()
                 .ok_or_else(|| Exception::unsupported("reads within an atomic mutation"))?;
-            steps.push(Step::write(region, &parts, condition, request.nonce_group)?);
+            steps.push(Step::write(&region, &parts, condition, request.nonce_group)?);
             return Ok(Group::Atomic(parts.len() as u64));
         }
         let plan = |(action, cells): (&proto::Action, Bytes)| {
             let step = match (&action.get, &action.mutation) {
-                (Some(get), _) => Step::get(region, get),
-                (_, Some(it)) => Step::write(region, &[(it, cells)], None, request.nonce_group),
+                (Some(get), _) => Step::get(region.id, get),
+                (_, Some(it)) => Step::write(&region, &[(it, cells)], None, request.nonce_group),
                 _ => Err(Exception::unsupported("calls of coprocessors within a batch")),
             };
             (action.index, step.map(|step| steps.push(step)).err())
@@ -170,13 +184,14 @@ impl Exchange {
             let answers =
                 self.send(open.iter().map(|&at| steps[at].routed.clone()).collect()).await;
             for (at, answer) in std::mem::take(&mut open).into_iter().zip(answers) {
+                let is_large = matches!(answer, Answer::TooWide) || answer.row().is_some();
+                if matches!(answer, Answer::Deferred) || (is_large && bytes >= RESPONSE_BYTES) {
+                    open.push(at);
+                    continue;
+                }
                 let result = match answer {
-                    Answer::TooWide if bytes < RESPONSE_BYTES => {
-                        Box::pin(self.read_wide(&steps[at].routed)).await
-                    }
                     Answer::TooWide | Answer::Deferred => {
-                        open.push(at);
-                        continue;
+                        Box::pin(self.read_wide(&steps[at].routed)).await
                     }
                     Answer::Done(Err(error @ Error::Interrupted(_))) => {
                         Err(steps[at].doubt(error.clone().into(), &error.to_string()))

@@ -17,6 +17,8 @@ pub struct Exchange {
     pub caller: Rc<Caller>,
     /// How long the client will wait.
     pub timeout: Duration,
+    /// Whatever keeps a part of the request keeps all of this in memory.
+    pub request_bytes: usize,
     /// Those of the request that no mutation has claimed yet.
     pub cells: Bytes,
     pub results: Results,

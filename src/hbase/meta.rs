@@ -1,6 +1,7 @@
 //! `hbase:meta`, as a view of the catalog: a row for each table, followed by one for each region.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -18,6 +19,8 @@ const MOST_ROWS: u32 = 1000;
 const TIMESTAMP: u64 = 1;
 
 pub struct MetaScan {
+    /// One for all its pages, or a split or merge between two would repeat or skip keys.
+    catalog: Arc<Catalog>,
     low: Bound,
     high: Bound,
     reverse: bool,
@@ -28,7 +31,12 @@ pub struct MetaScan {
 }
 
 impl MetaScan {
-    pub fn new([low, high]: [Bound; 2], reverse: bool, query: Query) -> Result<Self> {
+    pub fn new(
+        exchange: &Exchange,
+        [low, high]: [Bound; 2],
+        reverse: bool,
+        query: Query,
+    ) -> Result<Self> {
         let needle = match query.filter.as_ref().map(|filter| filter.decode()).transpose()? {
             None => Vec::new(),
             Some(Filter::Row(Comparison {
@@ -37,7 +45,8 @@ impl MetaScan {
             })) => text.into_bytes(),
             Some(_) => return Err(Exception::unsupported("this filter on hbase:meta")),
         };
-        Ok(Self { low, high, reverse, query, needle, is_done: false })
+        let catalog = exchange.gateway.node.current_catalog()?;
+        Ok(Self { catalog, low, high, reverse, query, needle, is_done: false })
     }
 
     /// Whether a key is before the bounds, within them or after them.
@@ -66,7 +75,7 @@ impl MetaScan {
     }
 
     pub async fn next_rows(&mut self, exchange: &Exchange, most: u32) -> Result<Vec<Row>> {
-        let catalog = exchange.gateway.node.current_catalog()?;
+        let catalog = self.catalog.clone();
         let [first, last] =
             [&self.low, &self.high].map(|bound| bound.0.slice_ref(parts(&bound.0).0));
         let is_in_bounds = |name: &[u8]| *name >= first && (last.is_empty() || *name <= last);
@@ -75,11 +84,18 @@ impl MetaScan {
         if self.reverse {
             tables.reverse();
         }
+        // Of one table by its name, a refusal must not tell whether that exists.
+        let is_of_one = first == last && !first.is_empty();
+        if is_of_one {
+            exchange.check_sight(&String::from_utf8_lossy(&first)).await?;
+        }
         let mut rows = Vec::new();
         for table in tables {
-            match exchange.check_sight(&table.spec.name).await {
-                Err(Error::Denied(_)) if first != last || first.is_empty() => continue,
-                checked => checked?,
+            if !is_of_one {
+                match exchange.check_sight(&table.spec.name).await {
+                    Err(Error::Denied(_)) => continue,
+                    checked => checked?,
+                }
             }
             let mut places = self.rows_of(table);
             while let Some(place) = if self.reverse { places.next_back() } else { places.next() } {
@@ -174,7 +190,7 @@ impl Exchange {
     pub async fn meta_row(&self, get: &proto::Get) -> Result<Option<Row>> {
         crate::model::limits::check_row_key(&get.row)?;
         let bounds = [(get.row.clone(), true), (get.row.clone(), true)];
-        let mut scan = MetaScan::new(bounds, false, get.selection()?.query)?;
+        let mut scan = MetaScan::new(self, bounds, false, get.selection()?.query)?;
         Ok(Box::pin(scan.next_rows(self, 1)).await?.pop())
     }
 

@@ -92,6 +92,7 @@ fn query(
     let versions = versions.map_or(1, |it| it.try_into().unwrap_or(u32::MAX));
     let mut get = Get::new("").versions(versions).time_range(time.start, time.end);
     for proto::Column { family, qualifiers } in columns {
+        limits::check_size("the name of a family", family.len(), limits::MAX_NAME)?;
         let family = &String::from_utf8_lossy(family);
         if qualifiers.is_empty() {
             get = get.family(family);

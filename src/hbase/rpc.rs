@@ -26,6 +26,9 @@ const REGISTRY_PREAMBLE: &[u8; 6] = b"Regist";
 const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 /// Stands for the connection itself.
 const NO_CALL: u64 = u32::MAX as u64;
+/// Clients begin the header of a call with its id, so that is within these first bytes of a frame.
+const CALL_ID_BYTES: usize = 10;
+const CALL_ID_KEY: u64 = 1 << 3;
 const MOST_OPENING: usize = 16 << 10;
 const OPENING_TIME: Duration = Duration::from_secs(10);
 /// For a call that does not say how long its client will wait.
@@ -146,11 +149,19 @@ impl Dialect for Connection {
     type Answer = (u64, Reply);
 
     fn peek(bytes: &[u8]) -> Option<Header> {
-        Some(Header { len: u32::from_be_bytes(*bytes.first_chunk()?) as usize, call: 0 })
+        let (len, frame) = bytes.split_first_chunk()?;
+        let header = Header { len: u32::from_be_bytes(*len) as usize, call: NO_CALL };
+        if header.check().is_err() {
+            return Some(header);
+        }
+        let mut start = frame.get(..header.len.min(CALL_ID_BYTES))?;
+        let mut number = || varint::take(&mut start);
+        let call = number().and(number().filter(|key| *key == CALL_ID_KEY)).and(number());
+        Some(Header { call: call.map_or(NO_CALL, |call| call.min(NO_CALL)), ..header })
     }
 
     fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>> {
-        let malformed = || io::Error::other("a frame is malformed");
+        let (malformed, request_bytes) = (|| io::Error::other("a frame is malformed"), frame.len());
         let (header, parameter, cells) = split(&frame.into_owned().into()).ok_or_else(malformed)?;
         let (actions, reads) = match &header.method[..] {
             b"Multi" => (1 + parameter.len() / LEAST_ACTION, true),
@@ -160,6 +171,7 @@ impl Dialect for Connection {
             gateway: self.gateway.clone(),
             caller: self.caller.clone(),
             timeout: header.timeout_ms.filter(|it| *it > 0).map_or(TIMEOUT, Duration::from_millis),
+            request_bytes,
             cells,
             results: Results { block: self.has_codec.then(Vec::new) },
         };
@@ -170,9 +182,8 @@ impl Dialect for Connection {
         Ok(Call { answer, actions, reads })
     }
 
-    /// The id of the call is within the frame. The client sends it again on a new connection.
-    fn refusal(_: Error) -> Option<Self::Answer> {
-        None
+    fn refusal(Header { call, .. }: Header, error: Error) -> Option<Self::Answer> {
+        (call != NO_CALL).then(|| (call, Err(error.into())))
     }
 
     fn write(_: Header, (call, reply): Self::Answer, out: &mut Vec<u8>) {
@@ -185,7 +196,7 @@ pub fn fuzz(bytes: &[u8]) {
     let (parameter, cells) = split(&frame).map_or((frame.clone(), frame), |it| (it.1, it.2));
     let write = |mutation: &proto::Mutation, condition: &Option<Box<proto::Condition>>| {
         let cells = super::cells::claim(&mut cells.clone(), mutation.cells_in_block)?;
-        let mutation = mutation.translate(&cells)?;
+        let mutation = mutation.translate(&cells, Default::default())?;
         condition.as_ref().map(|it| it.guard(mutation)).transpose()
     };
     drop(ConnectionHeader::decode(&parameter));

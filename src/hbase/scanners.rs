@@ -12,7 +12,7 @@ use super::proto::{self, Count, ScanRequest, ScanResponse};
 use super::reads::{Selection, Trim};
 use super::{Exception, Result, cells};
 use crate::memory::Charge;
-use crate::model::Row;
+use crate::model::{Row, limits};
 use crate::rpc::Identity;
 
 pub const LEASE: Duration = Duration::from_secs(60);
@@ -38,6 +38,7 @@ pub struct Scanner {
     next_call: u64,
     /// The uptime at which its lease ends.
     expires_at: Duration,
+    opening_bytes: usize,
     charge: Charge,
 }
 
@@ -139,9 +140,16 @@ impl Exchange {
             Ok(()) => ![response.has_more, response.has_more_in_region].contains(&Some(false)),
             Err(exception) => exception.is_busy() && request.scanner.is_some(),
         };
-        if goes_on && !request.closes {
+        // Clients must always find their regions. They open such a scanner again if they need more.
+        let is_spare = scanner.pager().is_none() && gateway.responses.is_full();
+        if goes_on && !request.closes && !is_spare {
             let held = scanner.pending.iter().map(Row::size).sum::<usize>();
-            scanner.charge.set(SCANNER_OVERHEAD + held + scanner.pager().map_or(0, Pager::memory));
+            scanner.charge.set(
+                SCANNER_OVERHEAD
+                    + scanner.opening_bytes
+                    + held
+                    + scanner.pager().map_or(0, Pager::memory),
+            );
             scanner.expires_at = gateway.node.engine.clock.uptime() + LEASE;
             gateway.scanners.0.insert(id, scanner);
         }
@@ -150,12 +158,15 @@ impl Exchange {
 
     fn open_scanner(&self, ScanRequest { region, scan, .. }: &ScanRequest) -> Result<Box<Scanner>> {
         let pool = &self.gateway.responses;
-        if pool.is_full() {
+        if pool.is_full() && !region.is_meta() {
             return Err(Exception::new(Exception::BUSY, "too many scanners are open"));
+        }
+        for key in [&scan.start, &scan.stop] {
+            limits::check_size("a bound of the scan", key.len(), limits::MAX_ROW_KEY)?;
         }
         let Selection { query, trim } = scan.selection()?;
         let source = match region.is_meta() {
-            true => Source::Meta(MetaScan::new(scan.bounds(), scan.is_reversed, query)?),
+            true => Source::Meta(MetaScan::new(self, scan.bounds(), scan.is_reversed, query)?),
             false => {
                 let region = self.gateway.open_region(region)?;
                 Source::Region(Pager::new(
@@ -177,6 +188,7 @@ impl Exchange {
             wants_cursor: scan.wants_cursor,
             next_call: 0,
             expires_at: Duration::ZERO,
+            opening_bytes: self.request_bytes,
             charge: pool.charge(0),
         }))
     }

@@ -26,7 +26,6 @@ fn invalid(cause: impl Into<String>) -> Exception {
 }
 
 impl proto::Mutation {
-    /// Whether applying it twice would differ from applying it once.
     pub fn accumulates(&self) -> bool {
         matches!(self.kind, APPEND | INCREMENT)
     }
@@ -40,7 +39,7 @@ impl proto::Mutation {
     }
 
     /// `block` has its cells, unless they are inline.
-    pub fn translate(&self, mut block: &[u8]) -> Result<Mutation> {
+    pub fn translate(&self, mut block: &[u8], of_table: Durability) -> Result<Mutation> {
         check_attributes(&self.attributes)?;
         if self.time.range() != proto::TimeRange::default().range() {
             return Err(Exception::unsupported("a time range on an increment or append"));
@@ -69,7 +68,11 @@ impl proto::Mutation {
         }
         use Durability::*;
         let levels = [None, Some(SkipWal), Some(AsyncWal), Some(SyncWal), Some(FsyncWal)];
-        let durability = levels.get(self.durability as usize).copied().flatten();
+        let durability = match levels.get(self.durability as usize).copied().flatten() {
+            // Java's `incrementColumnValue` asks for this level when its caller has named none.
+            Some(SyncWal) if self.kind == INCREMENT => Some(of_table.max(SyncWal)),
+            asked => asked,
+        };
         Ok(Mutation { row, edits: Packed::from_written(edits), condition: None, durability })
     }
 
@@ -98,6 +101,7 @@ impl proto::Mutation {
     }
 
     fn edit<'a>(&self, cell: &KeyValue<'a>, ttl: Option<u64>) -> Result<Item<'a>> {
+        limits::check_size("the name of a family", cell.family.len(), limits::MAX_NAME)?;
         let family = str::from_utf8(cell.family);
         let family = family.map_err(|_| invalid("the name of a family must be UTF-8"))?;
         let timestamp = Some(cell.timestamp).filter(|it| *it != LATEST);

@@ -89,7 +89,7 @@ impl Dialect for Native {
         Ok(Call { answer, actions, reads })
     }
 
-    fn refusal(error: Error) -> Option<Self::Answer> {
+    fn refusal(_: Header, error: Error) -> Option<Self::Answer> {
         Some(Err(error))
     }
 

@@ -55,7 +55,7 @@ pub trait Dialect: 'static {
     /// An error closes the connection.
     fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>>;
     /// The answer to a frame that is not read. If there can be none, the connection is closed.
-    fn refusal(error: Error) -> Option<Self::Answer>;
+    fn refusal(header: Header, error: Error) -> Option<Self::Answer>;
     fn write(header: Header, answer: Self::Answer, out: &mut Vec<u8>);
 }
 
@@ -289,7 +289,10 @@ impl<D: Dialect> Session<D> {
     }
 
     fn refuse(&self, header: Header, error: Error) -> io::Result<()> {
-        self.respond(header, D::refusal(error.clone()).ok_or_else(|| io::Error::other(error))?);
+        self.respond(
+            header,
+            D::refusal(header, error.clone()).ok_or_else(|| io::Error::other(error))?,
+        );
         Ok(())
     }
 

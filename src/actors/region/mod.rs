@@ -127,6 +127,7 @@ pub struct Region {
     stamps: Stamps,
     ledger: Ledger,
     ledger_charge: Charge,
+    nonce_charges: [Charge; 2],
     /// The last log record whose writes are in the memstore.
     read_point: u64,
     /// The uptime of the first change that a flush has yet to store.
@@ -198,6 +199,8 @@ impl Region {
             groups: Groups::after(sequence, &node.engine),
             stamps: Stamps::after(timestamp_floor),
             ledger_charge: node.ledgers.charge(ledger.memory()),
+            nonce_charges: [&node.nonce_memory, &node.engine.memstores]
+                .map(|pool| pool.charge(ledger.spent_memory())),
             ledger,
             read_point: sequence,
             dirty_since: is_dirty.then(|| node.engine.clock.uptime()),
@@ -296,6 +299,7 @@ impl Region {
             self.mark_dirty();
         }
         self.ledger_charge.set(self.ledger.memory());
+        self.nonce_charges.iter_mut().for_each(|charge| charge.set(self.ledger.spent_memory()));
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {

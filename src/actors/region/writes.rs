@@ -17,7 +17,7 @@ use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
 use crate::coprocessor::chain::is_overrun;
 use crate::model::{ActionResult, Durability, Error, Outcome, Result, Timestamp};
-use crate::rpc::message::{Answer, LockId, Origin, RETRY_WINDOW};
+use crate::rpc::message::{Answer, LockId, NONCES, Origin, RETRY_WINDOW};
 use crate::storage::evaluate::{Effect, Moment, evaluate};
 use crate::storage::ledger::{Contact, WriteId, fingerprint};
 use crate::storage::read::{Access, Halt};
@@ -146,6 +146,9 @@ impl Region {
             job.refusal = refusal(job, &self.node, uptime);
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
+        if id.client == NONCES && !id.is_nameless() && self.node.nonce_memory.is_full() {
+            job.refusal.get_or_insert(written(Err(Error::Busy("too many nonces are kept".into()))));
+        }
         if job.tracer.is_some() {
             write.fingerprint.get_or_insert_with(|| fingerprint(&write.mutation));
         }

@@ -8,9 +8,9 @@ use crate::hbase::exchange::{Exchange, reply};
 use crate::hbase::proto::{
     self, OneFlag, OneText, RegionInfo, RegionLoad, RegionSpecifier, ServerName,
 };
-use crate::hbase::{Exception, Result, discovery};
+use crate::hbase::{Exception, Result, discovery, unfitting};
 use crate::model::{Error, Escaped};
-use crate::rpc::message::{AdminRequest, Request, ServerStatus};
+use crate::rpc::message::{AdminRequest, Request, Response, ServerStatus};
 
 /// A compaction goes on after its call, which waits only for a refusal.
 const REFUSAL_TIME: Duration = Duration::from_millis(100);
@@ -115,12 +115,16 @@ impl Exchange {
         let mut loads = HashMap::<_, Vec<_>>::new();
         for table in self.all_tables().await? {
             let name = &table.schema.name;
-            if !table.enabled || only.as_ref().is_some_and(|only| only != name) {
+            if only.as_ref().is_some_and(|only| only != name) {
                 continue;
             }
-            for region in
-                ask!(self, AdminRequest::ListRegions { table: name.clone(), row: None } => Regions)
-            {
+            let request = AdminRequest::ListRegions { table: name.clone(), row: None };
+            let regions = match self.call(Request::Admin { id: 0, request }).await {
+                Ok(Response::Regions(regions)) => regions,
+                Err(Error::TableDisabled(_) | Error::TableNotFound(_)) => continue,
+                failed => return Err(Exception::of_admin(failed.err().unwrap_or_else(unfitting))),
+            };
+            for region in regions {
                 loads.entry(region.server.unwrap_or_default()).or_default().push(RegionLoad {
                     region: RegionSpecifier::of(name, &region.range.start, region.id),
                     families: table.schema.families.len() as u64,

@@ -117,6 +117,11 @@ impl Ledger {
         self.outcome_memory + self.clients.len() * CLIENT_OVERHEAD + self.nonces.memory()
     }
 
+    /// That of nonces whose outcomes are forgotten. It is counted apart, since nothing can hurry it.
+    pub fn spent_memory(&self) -> usize {
+        self.nonces.spent_memory()
+    }
+
     /// Forgets the outcomes that a client no longer needs.
     pub fn hear_from(&mut self, contact: Contact) {
         if contact.client == NONCES {
@@ -347,18 +352,18 @@ mod tests {
         let (mut ledger, id) = (Ledger::default(), |sequence| WriteId { client: NONCES, sequence });
         (0..1000).rev().for_each(|nonce| ledger.remember(id(nonce), b"r", (DONE, None), 1));
         (0..20).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.5));
-        assert!(ledger.memory() < 25_000);
+        assert!(ledger.memory() < 20_000 && ledger.spent_memory() < 8000);
         let mut heir = Ledger::default();
         heir.absorb(&ledger.encode_range(&KeyRange::default())).unwrap();
         for mut ledger in [ledger, heir] {
-            (20..300).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.0));
+            (20..600).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.0));
             assert_eq!(
                 [0, 1, 1000].map(|it| ledger.earlier_answer(id(it))),
                 [None, Some(DONE), None]
             );
             assert!(matches!(ledger.earlier_answer(id(999)), Some(Err(Error::OutcomeUnknown(_)))));
             assert_eq!(
-                (300..400).filter(|sweep| ledger.sweep(*sweep * SWEEP_INTERVAL, 0, 0.0)).count(),
+                (600..700).filter(|sweep| ledger.sweep(*sweep * SWEEP_INTERVAL, 0, 0.0)).count(),
                 1
             );
             assert_eq!((ledger.memory(), ledger.encode(1)), (0, Vec::new()));

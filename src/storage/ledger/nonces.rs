@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::{Remembered, SWEEP_INTERVAL};
+use super::{RETENTION, Remembered, SWEEP_INTERVAL};
 use crate::model::{Error, Outcome, Result, varint};
-use crate::rpc::message::RETRY_WINDOW;
 
-const KEPT_SWEEPS: u64 = RETRY_WINDOW.as_secs() / SWEEP_INTERVAL.as_secs();
+/// Java's client gives a call up after as long.
+const KEPT_SWEEPS: u64 = RETENTION.as_secs() / SWEEP_INTERVAL.as_secs();
 /// The nonces that are spent within this many sweeps share a list, so that a search has few.
-const SWEEPS_PER_LIST: u64 = KEPT_SWEEPS / 10;
+const SWEEPS_PER_LIST: u64 = KEPT_SWEEPS / 20;
 /// This many are kept whole however short memory is.
 const FEW: usize = 64;
 
@@ -29,7 +29,10 @@ pub struct Nonces {
 impl Nonces {
     pub fn memory(&self) -> usize {
         self.outcome_memory
-            + self.spent.iter().map(|(_, list)| size_of_val(&list[..])).sum::<usize>()
+    }
+
+    pub fn spent_memory(&self) -> usize {
+        self.spent.iter().map(|(_, list)| size_of_val(&list[..])).sum()
     }
 
     pub fn get(&self, nonce: u64) -> Option<&Remembered> {

@@ -1,5 +1,6 @@
 //! Calls in HBase's RPC, with their cells inline.
 
+use minke::storage::disk::Operation;
 use minke::{Filter, Get, Quota, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -106,6 +107,32 @@ async fn a_nonce_applies_once_through_a_crash_a_flush_and_a_split() {
         }
         assert_eq!((send(&rig, 1, 5).await, counter(&rig).await), (first.clone(), 5), "{step}");
     }
+}
+
+#[tokio::test]
+async fn an_increment_that_java_sends_with_sync_wal_still_waits_for_the_disk() {
+    let mut rig = rig().await;
+    rig.create("f").await;
+    // Two parts of one message are merged.
+    let request = [region(&rig, "t").await, increment(0), message(2, &[number(6, 3)])];
+    rig.disk.intercept(|operation, _| match operation {
+        Operation::Sync => Err(std::io::Error::other("no sync")),
+        _ => Ok(()),
+    });
+    let response = Client::of(&rig).await.text("Mutate", &request).await;
+    assert!(response.contains("may or may not have been applied"), "{response}");
+    rig.stop(Ending::Killed);
+}
+
+#[tokio::test]
+async fn a_response_to_many_gets_is_bounded_however_often_it_repeats_their_keys() {
+    let (rig, key) = (rig().await, "k".repeat(30_000));
+    let row = (0..100u64).fold(minke::Put::new(&key[..]), |put, at| put.cell("f", at, ""));
+    rig.create("f").await.put(row).await.unwrap();
+    let gets = message(3, &[message(3, &[bytes(1, &key)])]).repeat(40);
+    let request = message(1, &[region(&rig, "t").await, gets]);
+    let response = Client::of(&rig).await.text("Multi", &[request]).await;
+    assert!(response.len() < 20 << 20 && response.contains("RetryImmediatelyException"));
 }
 
 #[tokio::test]
