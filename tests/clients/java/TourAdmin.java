@@ -2,6 +2,7 @@ import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
@@ -14,6 +15,7 @@ import org.apache.hadoop.hbase.RegionMetrics;
 import org.apache.hadoop.hbase.ServerName;
 import org.apache.hadoop.hbase.Size;
 import org.apache.hadoop.hbase.TableName;
+import org.apache.hadoop.hbase.client.AsyncAdmin;
 import org.apache.hadoop.hbase.client.BalanceRequest;
 import org.apache.hadoop.hbase.client.ColumnFamilyDescriptor;
 import org.apache.hadoop.hbase.client.ColumnFamilyDescriptorBuilder;
@@ -358,6 +360,32 @@ final class TourAdmin extends Tour {
           equal(region, metrics.getRegionName());
           double megabytes = metrics.getMemStoreSize().get(Size.Unit.MEGABYTE);
           holds(3 <= megabytes && megabytes <= 4, megabytes);
+        });
+    check(
+        "Admin: metrics and lists while tables come and go",
+        () -> {
+          ServerName server = admin.getRegionServers().iterator().next();
+          Table steady = create("steady");
+          RegionInfo region = admin.getRegions(steady.getName()).get(0);
+          TableName name = name("fleeting");
+          AsyncAdmin other = async.getAdmin();
+          CompletableFuture<Void> churn = CompletableFuture.completedFuture(null);
+          for (int i = 0; i < 8; i++) {
+            churn =
+                churn
+                    .thenCompose(it -> other.createTable(schema("fleeting").build()))
+                    .thenCompose(it -> other.disableTable(name))
+                    .thenCompose(it -> other.deleteTable(name));
+          }
+          while (!churn.isDone()) {
+            equal(Set.of(server), admin.getClusterMetrics().getLiveServerMetrics().keySet());
+            holds(!admin.getRegionMetrics(server).isEmpty(), "no region has metrics");
+            holds(admin.getRegions(server).contains(region), "a region is not listed");
+            holds(
+                List.of(admin.listTableNames()).contains(steady.getName()),
+                "a table is not listed");
+          }
+          churn.get();
         });
     check(
         "Admin: the balancer",
