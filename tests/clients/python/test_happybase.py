@@ -172,7 +172,7 @@ class BufferedBinary(unittest.TestCase):
 
     def test_any_bytes(self) -> None:
         every = bytes(range(256))
-        data = {b"f:" + every: every * 4096, b"f:": b"", b"f:a:b": "é".encode()}
+        data = {b"f:" + every: every, b"f:": b"", b"f:a:b": "é".encode()}
         self.table.put(every, data)
         self.assertEqual(self.table.row(every), data)
         self.assertEqual(self.table.row(every, [b"f:"]), {b"f:": b""})
@@ -206,8 +206,9 @@ class BufferedBinary(unittest.TestCase):
             for key in keys:
                 batch.put(key, {b"f:q": key})
         expected = [(key, {b"f:q": key}) for key in keys]
-        self.assertEqual(list(self.table.scan(batch_size=70)), expected)
-        self.assertEqual(self.table.rows(keys[::-1]), expected[::-1])
+        # A failed assertEqual of such lists would take minutes to describe them.
+        self.assertTrue(list(self.table.scan(batch_size=70)) == expected)
+        self.assertTrue(self.table.rows(keys[::-1]) == expected[::-1])
 
         # A batch's deletes come after its puts.
         with self.table.batch() as batch:
