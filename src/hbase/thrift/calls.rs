@@ -6,8 +6,9 @@ use super::decode::Value;
 use crate::filter::language;
 use crate::hbase::schemas;
 use crate::model::limits::{self, MAX_COLUMN_LIST, MAX_FAMILIES, MAX_NAME, MAX_ROW_KEY};
+use crate::model::packed::{Item, Packed};
 use crate::model::{
-    Delete, Durability, Error, Escaped, FamilySchema, Get, Increment, Mutation, Put, Query, Result,
+    Durability, EditKind, Error, Escaped, FamilySchema, Get, Increment, Mutation, Query, Result,
     Scan, TableSchema, Timestamp,
 };
 
@@ -121,42 +122,31 @@ impl Batches<'_> {
     }
 }
 
-/// As in HBase, the deletes come after the puts, wherever they were listed.
 fn mutation(batch: Value, timestamp: Option<Timestamp>) -> Result<Option<Mutation>> {
-    let [key, edits] = batch.fields()?;
-    let key = row(key)?;
-    let (mut put, mut delete, mut is_logged) = (None, None, false);
-    for edit in required("mutations", edits)?.items()? {
+    let [key, listed] = batch.fields()?;
+    let (row, mut edits, mut is_logged) = (Bytes::copy_from_slice(row(key)?), Vec::new(), false);
+    for edit in required("mutations", listed)?.items()? {
         let [is_delete, name, value, to_log] = edit?.fields()?;
         is_logged |= to_log.map_or(Ok(true), Value::bool)?;
         let (family, qualifier) = column(bytes("column", name)?)?;
-        if flag(is_delete)? {
-            let so_far = delete.unwrap_or_else(|| Delete::new(key));
-            delete = Some(match (qualifier, timestamp) {
-                (None, None) => so_far.family(family),
-                (None, Some(time)) => so_far.family_up_to(family, time),
-                (Some(qualifier), None) => so_far.column(family, qualifier),
-                (Some(qualifier), Some(time)) => so_far.column_up_to(family, qualifier, time),
-            });
-        } else {
-            let qualifier = qualifier.ok_or_else(|| {
+        let (kind, value) = match (flag(is_delete)?, qualifier) {
+            (true, None) => (EditKind::DeleteFamily, &[][..]),
+            (true, Some(_)) => (EditKind::DeleteColumn, &[][..]),
+            (false, Some(_)) => (EditKind::Put, or_empty(value)?),
+            (false, None) => {
                 let name = Escaped(family.as_bytes());
-                Error::Invalid(format!("a put needs 'family:qualifier', not '{name}'"))
-            })?;
-            let (so_far, value) = (put.unwrap_or_else(|| Put::new(key)), or_empty(value)?);
-            put = Some(match timestamp {
-                None => so_far.cell(family, qualifier, value),
-                Some(time) => so_far.cell_at(family, qualifier, time, value),
-            });
-        }
+                return Err(Error::Invalid(format!(
+                    "a put needs 'family:qualifier', not '{name}'"
+                )));
+            }
+        };
+        let qualifier = qualifier.unwrap_or_default();
+        Item { tag: kind as u8, family, qualifier, timestamp, ttl: None, value }.write(&mut edits);
     }
-    let mutation = match (put, delete) {
-        (Some(put), Some(delete)) => Mutation::all([put.into(), delete.into()])?,
-        (Some(put), None) => put.into(),
-        (None, Some(delete)) => delete.into(),
-        (None, None) => return Ok(None),
-    };
-    Ok(Some(Mutation { durability: (!is_logged).then_some(Durability::SkipWal), ..mutation }))
+    let (edits, durability) =
+        (Packed::from_written(edits), (!is_logged).then_some(Durability::SkipWal));
+    let mutation = Mutation { row, edits, condition: None, durability };
+    Ok(Some(mutation).filter(|it| it.edits().next().is_some()))
 }
 
 fn described_scan<'a>(table: &'a str, scan: Value) -> Result<Call<'a>> {

@@ -210,10 +210,11 @@ class BufferedBinary(unittest.TestCase):
         self.assertTrue(list(self.table.scan(batch_size=70)) == expected)
         self.assertTrue(self.table.rows(keys[::-1]) == expected[::-1])
 
-        # A batch's deletes come after its puts.
+        # A batch applies in its order.
         with self.table.batch() as batch:
-            batch.delete(b"r", [b"f:gone"])
+            batch.delete(b"r")
             batch.put(b"r", {b"f:gone": b"1", b"f:kept": b"2"})
+            batch.delete(b"r", [b"f:gone"])
         self.assertEqual(self.table.row(b"r"), {b"f:kept": b"2"})
 
         with self.refused(thrift.IllegalArgument, "family:qualifier"), self.table.batch() as batch:
