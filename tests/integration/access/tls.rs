@@ -1,13 +1,14 @@
 //! TLS, certificates, and who may see what over HTTP.
 
 use std::io::{Read, Write};
+use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::Arc;
 
 use base64::Engine;
 use minke::{ClientOptions, Config, Connection, Get, Rights, Scan, Scope, Server, TableSchema};
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::pki::Pki;
 use super::{ROOT_TOKEN, denied, unauthenticated};
@@ -43,16 +44,28 @@ impl Secure {
     }
 }
 
-pub fn fetch(pki: &Pki, server: &Server, path: &str, authorization: &str) -> String {
+/// With the certificate of a user, or none.
+pub fn dial(pki: &Pki, address: SocketAddr, user: Option<&str>) -> impl Read + Write + use<> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(pki.authority()).unwrap()).unwrap();
     let provider = rustls::crypto::aws_lc_rs::default_provider().into();
     let config =
         rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth());
-    let client = rustls::ClientConnection::new(config, "127.0.0.1".try_into().unwrap()).unwrap();
-    let socket = std::net::TcpStream::connect(server.http_address().unwrap()).unwrap();
-    let (mut stream, mut response) = (rustls::StreamOwned::new(client, socket), String::new());
+    let config = config.unwrap().with_root_certificates(roots);
+    let config = match user.map(|user| pki.issue(user, |_| {})) {
+        None => config.with_no_client_auth(),
+        Some([certificate, key]) => {
+            let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
+            config.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap()).unwrap()
+        }
+    };
+    let client = rustls::ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap());
+    rustls::StreamOwned::new(client.unwrap(), std::net::TcpStream::connect(address).unwrap())
+}
+
+pub fn fetch(pki: &Pki, server: &Server, path: &str, authorization: &str) -> String {
+    let (mut stream, mut response) =
+        (dial(pki, server.http_address().unwrap(), None), String::new());
     write!(stream, "GET {path} HTTP/1.1\r\nHost: db\r\nAuthorization: {authorization}\r\n\r\n")
         .unwrap();
     stream.read_to_string(&mut response).unwrap();

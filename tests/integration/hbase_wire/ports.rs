@@ -1,16 +1,18 @@
 //! Where the listeners are, whom they let in, and what ends a connection.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use minke::{Config, HBaseConfig, Server};
+use minke::{Config, Connection, HBaseConfig, Rights, Scope, Server, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::rpc::OPENING;
 use super::{on_free_ports, rig};
 use crate::access::pki::Pki;
-use crate::rig::noise;
+use crate::access::tls::dial;
+use crate::rig::{noise, put};
 
 /// What the server says before it closes the connection, which it must do by itself.
 async fn last_words(address: Option<SocketAddr>, input: &[u8]) -> String {
@@ -63,6 +65,33 @@ async fn a_real_client_of_zookeeper_reads_the_znodes_and_cannot_write() {
     assert_eq!(stat.data_length as usize, content.len());
     assert_eq!(client.check_stat("/hbase/mast").await, Ok(None));
     assert_eq!(client.delete("/hbase/master", None).await, Err(Error::Unimplemented));
+}
+
+#[tokio::test]
+async fn with_access_control_every_port_needs_a_certificate_and_data_needs_a_right() {
+    let (pki, data) = (Pki::new(), tempfile::tempdir().unwrap());
+    let mut config = Config::embedded(data.path());
+    on_free_ports(&mut config);
+    pki.lock(&mut config);
+    let server = Server::start(config).unwrap();
+    let root = Connection::connect_with(server.address(), pki.root()).await.unwrap();
+    root.admin().create_table(TableSchema::new("t").family("f")).await.unwrap();
+    root.table("t").put(put("r", "treasure")).await.unwrap();
+    root.admin().grant("ines", Rights::READ, Scope::table("t")).await.unwrap();
+    let answer = |address: Option<SocketAddr>, user, request: &[u8]| {
+        let (mut stream, mut answer) = (dial(&pki, address.unwrap(), user), [0; 999]);
+        let length = stream.write_all(request).and_then(|()| stream.read(&mut answer)).unwrap_or(0);
+        String::from_utf8_lossy(&answer[..length]).into_owned()
+    };
+
+    let get = b"\x82\x21\x07\x06getVer\x18\x01t\x18\x01r\x18\x03f:q\x15\x02\0";
+    assert_eq!(answer(server.thrift_address(), None, get), "");
+    assert!(answer(server.thrift_address(), Some("olaf"), get).contains("access denied"));
+    assert!(answer(server.thrift_address(), Some("ines"), get).contains("treasure"));
+    let session = [&[0, 0, 0, 28][..], &[0; 28]].concat();
+    assert_eq!(answer(server.zookeeper_address(), None, &session), "");
+    assert_ne!(answer(server.zookeeper_address(), Some("olaf"), &session), "");
+    assert!(answer(server.hbase_address(), None, b"Regist").contains("needs a client certificate"));
 }
 
 #[test]

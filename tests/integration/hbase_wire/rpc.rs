@@ -1,5 +1,8 @@
 //! Calls in HBase's RPC, with their cells inline.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use minke::storage::disk::Operation;
 use minke::{Filter, Get, Quota, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -111,17 +114,26 @@ async fn a_nonce_applies_once_through_a_crash_a_flush_and_a_split() {
 
 #[tokio::test]
 async fn an_increment_that_java_sends_with_sync_wal_still_waits_for_the_disk() {
-    let mut rig = rig().await;
-    rig.create("f").await;
-    // Two parts of one message are merged.
-    let request = [region(&rig, "t").await, increment(0), message(2, &[number(6, 3)])];
-    rig.disk.intercept(|operation, _| match operation {
-        Operation::Sync => Err(std::io::Error::other("no sync")),
-        _ => Ok(()),
+    let rig = Rig::with(|config| {
+        super::on_free_ports(config);
+        // Each tick syncs the log.
+        config.tick = std::time::Duration::from_secs(3600);
+    })
+    .await;
+    rig.create("f").await.put(put("a", "")).await.unwrap();
+    let syncs = Arc::new(AtomicUsize::new(0));
+    let counted = syncs.clone();
+    rig.disk.intercept(move |operation, _| {
+        counted.fetch_add((operation == Operation::Sync).into(), SeqCst);
+        Ok(())
     });
-    let response = Client::of(&rig).await.text("Mutate", &request).await;
-    assert!(response.contains("may or may not have been applied"), "{response}");
-    rig.stop(Ending::Killed);
+    // Two parts of one message are merged. The second makes it a put, or leaves it an increment.
+    for (kind, expected) in [(2, 0), (1, 1)] {
+        let level = message(2, &[number(2, kind), number(6, 3)]);
+        let request = [region(&rig, "t").await, increment(0), level];
+        assert!(!Client::of(&rig).await.text("Mutate", &request).await.contains("Exception"));
+        assert_eq!(syncs.load(SeqCst).min(1), expected);
+    }
 }
 
 #[tokio::test]
