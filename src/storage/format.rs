@@ -1,6 +1,8 @@
 //! The stamp that says which format a file has. Its own layout never changes, so any build can
 //! tell a newer file from a damaged one.
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use crate::model::{Error, Result};
 
 pub const STAMP_LEN: usize = 16;
@@ -50,14 +52,35 @@ impl Format {
     }
 }
 
+/// The CRC-32C of `bytes`, continued from that of earlier ones, which is 0 if there are none.
+pub fn checksum(seed: u32, bytes: &[u8]) -> u32 {
+    let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!seed).into());
+    digest.update(bytes);
+    digest.finalize() as u32
+}
+
 /// Appends the CRC-32C of `bytes[start..]`, continued from `seed`.
 pub fn append_checksum(bytes: &mut Vec<u8>, start: usize, seed: u32) {
-    let checksum = crc32c::crc32c_append(seed, &bytes[start..]);
+    let checksum = checksum(seed, &bytes[start..]);
     bytes.extend_from_slice(&checksum.to_le_bytes());
 }
 
 /// The bytes before a checksum that [`append_checksum`] wrote, if it matches them.
 pub fn verified(bytes: &[u8], seed: u32) -> Option<&[u8]> {
-    let (body, checksum) = bytes.split_last_chunk()?;
-    (crc32c::crc32c_append(seed, body) == u32::from_le_bytes(*checksum)).then_some(body)
+    let (body, stored) = bytes.split_last_chunk()?;
+    (checksum(seed, body) == u32::from_le_bytes(*stored)).then_some(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::checksum;
+
+    #[test]
+    fn the_checksum_is_crc_32c_and_can_be_continued() {
+        assert_eq!(checksum(0, b"123456789"), 0xE306_9283);
+        assert_eq!(checksum(checksum(0, b"1234"), b"56789"), 0xE306_9283);
+        // Long enough for the vector instructions.
+        let bytes: Vec<_> = (0..5000u32).map(|at| (at * at / 8) as u8).collect();
+        assert_eq!(checksum(7, &bytes), bytes.chunks(3).fold(7, checksum));
+    }
 }

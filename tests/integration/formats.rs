@@ -140,7 +140,7 @@ async fn a_newer_format_is_refused_by_name_and_left_alone() {
         let (name, at) = (name.clone(), if extension == "store" { bytes.len() - 16 } else { 0 });
         let known = bytes[at + 8];
         bytes[at + 8] = 9;
-        let checksum = crc32c::crc32c(&bytes[at..at + 12]);
+        let checksum = crc_fast::crc32_iscsi(&bytes[at..at + 12]);
         bytes[at + 12..at + 16].copy_from_slice(&checksum.to_le_bytes());
 
         let disk = SimulatedDisk::from_files(files.clone());

@@ -6,7 +6,8 @@ use super::frame::{self, Record, Tag};
 use crate::storage::disk::LogFile;
 
 /// Syncing an overwrite is twice as fast as syncing an append, which also changes the file's size.
-/// So small writes are preceded by this much zeros. Large ones would only be written twice.
+/// So small syncs are preceded by this much zeros. Large ones, and writes that are not synced one
+/// by one, would only be written twice.
 const WRITE_AHEAD: usize = 1 << 20;
 const SMALL_WRITE: usize = 128 << 10;
 static ZEROS: [u8; WRITE_AHEAD] = [0; WRITE_AHEAD];
@@ -65,22 +66,21 @@ impl Appender {
         if !bytes.is_empty() {
             self.file.write_at(bytes, self.synced + start as u64)?;
         }
-        if end > self.allocated {
-            self.allocated = end;
-            let ahead = self.full_size.saturating_sub(end).min(WRITE_AHEAD as u64);
-            let zeros = &ZEROS[..ahead as usize];
-            // A disk too full for the zeros may still have room for the records.
-            if bytes.len() < SMALL_WRITE && ahead > 0 && self.file.write_at(zeros, end).is_ok() {
-                self.allocated += ahead;
-            }
-        }
+        self.allocated = self.allocated.max(end);
         self.written = self.tail.len();
         Ok(())
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
         if !self.tail.is_empty() {
+            let (end, grows) = (self.end(), self.end() > self.allocated);
             self.write()?;
+            let ahead = self.full_size.saturating_sub(end).min(WRITE_AHEAD as u64);
+            let is_worthwhile = grows && ahead > 0 && self.tail.len() < SMALL_WRITE;
+            // A disk too full for the zeros may still have room for the records.
+            if is_worthwhile && self.file.write_at(&ZEROS[..ahead as usize], end).is_ok() {
+                self.allocated += ahead;
+            }
             self.written = 0;
             self.file.sync()?;
             self.synced = self.end();

@@ -33,7 +33,7 @@ pub struct Record<'a> {
 }
 
 fn seed(file: u64, offset: u64) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(&file.to_le_bytes()), &offset.to_le_bytes())
+    format::checksum(format::checksum(0, &file.to_le_bytes()), &offset.to_le_bytes())
 }
 
 /// Appends a frame to `tail`, which holds the bytes of file `file` from offset `synced` on.
@@ -45,7 +45,7 @@ pub fn write(tail: &mut Vec<u8>, file: u64, synced: u64, tag: Tag, record: Recor
     for number in [synced, record.region, record.sequence] {
         tail.extend(number.to_le_bytes());
     }
-    tail.extend(crc32c::crc32c(record.payload).to_le_bytes());
+    tail.extend(format::checksum(0, record.payload).to_le_bytes());
     format::append_checksum(tail, start, seed(file, synced + start as u64));
     tail.extend_from_slice(record.payload);
     tail.resize(tail.len().next_multiple_of(ALIGNMENT), 0);
@@ -100,7 +100,7 @@ pub fn parse<'a>(
     let (mut at, mut synced) = (STAMP_LEN, START);
     while let Some(header) = header_at(bytes, file, at)
         && let Some(payload) = bytes.get(at + HEADER_LEN..at + HEADER_LEN + header.len)
-        && crc32c::crc32c(payload) == header.payload_checksum
+        && format::checksum(0, payload) == header.payload_checksum
     {
         synced = synced.max(header.synced);
         match header.tag {

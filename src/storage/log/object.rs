@@ -27,7 +27,7 @@ pub fn name(log: ServerId, number: u64) -> String {
 
 /// So that an object in another's place fails its checksum.
 fn seed(log: ServerId, number: u64) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(&log.to_le_bytes()), &number.to_le_bytes())
+    format::checksum(format::checksum(0, &log.to_le_bytes()), &number.to_le_bytes())
 }
 
 /// With no header, a seal.

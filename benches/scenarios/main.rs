@@ -1,0 +1,115 @@
+//! What `scripts/bench-hbase` does with Minke's own client, other than YCSB's workloads. Each
+//! scenario runs against a server, checks what it reads, and prints its figures as lines of JSON.
+
+mod deletes;
+mod soak;
+mod wide;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+use futures::future::try_join_all;
+use minke::{Connection, Scan, Table};
+use serde_json::json;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const FAMILY: &str = "f";
+
+#[derive(Parser)]
+struct Options {
+    address: String,
+    #[command(subcommand)]
+    scenario: Scenario,
+}
+
+#[derive(Subcommand)]
+enum Scenario {
+    /// Increments one cell of a table from many tasks
+    Count { table: String, tasks: usize, seconds: f64 },
+    /// Reads every cell of a table that passes a filter
+    Scan { table: String, filter: Option<String> },
+    /// Writes a row of so many columns, and as many cells in small rows
+    LoadWide { columns: u32 },
+    /// Reads that row in pieces
+    ScanWide { columns: u32 },
+    /// Gets single columns of it, and of the small rows
+    GetWide { columns: u32 },
+    /// Deletes so many rows at the start of a table, and scans from there until that is fast again
+    Deletes { rows: u32 },
+    /// Overwrites rows at full speed, beside a time series with a TTL
+    Soak { rows: u32, seconds: u64, ttl_seconds: u32 },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let Options { address, scenario } = Options::parse();
+    let connection = Connection::connect(&address).await?;
+    match scenario {
+        Scenario::Count { table, tasks, seconds } => {
+            count(&connection.table(&table), tasks, Duration::from_secs_f64(seconds)).await
+        }
+        Scenario::Scan { table, filter } => {
+            let filter = filter.map(|text| text.parse()).transpose()?;
+            let all = filter.iter().fold(Scan::new(), Scan::filter);
+            let Scanned { rows, cells, seconds } = scan(&connection.table(&table), all).await?;
+            println!("{}", json!({ "operations": rows, "cells": cells, "seconds": seconds }));
+            Ok(())
+        }
+        Scenario::LoadWide { columns } => wide::load(&connection, columns).await,
+        Scenario::ScanWide { columns } => wide::scan_in_pieces(&connection, columns).await,
+        Scenario::GetWide { columns } => wide::get_columns(&connection, columns).await,
+        Scenario::Deletes { rows } => deletes::run(&connection, rows).await,
+        Scenario::Soak { rows, seconds, ttl_seconds } => {
+            soak::run(&connection, rows, Duration::from_secs(seconds), ttl_seconds).await
+        }
+    }
+}
+
+async fn count(table: &Table, tasks: usize, duration: Duration) -> Result<()> {
+    let add = |amount| table.increment_column("own", FAMILY, "count", amount);
+    let (before, started) = (add(0).await?, Instant::now());
+    let counting = async |_| {
+        let mut calls = 0;
+        while started.elapsed() < duration {
+            add(1).await?;
+            calls += 1;
+        }
+        anyhow::Ok(calls)
+    };
+    let calls: i64 = try_join_all((0..tasks).map(&counting)).await?.iter().sum();
+    let (seconds, counted) = (started.elapsed().as_secs_f64(), add(0).await? - before);
+    ensure!(counted == calls, "{calls} increments have counted {counted}");
+    println!("{}", json!({ "operations": calls, "seconds": seconds }));
+    Ok(())
+}
+
+struct Scanned {
+    rows: usize,
+    cells: usize,
+    seconds: f64,
+}
+
+async fn scan(table: &Table, scan: Scan) -> Result<Scanned> {
+    let (started, mut found) = (Instant::now(), table.scan(scan));
+    let (mut rows, mut cells) = (0, 0);
+    while let Some(row) = found.next_row().await? {
+        rows += usize::from(!row.is_partial());
+        cells += row.cells().count();
+    }
+    Ok(Scanned { rows, cells, seconds: started.elapsed().as_secs_f64() })
+}
+
+/// Compression saves nothing of it.
+fn value(rng: &mut fastrand::Rng) -> [u8; 100] {
+    let mut value = [0; 100];
+    rng.fill(&mut value);
+    value
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}

@@ -1,0 +1,94 @@
+//! Durable puts of 1 KB rows at full speed. Meanwhile a time series with a TTL is written at a
+//! fixed rate, and its last minute is read. It prints a line for each interval.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use futures::future::try_join_all;
+use minke::{Connection, FamilySchema, Put, Scan, Table, TableSchema};
+use serde_json::json;
+use tokio::time::interval;
+
+use crate::{FAMILY, median, scan, value};
+
+const WRITERS: u64 = 32;
+const SERIES: u32 = 1000;
+/// Each series gets a point this often.
+const STEP: Duration = Duration::from_millis(200);
+const STEPS_READ: u32 = 300;
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Interval {
+    puts: u64,
+    longest_put: Duration,
+    /// Of the values.
+    bytes: usize,
+    read_seconds: Vec<f64>,
+}
+
+pub async fn run(
+    connection: &Connection,
+    rows: u32,
+    duration: Duration,
+    ttl_seconds: u32,
+) -> Result<()> {
+    let (admin, expiring) =
+        (connection.admin(), FamilySchema::new(FAMILY).ttl_seconds(ttl_seconds));
+    admin.create_table(TableSchema::new("rows").family(FAMILY)).await?;
+    admin.create_table(TableSchema::new("series").family(expiring)).await?;
+    let (table, series) = (connection.table("rows"), connection.table("series"));
+    let current = RefCell::default();
+    let writers = (0..WRITERS).map(|seed| overwrite(&table, rows, seed, &current));
+    tokio::select! {
+        failed = try_join_all(writers) => failed.map(drop),
+        failed = keep_series(&series, &current) => failed,
+        () = report(duration, &current) => Ok(()),
+    }
+}
+
+async fn overwrite(table: &Table, rows: u32, seed: u64, current: &RefCell<Interval>) -> Result<()> {
+    let mut rng = Rng::with_seed(seed);
+    loop {
+        let row = Put::new(rng.u32(..rows));
+        let put = (0..10u32).fold(row, |put, field| put.cell(FAMILY, field, value(&mut rng)));
+        let sent = Instant::now();
+        table.put(put).await?;
+        let current = &mut *current.borrow_mut();
+        (current.puts, current.bytes) = (current.puts + 1, current.bytes + 1000);
+        current.longest_put = current.longest_put.max(sent.elapsed());
+    }
+}
+
+async fn keep_series(table: &Table, current: &RefCell<Interval>) -> Result<()> {
+    let key = |series: u32, step: u32| [series.to_be_bytes(), step.to_be_bytes()].concat();
+    let (mut rng, mut ticks) = (Rng::with_seed(WRITERS), interval(STEP));
+    for step in 0.. {
+        ticks.tick().await;
+        let point = |series| Put::new(key(series, step)).cell(FAMILY, "point", value(&mut rng));
+        table.batch((0..SERIES).map(point)).await.into_iter().try_for_each(|it| it.map(drop))?;
+        current.borrow_mut().bytes += 100 * SERIES as usize;
+        let Some(first) = (step + 1).checked_sub(STEPS_READ) else { continue };
+        let series = rng.u32(..SERIES);
+        let minute = Scan::new().start(key(series, first)).stop_inclusive(key(series, step));
+        let found = scan(table, minute).await?;
+        ensure!(found.rows == STEPS_READ as usize, "a minute has {} points", found.rows);
+        current.borrow_mut().read_seconds.push(found.seconds);
+    }
+    Ok(())
+}
+
+async fn report(duration: Duration, current: &RefCell<Interval>) {
+    let mut ticks = interval(REPORT_EVERY);
+    let started = ticks.tick().await;
+    while started.elapsed() < duration {
+        ticks.tick().await;
+        let Interval { puts, longest_put, bytes, read_seconds } = current.take();
+        let (longest_put, read) = (longest_put.as_secs_f64(), median(read_seconds));
+        let line =
+            json!({ "puts": puts, "longest_put": longest_put, "bytes": bytes, "read": read });
+        println!("{line}");
+    }
+}

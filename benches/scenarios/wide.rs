@@ -1,0 +1,63 @@
+//! One very wide row, beside as many cells in rows of ten.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use minke::{Connection, Get, Put, Scan, TableSchema};
+use serde_json::json;
+
+use crate::{FAMILY, median, scan, value};
+
+/// Each table, and the columns in a row of it.
+const TABLES: [(&str, u32); 2] = [("wide", u32::MAX), ("narrow", 10)];
+const TURNS: usize = 15;
+const GETS_PER_TURN: usize = 2000;
+
+pub async fn load(connection: &Connection, columns: u32) -> Result<()> {
+    let (admin, mut rng) = (connection.admin(), Rng::with_seed(1));
+    for (name, width) in TABLES {
+        admin.create_table(TableSchema::new(name).family(FAMILY)).await?;
+        let mut buffer = connection.table(name).write_buffer();
+        for first in (0..columns).step_by(10) {
+            let add = |put: Put, column| put.cell(FAMILY, column, value(&mut rng));
+            let cells = first..columns.min(first + 10);
+            buffer.write(cells.fold(Put::new(first / width), add)).await?;
+        }
+        buffer.close().await?;
+        admin.flush(name).await?;
+        admin.major_compact(name).await?;
+    }
+    Ok(())
+}
+
+pub async fn scan_in_pieces(connection: &Connection, columns: u32) -> Result<()> {
+    let found = scan(&connection.table("wide"), Scan::new().pieces(1000)).await?;
+    ensure!((found.rows, found.cells) == (1, columns as usize), "it found {} cells", found.cells);
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.split_once("VmHWM:").and_then(|it| it.1.split_whitespace().next());
+    let peak_kib: u64 = peak.context("the system does not tell the peak")?.parse()?;
+    println!("{}", json!({ "seconds": found.seconds, "client_peak": peak_kib << 10 }));
+    Ok(())
+}
+
+pub async fn get_columns(connection: &Connection, columns: u32) -> Result<()> {
+    let (mut rng, mut seconds) = (Rng::with_seed(2), [Vec::new(), Vec::new()]);
+    for (name, _) in TABLES {
+        // Fills the cache.
+        scan(&connection.table(name), Scan::new().pieces(1000)).await?;
+    }
+    for _ in 0..TURNS {
+        for ((name, width), seconds) in TABLES.into_iter().zip(&mut seconds) {
+            let (table, started) = (connection.table(name), Instant::now());
+            for column in std::iter::repeat_with(|| rng.u32(..columns)).take(GETS_PER_TURN) {
+                let row = table.get(Get::new(column / width).column(FAMILY, column)).await?;
+                ensure!(row.is_some_and(|it| it.cells().count() == 1), "{column} is missing");
+            }
+            seconds.push(started.elapsed().as_secs_f64() / GETS_PER_TURN as f64);
+        }
+    }
+    let [wide, narrow] = seconds.map(median);
+    println!("{}", json!({ "wide": wide, "narrow": narrow }));
+    Ok(())
+}
