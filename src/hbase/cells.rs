@@ -71,6 +71,11 @@ pub struct Results {
 }
 
 impl Results {
+    /// Cells take about half as much again in a block, where each repeats its key.
+    pub fn make_room_for(&mut self, row_bytes: usize) {
+        self.block.iter_mut().for_each(|block| block.reserve(row_bytes + row_bytes / 2));
+    }
+
     pub fn add(&mut self, row: Option<&Row>) -> Result<RowResult> {
         let Some(row) = row else { return Ok(RowResult::default()) };
         if row.key.len() > MOST_ROW_KEY {
@@ -80,21 +85,24 @@ impl Results {
         if row.size() > SMALL_ROW {
             limits::check_size("the row, with its key in each cell,", size(row), MOST_ROW_BYTES)?;
         }
+        self.make_room_for(row.size());
         let Some(block) = &mut self.block else { return Ok(inline(row)) };
         let mut count = 0;
         for cell in row.cells() {
             let key = row.key.len() + cell.family.len() + cell.qualifier.len() + KEY_OVERHEAD;
-            block.reserve(LENGTHS + key + cell.value.len());
-            for length in [8 + key + cell.value.len(), key, cell.value.len()] {
-                block.extend_from_slice(&(length as u32).to_be_bytes());
-            }
-            block.extend_from_slice(&(row.key.len() as u16).to_be_bytes());
+            let mut head = [0; LENGTHS + 2];
+            let lengths = [8 + key + cell.value.len(), key, cell.value.len()];
+            head[..LENGTHS]
+                .copy_from_slice(lengths.map(|it| (it as u32).to_be_bytes()).as_flattened());
+            head[LENGTHS..].copy_from_slice(&(row.key.len() as u16).to_be_bytes());
+            block.extend_from_slice(&head);
             block.extend_from_slice(&row.key);
             block.push(cell.family.len() as u8);
             block.extend_from_slice(cell.family.as_bytes());
             block.extend_from_slice(cell.qualifier);
-            block.extend_from_slice(&cell.timestamp.to_be_bytes());
-            block.push(PUT);
+            let mut stamp = [PUT; 9];
+            stamp[..8].copy_from_slice(&cell.timestamp.to_be_bytes());
+            block.extend_from_slice(&stamp);
             block.extend_from_slice(cell.value);
             count += 1;
         }

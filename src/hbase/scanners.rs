@@ -68,6 +68,10 @@ impl Scanner {
             }
     }
 
+    fn pending_bytes(&self) -> usize {
+        self.pending.iter().map(Row::size).sum()
+    }
+
     fn pager(&self) -> Option<&Pager> {
         if let Source::Region(pager) = &self.source { Some(pager) } else { None }
     }
@@ -143,11 +147,10 @@ impl Exchange {
         // Clients must always find their regions. They open such a scanner again if they need more.
         let is_spare = scanner.pager().is_none() && gateway.responses.is_full();
         if goes_on && !request.closes && !is_spare {
-            let held = scanner.pending.iter().map(Row::size).sum::<usize>();
             scanner.charge.set(
                 SCANNER_OVERHEAD
                     + scanner.opening_bytes
-                    + held
+                    + scanner.pending_bytes()
                     + scanner.pager().map_or(0, Pager::memory),
             );
             scanner.expires_at = gateway.node.engine.clock.uptime() + LEASE;
@@ -234,6 +237,7 @@ impl Exchange {
                     Err(exception) if exception.is_busy() && !is_empty => break,
                     fetched => fetched?,
                 }
+                self.results.make_room_for(scanner.pending_bytes().min(room.bytes));
             }
         }
         // As in HBase, a filter that has had enough ends the scan only in a call that gives nothing.

@@ -43,10 +43,22 @@ impl<'a> Item<'a> {
         varint::put_bytes(out, self.value);
     }
 
+    #[cfg(feature = "server")]
     #[inline]
     pub fn take(input: &mut &'a [u8]) -> Option<Self> {
+        Self::take_after(input, &mut "")
+    }
+
+    /// Most items have the `family` of the one before, which need not be checked again.
+    #[inline(always)]
+    fn take_after(input: &mut &'a [u8], family: &mut &'a str) -> Option<Self> {
         let tag = *input.split_off_first()?;
-        let family = str::from_utf8(varint::take_bytes(input)?).ok()?;
+        let name = varint::take_bytes(input)?;
+        // Names are short, and a call of `memcmp` would cost more.
+        if name.len() != family.len() || family.bytes().zip(name).any(|(one, other)| one != *other)
+        {
+            *family = str::from_utf8(name).ok()?;
+        }
         let qualifier = varint::take_bytes(input)?;
         let timestamp = match tag & HAS_TIMESTAMP {
             0 => None,
@@ -86,16 +98,17 @@ impl Packed {
         self.0 = bytes.into();
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Item<'_>> + Clone {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || Item::take(&mut rest))
+        let (mut rest, mut family) = (&self.0[..], "");
+        std::iter::from_fn(move || Item::take_after(&mut rest, &mut family))
     }
 
     /// Cuts off the first `count` items, or all if there are no more.
     pub fn split_to(&mut self, count: usize) -> Self {
-        let mut rest = &self.0[..];
+        let (mut rest, mut family) = (&self.0[..], "");
         for _ in 0..count {
-            if Item::take(&mut rest).is_none() {
+            if Item::take_after(&mut rest, &mut family).is_none() {
                 break;
             }
         }
@@ -108,9 +121,9 @@ impl TryFrom<Bytes> for Packed {
     type Error = &'static str;
 
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
-        let mut rest = &bytes[..];
+        let (mut rest, mut family) = (&bytes[..], "");
         while !rest.is_empty() {
-            Item::take(&mut rest).ok_or("malformed list of cells")?;
+            Item::take_after(&mut rest, &mut family).ok_or("malformed list of cells")?;
         }
         Ok(Self(bytes))
     }

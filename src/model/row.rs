@@ -65,6 +65,7 @@ impl Row {
     }
 
     /// Every cell, in order.
+    #[inline]
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> + Clone {
         self.cells.iter().map(|item| Cell {
             family: item.family,

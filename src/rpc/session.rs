@@ -36,6 +36,8 @@ pub const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
 const MOST_UNSENT: usize = 1 << 20;
+/// This much is sent while further calls wait, so that the client works on it meanwhile.
+const EARLY_OUTPUT: usize = 12 << 10;
 const MOST_CALLS: usize = 4096;
 /// Calls that return values, whose responses can be large.
 const MOST_READS: usize = 16;
@@ -164,6 +166,9 @@ impl<D: Dialect> Session<D> {
                     buffer.advance(D::HEADER_LEN + header.len);
                     self.dispatch(header, call);
                     if !buffer.is_empty() {
+                        if self.output.borrow().bytes.len() >= EARLY_OUTPUT {
+                            self.flush()?;
+                        }
                         tokio::task::coop::consume_budget().await;
                     }
                 }

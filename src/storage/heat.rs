@@ -18,10 +18,14 @@ const SAMPLED_BYTES: usize = 128;
 const WINDOW: Duration = Duration::from_secs(1);
 /// How long a region must be busy before that is worth a split.
 const LASTING: Duration = Duration::from_secs(30);
+/// A read that passes fewer tombstones is not slowed by them.
+const FEW_TOMBSTONES: u64 = 64;
 
 pub struct Heat {
     traffic: Arc<TableTraffic>,
     requests: AtomicU64,
+    /// Those that have slowed reads.
+    pub tombstones: AtomicU64,
     /// Oldest first.
     samples: Mutex<VecDeque<Bytes>>,
     gauge: Mutex<Gauge>,
@@ -37,8 +41,8 @@ struct Gauge {
 
 impl Heat {
     pub fn new(traffic: Arc<TableTraffic>) -> Self {
-        let (requests, samples, gauge) = Default::default();
-        Self { traffic, requests, samples, gauge }
+        let (requests, tombstones, samples, gauge) = Default::default();
+        Self { traffic, requests, tombstones, samples, gauge }
     }
 
     #[inline]
@@ -49,6 +53,14 @@ impl Heat {
     #[inline]
     pub fn note_write(&self, key: &[u8]) {
         self.note(key, true);
+    }
+
+    /// Of one read.
+    #[inline]
+    pub fn note_tombstones(&self, passed: u64) {
+        if passed >= FEW_TOMBSTONES {
+            self.tombstones.fetch_add(passed, Ordering::Relaxed);
+        }
     }
 
     #[inline]

@@ -31,7 +31,7 @@ fn count(phase: &Value, operation: &str) -> u64 {
 #[tokio::test]
 async fn the_default_run_has_the_mixes_of_ycsb() {
     let tool = Tool::start().await;
-    let phases = tool.bench("--records 400 --operations 400 --durability sync_wal");
+    let phases = tool.bench("--records 400 --operations 400 --durability sync_wal --in-flight 3");
     let mixes = [
         ("load", "insert", 400..=400, "none"),
         ("a", "read", 170..=230, "update"),

@@ -1,6 +1,6 @@
 //! Flushes, compactions and log trimming happen with no command.
 
-use minke::{Delete, FamilySchema, Scan, TableSchema};
+use minke::{Delete, FamilySchema, Get, Put, Scan, TableSchema};
 
 use crate::rig::{Ending, Rig, eventually, keys, noise, put};
 
@@ -81,6 +81,40 @@ async fn deleted_data_leaves_the_disk_at_once_if_it_is_much_and_otherwise_within
         assert!(is_on_disk(&rig, &noise(99, 64)));
         assert_eq!(keys(&table, Scan::new()).await.len() as u32, 100 - deleted);
     }
+}
+
+/// Too few are deleted for their share to start a compaction, and they are not even flushed.
+#[tokio::test]
+async fn tombstones_go_once_they_keep_slowing_reads() {
+    let rig = Rig::with(|config| config.flush_size = 4 << 20).await;
+    let table = rig.create("f").await;
+    table.batch((0..2000u32).map(|row| put(row, ""))).await;
+    table.put((0..2000u32).fold(Put::new("wide"), |put, at| put.cell("f", at, ""))).await.unwrap();
+    rig.flush().await;
+    let is_flushed = async || rig.admin().status().await.unwrap().memstore_bytes == 0;
+    let rows_read = async |first: u32| {
+        let mut scan = table.scan(Scan::new().start(first).limit(1));
+        assert_eq!(scan.next_row().await.unwrap().unwrap().key(), 200u32.to_be_bytes());
+        scan.metrics().rows_read
+    };
+
+    table.batch((0..200u32).map(Delete::row)).await;
+    for _ in 0..100 {
+        assert_eq!(rows_read(150).await, 51);
+    }
+    assert_eq!(rows_read(0).await, 201);
+    tokio::time::sleep(10 * rig.config.tick).await;
+    assert!(!is_flushed().await, "reads that pass few, or pass many once, change nothing");
+    eventually("the rows are gone", async || rows_read(0).await == 1).await;
+
+    let delete = (0..200u32).fold(Delete::row("wide"), |delete, at| delete.column("f", at));
+    table.delete(delete).await.unwrap();
+    eventually("the columns are gone", async || {
+        let row = table.get(Get::new("wide")).await.unwrap().unwrap();
+        assert_eq!(row.cells().count(), 1800);
+        is_flushed().await && rig.files("store").len() == 1
+    })
+    .await;
 }
 
 #[tokio::test]

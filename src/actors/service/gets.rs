@@ -125,7 +125,9 @@ pub fn read_cells(
     }
     heat.note_read(get.row());
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
-    let (mut cells, mut found) = (Vec::new(), false);
+    let mut cells = Vec::with_capacity(if get.query.keys_only { 0 } else { TYPICAL_ROW });
+    let mut found =
+        !get.query.keys_only && reader.copy_row(&mut cells, most_bytes)? && !cells.is_empty();
     while let Some(cell) = reader.next_cell()? {
         found = true;
         if get.query.keys_only {
@@ -134,11 +136,9 @@ pub fn read_cells(
         if cells.len() + cell.value.len() > most_bytes {
             return Ok(Err(cells.len() + cell.value.len()));
         }
-        if cells.is_empty() {
-            cells.reserve(TYPICAL_ROW);
-        }
         cell.write(&mut cells);
     }
+    heat.note_tombstones(reader.reader.access().take_tombstones());
     usage.note_get(reader.reader.families());
     *access = *reader.reader.access();
     Ok(Ok(found.then(|| Row {

@@ -26,6 +26,8 @@ const BLOCKING_WORK: usize = 16 << 20;
 const SWEEPING_PAGE: u32 = 2;
 /// A later page of more rows than this is not tried on the connection's thread.
 const FEW_ROWS: u32 = 256;
+/// A page that gets this far is taken to fill up with rows like these.
+const SAMPLED_ROWS: usize = 4;
 
 impl Router {
     pub(super) async fn scan(&self, request: ScanRequest) -> Result<Page> {
@@ -83,6 +85,9 @@ pub fn read_page(
             };
             if is_shown {
                 page.end_row(rows.reader.key());
+                if page.ends.len() == SAMPLED_ROWS {
+                    page.make_room_for(*max_rows as usize);
+                }
             }
             Ok(overflow.is_some()
                 || page.ends.len() >= *max_rows as usize
@@ -147,6 +152,7 @@ pub fn walk(
     let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
     let after = Rest { range: unread, progress: rows.progress() };
     check_readable(node, &view.region.table, *origin)?;
+    heat.note_tombstones(rows.reader.access().take_tombstones());
     usage.note_page(rows.reader.families(), rows_read);
     Ok(Walked { rows, range, after, rows_read })
 }
@@ -182,6 +188,9 @@ pub fn read_piece(
     start: usize,
     most_bytes: usize,
 ) -> Step<Option<Vec<u8>>> {
+    if reader.copy_row(out, most_bytes)? {
+        return Ok(None);
+    }
     while let Some(cell) = reader.next_cell()? {
         if out.len() > start && out.len() - start + cell.value.len() > most_bytes {
             let mut overflow = Vec::new();
@@ -205,6 +214,13 @@ impl PageBuffer {
     fn end_row(&mut self, key: &[u8]) {
         self.ends.push((self.bytes.len(), self.bytes.len() + key.len()));
         self.bytes.extend_from_slice(key);
+    }
+
+    /// Spares the copies that growing step by step would make.
+    fn make_room_for(&mut self, rows: usize) {
+        let each = self.bytes.len() / self.ends.len();
+        let expected = each.saturating_mul(rows).min(PAGE_BYTES + each);
+        self.bytes.reserve(expected.saturating_sub(self.bytes.len()));
     }
 
     fn into_rows(self) -> Vec<Row> {

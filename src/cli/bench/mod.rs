@@ -38,10 +38,14 @@ pub struct Bench {
     /// Run each workload other than the load for this long instead
     #[arg(long, value_name = "S", conflicts_with = "operations", value_parser = parse_seconds)]
     seconds: Option<Duration>,
-    /// Connections, each with one operation in flight
+    /// Connections to the server
     #[arg(long, value_name = "N", default_value_t = 32)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     connections: u16,
+    /// Operations in flight on each connection
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u16).range(1..=4096))]
+    in_flight: u16,
     /// Columns in a row [default: 10, or as loaded]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000))]
     fields: Option<u64>,
@@ -125,6 +129,7 @@ impl Bench {
             workload,
             dataset: Dataset { records: records.unwrap_or(stored.records), ..stored },
             limit,
+            in_flight: self.in_flight.into(),
             batch: if workload == Workload::Load { self.batch } else { 1 },
             distribution: self.distribution.unwrap_or(workload.distribution()),
             durability: self.durability,

@@ -21,6 +21,8 @@ pub struct Plan {
     pub workload: Workload,
     pub dataset: Dataset,
     pub limit: Limit,
+    /// Operations under way on each connection.
+    pub in_flight: usize,
     /// Rows in an insert.
     pub batch: u64,
     pub distribution: Distribution,
@@ -47,10 +49,11 @@ pub async fn run(plan: Plan, tables: &[Table]) -> Result<Outcome> {
     for table in tables {
         dataset::warm_up(table).await?;
     }
+    let lanes = tables.iter().cycle().take(tables.len() * plan.in_flight);
     let phase = Rc::new(RefCell::new(Phase::new(plan, tables.len())));
     let tasks = LocalSet::new();
     let workers: Vec<_> =
-        tables.iter().map(|table| tasks.spawn_local(work(table.clone(), phase.clone()))).collect();
+        lanes.map(|table| tasks.spawn_local(work(table.clone(), phase.clone()))).collect();
     tasks.run_until(futures::future::try_join_all(workers)).await?;
 
     let phase = Rc::into_inner(phase).context("a connection is still at work")?.into_inner();

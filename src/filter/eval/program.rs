@@ -115,6 +115,8 @@ pub struct Program {
     pub(super) screens: Vec<usize>,
     /// Whether a row must be read to its end before any of it is given out.
     pub(super) judges_rows: bool,
+    /// If not, a row passes whole or not at all.
+    pub looks_at_cells: bool,
     /// Whether any part remembers the cells that it has seen.
     pub(super) has_memory: bool,
     pub(super) changes_values: bool,
@@ -333,6 +335,8 @@ impl Program {
             Dependent { .. } | SingleColumn { .. } | Page(_) | ColumnCount(_) | Skip(_) | While(_)
         );
         self.judges_rows |= judges_rows;
+        self.looks_at_cells |=
+            !matches!(node, Row(_) | Random(_) | Prefix(_) | InclusiveStop(_) | Page(_) | AllOf(_));
         self.has_memory |=
             matches!(node, FirstKeyOnly | UpToQualifier(_) | Pagination { .. } | ColumnValue(..))
                 || (judges_rows && !matches!(node, Page(_)));

@@ -38,6 +38,12 @@ impl FileCursor {
         self.place.as_ref().map(|place| place.block.payload_in_place(place.run))
     }
 
+    /// The current run, if its row ends with it.
+    #[inline]
+    pub fn last_run(&self) -> Option<&[u8]> {
+        self.run().filter(|_| !self.row_continues()).map(|(bytes, run)| &bytes[run])
+    }
+
     /// Whether the next run is of the same row.
     #[inline]
     pub fn row_continues(&self) -> bool {

@@ -123,6 +123,11 @@ impl Tree {
         }
     }
 
+    #[inline]
+    pub fn only_run(&self) -> Option<&[u8]> {
+        if let Self::Leaf(run, _) = self { Some(run) } else { None }
+    }
+
     pub fn for_each_run<'a>(&'a self, visit: &mut impl FnMut(&'a [u8])) {
         match self {
             Self::Leaf(run, _) => visit(run),

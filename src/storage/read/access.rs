@@ -40,6 +40,7 @@ pub struct Access {
     spent: usize,
     blocks: u64,
     fetched: u64,
+    tombstones: u64,
 }
 
 impl Access {
@@ -51,6 +52,7 @@ impl Access {
         spent: 0,
         blocks: 0,
         fetched: 0,
+        tombstones: 0,
     };
     /// On a thread of its own.
     pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
@@ -81,6 +83,15 @@ impl Access {
     /// Blocks of data gone through since this was last called.
     pub fn take_blocks(&mut self) -> u64 {
         std::mem::take(&mut self.blocks)
+    }
+
+    pub fn count_tombstone(&mut self) {
+        self.tombstones += 1;
+    }
+
+    /// Tombstones of rows and columns passed since this was last called.
+    pub fn take_tombstones(&mut self) -> u64 {
+        std::mem::take(&mut self.tombstones)
     }
 
     /// Spends bytes that come from a file.

@@ -28,7 +28,7 @@ struct Filtering {
     length: [u8; 4],
 }
 
-/// A filter sees every version that is kept.
+/// A filter that looks at cells sees every version that is kept.
 fn prepare(
     view: &View,
     query: &Query,
@@ -39,6 +39,7 @@ fn prepare(
     let selection = Selection::new(query, &view.region.table)?;
     let Some(encoded) = &query.filter else { return Ok((selection, None)) };
     let program = Program::of(encoded, access.may_block())?.ok_or(Halt::WouldBlock)?;
+    let selection = if program.looks_at_cells { selection.of_all_versions() } else { selection };
     let (run, versions) =
         (Run::new(program, reverse, progress, view.filters.as_deref())?, query.versions);
     let filtering = Filtering {
@@ -50,7 +51,7 @@ fn prepare(
         work: 0,
         length: [0; 4],
     };
-    Ok((selection.of_all_versions(), Some(Box::new(filtering))))
+    Ok((selection, Some(Box::new(filtering))))
 }
 
 impl FilteredReader {
@@ -145,6 +146,9 @@ impl FilteredReader {
         reader.restart_row()?;
         while filter.next_passing(reader)? {
             filter.run.note_passed(&reader.cell());
+            if !filter.run.program.looks_at_cells {
+                break;
+            }
         }
         filter.is_refused = !filter.run.end_row();
         if !filter.is_refused {
@@ -154,9 +158,20 @@ impl FilteredReader {
         Ok(())
     }
 
+    /// As [`Reader::copy_row`].
+    #[inline]
+    pub fn copy_row(&mut self, out: &mut Vec<u8>, most_bytes: usize) -> Step<bool> {
+        match &self.filter {
+            Some(filter) if filter.decides_cells() => Ok(false),
+            _ => self.reader.copy_row(out, most_bytes),
+        }
+    }
+
     #[inline]
     pub fn next_cell(&mut self) -> Step<Option<Cell<'_>>> {
-        let Some(filter) = &mut self.filter else { return self.reader.next_cell() };
+        let Some(filter) = self.filter.as_mut().filter(|filter| filter.decides_cells()) else {
+            return self.reader.next_cell();
+        };
         while !filter.is_refused && filter.next_passing(&mut self.reader)? {
             if !filter.run.keeps(&self.reader.cell()) {
                 continue;
@@ -177,6 +192,12 @@ impl FilteredReader {
 }
 
 impl Filtering {
+    /// If not, the current row passes as the reader gives it.
+    #[inline]
+    fn decides_cells(&self) -> bool {
+        self.is_refused || self.run.program.looks_at_cells
+    }
+
     /// Leaves the reader on the next cell of the row that passes.
     #[inline]
     fn next_passing(&mut self, reader: &mut Reader) -> Step<bool> {

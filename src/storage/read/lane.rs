@@ -10,7 +10,7 @@ use crate::storage::file::FileCursor;
 use crate::storage::memstore::{Tree, TreeCursor};
 
 /// What entering a run costs beyond its length, so that many tiny rows count as work too.
-const RUN_COST: usize = 128;
+pub const RUN_COST: usize = 128;
 
 pub enum Source {
     Memory(TreeCursor),

@@ -64,6 +64,7 @@ impl Merge {
             lane.family_tombstone = (head.kind == Kind::FamilyTombstone).then_some(head.timestamp);
             if lane.family_tombstone.is_some() {
                 self.family_tombstone = self.family_tombstone.max(lane.family_tombstone);
+                access.count_tombstone();
                 lane.step(row, access)?;
             }
         }
@@ -107,6 +108,7 @@ impl Merge {
             if let Some(head) = lane.head.as_ref().filter(|it| it.kind == Kind::ColumnTombstone) {
                 hidden_up_to = hidden_up_to.max(Some(head.timestamp));
                 self.column_tombstone = self.column_tombstone.max(Some(head.timestamp));
+                access.count_tombstone();
                 lane.step(row, access)?;
                 if lane.qualifier() != Some(&self.column) {
                     continue;

@@ -4,6 +4,7 @@ mod access;
 mod filtered;
 mod lane;
 mod merge;
+mod plain;
 mod reader;
 mod rows;
 

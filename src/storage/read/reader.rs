@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::lane::precedes;
+use super::lane::{RUN_COST, precedes};
+use super::plain::newest_puts;
 use super::{Access, RowMerge, Step, View};
 use crate::filter::eval::{Place, Then};
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
@@ -158,6 +159,44 @@ impl Reader {
                 Some(_) => false,
             }
         })
+    }
+
+    /// Appends the whole of the current row in one go, if it takes at most `most_bytes` and all that
+    /// shows is the newest put of each column. Otherwise it changes nothing, and says so.
+    #[inline]
+    pub fn copy_row(&mut self, out: &mut Vec<u8>, most_bytes: usize) -> Step<bool> {
+        let start = out.len();
+        let is_unread = self.at.family == 0 && !self.at.family_started;
+        let work = is_unread.then(|| self.copy_runs(out, most_bytes)).flatten();
+        let Some(work) = work.filter(|_| out.len() - start <= most_bytes) else {
+            out.truncate(start);
+            return Ok(false);
+        };
+        self.at.family = self.selection.families.len();
+        self.rows.access.spend(work).map(|()| true)
+    }
+
+    /// Gives the bytes gone through, unless it gives up.
+    #[inline]
+    fn copy_runs(&mut self, out: &mut Vec<u8>, most_bytes: usize) -> Option<usize> {
+        let (time, mut work) = (self.selection.time, 0);
+        for (place, (index, columns)) in self.selection.families.iter().enumerate() {
+            if !columns.is_empty() {
+                return None;
+            }
+            let (family, runs) = (&self.table.families[*index], self.rows.only_runs(place)?);
+            work += runs.iter().map(|run| run.len() + RUN_COST).sum::<usize>();
+            let times = time.start.max(family.expiry(self.now))..time.end;
+            let copy = |Entry { qualifier, timestamp, value, ttl, .. }| {
+                Cell { family: &family.schema.name, qualifier, timestamp, value }.write(out);
+                ttl.is_none() && times.contains(&timestamp)
+            };
+            let wants_older = self.selection.versions.min(family.schema.max_versions()) > 1;
+            if work > most_bytes || !newest_puts(&runs, wants_older, copy) {
+                return None;
+            }
+        }
+        Some(work)
     }
 
     /// Makes the scan go on within this range, which must lie past the current row.

@@ -186,6 +186,20 @@ impl RowMerge {
         cursors.try_for_each(|cursor| cursor.rewind(&self.key, &mut self.access))
     }
 
+    /// The run that each source has for one family of the current row, newest first, unless any has
+    /// several. The family must not have been started.
+    #[inline]
+    pub fn only_runs(&mut self, index: usize) -> Option<SmallVec<[&[u8]; 4]>> {
+        let ((id, merge), mut runs) = (&mut self.families[index], SmallVec::new());
+        for tree in self.in_memory.iter().filter_map(|state| state.family(*id)) {
+            runs.push(tree.only_run()?);
+        }
+        for cursor in merge.files().filter(|cursor| cursor.row() == Some(&self.key)) {
+            runs.push(cursor.last_run()?);
+        }
+        Some(runs)
+    }
+
     /// Starts on one family of the current row.
     pub fn start_family(&mut self, index: usize) -> Step<()> {
         let (id, merge) = &mut self.families[index];

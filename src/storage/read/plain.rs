@@ -1,0 +1,51 @@
+//! The short way through a family of a row that holds nothing but puts, as most do.
+
+use smallvec::SmallVec;
+
+use super::lane::precedes;
+use crate::storage::entry::{Entry, Kind, entries};
+
+/// Offers the newest put of each column in these runs, which are newest first. Gives up at a
+/// tombstone, at a put that is not taken, and at an older version if those are wanted.
+#[inline]
+pub fn newest_puts<'a>(
+    runs: &[&'a [u8]],
+    wants_older: bool,
+    mut take: impl FnMut(Entry<'a>) -> bool,
+) -> bool {
+    if let [run] = runs {
+        let mut column = None;
+        for entry in entries(run) {
+            let is_newest =
+                column.replace(entry.qualifier).is_none_or(|it| precedes(it, entry.qualifier));
+            let goes_on =
+                entry.kind == Kind::Put && if is_newest { take(entry) } else { !wants_older };
+            if !goes_on {
+                return false;
+            }
+        }
+        return true;
+    }
+    let mut sources: SmallVec<[_; 4]> = runs.iter().map(|run| entries(run).peekable()).collect();
+    // At a tie the newer source, which came first, wins.
+    let first = |one: Entry<'a>, other: Entry<'a>| {
+        let is_before = precedes(other.qualifier, one.qualifier)
+            || (other.timestamp > one.timestamp && !precedes(one.qualifier, other.qualifier));
+        if is_before { other } else { one }
+    };
+    while let Some(newest) = sources.iter_mut().filter_map(|it| it.peek().copied()).reduce(first) {
+        let mut versions = 0;
+        for source in &mut sources {
+            while let Some(entry) = source.next_if(|it| !precedes(newest.qualifier, it.qualifier)) {
+                if entry.kind != Kind::Put {
+                    return false;
+                }
+                versions += 1;
+            }
+        }
+        if (versions > 1 && wants_older) || !take(newest) {
+            return false;
+        }
+    }
+    true
+}
