@@ -46,6 +46,8 @@ JAVA_OPTIONS = [
     "-Djava.net.preferIPv4Stack=true",
     "-Dfile.encoding=UTF-8",
 ]
+# The same memory as Minke's default, and the collector that HBase's guide advises.
+TIMED = ["-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=100", "-XX:+ParallelRefProcEnabled"]
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 LOGGING = """\
 appender.log.type = Console
@@ -155,7 +157,8 @@ def hbase_until_sigkill(*, is_timed: bool = False) -> Iterator[HBase]:
         class_path = [folder, *jars.glob("jruby-*"), jars / "*"]
         java = ["java", *JAVA_OPTIONS, *([] if is_timed else QUICK_START)]
         java += [f"-Djava.io.tmpdir={folder}", "-cp", os.pathsep.join(map(str, class_path))]
-        start = [*java, "-Xmx4g", "org.apache.hadoop.hbase.master.HMaster", "start"]
+        start = [*java, *(TIMED if is_timed else ["-Xmx4g"])]
+        start += ["org.apache.hadoop.hbase.master.HMaster", "start"]
         log = folder / "server.log"
         with log.open("w") as out, subprocess.Popen(start, stdout=out, stderr=out) as server:
             try:
@@ -163,7 +166,7 @@ def hbase_until_sigkill(*, is_timed: bool = False) -> Iterator[HBase]:
                 while "Master has completed initialization" not in log.read_text():
                     if server.poll() is not None or time.monotonic() > deadline:
                         sys.exit(f"HBase did not start:\n{log.read_text()[-4000:]}")
-                    time.sleep(0.2)
+                    time.sleep(0.05)
                 check_listeners("HBase", server.pid)
                 yield HBase(java, folder, server.pid, zookeeper_port)
             finally:

@@ -12,11 +12,15 @@ from typing import Any
 from . import ROOT
 
 
-def build(*target: str) -> str:
-    """Makes a release build of one program, and gives its path."""
-    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *target]
-    messages = subprocess.check_output(command, cwd=ROOT).splitlines()
-    return str(next(filter(None, (json.loads(it).get("executable") for it in messages))))
+def build_all(*targets: str) -> dict[str, str]:
+    """Makes release builds, and gives the path of each program by its name."""
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *targets]
+    built = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
+    return {it["target"]["name"]: it["executable"] for it in built if it.get("executable")}
+
+
+def build(kind: str, name: str) -> str:
+    return build_all(kind, name)[name]
 
 
 def find_binary() -> str:

@@ -41,6 +41,11 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def proc_number(pid: int, file: str, name: str) -> int:
+    """The number after `name:` in a file of the process under /proc, in that file's unit."""
+    return int(Path(f"/proc/{pid}/{file}").read_text().partition(f"\n{name}:")[2].split()[0])
+
+
 def run_main(main: Callable[[], int]) -> NoReturn:
     """Turns a signal into an exception, so that servers are stopped on the way out."""
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -4,10 +4,13 @@ import java.util.Map;
 import java.util.Properties;
 import java.util.Set;
 import java.util.Vector;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
+import org.apache.hadoop.hbase.HBaseConfiguration;
 import org.apache.hadoop.hbase.TableName;
 import org.apache.hadoop.hbase.client.Admin;
+import org.apache.hadoop.hbase.client.BufferedMutator;
 import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Delete;
@@ -32,7 +35,7 @@ import site.ycsb.Status;
  * Delete for a record, and a Scan with a FilterList.
  *
  * <p>Properties: {@code columnfamily}, {@code durability} (a name of {@link Durability}) and {@code
- * hbase.usepagefilter}.
+ * clientbuffering}, {@code hbase.usepagefilter}, and {@code zookeeperport} to choose among servers.
  */
 public final class YcsbBinding extends DB {
   private interface Call {
@@ -40,18 +43,28 @@ public final class YcsbBinding extends DB {
   }
 
   /** YCSB makes an instance for each thread, and exits when they are done. */
-  private static Connection connection;
+  private static final Map<String, Connection> CONNECTIONS = new HashMap<>();
 
   private Table table;
+  private BufferedMutator buffer;
   private byte[] family;
   private Durability durability;
   private boolean usesPageFilter;
 
-  private static synchronized Connection connection() throws IOException {
-    if (connection == null) {
-      connection = ConnectionFactory.createConnection();
+  static synchronized Connection connection(Properties properties) throws IOException {
+    String port = properties.getProperty("zookeeperport");
+    if (!CONNECTIONS.containsKey(port)) {
+      Configuration settings = HBaseConfiguration.create();
+      if (port != null) {
+        settings.set("hbase.zookeeper.property.clientPort", port);
+      }
+      CONNECTIONS.put(port, ConnectionFactory.createConnection(settings));
     }
-    return connection;
+    return CONNECTIONS.get(port);
+  }
+
+  static synchronized void disconnect(Properties properties) throws IOException {
+    CONNECTIONS.remove(properties.getProperty("zookeeperport")).close();
   }
 
   @Override
@@ -61,11 +74,25 @@ public final class YcsbBinding extends DB {
     durability = Durability.valueOf(properties.getProperty("durability", "USE_DEFAULT"));
     usesPageFilter = Boolean.parseBoolean(properties.getProperty("hbase.usepagefilter", "true"));
     TableName name = TableName.valueOf(properties.getProperty("table", "usertable"));
-    try (Admin admin = connection().getAdmin()) {
+    try (Admin admin = connection(properties).getAdmin()) {
       if (!admin.tableExists(name)) {
         throw new DBException("there is no table " + name);
       }
-      table = connection().getTable(name);
+      table = connection(properties).getTable(name);
+      if (Boolean.parseBoolean(properties.getProperty("clientbuffering"))) {
+        buffer = connection(properties).getBufferedMutator(name);
+      }
+    } catch (IOException error) {
+      throw new DBException(error);
+    }
+  }
+
+  @Override
+  public void cleanup() throws DBException {
+    try {
+      if (buffer != null) {
+        buffer.close();
+      }
     } catch (IOException error) {
       throw new DBException(error);
     }
@@ -137,7 +164,11 @@ public final class YcsbBinding extends DB {
     values.forEach((field, value) -> put.addColumn(family, Bytes.toBytes(field), value.toArray()));
     return status(
         () -> {
-          table.put(put);
+          if (buffer == null) {
+            table.put(put);
+          } else {
+            buffer.mutate(put);
+          }
           return Status.OK;
         });
   }
