@@ -107,7 +107,7 @@ async fn tombstones_go_once_they_keep_slowing_reads() {
     assert!(!is_flushed().await, "reads that pass few, or pass many once, change nothing");
     eventually("the rows are gone", async || rows_read(0).await == 1).await;
 
-    let delete = (0..200u32).fold(Delete::row("wide"), |delete, at| delete.column("f", at));
+    let delete = (0..200u32).fold(Delete::new("wide"), |delete, at| delete.column("f", at));
     table.delete(delete).await.unwrap();
     eventually("the columns are gone", async || {
         let row = table.get(Get::new("wide")).await.unwrap().unwrap();
