@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use futures::{StreamExt, TryStreamExt, stream};
 use minke::{Connection, Get, Put, Scan, TableSchema};
 use serde_json::json;
 
@@ -12,7 +13,9 @@ use crate::{FAMILY, median, scan, value};
 /// Each table, and the columns in a row of it.
 const TABLES: [(&str, u32); 2] = [("wide", u32::MAX), ("narrow", 10)];
 const TURNS: usize = 15;
-const GETS_PER_TURN: usize = 2000;
+const GETS_PER_TURN: usize = 20_000;
+/// So that the time is the server's, and not that of round trips.
+const IN_FLIGHT: usize = 32;
 
 pub async fn load(connection: &Connection, columns: u32) -> Result<()> {
     let (admin, mut rng) = (connection.admin(), Rng::with_seed(1));
@@ -50,10 +53,13 @@ pub async fn get_columns(connection: &Connection, columns: u32) -> Result<()> {
     for _ in 0..TURNS {
         for ((name, width), seconds) in TABLES.into_iter().zip(&mut seconds) {
             let (table, started) = (connection.table(name), Instant::now());
-            for column in std::iter::repeat_with(|| rng.u32(..columns)).take(GETS_PER_TURN) {
+            let get = async |column: u32| {
                 let row = table.get(Get::new(column / width).column(FAMILY, column)).await?;
                 ensure!(row.is_some_and(|it| it.cells().count() == 1), "{column} is missing");
-            }
+                Ok(())
+            };
+            let wanted = std::iter::repeat_with(|| rng.u32(..columns)).take(GETS_PER_TURN);
+            stream::iter(wanted).map(&get).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
             seconds.push(started.elapsed().as_secs_f64() / GETS_PER_TURN as f64);
         }
     }

@@ -74,8 +74,10 @@ def soak(rig: Rig) -> Iterator[Table]:
 
     table, count = Table("soak", HEADINGS), len(intervals)
     thirds = [intervals[count * at // 3 : count * (at + 1) // 3] for at in range(3)]
-    rate = sum(it["puts"] for it in intervals) / SOAK_SECONDS
-    table.rows.append(["Puts a second", number(rate), ""])
+    rates = (sum(it["puts"] for it in third) / (SOAK_SECONDS / 3) for third in thirds)
+    table.rows.append(["Puts a second, in each third", "; ".join(map(number, rates)), ""])
+    peak = max(it["memory"] for it in intervals)
+    table.add_limit("Most resident MiB", number(peak), peak, 1280, "≤ 1.25 of the budget")
     longest = max(it["longest_put"] for it in intervals)
     table.add_limit("The slowest put", f"{number(longest * 1e3)} ms", longest, 1, "≤ 1 s")
     trends = {
@@ -88,7 +90,7 @@ def soak(rig: Rig) -> Iterator[Table]:
         ],
     }
     for measure, values in trends.items():
-        text, growth = ", ".join(map(number, values)), values[2] / values[1]
+        text, growth = "; ".join(map(number, values)), values[2] / values[1]
         target = f"The last ≤ {MOST_GROWTH} of the second"
         table.add_limit(f"{measure}, in each third", text, growth, MOST_GROWTH, target)
     amplification = written / sum(it["bytes"] for it in intervals)

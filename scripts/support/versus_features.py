@@ -82,10 +82,13 @@ def flights(rig: Rig) -> Iterator[Table]:
         client.call(server, "create", "flights", encoding=ENCODINGS[-1])
         client.call(server, "flights", "flights", csv=fetch_flights(), key=KEY_FIELDS)
     client.call(minke, "compact", "flights")
-    sizes, speeds = {}, {}
+    sizes: dict[str, float] = {}
+    speeds: dict[str, float] = {}
     for encoding in ENCODINGS[-1:] if rig.is_quick else ENCODINGS:
         sizes[encoding] = encode(encoding)
-        from_java(hbase, "Filtered")
+        # The first lets Java compile what they all use.
+        for scan in ["Filtered"] if speeds else 2 * list(SCANS):
+            from_java(hbase, scan)
         speeds[encoding] = from_java(hbase, "Full") * from_java(hbase, "Filtered")
     fastest, smallest = max(speeds, key=speeds.__getitem__), min(sizes, key=sizes.__getitem__)
     if fastest != ENCODINGS[-1]:

@@ -1,14 +1,12 @@
 """The tables of scripts/bench-hbase, their verdicts, and their chart."""
 
-import json
 import math
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Self
 
 
 def number(value: float) -> str:
@@ -57,8 +55,9 @@ class Table:
         text = f"{middle:.2f}" if middle < 10 else f"{middle:.1f}"
         if target is None:
             return text + spread
+        is_excused = is_excused and 1 <= middle < target
         verdict = Verdict(*about, middle, target, middle >= target or is_excused)
-        return self.judge(verdict, text + spread)
+        return self.judge(verdict, text + spread + ", at the client's limit" * is_excused)
 
     def add_limit(self, measure: str, text: str, value: float, most: float, target: str) -> None:
         """A row of a measure, its figure and its target."""
@@ -69,26 +68,14 @@ class Table:
         lines = [f"| {' | '.join(cells)} |" for cells in [self.headings, *self.rows]]
         return "\n".join([lines[0], "|---" * len(self.headings) + "|", *lines[1:]])
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{self.name}.json").write_text(json.dumps(asdict(self)))
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        saved = json.loads(path.read_text())
-        return cls(**{**saved, "verdicts": [Verdict(**it) for it in saved["verdicts"]]})
-
-
-def publish(tables: Sequence[Table], page: Path) -> None:
-    """Replaces the table that follows each one's name in a comment."""
-    text = page.read_text()
-    for table in tables:
-        mark = f"<!-- {table.name} -->\n"
-        found = re.search(rf"{re.escape(mark)}(\|.*\n)*", text)
-        if not found:
-            raise OSError(f"{page} has no line {mark}")
-        text = f"{text[: found.start()]}{mark}{table}\n{text[found.end() :]}"
-    page.write_text(text)
+def publish(table: Table, page: Path) -> None:
+    """Replaces the table that follows its name in a comment."""
+    text, mark = page.read_text(), f"<!-- {table.name} -->\n"
+    found = re.search(rf"{re.escape(mark)}(\|.*\n)*", text)
+    if not found:
+        raise OSError(f"{page} has no line {mark}")
+    page.write_text(f"{text[: found.start()]}{mark}{table}\n{text[found.end() :]}")
 
 
 def chart(groups: Sequence[tuple[str, Table]], measures: Sequence[str]) -> str:

@@ -42,12 +42,16 @@ class Server:
 
 @dataclass
 class Sample:
-    """Operations a second, and the processor seconds of each in the server and the client."""
+    """Operations a second, and the server's processor seconds for each."""
 
     rate: float
     server_cpu: float
-    client_cpu: float
     report: Report
+
+    @property
+    def client_cores(self) -> float:
+        figures = self.report.figures
+        return figures["OVERALL", "ClientCpuSeconds"] / figures["OVERALL", "Seconds"]
 
 
 class JavaClient:
@@ -70,13 +74,11 @@ class JavaClient:
         sys.exit(f"{command} failed on {server.name}:\n{printed}{self.log.read_text()[-4000:]}")
 
     def measure(self, server: Server, command: str, table: str, **properties: object) -> Sample:
-        before = [cpu_seconds(pid) for pid in (server.pid, self.process.pid)]
+        before = cpu_seconds(server.pid)
         report = self.call(server, command, table, **properties)
-        client_cpu = cpu_seconds(self.process.pid) - before[1]
         server.wait_until_quiet()
-        server_cpu = cpu_seconds(server.pid) - before[0]
         count, seconds = (report.figures["OVERALL", it] for it in ("Operations", "Seconds"))
-        return Sample(count / seconds, server_cpu / count, client_cpu / count, report)
+        return Sample(count / seconds, (cpu_seconds(server.pid) - before) / count, report)
 
 
 @dataclass

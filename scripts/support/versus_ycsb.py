@@ -43,7 +43,7 @@ def label(workload: str, level: str) -> str:
 
 
 def store_files(server: Server) -> list[Path]:
-    return [it for it in server.data.rglob("*") if it.is_file() and it.stat().st_size > 1 << 20]
+    return list(server.data.glob("**/*.store" if isinstance(server, Minke) else "*/*/*/f/[!.]*"))
 
 
 @dataclass
@@ -115,7 +115,7 @@ class Dataset:
         elif self.is_large:
             return
         else:
-            rows = int(25_000 * self.rig.seconds)
+            rows = int(50_000 * self.rig.seconds)
             rate = self.own_rate(minke, *options, "--table", LOADED, "--records", rows)
             self.rig.client.call(minke, "drop", LOADED)
         self.own_rates[case].append(rate)
@@ -210,7 +210,7 @@ class Dataset:
             )
             costs = [[it.server_cpu for it in samples] for samples in (theirs, ours)]
             rates = [[it.rate for it in samples] for samples in (theirs, ours)]
-            share = statistics.median(it.rate * it.client_cpu / CORES for it in ours)
+            share = statistics.median(it.client_cores / CORES for it in ours)
             row = [about, *(median(it, 1e6) for it in costs)]
             row += [
                 table.advantage((SERVER_CPU, about), costs[0], costs[1], 5),
@@ -254,12 +254,11 @@ def resident_share(server: Server) -> float:
 
 def growth(small: Dataset, large: Dataset) -> Table:
     table = Table("growth", ["Measure", "Small table", "Large table", "Ratio, ≥ 0.5"])
-    loads = [
-        [it.rate for it in data.samples["Minke", ("Load", LEVELS[1])]] for data in (small, large)
-    ]
+    loads = [data.samples["Minke", ("Load", LEVELS[1])] for data in (small, large)]
     for measure, (before, after) in [
         ("Cached gets a second", [small.cached_rates, large.cached_rates]),
-        ("Rows loaded a second", loads),
+        ("Rows loaded a second", [[it.rate for it in runs] for runs in loads]),
+        ("The same, of server CPU", [[1 / it.server_cpu for it in runs] for runs in loads]),
     ]:
         ratio = table.advantage((measure, "large table"), after, before, 0.5)
         table.rows.append([measure, median(before), median(after), ratio])

@@ -46,6 +46,8 @@ pub enum ToStore {
         major: bool,
         reply: Reply<()>,
     },
+    /// Tombstones are slowing reads.
+    Purge,
     Stop,
 }
 
@@ -80,6 +82,8 @@ pub struct Store {
     compacting: Vec<Vec<Arc<StoreFile>>>,
     /// Compactions that clients asked for, and whether any is major.
     requested: (Vec<Reply<()>>, bool),
+    /// Whether to compact everything at the next chance, if there are tombstones.
+    wants_purge: bool,
     /// A file that a compaction found damaged. The files above it go on compacting without it.
     damaged: Option<String>,
     retry_at: Duration,
@@ -96,6 +100,7 @@ impl Store {
             flushed: None,
             compacting: Vec::new(),
             requested: (Vec::new(), false),
+            wants_purge: false,
             damaged: None,
             retry_at: Duration::ZERO,
             is_stalled: false,
@@ -158,10 +163,14 @@ impl Store {
             return;
         }
         let threshold = config.compaction_threshold;
-        let due = policy::minor(&free, threshold)
+        let sees_all = is_idle && free.len() == self.files.len();
+        let has_tombstones = free.iter().any(|it| it.row_tombstones + it.column_tombstones > 0);
+        let purges = sees_all && std::mem::take(&mut self.wants_purge) && has_tombstones;
+        let due = purges
+            .then_some(0..free.len())
+            .or_else(|| policy::minor(&free, threshold))
             .or_else(|| policy::cheapest(&free, threshold).filter(|_| sound >= crowd))
             .or_else(|| {
-                let sees_all = is_idle && free.len() == self.files.len();
                 policy::reclaim(&free, &self.family, engine.clock.now(), config.reclaim_after)
                     .filter(|_| sees_all)
             });
@@ -275,6 +284,7 @@ impl Handler<ToStore> for Store {
                 self.requested.0.push(reply);
                 self.requested.1 |= major;
             }
+            ToStore::Purge => self.wants_purge = true,
             ToStore::Stop => return context.stop(),
         }
         self.review_files(context);

@@ -135,8 +135,6 @@ pub struct Region {
     dirty_since: Option<Duration>,
     /// The size of the memstore when the stores last heard of it.
     reviewed_at: usize,
-    /// An uptime, and never while a purge is under way.
-    may_purge_at: Duration,
 
     files: Files,
     parts: Parts,
@@ -208,7 +206,6 @@ impl Region {
             read_point: sequence,
             dirty_since: is_dirty.then(|| node.engine.clock.uptime()),
             reviewed_at: 0,
-            may_purge_at: Duration::ZERO,
             files: Files::new(manifest, &node.engine),
             parts: Parts::default(),
             closing: None,
@@ -313,7 +310,7 @@ impl Region {
         self.parts.sweep(uptime);
         self.published.heat.measure(uptime, self.node.config.split_load);
         self.advance_files(context);
-        self.purge_if_due(uptime, context);
+        self.purge_if_due(context);
         self.review();
     }
 }

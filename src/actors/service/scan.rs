@@ -26,7 +26,7 @@ const BLOCKING_WORK: usize = 16 << 20;
 const SWEEPING_PAGE: u32 = 2;
 /// A later page of more rows than this is not tried on the connection's thread.
 const FEW_ROWS: u32 = 256;
-/// A page that gets this far is taken to fill up with rows like these.
+/// A page that gets this far is taken to go on with rows like these.
 const SAMPLED_ROWS: usize = 4;
 
 impl Router {
@@ -219,11 +219,15 @@ impl PageBuffer {
     /// Spares the copies that growing step by step would make.
     fn make_room_for(&mut self, rows: usize) {
         let each = self.bytes.len() / self.ends.len();
-        let expected = each.saturating_mul(rows).min(PAGE_BYTES + each);
+        let expected = each.saturating_mul(rows).min(PAGE_BYTES / 8);
         self.bytes.reserve(expected.saturating_sub(self.bytes.len()));
     }
 
-    fn into_rows(self) -> Vec<Row> {
+    fn into_rows(mut self) -> Vec<Row> {
+        // Rows keep all of it, and are charged only for their own bytes.
+        if self.bytes.len() < self.bytes.capacity() / 2 {
+            self.bytes.shrink_to_fit();
+        }
         let (bytes, mut start) = (Bytes::from(self.bytes), 0);
         let row = |(cells_end, key_end)| Row {
             cells: Packed::from_written(

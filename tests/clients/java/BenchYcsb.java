@@ -51,22 +51,21 @@ final class BenchYcsb {
     }
 
     long started = System.nanoTime();
+    double cpuBefore = cpuSeconds();
     Stream.of(clients).forEach(client -> new Thread(client).start());
+    Thread churn = new Thread(() -> churn(bench, admin, done));
+    churn.start();
     if (isTimed) {
-      Thread churn = new Thread(() -> churn(bench, admin, done));
-      churn.start();
       Thread.sleep((long) (bench.number("seconds") * 1000));
       workload.requestStop();
-      done.await();
-      Bench.report("Seconds", (System.nanoTime() - started) / 1e9);
-      churn.join();
-      if (isLoad) {
-        // So that the processor time of storing the rows counts, however short the phase.
-        admin.flush(bench.table);
-      }
-    } else {
-      done.await();
-      Bench.report("Seconds", (System.nanoTime() - started) / 1e9);
+    }
+    done.await();
+    Bench.report("Seconds", (System.nanoTime() - started) / 1e9);
+    Bench.report("ClientCpuSeconds", cpuSeconds() - cpuBefore);
+    churn.join();
+    if (isLoad) {
+      // So that the processor time of storing the rows counts, however short the phase.
+      admin.flush(bench.table);
     }
     Bench.report("Operations", Stream.of(clients).mapToLong(ClientThread::getOpsDone).sum());
     ByteArrayOutputStream figures = new ByteArrayOutputStream();
@@ -74,6 +73,10 @@ final class BenchYcsb {
       Measurements.getMeasurements().exportMeasurements(exporter);
     }
     System.out.print(figures);
+  }
+
+  private static double cpuSeconds() {
+    return ProcessHandle.current().info().totalCpuDuration().orElseThrow().toNanos() / 1e9;
   }
 
   /** Each flush adds a file, and the server compacts them as it sees fit. */
