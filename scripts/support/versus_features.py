@@ -124,7 +124,7 @@ def start(rig: Rig) -> Iterator[Table]:
     with rig.minke() as minke:
         write(minke)
         client.call(minke, "disconnect", "first")
-    for _ in range(1 if rig.is_quick else rig.runs):
+    for _ in range(rig.runs):
         for launch in (rig.minke, rig.hbase):
             started = time.perf_counter()
             with launch() as server:

@@ -126,7 +126,7 @@ class Rig:
     @property
     def seconds(self) -> float:
         """Of one timed phase."""
-        return 1.5 if self.is_quick else 4
+        return 2 if self.is_quick else 4
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
