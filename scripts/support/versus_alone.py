@@ -70,7 +70,8 @@ def soak(rig: Rig) -> Iterator[Table]:
                 intervals.append(json.loads(line) | gauges)
         if client.returncode != 0:
             raise subprocess.CalledProcessError(client.returncode, command)
-        written = proc_number(minke.pid, "io", "write_bytes")
+        # `write_bytes` would count a whole folio of the page cache for each small write to the log.
+        written = proc_number(minke.pid, "io", "wchar")
 
     table, count = Table("soak", HEADINGS), len(intervals)
     thirds = [intervals[count * at // 3 : count * (at + 1) // 3] for at in range(3)]
@@ -94,5 +95,7 @@ def soak(rig: Rig) -> Iterator[Table]:
         target = f"The last ≤ {MOST_GROWTH} of the second"
         table.add_limit(f"{measure}, in each third", text, growth, MOST_GROWTH, target)
     amplification = written / sum(it["bytes"] for it in intervals)
-    table.rows.append(["Bytes written to disk for each byte of values", f"{amplification:.1f}", ""])
+    table.rows.append(
+        ["Bytes written to files for each byte of values", f"{amplification:.1f}", ""]
+    )
     yield table
