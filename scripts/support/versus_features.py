@@ -25,14 +25,20 @@ MEMORY = {"VmRSS": "Resident MiB when idle", "RssAnon": "The same, without mappe
 Runs = Sequence[float]
 
 
-def add_rates(table: Table, measure: str, ours: Runs, theirs: Runs, target: float | None) -> None:
-    ratio = table.advantage((measure, ""), ours, theirs, target)
-    table.rows.append([measure, median(theirs), median(ours), ratio, f"≥ {target}" * bool(target)])
-
-
-def add_costs(table: Table, measure: str, ours: Runs, theirs: Runs, target: float) -> None:
-    ratio = table.advantage((measure, ""), theirs, ours, target)
-    table.rows.append([measure, median(theirs), median(ours), ratio, f"≥ {target}"])
+def compare(
+    table: Table,
+    measure: str,
+    ours: Runs,
+    theirs: Runs,
+    target: float | None,
+    *,
+    is_cost: bool = False,
+) -> None:
+    larger, smaller = (theirs, ours) if is_cost else (ours, theirs)
+    ratio = table.advantage((measure, ""), larger, smaller, target)
+    table.rows.append(
+        [measure, median(theirs), median(ours), ratio, f"≥ {target}" if target else ""]
+    )
 
 
 def counter(rig: Rig) -> Iterator[Table]:
@@ -41,12 +47,14 @@ def counter(rig: Rig) -> Iterator[Table]:
     for server in rig.pair:
         client.call(server, "create", "counter")
         client.measure(server, "count", "counter", **{**counting, "seconds": 2 * rig.seconds})
-    both = rig.alternate(lambda server: client.measure(server, "count", "counter", **counting))
-    ours, theirs = ([it.rate for it in samples] for samples in both)
+    from_java = defaultdict(list)
+    for server in rig.turns():
+        from_java[server.name].append(client.measure(server, "count", "counter", **counting).rate)
+    ours, theirs = from_java["Minke"], from_java["HBase"]
     own = [minke.scenario("count", "counter", CLIENTS, rig.seconds / 2) for _ in range(rig.runs)]
     rates = [it["operations"] / it["seconds"] for it in own]
-    add_rates(table, "Increments a second, each one's own client", rates, theirs, 10)
-    add_rates(table, "The same, both from Java", ours, theirs, None)
+    compare(table, "Increments a second, each one's own client", rates, theirs, 10)
+    compare(table, "The same, both from Java", ours, theirs, None)
     for server in rig.pair:
         client.call(server, "drop", "counter")
     yield table
@@ -103,10 +111,12 @@ def flights(rig: Rig) -> Iterator[Table]:
             if isinstance(server, Minke):
                 rates["own"].append(from_rust(scan))
         measure = f"{scan} scan, million cells a second (HBase with `{fastest}`)"
-        add_rates(table, f"{measure}, each one's own client", rates["own"], rates["HBase"], 5)
-        add_rates(table, "The same, both from Java", rates["Minke"], rates["HBase"], None)
+        compare(table, f"{measure}, each one's own client", rates["own"], rates["HBase"], 5)
+        compare(table, "The same, both from Java", rates["Minke"], rates["HBase"], None)
     size = minke.metric("minke_family_store_file_bytes", "flights") / 2**20
-    add_costs(table, f"MiB on disk (HBase with `{smallest}`)", [size], [sizes[smallest]], 1)
+    compare(
+        table, f"MiB on disk (HBase with `{smallest}`)", [size], [sizes[smallest]], 1, is_cost=True
+    )
     for server in rig.pair:
         client.call(server, "drop", "flights")
     yield table
@@ -134,7 +144,14 @@ def start(rig: Rig) -> Iterator[Table]:
                 for kind in MEMORY:
                     memory[kind, server.name].append(proc_number(server.pid, "status", kind) / 1024)
                 client.call(server, "disconnect", "first")
-    add_costs(table, "Seconds from start to first write", seconds["Minke"], seconds["HBase"], 20)
+    compare(
+        table,
+        "Seconds from start to first write",
+        seconds["Minke"],
+        seconds["HBase"],
+        20,
+        is_cost=True,
+    )
     for kind, measure in MEMORY.items():
-        add_costs(table, measure, memory[kind, "Minke"], memory[kind, "HBase"], 20)
+        compare(table, measure, memory[kind, "Minke"], memory[kind, "HBase"], 20, is_cost=True)
     yield table

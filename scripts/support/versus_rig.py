@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,10 +66,11 @@ class JavaClient:
         print(*words, sep="\t", file=self.process.stdin, flush=True)
         printed = ""
         for line in self.process.stdout or []:
-            if not line.strip() and not (report := Report.parse(printed, "")).errors:
-                return report
             if not line.strip():
-                break
+                report = Report.parse(printed, "")
+                if report.errors:
+                    break
+                return report
             printed += line
         sys.exit(f"{command} failed on {server.name}:\n{printed}{self.log.read_text()[-4000:]}")
 
@@ -185,10 +186,3 @@ class Rig:
         """Each of the pair once for each run. They go first in turn."""
         for run in range(self.runs):
             yield from self.pair[:: -1 if run % 2 else 1]
-
-    def alternate(self, measure: Callable[[Server], Sample]) -> tuple[list[Sample], list[Sample]]:
-        """Minke's samples and HBase's."""
-        samples: dict[str, list[Sample]] = {"Minke": [], "HBase": []}
-        for server in self.turns():
-            samples[server.name].append(measure(server))
-        return samples["Minke"], samples["HBase"]
