@@ -1,9 +1,8 @@
 //! Counts the messages that wait for each kind of actor, which actix does not tell.
 
 use actix::dev::ToEnvelope;
-use actix::{Actor, Addr, Handler, Message, Recipient};
+use actix::{Actor, Addr, Handler, Message};
 
-use super::log::ToLog;
 use crate::meters::actors::{ActorKind, Waiting};
 
 /// It counts until it is handled, or dropped with the mailbox of an actor that has stopped.
@@ -33,15 +32,6 @@ where
 {
     fn post(&self, message: M) {
         self.do_send(Posted { message, waiting: A::KIND.wait() });
-    }
-}
-
-/// Of either kind of log writer.
-pub type LogAddress = Recipient<Posted<ToLog>>;
-
-impl Post<ToLog> for LogAddress {
-    fn post(&self, message: ToLog) {
-        self.do_send(Posted { message, waiting: ActorKind::LogWriter.wait() });
     }
 }
 

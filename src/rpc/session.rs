@@ -175,6 +175,10 @@ impl<D: Dialect> Session<D> {
                 _ => {
                     self.flush()?;
                     let is_midway = !buffer.is_empty();
+                    // More is on its way. The calls so far go to the log while that is read.
+                    if is_midway && self.calls.get() > 0 {
+                        tokio::task::yield_now().await;
+                    }
                     if buffer.capacity() - buffer.len() < SMALL_FRAME / 4 {
                         buffer.reserve(SMALL_FRAME);
                     }

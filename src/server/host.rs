@@ -109,7 +109,8 @@ impl Host {
         let system = System::new();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // The log writer has a core's worth to itself, and requests and coprocessors share the rest.
-        let arbiters: Vec<_> = (0..=cores.max(2)).map(|_| Arbiter::new()).collect();
+        let others = (0..cores.max(2)).map(|_| Arbiter::new());
+        let arbiters: Vec<_> = [socketless_arbiter()].into_iter().chain(others).collect();
         let regions = arbiters[2..].iter().map(Arbiter::handle).collect();
         let threads =
             Threads { log: arbiters[0].handle(), coprocessors: arbiters[1].handle(), regions };
@@ -255,6 +256,14 @@ impl Host {
         }
         Ok(())
     }
+}
+
+/// It is cheaper to wake than one that also waits for sockets.
+fn socketless_arbiter() -> Arbiter {
+    Arbiter::with_tokio_rt(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        runtime.expect("a runtime without sockets needs nothing of the system")
+    })
 }
 
 fn note_ending(served: std::io::Result<()>) {

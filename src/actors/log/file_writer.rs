@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 
-use super::{Append, ToLog, flush_holders};
+use super::{Append, Inbox, ToLog, flush_holders};
 use crate::actors::life::Life;
 use crate::actors::mailbox::{Post, counted};
 use crate::actors::region::{Region, ToRegion};
@@ -21,23 +21,28 @@ const SPARE_TICKS: u32 = 10;
 
 pub struct FileLogWriter {
     log: Log,
+    inbox: Inbox,
     node: Arc<Node>,
     waiting: Vec<(Addr<Region>, u64)>,
     waiting_bytes: usize,
     must_sync: bool,
+    /// Whether a `Commit` is on its way. With two, the actor might never pause for its tick.
+    is_scheduled: bool,
     quiet_ticks: u32,
     file_closed_at: Duration,
     _life: Arc<Life>,
 }
 
 impl FileLogWriter {
-    pub fn new(log: Log, node: Arc<Node>, life: Arc<Life>) -> Self {
+    pub fn new(log: Log, inbox: Inbox, node: Arc<Node>, life: Arc<Life>) -> Self {
         node.log_failure.store(None);
         Self {
             log,
+            inbox,
             waiting: Vec::new(),
             waiting_bytes: 0,
             must_sync: false,
+            is_scheduled: false,
             quiet_ticks: 0,
             file_closed_at: node.engine.clock.uptime(),
             node,
@@ -47,6 +52,22 @@ impl FileLogWriter {
 
     fn has_stopped(&self) -> bool {
         self.node.log_failure.load().is_some()
+    }
+
+    fn append(&mut self, append: Append, context: &mut Context<Self>) {
+        let Append { region, sequence, payload, durability, sender } = append;
+        if !std::mem::replace(&mut self.is_scheduled, true) {
+            // This runs once the mailbox is empty.
+            context.notify(ToLog::Commit);
+        }
+        if let Some(error) = self.node.log_failure.load().as_deref() {
+            sender.post(ToRegion::LogStopped(error.clone()));
+        }
+        self.waiting_bytes += payload.len();
+        self.log.append(region, sequence, payload);
+        self.waiting.push((sender, sequence));
+        self.must_sync |= durability == Durability::FsyncWal;
+        self.quiet_ticks = 0;
     }
 
     /// Runs a step that commits everything appended. If it fails, the log stops: nothing is
@@ -127,23 +148,12 @@ impl Handler<ToLog> for FileLogWriter {
     type Result = ();
 
     fn handle(&mut self, message: ToLog, context: &mut Context<Self>) {
+        self.inbox.take().into_iter().for_each(|append| self.append(append, context));
         match message {
-            ToLog::Append(Append { region, sequence, payload, durability, sender }) => {
-                if self.waiting.is_empty() {
-                    // This runs once the mailbox is empty.
-                    context.notify(ToLog::Commit);
-                }
-                if let Some(error) = self.node.log_failure.load().as_deref() {
-                    sender.post(ToRegion::LogStopped(error.clone()));
-                }
-                self.waiting_bytes += payload.len();
-                self.log.append(region, sequence, payload);
-                self.waiting.push((sender, sequence));
-                self.must_sync |= durability == Durability::FsyncWal;
-                self.quiet_ticks = 0;
-            }
-            ToLog::Commit if self.has_stopped() => {}
+            ToLog::Appended => {}
+            ToLog::Commit if self.has_stopped() => self.is_scheduled = false,
             ToLog::Commit => {
+                self.is_scheduled = false;
                 let sync = self.must_sync;
                 let _ = self.commit_by(|log| {
                     let started = Instant::now();

@@ -1,23 +1,25 @@
 //! The server's one write-ahead log, shared by its regions. Two actors can write it.
 
 mod file_writer;
+mod inbox;
 mod object_writer;
 
 use std::collections::BTreeSet;
 
-use actix::{Addr, Message};
+use actix::Message;
 pub use file_writer::FileLogWriter;
+pub use inbox::{Append, Inbox, LogAddress};
 pub use object_writer::ObjectLogWriter;
 
 use super::mailbox::Post;
-use super::region::{Region, ToRegion};
+use super::region::ToRegion;
 use super::{Node, Reply};
-use crate::model::Durability;
 use crate::storage::catalog::RegionId;
 use crate::storage::log::LogExtent;
 
 pub enum ToLog {
-    Append(Append),
+    /// The inbox has records.
+    Appended,
     /// A region no longer needs its records up to this one.
     Release(RegionId, u64),
     /// Which regions have records that they have not released.
@@ -30,15 +32,6 @@ pub enum ToLog {
 
 impl Message for ToLog {
     type Result = ();
-}
-
-pub struct Append {
-    pub region: RegionId,
-    pub sequence: u64,
-    pub payload: Vec<u8>,
-    pub durability: Durability,
-    /// Is told `Logged(sequence)`.
-    pub sender: Addr<Region>,
 }
 
 /// Has the regions flush that keep a log from shrinking.

@@ -10,7 +10,7 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture,
 };
 
-use super::{Append, ToLog, flush_holders};
+use super::{Append, Inbox, ToLog, flush_holders};
 use crate::actors::life::Life;
 use crate::actors::mailbox::{Post, counted};
 use crate::actors::region::{Region, ToRegion};
@@ -33,6 +33,7 @@ enum Waiter {
 
 pub struct ObjectLogWriter {
     log: ObjectLog<Waiter>,
+    inbox: Inbox,
     node: Arc<Node>,
     is_scheduled: bool,
     /// The uptime since which it has waited for storage in vain.
@@ -45,9 +46,10 @@ pub struct ObjectLogWriter {
 }
 
 impl ObjectLogWriter {
-    pub fn new(node: Arc<Node>, life: Arc<Life>) -> Self {
+    pub fn new(inbox: Inbox, node: Arc<Node>, life: Arc<Life>) -> Self {
         Self {
             log: ObjectLog::begun(node.engine.server),
+            inbox,
             node,
             is_scheduled: false,
             waiting_since: None,
@@ -179,11 +181,12 @@ impl Handler<ToLog> for ObjectLogWriter {
     type Result = ();
 
     fn handle(&mut self, message: ToLog, context: &mut Context<Self>) {
+        for Append { region, sequence, payload, sender, .. } in self.inbox.take() {
+            let waiter = Waiter::Region(sender, sequence);
+            self.append(Some((region, sequence, payload)), waiter, context);
+        }
         match message {
-            ToLog::Append(Append { region, sequence, payload, sender, .. }) => {
-                let waiter = Waiter::Region(sender, sequence);
-                self.append(Some((region, sequence, payload)), waiter, context);
-            }
+            ToLog::Appended => {}
             ToLog::Commit => {
                 self.is_scheduled = false;
                 self.commit(context);

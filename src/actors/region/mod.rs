@@ -32,7 +32,8 @@ pub use queue::WriteBatch;
 
 use super::host::{Attachment, Hooks};
 use super::life::Life;
-use super::mailbox::{LogAddress, Post, counted};
+use super::log::LogAddress;
+use super::mailbox::{Post, counted};
 use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;

@@ -11,8 +11,7 @@ use super::groups::Submission;
 use super::hooked::Traced;
 use super::queue::{Job, Write, WriteBatch};
 use super::{Region, ToRegion, locks};
-use crate::actors::log::{Append, ToLog};
-use crate::actors::mailbox::Post;
+use crate::actors::log::Append;
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
 use crate::coprocessor::chain::is_overrun;
@@ -285,8 +284,7 @@ impl Region {
         let submission = self.groups.submit(self.stamps.floor());
         if let Some(Submission { sequence, payload, durability }) = submission {
             let (region, sender) = (self.spec.id, context.address());
-            let append = Append { region, sequence, payload, durability, sender };
-            self.log.post(ToLog::Append(append));
+            self.log.append(Append { region, sequence, payload, durability, sender });
         }
         self.complete_groups();
         true

@@ -9,8 +9,8 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::{Assignment, RegionServer, ToServer};
 use crate::actors::life::Life;
-use crate::actors::log::{FileLogWriter, ObjectLogWriter, ToLog};
-use crate::actors::mailbox::{LogAddress, Post};
+use crate::actors::log::{FileLogWriter, Inbox, LogAddress, ObjectLogWriter, ToLog};
+use crate::actors::mailbox::Post;
 use crate::actors::region::{Region, Surroundings, ToRegion};
 use crate::actors::workers::Workers;
 use crate::actors::{Node, ask, off_thread};
@@ -208,19 +208,21 @@ impl Children {
             region.address.post(ToRegion::Abandon);
             let _ = region.ended.await;
         }
+        let inbox = Inbox::default();
+        let own_inbox = inbox.clone();
         let child = if disk.is_shared() {
             self.start(
                 &self.threads.log,
-                |life, _| ObjectLogWriter::new(node, life),
-                Addr::recipient,
+                |life, _| ObjectLogWriter::new(own_inbox, node, life),
+                |writer| LogAddress { writer: writer.recipient(), inbox },
             )
         } else {
             let file_size = node.config.log_file_size();
             let log = off_thread(move || Log::open(disk, file_size)).await?;
             self.start(
                 &self.threads.log,
-                |life, _| FileLogWriter::new(log, node, life),
-                Addr::recipient,
+                |life, _| FileLogWriter::new(log, own_inbox, node, life),
+                |writer| LogAddress { writer: writer.recipient(), inbox },
             )
         };
         Ok(self.log.insert(child).address.clone())

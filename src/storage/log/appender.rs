@@ -12,6 +12,9 @@ const WRITE_AHEAD: usize = 1 << 20;
 const SMALL_WRITE: usize = 128 << 10;
 static ZEROS: [u8; WRITE_AHEAD] = [0; WRITE_AHEAD];
 
+/// Bytes of weakly durable records after which the log syncs anyway, since it keeps them in memory.
+pub const MOST_UNSYNCED: usize = 4 << 20;
+
 pub struct Appender {
     pub number: u64,
     file: Box<dyn LogFile>,
@@ -50,6 +53,12 @@ impl Appender {
         self.tail.len()
     }
 
+    /// Gives an empty buffer, for the tail of another file.
+    pub fn into_buffer(mut self) -> Vec<u8> {
+        self.tail.clear();
+        self.tail
+    }
+
     pub fn is_closing(&self) -> bool {
         self.last_tag == Some(Tag::Closed)
     }
@@ -85,7 +94,7 @@ impl Appender {
             self.file.sync()?;
             self.synced = self.end();
             self.tail.clear();
-            self.tail.shrink_to(8 << 20);
+            self.tail.shrink_to(2 * MOST_UNSYNCED);
         }
         Ok(())
     }

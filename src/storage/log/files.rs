@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use super::appender::Appender;
+use super::appender::{Appender, MOST_UNSYNCED};
 use super::frame::{self, Tag};
 use super::{LogExtent, Record};
 use crate::model::Result;
@@ -15,8 +15,6 @@ use crate::storage::catalog::RegionId;
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::{format, layout, reserve};
 
-/// Bytes of weakly durable records after which the log syncs anyway, since it keeps them in memory.
-const MOST_UNSYNCED: usize = 8 << 20;
 const MOST_SPARES: usize = 8;
 
 #[derive(Default)]
@@ -36,6 +34,8 @@ pub struct Log {
     last_number: u64,
     /// Files to use again, and their sizes.
     spares: Vec<(String, u64)>,
+    /// That of the last appender, since fresh memory costs a fault for each page.
+    spare_buffer: Vec<u8>,
     queued: VecDeque<(RegionId, u64, Vec<u8>)>,
 }
 
@@ -77,8 +77,17 @@ impl Log {
                 recover_file(&*disk, number, number == last_number)?.map(|it| (number, it)),
             );
         }
-        let (spares, queued) = Default::default();
-        Ok(Self { disk, file_size, files, appender: None, last_number, spares, queued })
+        let (spares, spare_buffer, queued) = Default::default();
+        Ok(Self {
+            disk,
+            file_size,
+            files,
+            appender: None,
+            last_number,
+            spares,
+            spare_buffer,
+            queued,
+        })
     }
 
     /// Queues a record for the next commit.
@@ -124,6 +133,7 @@ impl Log {
     /// Deletes the files kept for reuse, in which deleted data would linger.
     pub fn drop_spares(&mut self) {
         self.spares.drain(..).for_each(|(name, _)| self.disk.discard(&name));
+        self.spare_buffer = Vec::new();
     }
 
     /// Ends the current file, so that it can go once it is flushed. A later record starts another.
@@ -180,7 +190,7 @@ impl Log {
         if let Some(appender) = &mut self.appender {
             appender.vouch(Tag::Closed)?;
             self.files.entry(appender.number).or_default().size = appender.allocated();
-            self.appender = None;
+            self.spare_buffer = self.appender.take().map_or(Vec::new(), Appender::into_buffer);
             self.trim();
         }
         Ok(())
@@ -199,7 +209,8 @@ impl Log {
             Ok(file)
         });
         let file = started.inspect_err(|_| self.disk.discard(&spare))?;
-        let appender = Appender::new(number, file, frame::START, Vec::new());
+        let buffer = std::mem::take(&mut self.spare_buffer);
+        let appender = Appender::new(number, file, frame::START, buffer);
         self.appender = Some(appender.preallocating(size, self.file_size));
         self.last_number = number;
         Ok(())

@@ -1,0 +1,111 @@
+//! How records reach the log writer. Waking its thread costs more than a write does, so the regions
+//! of a thread leave their records here, and wake it once when each has had its turn.
+
+use std::sync::Arc;
+
+use actix::{Addr, Recipient};
+use parking_lot::Mutex;
+
+use super::ToLog;
+use crate::actors::mailbox::{Post, Posted};
+use crate::actors::region::Region;
+use crate::meters::actors::ActorKind;
+use crate::model::Durability;
+use crate::storage::catalog::RegionId;
+
+pub struct Append {
+    pub region: RegionId,
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+    pub durability: Durability,
+    /// Is told `Logged(sequence)`.
+    pub sender: Addr<Region>,
+}
+
+/// The writer empties it before it handles any message, so that none overtakes a record.
+#[derive(Clone, Default)]
+pub struct Inbox(Arc<Mutex<Waiting>>);
+
+#[derive(Default)]
+struct Waiting {
+    appends: Vec<Append>,
+    is_announced: bool,
+}
+
+impl Inbox {
+    pub fn take(&self) -> Vec<Append> {
+        std::mem::take(&mut *self.0.lock()).appends
+    }
+
+    /// Whether it has records of which the writer has not been told. The caller must tell it.
+    fn claim_announcement(&self) -> bool {
+        let Waiting { appends, is_announced } = &mut *self.0.lock();
+        !appends.is_empty() && !std::mem::replace(is_announced, true)
+    }
+}
+
+/// Of either kind of log writer.
+#[derive(Clone)]
+pub struct LogAddress {
+    pub writer: Recipient<Posted<ToLog>>,
+    pub inbox: Inbox,
+}
+
+impl LogAddress {
+    pub fn append(&self, append: Append) {
+        self.inbox.0.lock().appends.push(append);
+        let log = self.clone();
+        // This runs after the tasks that are ready now.
+        actix::spawn(async move {
+            if log.inbox.claim_announcement() {
+                log.post(ToLog::Appended);
+            }
+        });
+    }
+}
+
+impl Post<ToLog> for LogAddress {
+    fn post(&self, message: ToLog) {
+        self.writer.do_send(Posted { message, waiting: ActorKind::LogWriter.wait() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use actix::{Actor, AsyncContext, Context, Handler, System};
+    use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+    use super::*;
+
+    /// Tells which regions' records it finds with each message.
+    struct Writer(Inbox, UnboundedSender<Vec<RegionId>>);
+
+    impl Actor for Writer {
+        type Context = Context<Self>;
+    }
+
+    impl Handler<Posted<ToLog>> for Writer {
+        type Result = ();
+
+        fn handle(&mut self, _: Posted<ToLog>, _: &mut Context<Self>) {
+            self.1.send(self.0.take().iter().map(|it| it.region).collect()).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_records_of_one_turn_wake_the_writer_once() {
+        System::new().block_on(async {
+            let (inbox, (tell, mut found)) = (Inbox::default(), unbounded_channel());
+            let log = LogAddress { writer: Writer(inbox.clone(), tell).start().recipient(), inbox };
+            let (sender, durability) = (Context::new().address(), Durability::FsyncWal);
+            for regions in [vec![1, 2, 3], vec![4]] {
+                for &region in &regions {
+                    let (payload, sender) = (Vec::new(), sender.clone());
+                    log.append(Append { region, sequence: 1, payload, durability, sender });
+                }
+                assert_eq!(found.recv().await, Some(regions));
+                assert!(found.is_empty());
+            }
+        });
+    }
+}
