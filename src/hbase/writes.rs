@@ -46,7 +46,8 @@ impl proto::Mutation {
         }
         let ttl = self.attribute(b"_ttl").and_then(<[u8]>::first_chunk);
         let ttl = ttl.map(|ttl| u64::from_be_bytes(*ttl)).filter(|ttl| *ttl < LATEST);
-        let (mut row, mut edits) = (self.row.clone(), Vec::with_capacity(block.len()));
+        let size = block.len() + self.families.iter().map(proto::FamilyEdits::size).sum::<usize>();
+        let (mut row, mut edits) = (self.row.clone(), Vec::with_capacity(size));
         while !block.is_empty() {
             let cell = KeyValue::take(&mut block)?;
             if row.is_empty() {
@@ -56,9 +57,9 @@ impl proto::Mutation {
             }
             self.edit(&cell, ttl)?.write(&mut edits);
         }
-        for proto::FamilyEdits { family, edits: inline } in &self.families {
-            for edit in inline {
-                self.edit(&self.inline_cell(family, edit)?, ttl)?.write(&mut edits);
+        for inline in &self.families {
+            for edit in inline.edits() {
+                self.edit(&self.inline_cell(&inline.family, edit)?, ttl)?.write(&mut edits);
                 limits::check_size("the mutation", edits.len(), MAX_ACTION)?;
             }
         }
@@ -79,7 +80,7 @@ impl proto::Mutation {
     fn inline_cell<'a>(
         &self,
         family: &'a [u8],
-        edit: &'a proto::InlineEdit,
+        edit: proto::InlineEdit<'a>,
     ) -> Result<KeyValue<'a>> {
         if !edit.tags.is_empty() {
             return Err(Exception::unsupported("tags on cells"));
@@ -89,7 +90,7 @@ impl proto::Mutation {
             _ => (edit.delete_kind, edit.timestamp.or(self.timestamp)),
         };
         let kind = delete.map_or(PUT, |it| DELETES.get(it as usize).map_or(0, |it| it.0));
-        let (qualifier, value) = (&edit.qualifier[..], &edit.value[..]);
+        let proto::InlineEdit { qualifier, value, .. } = edit;
         Ok(KeyValue {
             row: &[],
             family,

@@ -38,11 +38,14 @@ pub fn evaluate(
 ) -> Step<Effect> {
     let table = &view.region.table;
     // A bad mutation is refused even when its condition would fail.
+    let mut count = 0;
     for edit in mutation.edits().filter(|edit| edit.kind != EditKind::DeleteRow) {
         table.family_index(edit.family)?;
         limits::check_size("a cell", edit.value.len(), moment.max_cell_size)?;
+        count += 1;
     }
-    let (key, changes, queued) = (mutation.row(), RowState::default(), Vec::new());
+    let queued = Vec::with_capacity(MOST_QUEUED.min(count));
+    let (key, changes) = (mutation.row(), RowState::default());
     let mut draft =
         Draft { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
 

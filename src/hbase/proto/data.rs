@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use super::FamilyEdits;
+
 messages! {
     ConnectionHeader { 3 codec: Option<String>, 4 compressor: Option<String>, 6 cipher: Option<String> }
     RequestHeader { 1 call: u64, 3 method: Bytes, 4 has_parameter: bool, 5 cells: Option<CellBlock>, 7 timeout_ms: Option<u64> }
@@ -45,8 +47,6 @@ messages! {
         8 cells_in_block: u64,
         9 nonce: u64,
     }
-    FamilyEdits { 1 family: Bytes, 2 edits: Vec<InlineEdit> }
-    InlineEdit { 1 qualifier: Bytes, 2 value: Bytes, 3 timestamp: Option<u64>, 4 delete_kind: Option<u64>, 5 tags: Bytes }
     Condition {
         1 row: Bytes,
         2 family: Bytes,

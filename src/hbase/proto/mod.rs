@@ -10,26 +10,43 @@ use crate::model::{Error, Result, varint};
 /// What the lists of one message may take in memory.
 const MOST_MEMORY: usize = 64 << 20;
 
-pub enum Raw {
+#[derive(Clone, Copy)]
+pub enum Raw<'a> {
     Number(u64),
-    Bytes(Bytes),
+    Bytes(&'a [u8]),
+}
+
+/// The decoding of one message.
+pub struct Reading<'a> {
+    /// All of the message. Its fields share these bytes.
+    source: &'a Bytes,
+    /// The memory that it may yet take.
+    room: usize,
+}
+
+impl Reading<'_> {
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.room = self.room.saturating_sub(bytes);
+        (self.room > 0).then_some(())
+    }
 }
 
 /// A plain field is always written, and has its default if it is absent.
 pub trait Field: Default {
-    fn merge(&mut self, raw: Raw, room: &mut usize) -> Option<()>;
+    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()>;
     fn write(&self, number: u64, out: &mut Vec<u8>);
 }
 
 pub trait Message: Default {
-    fn merge_field(&mut self, number: u64, raw: Raw, room: &mut usize) -> Option<()>;
+    fn merge_field(&mut self, number: u64, raw: Raw, reading: &mut Reading) -> Option<()>;
     fn write_fields(&self, out: &mut Vec<u8>);
 
     fn decode(bytes: &Bytes) -> Result<Self> {
-        let (mut message, mut room) = (Self::default(), MOST_MEMORY);
-        merge_message(&mut message, bytes, &mut room).map(|()| message).ok_or_else(|| {
+        let mut message = Self::default();
+        let mut reading = Reading { source: bytes, room: MOST_MEMORY };
+        merge_message(&mut message, bytes, &mut reading).map(|()| message).ok_or_else(|| {
             let name = std::any::type_name::<Self>().rsplit("::").next().unwrap_or_default();
-            let problem = if room == 0 { "has too many parts" } else { "is malformed" };
+            let problem = if reading.room == 0 { "has too many parts" } else { "is malformed" };
             Error::Invalid(format!("the {name} {problem}"))
         })
     }
@@ -56,29 +73,38 @@ pub trait Message: Default {
     }
 }
 
-fn merge_message(message: &mut impl Message, bytes: &Bytes, room: &mut usize) -> Option<()> {
-    let mut rest = &bytes[..];
+/// Stops at a field that is malformed, or that `visit` refuses.
+#[inline]
+fn for_each_field<'a>(
+    mut rest: &'a [u8],
+    mut visit: impl FnMut(u64, Raw<'a>) -> Option<()>,
+) -> Option<()> {
     while !rest.is_empty() {
-        let key = varint::take(&mut rest)?;
-        let raw = match key & 7 {
-            0 => Raw::Number(varint::take(&mut rest)?),
-            1 => Raw::Number(u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?)),
-            2 => Raw::Bytes(bytes.slice_ref(varint::take_bytes(&mut rest)?)),
-            5 => Raw::Number(u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?).into()),
-            _ => return None,
-        };
-        message.merge_field(key >> 3, raw, room)?;
+        let (number, raw) = take_field(&mut rest)?;
+        visit(number, raw)?;
     }
     Some(())
 }
 
-fn spend(room: &mut usize, bytes: usize) -> Option<()> {
-    *room = room.saturating_sub(bytes);
-    (*room > 0).then_some(())
+#[inline(always)]
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<(u64, Raw<'a>)> {
+    let key = varint::take(rest)?;
+    let raw = match key & 7 {
+        0 => Raw::Number(varint::take(rest)?),
+        1 => Raw::Number(u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?)),
+        2 => Raw::Bytes(varint::take_bytes(rest)?),
+        5 => Raw::Number(u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?).into()),
+        _ => return None,
+    };
+    Some((key >> 3, raw))
+}
+
+fn merge_message(message: &mut impl Message, bytes: &[u8], reading: &mut Reading) -> Option<()> {
+    for_each_field(bytes, |number, raw| message.merge_field(number, raw, reading))
 }
 
 impl Field for u64 {
-    fn merge(&mut self, raw: Raw, _: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, _: &mut Reading) -> Option<()> {
         let Raw::Number(number) = raw else { return None };
         *self = number;
         Some(())
@@ -91,7 +117,7 @@ impl Field for u64 {
 }
 
 impl Field for bool {
-    fn merge(&mut self, raw: Raw, _: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, _: &mut Reading) -> Option<()> {
         let Raw::Number(number) = raw else { return None };
         *self = number != 0;
         Some(())
@@ -103,7 +129,7 @@ impl Field for bool {
 }
 
 impl Field for f64 {
-    fn merge(&mut self, raw: Raw, _: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, _: &mut Reading) -> Option<()> {
         let Raw::Number(bits) = raw else { return None };
         *self = Self::from_bits(bits);
         Some(())
@@ -116,9 +142,9 @@ impl Field for f64 {
 }
 
 impl Field for Bytes {
-    fn merge(&mut self, raw: Raw, _: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()> {
         let Raw::Bytes(bytes) = raw else { return None };
-        *self = bytes;
+        *self = reading.source.slice_ref(bytes);
         Some(())
     }
 
@@ -129,9 +155,9 @@ impl Field for Bytes {
 }
 
 impl Field for String {
-    fn merge(&mut self, raw: Raw, _: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, _: &mut Reading) -> Option<()> {
         let Raw::Bytes(bytes) = raw else { return None };
-        *self = str::from_utf8(&bytes).ok()?.into();
+        *self = str::from_utf8(bytes).ok()?.into();
         Some(())
     }
 
@@ -142,8 +168,8 @@ impl Field for String {
 }
 
 impl<T: Field> Field for Option<T> {
-    fn merge(&mut self, raw: Raw, room: &mut usize) -> Option<()> {
-        self.get_or_insert_default().merge(raw, room)
+    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()> {
+        self.get_or_insert_default().merge(raw, reading)
     }
 
     fn write(&self, number: u64, out: &mut Vec<u8>) {
@@ -152,9 +178,9 @@ impl<T: Field> Field for Option<T> {
 }
 
 impl<T: Field> Field for Box<T> {
-    fn merge(&mut self, raw: Raw, room: &mut usize) -> Option<()> {
-        spend(room, size_of::<T>())?;
-        T::merge(self, raw, room)
+    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()> {
+        reading.spend(size_of::<T>())?;
+        T::merge(self, raw, reading)
     }
 
     fn write(&self, number: u64, out: &mut Vec<u8>) {
@@ -163,13 +189,13 @@ impl<T: Field> Field for Box<T> {
 }
 
 impl<T: Field> Field for Vec<T> {
-    fn merge(&mut self, raw: Raw, room: &mut usize) -> Option<()> {
+    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()> {
         if self.len() == self.capacity() {
-            spend(room, self.len().max(1) * size_of::<T>())?;
+            reading.spend(self.len().max(1) * size_of::<T>())?;
             self.reserve_exact(self.len().max(1));
         }
         self.push(T::default());
-        self.last_mut()?.merge(raw, room)
+        self.last_mut()?.merge(raw, reading)
     }
 
     fn write(&self, number: u64, out: &mut Vec<u8>) {
@@ -187,9 +213,9 @@ macro_rules! messages {
         }
 
         impl super::Message for $name {
-            fn merge_field(&mut self, number: u64, raw: super::Raw, room: &mut usize) -> Option<()> {
+            fn merge_field(&mut self, number: u64, raw: super::Raw, reading: &mut super::Reading) -> Option<()> {
                 match number {
-                    $($number => super::Field::merge(&mut self.$field, raw, room),)*
+                    $($number => super::Field::merge(&mut self.$field, raw, reading),)*
                     _ => Some(()),
                 }
             }
@@ -200,9 +226,9 @@ macro_rules! messages {
         }
 
         impl super::Field for $name {
-            fn merge(&mut self, raw: super::Raw, room: &mut usize) -> Option<()> {
+            fn merge(&mut self, raw: super::Raw, reading: &mut super::Reading) -> Option<()> {
                 let super::Raw::Bytes(bytes) = raw else { return None };
-                super::merge_message(self, &bytes, room)
+                super::merge_message(self, bytes, reading)
             }
 
             fn write(&self, number: u64, out: &mut Vec<u8>) {
@@ -217,7 +243,9 @@ macro_rules! messages {
 mod admin;
 mod data;
 mod filters;
+mod inline;
 
 pub use admin::*;
 pub use data::*;
 pub use filters::*;
+pub use inline::{FamilyEdits, InlineEdit};
