@@ -164,10 +164,9 @@ impl Store {
         }
         let threshold = config.compaction_threshold;
         let sees_all = is_idle && free.len() == self.files.len();
-        let has_tombstones = free.iter().any(|it| it.row_tombstones + it.column_tombstones > 0);
-        let purges = sees_all && std::mem::take(&mut self.wants_purge) && has_tombstones;
-        let due = purges
-            .then_some(0..free.len())
+        let purges = sees_all && std::mem::take(&mut self.wants_purge);
+        let due = policy::purge(&free)
+            .filter(|_| purges)
             .or_else(|| policy::minor(&free, threshold))
             .or_else(|| policy::cheapest(&free, threshold).filter(|_| sound >= crowd))
             .or_else(|| {

@@ -42,6 +42,11 @@ pub fn cheapest(files: &[&FileInfo], count: usize) -> Option<Range<usize>> {
     Some(start..start + count)
 }
 
+/// Everything, if that would rid it of any tombstone.
+pub fn purge(files: &[&FileInfo]) -> Option<Range<usize>> {
+    files.iter().any(|it| it.row_tombstones + it.column_tombstones > 0).then_some(0..files.len())
+}
+
 /// Rewrites files for the sake of the deleted, overwritten or expired data in them: at once where
 /// that is much, and otherwise once it has been there for `patience`.
 pub fn reclaim(
