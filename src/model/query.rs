@@ -74,7 +74,9 @@ impl KeyRange {
 
     /// Whether the key is inside.
     pub fn contains(&self, key: &[u8]) -> bool {
-        *key >= self.start && self.end.as_ref().is_none_or(|end| key < &end[..])
+        // `memcmp` can be slow on an empty slice, which points to no memory.
+        (self.start.is_empty() || *key >= self.start)
+            && self.end.as_ref().is_none_or(|end| key < &end[..])
     }
 
     /// Whether no key is inside.

@@ -152,6 +152,16 @@ pub fn entries(run: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     })
 }
 
+/// Qualifiers mostly differ within a few bytes, for which a call of `memcmp` costs too much.
+#[inline]
+pub fn precedes(one: &[u8], other: &[u8]) -> bool {
+    match one.iter().zip(other).take(8).find(|(one, other)| one != other) {
+        Some((one, other)) => one < other,
+        None if one.len().min(other.len()) <= 8 => one.len() < other.len(),
+        None => one < other,
+    }
+}
+
 /// The qualifier that a run starts with.
 pub fn first_qualifier(run: &[u8]) -> &[u8] {
     run.get(1..).and_then(|mut rest| varint::take_bytes(&mut rest)).unwrap_or_default()
@@ -160,6 +170,10 @@ pub fn first_qualifier(run: &[u8]) -> &[u8] {
 /// Turns entries in the order they were written into a source: sorted, and without those that
 /// later ones hide or replace.
 pub fn collapse(entries: &mut Vec<Entry<'_>>) {
+    let is_in_order = |one: &Entry, other: &Entry| precedes(one.qualifier, other.qualifier);
+    if entries.iter().all(|entry| entry.kind == Kind::Put) && entries.is_sorted_by(is_in_order) {
+        return;
+    }
     entries.reverse();
     if entries.iter().any(|entry| entry.kind != Kind::Put) {
         let mut family = None;
@@ -192,4 +206,21 @@ pub fn collapse(entries: &mut Vec<Entry<'_>>) {
         }
         same
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn precedes_is_the_order_of_bytes() {
+        let with_ending =
+            |len| [&[][..], &[0], &[1], &[0xff, 0]].map(|it| [&vec![1; len], it].concat());
+        let names: Vec<_> = (0..12).flat_map(with_ending).collect();
+        for one in &names {
+            for other in &names {
+                assert_eq!(precedes(one, other), one < other, "{one:?} and {other:?}");
+            }
+        }
+    }
 }

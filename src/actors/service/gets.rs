@@ -16,9 +16,6 @@ use crate::storage::read::{Access, FilteredReader, Halt, Step};
 /// A larger row is left to a scan, which reads it in pieces.
 const WIDE_ROW: usize = 2 << 20;
 
-/// Room that most rows fit in without growing their buffer.
-const TYPICAL_ROW: usize = 1536;
-
 /// A get, with its place in the batch and its region.
 pub type Placed = (usize, RegionId, Get);
 
@@ -125,7 +122,7 @@ pub fn read_cells(
     }
     heat.note_read(get.row());
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
-    let mut cells = Vec::with_capacity(if get.query.keys_only { 0 } else { TYPICAL_ROW });
+    let mut cells = Vec::new();
     let mut found =
         !get.query.keys_only && reader.copy_row(&mut cells, most_bytes)? && !cells.is_empty();
     while let Some(cell) = reader.next_cell()? {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use super::block_writer::{Extent, PLAIN, SNAPPY};
 use crate::model::varint;
+use crate::storage::entry::precedes;
 use crate::storage::format;
 
 /// Where an item's key ends, and its payload starts and ends.
@@ -52,6 +53,16 @@ fn items(
         let end = plain.len() - rest.len();
         Some((usize::try_from(lead >> 1).ok()?, lead & 1 == 1, suffix, end - len..end))
     })
+}
+
+/// The first of these indexes that is not before what is sought, or else their end.
+#[inline]
+fn partition_point(mut indexes: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    while !indexes.is_empty() {
+        let middle = indexes.start.midpoint(indexes.end);
+        indexes = if is_before(middle) { middle + 1..indexes.end } else { indexes.start..middle };
+    }
+    indexes.start
 }
 
 impl Block {
@@ -159,7 +170,7 @@ impl Block {
         (&self.bytes, start as usize..end as usize)
     }
 
-    fn payload(&self, index: usize) -> &[u8] {
+    pub fn payload(&self, index: usize) -> &[u8] {
         &self.bytes[self.payload_in_place(index).1]
     }
 
@@ -181,20 +192,26 @@ impl Block {
         let Some(wanted) = row.strip_prefix(prefix).map(head) else {
             return if row < prefix { 0 } else { self.count() };
         };
-        let heads = self.bytes[self.count() * SPAN_LEN..self.keys_at()].as_chunks().0;
-        let mut low = heads.partition_point(|head| u32::from_ne_bytes(*head) < wanted);
-        let mut high = low + heads[low..].partition_point(|it| u32::from_ne_bytes(*it) == wanted);
-        while low < high {
-            let middle = low.midpoint(high);
-            let is_before = match self.key(middle).cmp(row) {
-                Ordering::Equal if !qualifier.is_empty() => {
-                    qualifier_of(self.payload(middle)) < qualifier
-                }
-                order => order.is_lt(),
+        // Amid a wide row, neither heads nor keys tell anything.
+        let is_all_one_row =
+            row.len() == prefix.len() && self.key(self.count() - 1).len() == prefix.len();
+        if is_all_one_row {
+            let is_before = |index| precedes(qualifier_of(self.payload(index)), qualifier);
+            return if qualifier.is_empty() {
+                0
+            } else {
+                partition_point(0..self.count(), is_before)
             };
-            (low, high) = if is_before { (middle + 1, high) } else { (low, middle) };
         }
-        low
+        let heads = self.bytes[self.count() * SPAN_LEN..self.keys_at()].as_chunks().0;
+        let low = heads.partition_point(|head| u32::from_ne_bytes(*head) < wanted);
+        let high = low + heads[low..].partition_point(|it| u32::from_ne_bytes(*it) == wanted);
+        partition_point(low..high, |index| match self.key(index).cmp(row) {
+            Ordering::Equal if !qualifier.is_empty() => {
+                precedes(qualifier_of(self.payload(index)), qualifier)
+            }
+            order => order.is_lt(),
+        })
     }
 
     /// In an index, the first block that ends at or after this row and qualifier.

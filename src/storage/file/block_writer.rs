@@ -10,6 +10,10 @@ use crate::storage::format;
 pub const PLAIN: u8 = 0;
 pub const SNAPPY: u8 = 1;
 
+/// After so many blocks in a row that do not compress, only one in `RETRY_EVERY` is tried.
+const PATIENCE: usize = 32;
+const RETRY_EVERY: usize = 8;
+
 /// Where a block lies in its file.
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -73,11 +77,13 @@ impl BlockWriter {
 pub struct Sealer {
     encoder: snap::raw::Encoder,
     compressed: Vec<u8>,
+    /// Blocks in a row that were stored as they are, although compression was asked for.
+    incompressible: usize,
 }
 
 impl Default for Sealer {
     fn default() -> Self {
-        Self { encoder: snap::raw::Encoder::new(), compressed: Vec::new() }
+        Self { encoder: snap::raw::Encoder::new(), compressed: Vec::new(), incompressible: 0 }
     }
 }
 
@@ -87,18 +93,41 @@ impl Sealer {
     pub fn seal(&mut self, plain: &[u8], compression: Compression, offset: u64, out: &mut Vec<u8>) {
         let start = out.len();
         let mut stored = (plain, PLAIN);
-        if compression == Compression::Snappy {
+        let is_worth_trying =
+            self.incompressible < PATIENCE || self.incompressible.is_multiple_of(RETRY_EVERY);
+        self.incompressible += usize::from(compression == Compression::Snappy);
+        if compression == Compression::Snappy && is_worth_trying {
             let room = snap::raw::max_compress_len(plain.len());
             self.compressed.resize(self.compressed.len().max(room), 0);
             // A small saving is not worth decompressing for.
             if let Ok(len) = self.encoder.compress(plain, &mut self.compressed)
                 && len < plain.len() - plain.len() / 8
             {
-                stored = (&self.compressed[..len], SNAPPY);
+                (stored, self.incompressible) = ((&self.compressed[..len], SNAPPY), 0);
             }
         }
         out.extend_from_slice(stored.0);
         out.push(stored.1);
         format::append_checksum(out, start, offset as u32);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compression_resumes_soon_after_blocks_that_it_cannot_help() {
+        let (mut sealer, mut noise) = (Sealer::default(), [0; 1024]);
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        let mut shrinks = |plain: &[u8]| {
+            let mut out = Vec::new();
+            sealer.seal(plain, Compression::Snappy, 0, &mut out);
+            out.len() < plain.len()
+        };
+        for (noisy, passed_over) in [(PATIENCE - 1, 0), (PATIENCE + 1, RETRY_EVERY - 1), (3, 0)] {
+            assert!((0..noisy).all(|_| !shrinks(&noise)));
+            assert_eq!((0..100).position(|_| shrinks(&[7; 1024])), Some(passed_over));
+        }
     }
 }

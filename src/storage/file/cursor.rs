@@ -50,6 +50,16 @@ impl FileCursor {
         self.place.as_ref().is_some_and(|place| place.block.continues(place.run))
     }
 
+    /// Whether the row has a next run in this block that starts before `qualifier`.
+    #[inline]
+    pub fn run_ends_before(&self, qualifier: &[u8]) -> bool {
+        self.place.as_ref().is_some_and(|Place { block, run, .. }| {
+            block.continues(*run)
+                && run + 1 < block.count()
+                && entry::first_qualifier(block.payload(run + 1)) < qualifier
+        })
+    }
+
     pub fn memory(&self) -> usize {
         self.place.as_ref().map_or(0, |place| place.block.memory() + place.partition.memory())
     }

@@ -14,6 +14,9 @@ use crate::storage::format;
 
 /// A run is searched from its start, so a wide row is cut into runs of about this size.
 const RUN_BYTES: usize = 2048;
+/// Only a row of one run is read the short way, so the later ones may as well be smaller. Each
+/// repeats the row's key.
+const LATER_RUN_BYTES: usize = 768;
 /// A partition ends at this many blocks, or sooner if its Bloom filter has this many keys.
 const PARTITION_BLOCKS: usize = 128;
 const PARTITION_KEYS: usize = 16 << 10;
@@ -44,6 +47,7 @@ pub struct FileWriter<'a> {
     row_hash: u64,
     qualifier: Vec<u8>,
     run: RunWriter,
+    run_limit: usize,
     block: BlockWriter,
     partition: BlockWriter,
     hashes: Vec<u64>,
@@ -103,6 +107,7 @@ impl<'a> FileWriter<'a> {
             row_hash: 0,
             qualifier: Vec::new(),
             run: RunWriter::default(),
+            run_limit: RUN_BYTES,
             block: BlockWriter::default(),
             partition: BlockWriter::default(),
             hashes: Vec::new(),
@@ -112,8 +117,13 @@ impl<'a> FileWriter<'a> {
 
     pub fn push(&mut self, row: &[u8], entry: &Entry<'_>) -> io::Result<()> {
         let same_row = row == self.row;
-        if !same_row || self.run.bytes().len() + entry.size() > RUN_BYTES {
+        if !same_row || self.run.bytes().len() + entry.size() > self.run_limit {
             self.end_run(same_row)?;
+            self.run_limit = if same_row {
+                (16 * row.len()).clamp(LATER_RUN_BYTES, RUN_BYTES)
+            } else {
+                RUN_BYTES
+            };
         }
         if !same_row {
             row.clone_into(&mut self.row);

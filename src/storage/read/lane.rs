@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Access, Step};
 use crate::model::Timestamp;
-use crate::storage::entry::Span;
+use crate::storage::entry::{Span, precedes};
 use crate::storage::file::FileCursor;
 use crate::storage::memstore::{Tree, TreeCursor};
 
@@ -132,7 +132,12 @@ impl Lane {
     /// Moves on to the first entry whose qualifier is at least `target`.
     pub fn seek(&mut self, row: &[u8], target: &[u8], access: &mut Access) -> Step<()> {
         let mut has_jumped = false;
-        while self.head.is_some() && !self.seek_in_run(target) {
+        while self.head.is_some() {
+            let is_far = !has_jumped
+                && matches!(&self.source, Source::File(cursor) if cursor.run_ends_before(target));
+            if !is_far && self.seek_in_run(target) {
+                break;
+            }
             // A jump lands in the run where the target is, or in the one before.
             match &mut self.source {
                 Source::Memory(cursor) if !has_jumped => {
@@ -148,14 +153,5 @@ impl Lane {
             has_jumped = true;
         }
         Ok(())
-    }
-}
-
-/// Qualifiers mostly differ within a few bytes, for which a call of `memcmp` costs too much.
-#[inline]
-pub fn precedes(one: &[u8], other: &[u8]) -> bool {
-    match one.iter().zip(other).take(8).find(|(one, other)| one != other) {
-        Some((one, other)) => one < other,
-        None => one < other,
     }
 }

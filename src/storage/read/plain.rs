@@ -1,9 +1,33 @@
 //! The short way through a family of a row that holds nothing but puts, as most do.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::lane::precedes;
-use crate::storage::entry::{Entry, Kind, entries};
+use crate::model::{Cell, TimeRange, Timestamp};
+use crate::storage::catalog::Family;
+use crate::storage::entry::{Entry, Kind, entries, precedes};
+
+/// Tells the newest entries of a family's columns that are sure to show.
+pub struct Shown<'a> {
+    family: &'a str,
+    times: Range<Timestamp>,
+}
+
+impl<'a> Shown<'a> {
+    #[inline]
+    pub fn of(family: &'a Family, asked: TimeRange, now: Timestamp) -> Self {
+        Self { family: &family.schema.name, times: asked.start.max(family.expiry(now))..asked.end }
+    }
+
+    /// `None` if only the general merge can tell.
+    #[inline]
+    pub fn cell(&self, entry: Entry<'a>) -> Option<Cell<'a>> {
+        let Entry { kind, qualifier, timestamp, value, ttl } = entry;
+        let shows = kind == Kind::Put && ttl.is_none() && self.times.contains(&timestamp);
+        shows.then_some(Cell { family: self.family, qualifier, timestamp, value })
+    }
+}
 
 /// Offers the newest put of each column in these runs, which are newest first. Gives up at a
 /// tombstone, at a put that is not taken, and at an older version if those are wanted.

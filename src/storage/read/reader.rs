@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::lane::{RUN_COST, precedes};
-use super::plain::newest_puts;
+use super::lane::RUN_COST;
+use super::plain::{Shown, newest_puts};
 use super::{Access, RowMerge, Step, View};
 use crate::filter::eval::{Place, Then};
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::catalog::TableSpec;
-use crate::storage::entry::{self, Entry, Kind};
+use crate::storage::entry::{self, Kind, precedes};
 use crate::storage::memstore::{RowKey, RowState};
 
 /// A [`Query`] resolved against a table.
@@ -141,22 +141,16 @@ impl Reader {
     /// Within one source, no tombstone hides anything. [`Self::next_row`] goes on from there.
     #[inline]
     pub fn skim(&mut self, mut take: impl FnMut(Cell<'_>) -> bool) -> Step<()> {
-        let ([(index, columns)], time) = (&self.selection.families[..], self.selection.time) else {
-            return Ok(());
-        };
+        let [(index, columns)] = &self.selection.families[..] else { return Ok(()) };
         let (family, wanted) = (&self.table.families[*index], columns.first());
-        let times = time.start.max(family.expiry(self.now))..time.end;
+        let shown = Shown::of(family, self.selection.time, self.now);
         self.rows.skim(|run| {
             let mut entries = entry::entries(run);
             let first =
                 entries.find(|it| wanted.is_none_or(|wanted| !precedes(it.qualifier, wanted)));
             match first.filter(|it| wanted.is_none_or(|wanted| !precedes(wanted, it.qualifier))) {
                 None => columns.len() == 1,
-                Some(Entry { kind: Kind::Put, qualifier, timestamp, value, ttl: None }) => {
-                    times.contains(&timestamp)
-                        && take(Cell { family: &family.schema.name, qualifier, timestamp, value })
-                }
-                Some(_) => false,
+                Some(entry) => shown.cell(entry).is_some_and(&mut take),
             }
         })
     }
@@ -185,14 +179,17 @@ impl Reader {
                 return None;
             }
             let (family, runs) = (&self.table.families[*index], self.rows.only_runs(place)?);
-            work += runs.iter().map(|run| run.len() + RUN_COST).sum::<usize>();
-            let times = time.start.max(family.expiry(self.now))..time.end;
-            let copy = |Entry { qualifier, timestamp, value, ttl, .. }| {
-                Cell { family: &family.schema.name, qualifier, timestamp, value }.write(out);
-                ttl.is_none() && times.contains(&timestamp)
-            };
+            let bytes = runs.iter().map(|run| run.len()).sum::<usize>();
+            work += bytes + runs.len() * RUN_COST;
+            if work > most_bytes {
+                return None;
+            }
+            // A cell is larger than its entry by its family and timestamp.
+            out.reserve(bytes + bytes / 2);
+            let shown = Shown::of(family, time, self.now);
+            let copy = |entry| shown.cell(entry).map(|cell| cell.write(out)).is_some();
             let wants_older = self.selection.versions.min(family.schema.max_versions()) > 1;
-            if work > most_bytes || !newest_puts(&runs, wants_older, copy) {
+            if !newest_puts(&runs, wants_older, copy) {
                 return None;
             }
         }
