@@ -46,7 +46,9 @@ def counter(rig: Rig) -> Iterator[Table]:
     counting = {"threadcount": CLIENTS, "durability": "FSYNC_WAL", "seconds": rig.seconds}
     for server in rig.pair:
         client.call(server, "create", "counter")
-        client.measure(server, "count", "counter", **{**counting, "seconds": 2 * rig.seconds})
+        # Unless the workloads came first, Java has yet to compile HBase's whole path of a write.
+        warming = 2 * rig.seconds if server is minke or rig.is_warm else 60
+        client.measure(server, "count", "counter", **{**counting, "seconds": warming})
     from_java = defaultdict(list)
     for server in rig.turns():
         from_java[server.name].append(client.measure(server, "count", "counter", **counting).rate)

@@ -121,6 +121,8 @@ class Rig:
     programs: dict[str, str] = field(
         default_factory=lambda: build_all("--bin", "minke", "--bench", "scenarios")
     )
+    # Whether the pair has run the workloads.
+    is_warm: bool = False
     _client: JavaClient | None = None
     _pair: tuple[Minke, Server] | None = None
 
@@ -180,7 +182,7 @@ class Rig:
 
     def stop_all(self) -> None:
         self.stack.close()
-        self._client = self._pair = None
+        self._client, self._pair, self.is_warm = None, None, False
 
     def turns(self) -> Iterator[Server]:
         """Each of the pair once for each run. They go first in turn."""

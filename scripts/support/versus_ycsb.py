@@ -99,9 +99,9 @@ class Dataset:
             return self.load(server, properties)
         return self.ycsb(server, TABLE, {**ycsb.settings_of(case[0]), **properties})
 
-    def own_rate(self, minke: Minke, *options: object) -> float:
+    def own_rate(self, minke: Minke, *options: object, rows: int = 0) -> float:
         """`minke bench` makes the keys that YCSB does, and takes any table with its marker."""
-        shape = {"records": self.rows, "fields": 10, "field_length": 100}
+        shape = {"records": rows or self.rows, "fields": 10, "field_length": 100}
         puts = (
             f"put '{TABLE}', 'minke-bench', 'f:{k}', Bytes.toBytes({v})" for k, v in shape.items()
         )
@@ -110,12 +110,13 @@ class Dataset:
 
     def own_phase(self, minke: Minke, case: Case) -> None:
         options = ["--workload", case[0], "--durability", case[1]]
+        rows = int(50_000 * self.rig.seconds)
         if case[0] != "Load":
             rate = self.own_rate(minke, *options, "--seconds", self.rig.seconds / 2)
         elif self.is_large:
-            return
+            rate = self.own_rate(minke, *options, "--extend", "--records", rows, rows=self.next_key)
+            self.next_key += rows
         else:
-            rows = int(50_000 * self.rig.seconds)
             rate = self.own_rate(minke, *options, "--table", LOADED, "--records", rows)
             self.rig.client.call(minke, "drop", LOADED)
         self.own_rates[case].append(rate)
@@ -124,8 +125,10 @@ class Dataset:
         """The page cache cannot hold both large tables, so each is read in for its turn."""
         previous = None
         for server in self.rig.turns():
-            if self.is_large and server is not previous:
+            if self.is_large:
+                # Also between two turns of one server, since a host may page out what lies idle.
                 self.swap_into_page_cache(server)
+            if self.is_large and server is not previous:
                 # Fills the block cache, and lets Java compile its way through a miss.
                 warming = (
                     3 if isinstance(server, Minke) or server.name in self.in_page_cache else 15
@@ -192,6 +195,7 @@ class Dataset:
             self.phase(minke, (workload, LEVELS[0]), 2)
             for level in LEVELS:
                 self.phase(hbase, (workload, level), 3 if self.rig.is_quick else 5)
+        self.rig.is_warm = True
 
     def drop(self) -> None:
         for server in self.rig.pair:
@@ -220,9 +224,9 @@ class Dataset:
             row += [
                 table.advantage((SAME_CLIENT, about), rates[1], rates[0], 2, is_excused=is_excused)
             ]
-            row += [f"{share:.0%}", "", ""]
-            if own := self.own_rates[case]:
-                row[-2:] = median(own), table.advantage((OWN_CLIENT, about), own, rates[0], 5)
+            own = self.own_rates[case]
+            row += [f"{share:.0%}", median(own)]
+            row += [table.advantage((OWN_CLIENT, about), own, rates[0], 5)]
             table.rows.append(row)
         return table
 

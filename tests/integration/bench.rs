@@ -53,6 +53,17 @@ async fn the_default_run_has_the_mixes_of_ycsb() {
 }
 
 #[tokio::test]
+async fn a_load_can_extend_an_earlier_one() {
+    let tool = Tool::start().await;
+    tool.run("bench --workload load --extend").failed_with("run --workload load first");
+    tool.bench("--workload load --records 5 --fields 2 --field-length 7");
+    assert_eq!(tool.bench("--workload load --extend --records 20")[0]["operations"], 20);
+    assert_eq!(tool.value_lengths().await, [[7, 7]; 25]);
+    assert_eq!(tool.bench("--workload c --records 25 --operations 100")[0]["errors"], 0);
+    tool.run("bench --workload load --extend --fields 3").failed_with("was loaded with 2");
+}
+
+#[tokio::test]
 async fn later_runs_use_the_table_as_it_was_loaded() {
     let tool = Tool::start().await;
     tool.run("bench --workload c").failed_with("run --workload load first");

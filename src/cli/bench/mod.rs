@@ -65,6 +65,9 @@ pub struct Bench {
     /// The load creates this table, or replaces it if an earlier load made it
     #[arg(long, default_value = "usertable")]
     table: String,
+    /// The load adds its rows to those of an earlier load, and keeps the table
+    #[arg(long)]
+    extend: bool,
     /// Fixes the sequence of operations, rows and values
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -114,13 +117,18 @@ impl Bench {
         control: &Connection,
         tables: &[Table],
     ) -> Result<()> {
-        let (stored, limit) = if workload == Workload::Load {
+        let loading = Limit::Operations(self.records.unwrap_or(100_000));
+        let (stored, limit) = if workload == Workload::Load && self.extend {
+            let loaded = Dataset::open(control, &self.table).await?;
+            self.check_options_against(loaded, None)?;
+            (loaded, loading)
+        } else if workload == Workload::Load {
             let empty = self.empty_dataset()?;
             empty.create(control, &self.table).await?;
-            (empty, Limit::Operations(self.records.unwrap_or(100_000)))
+            (empty, loading)
         } else {
             let loaded = Dataset::open(control, &self.table).await?;
-            self.check_options_against(loaded)?;
+            self.check_options_against(loaded, self.records)?;
             (loaded, self.seconds.map_or(Limit::Operations(self.operations), Limit::Time))
         };
         // New rows go after all that are stored, so a workload that inserts uses them all.
@@ -158,9 +166,9 @@ impl Bench {
         Ok(Dataset { records: 0, fields, field_length })
     }
 
-    fn check_options_against(&self, loaded: Dataset) -> Result<()> {
+    fn check_options_against(&self, loaded: Dataset, records: Option<u64>) -> Result<()> {
         let options = [
-            ("--records", self.records.filter(|&wanted| wanted > loaded.records), loaded.records),
+            ("--records", records.filter(|&wanted| wanted > loaded.records), loaded.records),
             ("--fields", self.fields, loaded.fields),
             ("--field-length", self.field_length, loaded.field_length),
         ];
