@@ -56,9 +56,10 @@ impl Serve {
             let others =
                 others.map(|(name, address)| address.map(|it| format!("{name} on {it}\n")));
             let others: String = others.into_iter().flatten().collect();
+            // First, since whoever waits for the address may then read the log.
+            tracing::info!(address = %server.address(), root, "serving");
             // A server whose output nobody reads serves all the same.
             let _ = write!(std::io::stdout(), "listening on {}\n{others}", server.address());
-            tracing::info!(address = %server.address(), root, "serving");
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
