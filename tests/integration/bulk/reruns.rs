@@ -85,6 +85,9 @@ async fn the_server_stops_at_each_of_its_writes() {
             break;
         }
     }
+    assert_eq!(found.last(), Some(&ROWS));
+    // Syncs of the log vary in number, so a later step may stop the load sooner.
+    found.sort_unstable();
     found.dedup();
     assert_eq!(found, [0, 20, 40]);
 }
