@@ -30,6 +30,7 @@ const GREETING: Duration = Duration::from_millis(1500);
 /// A memstore this small is flushed while its region is paused.
 const SMALL_REMAINDER: u64 = 2 << 20;
 const MOST_EARLY_FLUSHES: usize = 5;
+const OPENING_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct Peers {
@@ -167,7 +168,31 @@ impl Peers {
                 PeerResponse::Done
             }
             PeerRequest::Traffic(query) => PeerResponse::Traffic(self.traffic(query).await?),
+            PeerRequest::AwaitOpening(regions) => {
+                self.await_opening(regions).await;
+                PeerResponse::Done
+            }
         })
+    }
+
+    async fn await_opening(&self, regions: Vec<RegionId>) {
+        let node = &self.node;
+        let is_opening = |id: &RegionId| {
+            !node.regions.contains_key(id)
+                && node
+                    .catalog
+                    .load()
+                    .serving_region(*id)
+                    .is_ok_and(|it| it.owner == node.member.id)
+        };
+        let waiting = async {
+            for id in regions {
+                while is_opening(&id) {
+                    tokio::time::sleep(OPENING_POLL).await;
+                }
+            }
+        };
+        let _ = tokio::time::timeout(node.config.coprocessors.timeout, waiting).await;
     }
 
     async fn traffic(&self, query: TrafficQuery) -> Result<TrafficReport> {

@@ -41,6 +41,8 @@ pub enum PeerRequest {
     /// Asks the master to give this server's regions to others.
     HandOver(ServerId),
     Traffic(TrafficQuery),
+    /// Is answered once coprocessors have let these regions open, refused, or had their time.
+    AwaitOpening(Vec<RegionId>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

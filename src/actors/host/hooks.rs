@@ -13,7 +13,7 @@ use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Lifecycle, report};
 use crate::model::Result;
 use crate::rpc::message::Origin;
-use crate::storage::catalog::RegionSpec;
+use crate::storage::catalog::{RegionSpec, TableSpec};
 
 pub const MOMENT: Duration = Duration::from_millis(500);
 
@@ -90,12 +90,17 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// `None` if the region has no coprocessor and no index. An index has no observers itself.
-    pub fn of(node: &Arc<Node>, region: &RegionSpec) -> Option<Self> {
-        let (table, system) = (&region.table, &node.config.coprocessors);
+    /// Whether the table has a coprocessor or an index. An index has no observers itself.
+    pub fn is_needed(node: &Node, table: &TableSpec) -> bool {
+        let system = &node.config.coprocessors;
         let has_system =
             table.index_state.is_none() && !(system.region.is_empty() && system.log.is_empty());
-        (has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()).then(|| {
+        has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()
+    }
+
+    pub fn of(node: &Arc<Node>, region: &RegionSpec) -> Option<Self> {
+        let table = &region.table;
+        Self::is_needed(node, table).then(|| {
             node.host().address.post(ToHost::Attach((table.id, table.revision)));
             Self { node: node.clone(), region: region.clone() }
         })

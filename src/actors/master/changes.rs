@@ -1,17 +1,20 @@
 //! The changes that clients ask for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use bytes::Bytes;
+use futures::future::join_all;
 
 use super::Office;
 use super::commit::Effects;
 use super::observed::check_modules;
+use crate::actors::host::Attachment;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, StorageRequest};
-use crate::storage::catalog::{Catalog, Heritage, IndexState, RegionId, RegionSpec};
+use crate::rpc::peer::PeerRequest;
+use crate::storage::catalog::{Catalog, Heritage, IndexState, RegionId, RegionSpec, TableEntry};
 use crate::storage::reserve;
 
 impl Office {
@@ -25,13 +28,41 @@ impl Office {
         let logged =
             if let AdminRequest::ChangeAccess(it) = &request { Some(it.to_string()) } else { None };
         self.state.borrow_mut().authors.push(author.clone());
+        let before = self.catalog();
         let changed = self.clone().change(id, request).await;
         if let Some(change) = logged.filter(|_| self.catalog().has_change(id)) {
             tracing::info!(by = author.1, change, "access has changed");
         }
+        if changed.is_ok() {
+            self.await_opening(&before).await;
+        }
         let authors = &mut self.state.borrow_mut().authors;
         authors.iter().position(|it| *it == author).map(|at| authors.swap_remove(at));
         changed
+    }
+
+    /// Orders are answered before coprocessors have let a region open, since a hook may itself ask
+    /// for a change. So a change waits here, and only for the tables that differ from `before`.
+    async fn await_opening(&self, before: &Catalog) {
+        let (catalog, mut by_owner) = (self.catalog(), HashMap::<_, Vec<_>>::new());
+        for (name, table) in &catalog.tables {
+            let is_same = |it: &TableEntry| {
+                it.enabled
+                    && it.spec.revision == table.spec.revision
+                    && it.entries() == table.entries()
+            };
+            if table.enabled
+                && Attachment::is_needed(&self.node, &table.spec)
+                && !before.tables.get(name).is_some_and(is_same)
+            {
+                for region in table.entries() {
+                    by_owner.entry(region.owner).or_default().push(region.id);
+                }
+            }
+        }
+        // The change stands whatever they answer.
+        let ask = |(owner, regions)| self.peers.call(owner, PeerRequest::AwaitOpening(regions));
+        join_all(by_owner.into_iter().map(ask)).await;
     }
 
     async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {

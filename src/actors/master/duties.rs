@@ -230,8 +230,8 @@ impl Office {
         }
     }
 
-    /// Moves regions to their groups and off servers that are leaving, then evens out the load if
-    /// that is asked for or switched on. Gives the number of moves.
+    /// Moves regions to their groups, then evens out the load if that is asked for or switched on.
+    /// Gives the number of moves.
     pub async fn balance(self: &Rc<Self>, is_asked: bool) -> Result<u64> {
         self.state.borrow_mut().duties.wants_balance = false;
         let is_idle = self.members().len() < 2 || self.catalog().servers.is_balancer_off;
@@ -259,7 +259,9 @@ impl Office {
             let catalog = self.catalog();
             let hosts = self.hosts(&catalog);
             let mut placement = self.placement_by(&catalog, &hosts, &reports);
-            let mut moves = placement.settle(|owner| self.is_fit(owner));
+            // A server that is leaving hands over by itself, and no observer is asked.
+            let is_staying = |owner| !self.state.borrow().leaving.contains(&owner);
+            let mut moves = placement.settle(|owner| self.is_fit(owner) && is_staying(owner));
             if moves.is_empty() && (is_asked || !catalog.servers.is_balancer_off) {
                 moves = placement.balance(MOVES_AT_ONCE);
             }

@@ -1,7 +1,7 @@
 //! Coprocessors and indexes across nodes.
 
 use minke::storage::disk::Operation;
-use minke::{ConfiguredCoprocessor, KeyRange, Lookup, Scan, TableSchema};
+use minke::{ConfiguredCoprocessor, CoprocessorSpec, KeyRange, Lookup, Scan, TableSchema};
 
 use super::Cluster;
 use crate::coprocessors::{Deed, Script};
@@ -32,6 +32,58 @@ async fn a_hook_before_a_move_can_refuse_skip_or_redirect_it() {
     script.set("before_move", Deed::Refuse);
     cluster.stop(0).await;
     assert_eq!(script.take()[..2], vec![format!("after_move t {}", cluster.nodes[1].address); 2]);
+}
+
+#[tokio::test]
+async fn a_balance_asks_no_hook_about_a_server_that_is_stopping() {
+    let (mut cluster, script) = observed().await;
+    cluster.gather_on(1).await;
+    script.set("before_move", Deed::Refuse);
+    let (gate, admin) = (
+        Gate::on_disk(&cluster.nodes[0].disk, Operation::Create, "catalog"),
+        cluster.admin().await,
+    );
+    let server = cluster.nodes[1].server.take().unwrap();
+    let stopping = tokio::task::spawn_blocking(|| server.shutdown());
+    gate.reached().await;
+    assert_eq!(admin.balance().await, Ok(0));
+    assert_eq!(script.take(), ["before_balance", "after_balance 0"]);
+    drop(gate);
+    stopping.await.unwrap().unwrap();
+    assert_eq!(cluster.owners().await, [0, 0]);
+}
+
+#[tokio::test]
+async fn a_change_is_answered_once_coprocessors_have_let_its_regions_open() {
+    let (mut cluster, script) = (Cluster::empty(), Script::default());
+    script.register(&mut cluster.config);
+    cluster.grow(2).await;
+    let admin = cluster.admin().await;
+    admin.set_balancer(false).await.unwrap();
+    script.set("before_open", Deed::Dawdle);
+    let is_open = async || admin.is_table_available("t").await.unwrap();
+    let schema = TableSchema::new("t").family("f").coprocessor(CoprocessorSpec::named("probe"));
+    cluster.create(schema, &["m"]).await;
+    assert!(is_open().await);
+    admin.add_family("t", "g").await.unwrap();
+    assert!(is_open().await);
+    admin.disable_table("t").await.unwrap();
+    admin.enable_table("t").await.unwrap();
+    assert!(is_open().await);
+    admin.truncate_table("t", true).await.unwrap();
+    assert!(is_open().await);
+    let regions: Vec<_> = cluster.regions().await.iter().map(|it| it.id).collect();
+    admin.move_region(regions[0], None).await.unwrap();
+    assert!(is_open().await);
+    admin.merge_regions(&regions).await.unwrap();
+    assert!(is_open().await);
+
+    // The change stands even so, or the coprocessor could not be exchanged.
+    for deed in [Deed::Refuse, Deed::Panic] {
+        script.set("before_open", deed);
+        admin.truncate_table("t", true).await.unwrap();
+        assert!(!is_open().await);
+    }
 }
 
 #[tokio::test]

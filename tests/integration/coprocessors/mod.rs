@@ -7,6 +7,7 @@ mod isolation;
 mod master;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use minke::coprocessor::{
@@ -27,6 +28,7 @@ pub enum Deed {
     Refuse,
     Answer,
     Panic,
+    Dawdle,
     Hang,
 }
 
@@ -121,6 +123,7 @@ impl Probe {
             Some(Deed::Refuse) => return Err(Error::Invalid("not today".into())),
             Some(Deed::Answer) => return Ok(Verdict::Answer(answer)),
             Some(Deed::Panic) => panic!("as planned"),
+            Some(Deed::Dawdle) => tokio::time::sleep(Duration::from_millis(100)).await,
             Some(Deed::Hang) => std::future::pending().await,
         }
         Ok(Verdict::Proceed)
