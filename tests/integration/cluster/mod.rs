@@ -219,6 +219,8 @@ impl Cluster {
 
     /// Waits until storage has nothing but what the regions of `t` have, and no record in a log.
     async fn until_tidy(&self) {
+        // What a deposed node uploads after the compaction would stay until the next one.
+        self.nodes.iter().filter(|it| it.is_deposed.get()).for_each(|it| it.disk.switch(false));
         let admin = self.admin().await;
         admin.flush("t").await.unwrap();
         admin.major_compact("t").await.unwrap();
