@@ -82,7 +82,10 @@ pub async fn check_folders(admin: &Admin, store: &dyn ObjectStore) -> Result<()>
         futures::TryStreamExt::try_collect(store.list(Some(&REGIONS_FOLDER.into()))).await?;
     let folder =
         |it: &object_store::ObjectMeta| it.location.parts().nth(1).map(|it| it.as_ref().to_owned());
-    let listed: std::collections::BTreeSet<_> = objects.iter().filter_map(folder).collect();
+    // What a killed node was writing to HDFS stays for a day, under a name that starts with a dot.
+    let whole =
+        objects.iter().filter(|it| it.location.filename().is_some_and(|it| !it.starts_with('.')));
+    let listed: std::collections::BTreeSet<_> = whole.filter_map(folder).collect();
     ensure!(!listed.is_empty(), "storage has no folder of any region");
     let mut regions = Vec::new();
     for table in tables(admin).await? {
