@@ -66,6 +66,8 @@ async fn a_deposed_server_commits_no_compaction_and_deletes_none_of_its_inputs()
     let (compacted, ()) = tokio::join!(cluster.ask(1, Request::Admin { id: 1, request }), async {
         gate.reached().await;
         replace_owner(&cluster).await;
+        // Or the new owner would compact the inputs itself.
+        cluster.admin().await.set_compaction(false).await.unwrap();
         // The number that the old owner is about to use is free again after this.
         cluster.table().await.put(put("c", "c")).await.unwrap();
         cluster.admin().await.flush("t").await.unwrap();
@@ -74,6 +76,7 @@ async fn a_deposed_server_commits_no_compaction_and_deletes_none_of_its_inputs()
     assert!(compacted.is_err());
     assert!(inputs.iter().all(|input| cluster.files("store").contains(input)));
     assert_eq!(keys(&table, Scan::new()).await, ["a", "b", "c"]);
+    cluster.admin().await.set_compaction(true).await.unwrap();
     cluster.until_tidy().await;
 }
 
