@@ -1,6 +1,6 @@
 //! The changes that clients ask for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -14,7 +14,9 @@ use crate::actors::off_thread;
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, StorageRequest};
 use crate::rpc::peer::PeerRequest;
-use crate::storage::catalog::{Catalog, Heritage, IndexState, RegionId, RegionSpec, TableEntry};
+use crate::storage::catalog::{
+    Catalog, Heritage, IndexState, RegionId, RegionSpec, TableEntry, by_owner,
+};
 use crate::storage::reserve;
 
 impl Office {
@@ -44,25 +46,22 @@ impl Office {
     /// Orders are answered before coprocessors have let a region open, since a hook may itself ask
     /// for a change. So a change waits here, and only for the tables that differ from `before`.
     async fn await_opening(&self, before: &Catalog) {
-        let (catalog, mut by_owner) = (self.catalog(), HashMap::<_, Vec<_>>::new());
-        for (name, table) in &catalog.tables {
+        let catalog = self.catalog();
+        let opening = catalog.tables.iter().filter(|(name, table)| {
             let is_same = |it: &TableEntry| {
                 it.enabled
                     && it.spec.revision == table.spec.revision
                     && it.entries() == table.entries()
             };
-            if table.enabled
+            table.enabled
                 && Attachment::is_needed(&self.node, &table.spec)
-                && !before.tables.get(name).is_some_and(is_same)
-            {
-                for region in table.entries() {
-                    by_owner.entry(region.owner).or_default().push(region.id);
-                }
-            }
-        }
+                && !before.tables.get(*name).is_some_and(is_same)
+        });
+        let owned =
+            by_owner(opening.flat_map(|(_, table)| table.entries()).map(|it| (it.owner, it.id)));
         // The change stands whatever they answer.
         let ask = |(owner, regions)| self.peers.call(owner, PeerRequest::AwaitOpening(regions));
-        join_all(by_owner.into_iter().map(ask)).await;
+        join_all(owned.into_iter().map(ask)).await;
     }
 
     async fn change(self: Rc<Self>, id: u128, request: AdminRequest) -> Result<u64> {

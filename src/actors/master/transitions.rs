@@ -4,7 +4,7 @@
 //! That a region is withheld is only in this master's orders. A successor's orders lack it, so the
 //! region serves again unless the commit came first.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use crate::actors::peers::unfitting;
 use crate::cluster::Moves;
 use crate::model::{Error, Namespace, Quota, Result};
 use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
-use crate::storage::catalog::{Catalog, Heritage, RegionId, RegionSpec, no_such_server};
+use crate::storage::catalog::{Catalog, Heritage, RegionId, RegionSpec, by_owner, no_such_server};
 use crate::storage::manifest::Listing;
 
 const AFTER_SPLIT_ATTEMPTS: u32 = 200;
@@ -283,8 +283,7 @@ impl Office {
         regions: &[RegionSpec],
         edit: impl FnOnce(&mut Catalog, &[RegionSpec]) -> Result<Outcome>,
     ) -> Result<()> {
-        let mut owned = BTreeMap::<ServerId, Vec<_>>::new();
-        regions.iter().for_each(|it| owned.entry(it.owner).or_default().push(it.id));
+        let owned = by_owner(regions.iter().map(|it| (it.owner, it.id)));
         let prepare = async |(owner, ids): (&ServerId, &Vec<_>)| {
             // An owner closes regions only once it has done with its earlier orders.
             self.order(*owner).await?;

@@ -1,7 +1,6 @@
 //! Requests about tables, namespaces and servers. Only a change goes to the master; the rest is
 //! answered from this node's copy of the catalog, and by asking the servers concerned.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -17,7 +16,7 @@ use crate::rpc::message::{
     TableInfo,
 };
 use crate::rpc::peer::{PeerRequest, PeerResponse};
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec, Snapshot, TableEntry};
+use crate::storage::catalog::{Catalog, RegionId, RegionSpec, Snapshot, TableEntry, by_owner};
 
 impl Router {
     pub(super) fn locate(&self, table: &str, range: &KeyRange) -> Result<Locations> {
@@ -162,8 +161,7 @@ impl Router {
         table: &TableEntry,
         request: impl Fn(Vec<RegionId>) -> PeerRequest,
     ) -> Result<Response> {
-        let mut owned = BTreeMap::<_, Vec<_>>::new();
-        table.entries().iter().for_each(|it| owned.entry(it.owner).or_default().push(it.id));
+        let owned = by_owner(table.entries().iter().map(|it| (it.owner, it.id)));
         let asked = owned.into_iter().map(|(owner, ids)| self.peers.call(owner, request(ids)));
         try_join_all(asked).await.map(|_| Response::Done)
     }

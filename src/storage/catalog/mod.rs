@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub use history::{History, check_held};
 pub use indexes::{Index, IndexState};
 pub use pins::pinned_name;
-pub use regions::{RegionEntry, RegionSpec};
+pub use regions::{RegionEntry, RegionSpec, by_owner};
 use serde::{Deserialize, Serialize};
 pub use servers::{DEFAULT_GROUP, Servers, no_such_server};
 pub use snapshots::{Heritage, Snapshot};

@@ -1,6 +1,6 @@
 //! The catalog's regions: their bounds and their owners.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,6 +29,14 @@ pub struct RegionSpec {
     pub table: Arc<TableSpec>,
     pub owner: ServerId,
     pub epoch: u64,
+}
+
+pub fn by_owner(
+    regions: impl IntoIterator<Item = (ServerId, RegionId)>,
+) -> BTreeMap<ServerId, Vec<RegionId>> {
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
+    regions.into_iter().for_each(|(owner, id)| owned.entry(owner).or_default().push(id));
+    owned
 }
 
 impl TableEntry {
