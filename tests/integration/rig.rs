@@ -30,8 +30,6 @@ pub fn config() -> Config {
     config.memory = 256 << 20;
     config.flush_size = 256 << 10;
     config.tick = Duration::from_millis(10);
-    // Modules run at low priority, so on a busy machine they wait long.
-    config.coprocessors.timeout = Duration::from_secs(15);
     config
 }
 

@@ -373,7 +373,7 @@ async fn a_write_in_its_hook_holds_only_its_row_and_lets_the_region_close() {
     let gate = Gate::on(&rig, Operation::Create, "store");
     let admin = rig.admin();
     let splitting = tokio::spawn(async move { admin.split_table_at("t", "m").await });
-    tokio::time::timeout(Duration::from_secs(12), gate.reached()).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(4), gate.reached()).await.unwrap();
     drop(gate);
     splitting.await.unwrap().and(behind.await.unwrap()).unwrap();
     assert_eq!(hanging.await.unwrap(), Ok(1));

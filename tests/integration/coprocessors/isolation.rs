@@ -176,6 +176,7 @@ impl LogObserver for Echo {
 #[tokio::test]
 async fn a_hook_can_write_to_a_row_that_waits_with_or_behind_its_own() {
     let rig = Rig::with(|config| {
+        config.coprocessors.timeout = Duration::from_secs(15);
         config.coprocessors.registry.register("echo", |_: &Arguments| Ok(Echo));
     })
     .await;

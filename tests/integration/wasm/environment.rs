@@ -87,7 +87,12 @@ async fn calls_that_wait_for_their_own_module_do_not_deadlock() {
         ("before_increment", "(i32.const 0)".into()),
     ];
     let (entry, _file) = configured(&module(hooks));
-    let rig = Rig::with(|config| config.coprocessors.region.push(entry)).await;
+    let rig = Rig::with(|config| {
+        config.coprocessors.region.push(entry);
+        // Hundreds of calls share this time, at low priority.
+        config.coprocessors.timeout = std::time::Duration::from_secs(15);
+    })
+    .await;
     let (table, other) = (create(&rig, "t").await, create(&rig, "u").await);
     let puts = || (0..300).map(|n| put(format!("r{n}"), "v"));
     let (first, second) = futures::join!(table.batch(puts()), other.batch(puts()));
