@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::address::{Address, Choice};
 use super::database::Database;
 use super::html::{Html, html};
-use super::widgets::{self, Tone, badge, figure_cells, grid, switch};
+use super::verdict::{Verdict, total};
+use super::widgets::{self, figure_cells, grid, percent, switch};
 use crate::model::{Escaped, Result};
 use crate::rpc::message::{HEAT_COLUMNS, HEAT_KEY_BYTES, HeatKind, HeatMap, HeatWindow};
 
@@ -27,12 +28,6 @@ const SHADES: usize = 8;
 const KEY_LABELS: usize = 10;
 /// Of a key, in a label or a tooltip.
 const LABEL_BYTES: usize = 48;
-/// Requests in a column from which it says anything about how they are spread.
-const TELLING_REQUESTS: f32 = 20.0;
-/// In fewer, even rising keys look spread out.
-const TELLING_COLUMNS: usize = 5;
-/// Bands are a hot spot with this share of the load, if that is three times an even one.
-const HOT_SHARE: f32 = 0.3;
 
 /// Which map the viewer wants to see.
 pub struct View {
@@ -53,12 +48,20 @@ impl View {
         table: &str,
     ) -> Result<Html> {
         let window = self.window.unwrap_or(HeatWindow::QuarterHour);
-        let mut map = database.heat(table, window, self.kind).await?;
-        // A load that has only just begun would be a sliver.
+        let minute = database.heat(table, HeatWindow::Minute, self.kind).await?;
+        let mut map = match window {
+            HeatWindow::Minute => minute.clone(),
+            _ => database.heat(table, window, self.kind).await?,
+        };
+        let (mut verdict, present) = (Verdict::of_window(&map), Verdict::of_present(&minute));
+        let hides_present = present.is_some() && !verdict.is_some_and(|it| it.is_hot);
+        // A load or a hot spot that has only just begun would be a sliver.
         let first = map.requests.iter().position(|column| total(column) > 0.0);
-        if self.window.is_none() && first.is_some_and(|first| first as u64 + 4 >= HEAT_COLUMNS) {
-            map = database.heat(table, HeatWindow::Minute, self.kind).await?;
+        let is_new = first.is_some_and(|first| first as u64 + 4 >= HEAT_COLUMNS);
+        if self.window.is_none() && (is_new || hides_present) {
+            (verdict, map) = (Verdict::of_window(&minute), minute);
         }
+        let verdict = verdict.filter(|it| it.is_hot).or(present).or(verdict);
         let silent = Html::when(!map.silent_servers.is_empty(), || {
             let servers = map.silent_servers.join(", ");
             html!(
@@ -67,7 +70,12 @@ impl View {
             )
         });
         let content = match first {
-            Some(_) => html!("{}{}{}", verdict(&map), figure(&map), hot_rows(&map)),
+            Some(_) => html!(
+                "{}{}{}",
+                verdict.map(Verdict::render).unwrap_or_default(),
+                figure(&map),
+                hot_rows(&map)
+            ),
             None => widgets::nothing("There were no such requests in this time."),
         };
         Ok(html!(
@@ -78,39 +86,6 @@ impl View {
             content
         ))
     }
-}
-
-fn total(column: &[f32]) -> f32 {
-    column.iter().sum()
-}
-
-fn verdict(map: &HeatMap) -> Html {
-    let telling: Vec<_> = map.requests.iter().filter(|it| total(it) >= TELLING_REQUESTS).collect();
-    if telling.is_empty() || map.bands.len() < 2 {
-        return Html::default();
-    }
-    let all: f32 = telling.iter().map(|column| total(column)).sum();
-    let judge = |(what, width): (&'static str, usize)| {
-        let busiest = |column: &&Vec<f32>| column.windows(width).map(total).fold(0.0, f32::max);
-        let share = telling.iter().map(busiest).sum::<f32>() / all;
-        let even = width as f32 / map.bands.len() as f32;
-        (share >= HOT_SHARE.max(3.0 * even).min(0.9), what, share, even)
-    };
-    // Rising keys cross several bands in a column if the load has few columns.
-    let views = [("band", 1), ("quarter of the rows", map.bands.len().div_ceil(4))].map(judge);
-    let (is_hot, what, share, even) = views.into_iter().find(|view| view.0).unwrap_or(views[0]);
-    let badge = match is_hot {
-        true => badge(Tone::Bad, "Hot spot"),
-        false => Html::when(telling.len() >= TELLING_COLUMNS, || badge(Tone::Good, "Spread out")),
-    };
-    html!(
-        "<p id='verdict'>{} The busiest {} at each moment took {} of the requests, where an even \
-         load would give it {}.</p>",
-        badge,
-        what,
-        percent(share),
-        percent(even)
-    )
 }
 
 fn figure(map: &HeatMap) -> Html {
@@ -197,10 +172,6 @@ fn hot_rows(map: &HeatMap) -> Html {
         let list = grid(&["Hot row"], &["Share of requests"], map.hot_rows.iter().map(row));
         html!("<div id='hot-rows'>{}</div>", list)
     })
-}
-
-fn percent(share: f32) -> String {
-    format!("{:.*}%", usize::from(share < 0.095), share * 100.0)
 }
 
 /// To two or three digits.

@@ -7,6 +7,7 @@ mod html;
 mod overview;
 mod regions;
 mod table;
+mod verdict;
 mod widgets;
 
 use std::sync::LazyLock;

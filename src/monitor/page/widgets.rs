@@ -159,3 +159,7 @@ pub fn duration(seconds: u64) -> String {
     let rest = if smaller.0 > 0 { format!(" {} {}", smaller.0, smaller.1) } else { String::new() };
     format!("{} {}{rest}", larger.0, larger.1)
 }
+
+pub fn percent(share: f32) -> String {
+    format!("{:.*}%", usize::from(share < 0.095), share * 100.0)
+}

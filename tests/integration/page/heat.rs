@@ -86,6 +86,29 @@ async fn rising_keys_are_a_stripe_a_hot_row_is_a_line_and_salted_keys_are_cool()
 }
 
 #[tokio::test]
+async fn a_row_that_has_just_become_hot_is_not_averaged_away() {
+    let rig = rig().await;
+    rig.create("f").await;
+    let scattered = |number: u64| format!("{:05}", number * 3091 % 10_000);
+    let page = async |query| Page::of(rig.server(), &format!("/table?name=t{query}")).await;
+    for step in 0..20 {
+        write(&rig, (step * 200..).take(200).map(scattered)).await;
+        rig.advance(15_000);
+    }
+    page("").await.says("Spread out");
+
+    for second in 0..5 {
+        let key = |it| if it % 5 < 2 { "05000!".into() } else { scattered(it) };
+        write(&rig, (second * 50..).take(50).map(key)).await;
+        rig.advance(1000);
+    }
+    for query in ["", "&window=1m", "&window=15m", "&window=24h"] {
+        page(query).await.says("Hot spot");
+    }
+    assert_eq!(page("").await.rows("load")[0][0], "05000!");
+}
+
+#[tokio::test]
 async fn the_key_axis_follows_the_rows_wherever_they_are_kept() {
     let rig = Rig::with(|config| config.flush_size = 64 << 20).await;
     rig.create(minke::FamilySchema::new("f").block_size(1024)).await;
