@@ -140,6 +140,9 @@ impl<'a> Options<'a> {
                 bail!("{owner} has no option {key}; {help}");
             };
             ensure!(self.value(name).is_none(), "{name} is given twice");
+            if name == "ATTRIBUTES" {
+                check_attributes(value)?;
+            }
             self.0.push((name, value));
         }
         Ok(())
@@ -157,4 +160,21 @@ impl<'a> Options<'a> {
     ) -> Result<Option<T>> {
         self.value(name).map(|value| convert(value, name)).transpose()
     }
+}
+
+/// Attributes have no effect here, so those that would have one in HBase are refused.
+fn check_attributes(attributes: &Value) -> Result<()> {
+    let Value::Hash(pairs) = attributes else {
+        return Err(attributes.is_not("a hash", "ATTRIBUTES"));
+    };
+    for (key, _) in pairs {
+        let cause = match &key[..] {
+            b"_ttl" => "give put the option TTL",
+            b"_raw_" => "delete markers and the cells that they hide cannot be read",
+            b"VISIBILITY" | b"acl" => "cells have no visibility labels or ACLs",
+            _ => continue,
+        };
+        bail!("the attribute {} is not supported: {cause}", Escaped(key));
+    }
+    Ok(())
 }
