@@ -80,7 +80,7 @@ pub use rpc::Tls;
 pub use {
     config::AccessConfig, config::ClusterConfig, config::Config, config::ConfiguredCoprocessor,
     config::CoprocessorConfig, config::HBaseConfig, config::LogFormat, config::LogLevel,
-    config::LoggingConfig, config::TlsConfig, server::Server,
+    config::LoggingConfig, config::TlsConfig, meters::log_limit::LogLimit, server::Server,
 };
 
 #[cfg(feature = "server")]

@@ -4,7 +4,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::{LogFormat, LogLevel};
+use crate::meters::log_limit::AUDIT;
+use crate::{LogFormat, LogLevel, LogLimit};
 
 pub fn start(level: LogLevel, format: LogFormat) {
     let level = match level {
@@ -14,9 +15,12 @@ pub fn start(level: LogLevel, format: LogFormat) {
         LogLevel::Debug => Level::DEBUG,
     };
     // Libraries say little that matters, and at lower levels they may show credentials.
-    let targets = Targets::new().with_default(Level::ERROR).with_target("minke", level);
+    let targets = Targets::new()
+        .with_default(Level::ERROR)
+        .with_target("minke", level)
+        .with_target(AUDIT, Level::INFO);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    let registry = tracing_subscriber::registry().with(targets);
+    let registry = tracing_subscriber::registry().with(targets).with(LogLimit::start());
     match format {
         LogFormat::Text => registry.with(lines).init(),
         LogFormat::Json => {

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Arguments, Coprocessor, Environment, MasterObserver};
+use crate::meters::log_limit::AUDIT;
 use crate::model::{Error, Escaped, Result, SchemaChange, TableChange, TableSchema};
 
 pub struct Audit;
@@ -25,7 +26,7 @@ impl Coprocessor for Audit {
 #[async_trait]
 impl MasterObserver for Audit {
     async fn after_change(&self, _: &Environment, change: &SchemaChange) -> Result<()> {
-        tracing::info!("audit: {}", describe(change));
+        tracing::info!(target: AUDIT, "audit: {}", describe(change));
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use super::actors::ActorKind;
 
 const COUNTERS: &[(&str, &str)] = &[
     ("minke_slow_requests_total", "Requests that took longer than the setting slow_request."),
+    ("minke_suppressed_log_lines_total", "Log lines that were left out as too frequent."),
     ("minke_refused_logins_total", "Tokens and proofs that were not accepted."),
     ("minke_busy_total", "Batches of writes turned away for lack of memory or compactions."),
     ("minke_flushes_total", "Flushes of one family of one region."),

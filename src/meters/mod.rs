@@ -9,6 +9,7 @@ pub mod coprocessors;
 pub mod damage;
 mod events;
 mod histogram;
+pub mod log_limit;
 pub mod operations;
 pub mod work;
 

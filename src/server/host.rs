@@ -62,6 +62,7 @@ impl Host {
     pub fn run(mut self) -> Result<()> {
         let result = self.cache_files().and_then(|()| self.run_until_stopped());
         self.services.root.release();
+        meters::log_limit::report_suppressed();
         result
     }
 

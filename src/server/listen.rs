@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use actix::ArbiterHandle;
 use parking_lot::Mutex;
@@ -36,7 +36,6 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
 ) -> std::io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let places = Arc::new(Semaphore::new(most));
-    let mut quiet_until = Instant::now();
     for thread in threads.iter().cycle() {
         let socket = match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) => socket,
@@ -48,10 +47,7 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
             }
         };
         let Ok(place) = places.clone().try_acquire_owned() else {
-            if Instant::now() >= quiet_until {
-                quiet_until = Instant::now() + Duration::from_secs(1);
-                tracing::warn!("refusing connections, since {most} are open");
-            }
+            tracing::warn!("refusing connections, since {most} are open");
             continue;
         };
         let serve = serve.clone();

@@ -11,6 +11,7 @@ use super::commit::Effects;
 use super::observed::check_modules;
 use crate::actors::host::Attachment;
 use crate::actors::off_thread;
+use crate::meters::log_limit::AUDIT;
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, StorageRequest};
 use crate::rpc::peer::PeerRequest;
@@ -33,7 +34,7 @@ impl Office {
         let before = self.catalog();
         let changed = self.clone().change(id, request).await;
         if let Some(change) = logged.filter(|_| self.catalog().has_change(id)) {
-            tracing::info!(by = author.1, change, "access has changed");
+            tracing::info!(target: AUDIT, by = author.1, change, "access has changed");
         }
         if changed.is_ok() {
             self.await_opening(&before).await;

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::Router;
@@ -14,7 +13,6 @@ use crate::storage::catalog::RegionId;
 
 /// A slow request is logged with this much of its row key.
 const ROW_BYTES: usize = 128;
-const LINES_PER_SECOND: u32 = 5;
 
 /// What is kept of a request while it runs. For a get or a write it needs no allocation.
 struct Subject {
@@ -115,34 +113,6 @@ fn error_of(answer: &Answer) -> Option<&Error> {
     if let Answer::Done(Err(error)) = answer { Some(error) } else { None }
 }
 
-/// Keeps an overloaded server from also flooding its log.
-#[derive(Default)]
-pub struct SlowLines(Mutex<Second>);
-
-#[derive(Default)]
-struct Second {
-    /// Of the uptime.
-    number: u64,
-    lines: u32,
-    skipped: u64,
-}
-
-impl SlowLines {
-    /// If there is room for a line, gives the number of those left out since the last.
-    fn admit(&self, uptime: Duration) -> Option<u64> {
-        let second = &mut *self.0.lock();
-        if uptime.as_secs() > second.number {
-            (second.number, second.lines) = (uptime.as_secs(), 0);
-        }
-        if second.lines == LINES_PER_SECOND {
-            second.skipped += 1;
-            return None;
-        }
-        second.lines += 1;
-        Some(std::mem::take(&mut second.skipped))
-    }
-}
-
 impl Router {
     pub(super) async fn meter(&self, caller: &Caller, request: Request) -> Result<Response> {
         let slow = self.node.config.logging.slow_request;
@@ -168,7 +138,6 @@ impl Router {
         taken: Duration,
     ) {
         metrics::counter!("minke_slow_requests_total").increment(1);
-        let Some(skipped) = self.slow_lines.admit(self.node.engine.clock.uptime()) else { return };
         let (region, spec) = match subject.place {
             Place::Region(id) => (Some(id), self.node.catalog.load().region(id).ok()),
             _ => (None, None),
@@ -194,7 +163,6 @@ impl Router {
             actions,
             seconds = taken.as_micros() as f64 / 1e6,
             error = error.map(|it| ErrorKind::of(it).label()),
-            skipped = (skipped > 0).then_some(skipped),
             client = caller.to_string(),
             table,
             region,

@@ -41,11 +41,8 @@ pub struct Router {
     peers: Peers,
     pins: Arc<pins::Pins>,
     allowances: quotas::Allowances,
-    /// The second of uptime in which a refused login was last logged.
-    refused_at: AtomicU64,
     /// Memstore use when the region server was last asked to flush.
     relieved_at: AtomicU64,
-    slow_lines: metering::SlowLines,
 }
 
 impl Router {
@@ -56,9 +53,7 @@ impl Router {
             node,
             peers,
             allowances: Default::default(),
-            refused_at: AtomicU64::new(u64::MAX),
             relieved_at: AtomicU64::new(0),
-            slow_lines: Default::default(),
         })
     }
 }

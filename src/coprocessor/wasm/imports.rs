@@ -1,10 +1,7 @@
-//! All that an instance can take from the server: four functions, memory, and room in the log.
-
-use std::time::{Duration, Instant};
+//! All that an instance can take from the server: four functions, and memory.
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use parking_lot::Mutex;
 use wasmi::errors::LimiterError;
 use wasmi::{Caller, Engine, Error, Linker, Memory, ResourceLimiter};
 
@@ -13,7 +10,6 @@ use crate::model::limits::MAX_WHOLE_ROW;
 
 const MAX_TABLES: usize = 4;
 const MAX_TABLE_ELEMENTS: usize = 100_000;
-const MAX_LINES_PER_SECOND: u32 = 100;
 const BYTES_PER_FUEL: usize = 16;
 
 /// Why an import has interrupted a call that is to go on.
@@ -156,25 +152,4 @@ pub fn linker(engine: &Engine) -> Result<Linker<State>, Error> {
         .func_wrap("minke", "fail", fail)?
         .func_wrap("minke", "request", request)?;
     Ok(linker)
-}
-
-/// A module's share of the server's log: when its second began, and its lines since.
-#[derive(Default)]
-pub struct Journal(Mutex<Option<(Instant, u32)>>);
-
-impl Journal {
-    pub fn write(&self, hook: &str, table: Option<&str>, line: &[u8]) {
-        let lines = {
-            let mut second = self.0.lock();
-            second.take_if(|(began, _)| began.elapsed() >= Duration::from_secs(1));
-            let (_, lines) = second.get_or_insert_with(|| (Instant::now(), 0));
-            *lines += 1;
-            *lines
-        };
-        if lines <= MAX_LINES_PER_SECOND {
-            tracing::info!(table, hook, "a module says: {}", message(line));
-        } else if lines == MAX_LINES_PER_SECOND + 1 {
-            tracing::warn!(table, hook, "a module logs too much, and loses lines for up to 1 s");
-        }
-    }
 }

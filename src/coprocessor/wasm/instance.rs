@@ -7,7 +7,7 @@ use bytes::Bytes;
 use wasmi::{Linker, Module, Store, TrapCode, TypedFunc, TypedResumableCall, Val};
 
 use super::abi::{ARGUMENTS, Hook, LOG, REFUSE, Reply, fault, message};
-use super::imports::{self, Journal, Pause, State};
+use super::imports::{self, Pause, State};
 use crate::coprocessor::Arguments;
 use crate::model::{Error, Result, varint};
 
@@ -23,7 +23,6 @@ pub struct Program {
     linker: Linker<State>,
     pub arguments: Vec<u8>,
     pub memory: usize,
-    journal: Journal,
 }
 
 impl Program {
@@ -33,7 +32,7 @@ impl Program {
         for text in given.iter().flat_map(|(key, value)| [key, value]) {
             varint::put_bytes(&mut arguments, text.as_bytes());
         }
-        Ok(Arc::new(Self { module, linker, arguments, memory, journal: Journal::default() }))
+        Ok(Arc::new(Self { module, linker, arguments, memory }))
     }
 }
 
@@ -147,7 +146,8 @@ impl Instance {
                 "it logged more than {MAX_LINES_PER_CALL} lines in one call"
             )));
         }
-        self.program.journal.write(self.place.0, self.place.1.as_deref(), line);
+        let (hook, table) = (self.place.0, self.place.1.as_deref());
+        tracing::info!(table, hook, "a module says: {}", message(line));
         Ok(())
     }
 

@@ -2,15 +2,15 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use minke::{Error, Get, Lookup, TableSchema};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Scrape;
 use crate::process::{Process, serve};
-use crate::rig::{noise, put};
+use crate::rig::{eventually, noise, put};
 
 const ALL_AS_JSON: &str = "format = 'json'\nslow_request = '1ns'";
 
@@ -51,36 +51,54 @@ async fn a_slow_request_names_its_client_table_and_row_and_no_value() {
     let is_of_index = |it: &Value| it["operation"] == "scan" && it["table"] != "t";
     let of_index = || events(&home, "slow request").into_iter().filter(is_of_index).count();
     let earlier = of_index();
-    // Only so many lines are written in a second.
-    while of_index() == earlier {
-        tokio::time::sleep(Duration::from_millis(1000)).await;
-        connection
-            .table("t")
-            .lookup(Lookup::value("f", "q", "secret"))
-            .collect_rows()
-            .await
-            .unwrap();
-    }
+    let lookup = Lookup::value("f", "q", "secret");
+    connection.table("t").lookup(lookup).collect_rows().await.unwrap();
+    assert!(of_index() > earlier);
     assert!(!log(&home).contains("secret"));
 }
 
+/// The lines with this message that were written, and those that were reported as suppressed.
+fn written_and_suppressed(home: &TempDir, message: &str) -> (u64, u64) {
+    let reports = events(home, "log lines were suppressed");
+    let counts = reports.iter().filter(|it| it["like"] == message).map(|it| &it["count"]);
+    (events(home, message).len() as u64, counts.map(|it| it.as_u64().unwrap()).sum())
+}
+
 #[tokio::test]
-async fn slow_requests_are_all_counted_and_few_are_logged() {
+async fn repeated_lines_are_bounded_and_the_rest_are_counted() {
+    const ASKED: u64 = 500;
     let home = TempDir::new().unwrap();
-    let server = start(&home, ALL_AS_JSON);
+    let mut server = start(&home, ALL_AS_JSON);
     let admin = server.connect().await.admin();
-    let mut asked = 0;
-    let slow = loop {
-        admin.list_namespaces().await.unwrap();
-        asked += 1;
-        let slow = events(&home, "slow request");
-        if slow.last().unwrap()["skipped"].is_u64() {
-            break slow;
+    let flood = async || {
+        for _ in 0..ASKED {
+            admin.list_namespaces().await.unwrap();
         }
-        assert!(slow.len() < 50, "nothing is ever left out");
     };
-    assert_eq!(slow.len() as u64 + slow.last().unwrap()["skipped"].as_u64().unwrap(), asked);
-    assert_eq!(Scrape::at(&server.http).get("slow_requests_total"), asked as f64);
+    let lines = || written_and_suppressed(&home, "slow request");
+    flood().await;
+    eventually("all are accounted for", async || lines().0 + lines().1 == ASKED).await;
+    let (scrape, (written, suppressed)) = (Scrape::at(&server.http), lines());
+    assert!(written < ASKED / 2, "{written}");
+    assert_eq!(scrape.get("slow_requests_total"), ASKED as f64);
+    assert_eq!(scrape.get("suppressed_log_lines_total"), suppressed as f64);
+
+    // What has not been reported yet is reported at the exit.
+    flood().await;
+    kill_process(Pid::from_child(&server.child), Signal::TERM).unwrap();
+    server.child.wait().unwrap();
+    assert_eq!(lines().0 + lines().1, 2 * ASKED);
+}
+
+#[tokio::test]
+async fn the_audit_log_loses_no_line_at_any_rate_or_level() {
+    let home = TempDir::new().unwrap();
+    let server = start(&home, "level = 'error'\n[[coprocessors.master]]\nname = 'audit'");
+    let admin = server.connect().await.admin();
+    for value in 0..100 {
+        admin.alter_namespace("default", &[("key", Some(&value.to_string()))]).await.unwrap();
+    }
+    assert_eq!(log(&home).matches("audit: alter namespace").count(), 100);
 }
 
 #[tokio::test]

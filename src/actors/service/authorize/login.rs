@@ -1,7 +1,5 @@
 //! Turns a credential into an identity.
 
-use std::sync::atomic::Ordering;
-
 use crate::actors::service::Router;
 use crate::model::access::check_user_name;
 use crate::model::{Error, ROOT_USER, Result, Rights, Secret};
@@ -53,16 +51,12 @@ impl Router {
         Ok((Caller { address: caller.address, identity, token }, proof))
     }
 
-    /// A stranger must not be able to fill the log.
     pub(in crate::actors::service) fn note_refusal(&self, caller: &Caller, error: &Error) {
         if error.is_transient() {
             return;
         }
         metrics::counter!("minke_refused_logins_total").increment(1);
-        let second = self.node.engine.clock.uptime().as_secs();
-        if self.refused_at.swap(second, Ordering::Relaxed) != second {
-            tracing::warn!(client = %caller, %error, "a login was refused");
-        }
+        tracing::warn!(client = %caller, %error, "a login was refused");
     }
 
     /// Metrics matter most while a node is out of touch, so for them a token that it last knew of
