@@ -4,9 +4,7 @@ use bytes::Bytes;
 
 use super::Connection;
 use super::connection::{random_id, unexpected_response};
-use super::regions::check_count;
 use super::retry::{Doubt, Retry};
-use crate::model::limits::{MAX_INITIAL_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES};
 use crate::model::{Error, FamilySchema, Namespace, Result, TableChange, TableSchema, ToBytes};
 use crate::rpc::message::{AdminRequest, Request, Response, Status, TableInfo};
 
@@ -29,11 +27,6 @@ impl Admin {
         schema: TableSchema,
         split_keys: &[impl ToBytes],
     ) -> Result<()> {
-        schema.validate()?;
-        if split_keys.len() >= MAX_INITIAL_REGIONS {
-            let limit = format!("a table starts with at most {MAX_INITIAL_REGIONS} regions");
-            return Err(Error::Invalid(limit));
-        }
         let split_keys =
             split_keys.iter().map(|key| Bytes::copy_from_slice(key.to_bytes().as_ref())).collect();
         self.run(AdminRequest::Create { schema, split_keys }).await
@@ -111,13 +104,11 @@ impl Admin {
         changes: impl IntoIterator<Item = TableChange>,
     ) -> Result<()> {
         let changes: Vec<_> = changes.into_iter().collect();
-        check_count("changes", changes.len(), MAX_TABLE_CHANGES)?;
         self.run(AdminRequest::Alter { table: table.into(), changes }).await
     }
 
     /// Gives the table of this name this schema. Families that it leaves out lose their data.
     pub async fn modify_table(&self, schema: TableSchema) -> Result<()> {
-        schema.validate()?;
         self.run(AdminRequest::Modify(schema)).await
     }
 
@@ -204,7 +195,6 @@ impl Admin {
         namespace: &str,
         changes: &[(&str, Option<&str>)],
     ) -> Result<()> {
-        check_count("changes", changes.len(), MAX_PROPERTIES)?;
         let changes =
             changes.iter().map(|&(key, value)| (key.into(), value.map(Into::into))).collect();
         self.run(AdminRequest::AlterNamespace { name: namespace.into(), changes }).await
@@ -253,6 +243,7 @@ impl Admin {
     }
 
     pub(super) async fn call(&self, request: AdminRequest) -> Result<Response> {
+        request.check_limits()?;
         let connection = &self.connection.0;
         let is_change = request.is_change();
         let unhurried = request.is_unhurried().then(|| Retry::within(Duration::MAX, Duration::MAX));

@@ -4,7 +4,6 @@ use bytes::Bytes;
 
 use super::Admin;
 use super::connection::unexpected_response;
-use crate::model::limits::{MAX_GROUP_CHANGES, MAX_MERGED_REGIONS};
 use crate::model::{Error, Result, ToBytes};
 use crate::rpc::message::{AdminRequest, GroupChange, RegionId, RegionInfo, Response, ServerGroup};
 
@@ -53,7 +52,6 @@ impl Admin {
 
     /// Makes one region, with a new id, of two or more neighbours.
     pub async fn merge_regions(&self, regions: &[RegionId]) -> Result<()> {
-        check_count("regions", regions.len(), MAX_MERGED_REGIONS)?;
         self.run(AdminRequest::Merge(regions.into())).await
     }
 
@@ -94,12 +92,12 @@ impl Admin {
 
     /// Puts servers, given by address, in a group. Their regions follow in the background.
     pub async fn move_servers_to_group(&self, group: &str, servers: &[&str]) -> Result<()> {
-        self.change_group(group, GroupChange::TakeServers(names("servers", servers)?)).await
+        self.change_group(group, GroupChange::TakeServers(names(servers))).await
     }
 
     /// Keeps namespaces on the servers of a group. Their regions follow in the background.
     pub async fn move_namespaces_to_group(&self, group: &str, namespaces: &[&str]) -> Result<()> {
-        let namespaces = names("namespaces", namespaces)?;
+        let namespaces = names(namespaces);
         self.change_group(group, GroupChange::TakeNamespaces(namespaces)).await
     }
 
@@ -122,14 +120,6 @@ impl Admin {
     }
 }
 
-fn names(what: &str, names: &[&str]) -> Result<Vec<String>> {
-    check_count(what, names.len(), MAX_GROUP_CHANGES)?;
-    Ok(names.iter().map(|&name| name.into()).collect())
-}
-
-pub(super) fn check_count(what: &str, count: usize, limit: usize) -> Result<()> {
-    if count > limit {
-        return Err(Error::Invalid(format!("one call takes at most {limit} {what}")));
-    }
-    Ok(())
+fn names(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
 }

@@ -1,4 +1,4 @@
-//! Get, Mutate and Multi, each of which becomes one batch.
+//! Get, Mutate and Multi, each of which becomes one batch, or several if it is long.
 
 use bytes::Bytes;
 
@@ -8,6 +8,7 @@ use super::pager::Pager;
 use super::proto::{self, ActionOutcome, RegionOutcomes, RowResult};
 use super::reads::{Selection, Trim};
 use super::{Exception, Result};
+use crate::model::limits::MAX_ACTIONS;
 use crate::model::{
     Action, ActionResult, Edit, EditKind, Error, Get, KeyRange, Mutation, Outcome, Row,
 };
@@ -178,14 +179,30 @@ impl Exchange {
 
     /// The cells go into the response in the order of the steps.
     async fn run(&mut self, mut steps: Vec<Step>) -> Vec<Result<Done>> {
+        let (mut bytes, mut done) = (0, Vec::<Result<Done>>::new());
+        let is_retried = |it: &Result<Done>| it.as_ref().is_err_and(Exception::is_transient);
+        for batch in steps.chunks_mut(MAX_ACTIONS) {
+            // No action may overtake one that the client will send again.
+            if bytes >= RESPONSE_BYTES || done.iter().any(is_retried) {
+                let again = Exception::new(Exception::AGAIN_AT_ONCE, "it has not been tried");
+                done.extend(batch.iter().map(|_| Err(again.clone())));
+            } else {
+                done.extend(self.run_batch(batch, &mut bytes).await);
+            }
+        }
+        done
+    }
+
+    /// `bytes` is the size of the rows in the response so far.
+    async fn run_batch(&mut self, steps: &mut [Step], bytes: &mut usize) -> Vec<Result<Done>> {
         let mut results: Vec<Option<Result<ActionResult>>> = steps.iter().map(|_| None).collect();
-        let (mut open, mut bytes): (Vec<_>, _) = ((0..steps.len()).collect(), 0);
-        while !open.is_empty() && bytes < RESPONSE_BYTES {
+        let mut open: Vec<_> = (0..steps.len()).collect();
+        while !open.is_empty() && *bytes < RESPONSE_BYTES {
             let answers =
                 self.send(open.iter().map(|&at| steps[at].routed.clone()).collect()).await;
             for (at, answer) in std::mem::take(&mut open).into_iter().zip(answers) {
                 let is_large = matches!(answer, Answer::TooWide) || answer.row().is_some();
-                if matches!(answer, Answer::Deferred) || (is_large && bytes >= RESPONSE_BYTES) {
+                if matches!(answer, Answer::Deferred) || (is_large && *bytes >= RESPONSE_BYTES) {
                     open.push(at);
                     continue;
                 }
@@ -203,7 +220,7 @@ impl Exchange {
                     | ActionResult::Written(Outcome { row: Some(row), .. }),
                 ) = &result
                 {
-                    bytes += if steps.len() > 1 { cells::size(row) } else { 0 };
+                    *bytes += if steps.len() > 1 { cells::size(row) } else { 0 };
                 }
                 results[at] = Some(result);
             }

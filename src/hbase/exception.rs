@@ -41,16 +41,26 @@ impl Exception {
         if is_of_family { Self { class: "InvalidFamilyOperationException", ..self } } else { self }
     }
 
+    /// Keeps a client from looking the region up again before it retries.
+    pub fn without_relocation(self) -> Self {
+        if self.class == Self::NOT_SERVING { Self { class: Self::BUSY, ..self } } else { self }
+    }
+
+    /// Whether the client will send the call again.
+    pub fn is_transient(&self) -> bool {
+        [Self::BUSY, Self::NOT_SERVING, Self::AGAIN_AT_ONCE, Self::PLEASE_HOLD]
+            .contains(&self.class)
+    }
+
     pub fn is_busy(&self) -> bool {
         self.class == Self::BUSY
     }
 
     /// For a whole call.
     pub fn thrown(&self) -> proto::Thrown {
-        let passing = [Self::BUSY, Self::NOT_SERVING, Self::AGAIN_AT_ONCE, Self::PLEASE_HOLD];
         let class = format!("{PACKAGE}.{}", self.class);
         let stack_trace = format!("{class}: {}", self.message);
-        proto::Thrown { class, stack_trace, is_final: !passing.contains(&self.class) }
+        proto::Thrown { class, stack_trace, is_final: !self.is_transient() }
     }
 
     /// For one action of many.

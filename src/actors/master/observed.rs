@@ -134,7 +134,10 @@ impl Office {
                 (Verdict::Proceed, change) => change,
             };
         }
-        let changed = self.change_schema(id, requested(change.clone())).await;
+        // An observer may have made its lists longer.
+        let request = requested(change.clone());
+        request.check_limits()?;
+        let changed = self.change_schema(id, request).await;
         if !self.catalog().has_change(id) {
             return changed;
         }

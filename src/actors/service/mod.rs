@@ -78,6 +78,7 @@ impl Service for Router {
 impl Router {
     async fn route(&self, caller: &Caller, mut request: Request) -> Result<Response> {
         let permit = self.authorize(caller, &mut request)?;
+        request.check_limits()?;
         if matches!(request.origin(), Origin::Coprocessor(depth) if depth > MAX_NESTING) {
             let cause = format!("coprocessors are nested more than {MAX_NESTING} deep");
             return Err(Error::Invalid(cause));

@@ -28,10 +28,10 @@ impl Exchange {
     }
 
     pub(super) async fn merge(&self, request: proto::MergeRequest) -> Result<Vec<u8>> {
-        // One too many is enough for the master to refuse.
-        let regions = request.regions.iter().take(crate::limits::MAX_MERGED_REGIONS + 1);
-        let regions =
-            regions.map(|it| Ok(self.gateway.find_region(it)?.id)).collect::<Result<_>>()?;
+        // Finding a region takes long, so a list that is too long is refused first.
+        AdminRequest::Merge(vec![0; request.regions.len()]).check_limits()?;
+        let regions = request.regions.iter().map(|it| Ok(self.gateway.find_region(it)?.id));
+        let regions = regions.collect::<Result<_>>()?;
         self.change((request.nonce_group, request.nonce), AdminRequest::Merge(regions)).await
     }
 

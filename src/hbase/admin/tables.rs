@@ -104,8 +104,9 @@ impl Exchange {
 
     /// A region flushes all its families together.
     pub(super) async fn flush_table(&self, request: proto::FamiliesRequest) -> Result<Vec<u8>> {
-        let (table, family) = (request.table.joined(), request.families.into_iter().next());
-        self.change((0, 0), AdminRequest::Flush { table, family }).await
+        let schema = self.existing_table(&request.table.joined()).await?.schema;
+        request.families.iter().try_for_each(|family| schema.check_family(family))?;
+        self.change((0, 0), AdminRequest::Flush { table: schema.name, family: None }).await
     }
 
     /// How clients before 2.6 flush.

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod heat;
+mod limits;
 mod load;
 mod sample;
 mod storage;
