@@ -154,11 +154,16 @@ async fn summarize<N: Number>(
 }
 
 impl Exchange {
+    /// A client that looked the region up again could call one with other keys, and not notice.
     pub async fn exec_service(
-        &mut self,
+        &self,
         request: proto::ServiceRequest,
     ) -> Result<proto::ServiceResponse> {
-        let proto::ServiceCall { service, method, request: argument } = &request.call;
+        self.aggregate(request).await.map_err(Exception::without_relocation)
+    }
+
+    async fn aggregate(&self, request: proto::ServiceRequest) -> Result<proto::ServiceResponse> {
+        let proto::ServiceCall { row, service, method, request: argument } = &request.call;
         let methods = ["GetRowNum", "GetMin", "GetMax", "GetSum", "GetAvg", "GetStd", "GetMedian"];
         if service.rsplit('.').next() != Some("AggregateService") || !methods.contains(&&method[..])
         {
@@ -173,10 +178,15 @@ impl Exchange {
                 "limits or time ranges of families in an aggregate",
             ));
         };
-        // A client of its own follows these keys, should the region split or move meanwhile.
-        let region = self.gateway.open_region(&request.region)?;
-        let table = self.gateway.connect(&self.caller)?.table(&region.table.name);
-        let scan = Scan::new().with_query(query).within(scan.keys().intersect(&region.range));
+        let (table, keys) = self.gateway.keys_of_region(&request.region)?;
+        // The row is where the client took a region to begin, or else where its scan does.
+        if row > (&keys.start).max(&scan.start) {
+            let cause = "regions were merged during the aggregate; try again";
+            return Err(Exception::new(Exception::FINAL, cause));
+        }
+        // A client of its own follows these keys, wherever they are now.
+        let table = self.gateway.connect(&self.caller)?.table(&table);
+        let scan = Scan::new().with_query(query).within(scan.keys().intersect(&keys));
         let response = match interpreter.strip_prefix(INTERPRETERS) {
             _ if method == "GetRowNum" => {
                 AggregateResponse { figures: vec![long(table.count(scan).await?)], rows: None }

@@ -19,6 +19,7 @@ impl Exception {
     pub const BUSY: &str = "RegionTooBusyException";
     pub const NOT_SERVING: &str = "NotServingRegionException";
     pub const AGAIN_AT_ONCE: &str = "RetryImmediatelyException";
+    pub const UNKNOWN_SCANNER: &str = "UnknownScannerException";
     const NO_FAMILY: &str = "regionserver.NoSuchColumnFamilyException";
     const PLEASE_HOLD: &str = "PleaseHoldException";
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::cells::Results;
+use super::client_version::ClientVersion;
 use super::proto::Message;
 use super::{Gateway, Result};
 use crate::rpc::Caller;
@@ -15,6 +16,7 @@ use crate::rpc::message::{Request, Response};
 pub struct Exchange {
     pub gateway: Arc<Gateway>,
     pub caller: Rc<Caller>,
+    pub version: ClientVersion,
     /// How long the client will wait.
     pub timeout: Duration,
     /// Whatever keeps a part of the request keeps all of this in memory.
@@ -44,7 +46,9 @@ impl Exchange {
             // Boxed, so that the common calls do not carry their state.
             b"Scan" => reply(Box::pin(self.scan(Message::decode(parameter)?)).await?),
             b"ExecService" => {
-                reply(Box::pin(self.exec_service(Message::decode(parameter)?)).await?)
+                let mut guard = self.gateway.drain.guard();
+                let call = Box::pin(self.exec_service(Message::decode(parameter)?));
+                reply(guard.unless_closed(call).await??)
             }
             _ => Box::pin(self.administer(method, parameter)).await,
         }

@@ -115,11 +115,8 @@ fn leaf(pair: &Pair) -> Result<Filter> {
         }
         b"RandomRowFilter" => Filter::RandomRow(f32::from_bits(number()? as u32)),
         b"FuzzyRowFilter" => {
-            let proto::FuzzyRowFilter { keys_and_masks, has_second_form } =
-                Message::decode(message)?;
-            Filter::FuzzyRow(
-                keys_and_masks.into_iter().map(|it| fuzzy(it, has_second_form)).collect(),
-            )
+            let keys_and_masks = proto::FuzzyRowFilter::decode(message)?.keys_and_masks;
+            Filter::FuzzyRow(keys_and_masks.into_iter().map(fuzzy).collect())
         }
         b"MultiRowRangeFilter" => {
             let ranges = proto::RowRangesFilter::decode(message)?.ranges.into_iter();
@@ -147,13 +144,13 @@ fn packed(mut bytes: &[u8]) -> Result<Vec<u64>> {
     numbers.collect::<Option<_>>().map_or_else(|| invalid("a timestamp is malformed"), Ok)
 }
 
-/// Java sends a mask as it uses it: 255 where a byte is fixed, and elsewhere 0, or 2 in its second
-/// form. Other clients send what the user gave.
-fn fuzzy(Pair { name: key, value: mask }: Pair, has_second_form: bool) -> FuzzyKey {
-    let any = if has_second_form { 2 } else { 0 };
-    let is_rewritten = mask.iter().all(|byte| [0xFF, any].contains(byte));
+/// Java rewrites a mask to 255 where a byte is fixed, and elsewhere to 2, or to 0 in old versions.
+/// Other clients send what the user gave: 0 where a byte is fixed, and elsewhere 1.
+fn fuzzy(Pair { name: key, value: mask }: Pair) -> FuzzyKey {
+    let is_rewritten = mask.iter().any(|byte| *byte != 0)
+        && [0, 2].iter().any(|any| mask.iter().all(|byte| byte == any || *byte == 0xFF));
     let mask =
-        if is_rewritten { mask.iter().map(|it| u8::from(*it == any)).collect() } else { mask };
+        if is_rewritten { mask.iter().map(|it| u8::from(*it != 0xFF)).collect() } else { mask };
     FuzzyKey { key, mask }
 }
 

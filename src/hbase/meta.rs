@@ -46,6 +46,7 @@ impl MetaScan {
             Some(_) => return Err(Exception::unsupported("this filter on hbase:meta")),
         };
         let catalog = exchange.gateway.node.current_catalog()?;
+        exchange.gateway.region_history.observe(&catalog);
         Ok(Self { catalog, low, high, reverse, query, needle, is_done: false })
     }
 

@@ -5,6 +5,7 @@ mod actions;
 mod admin;
 mod aggregation;
 mod cells;
+mod client_version;
 pub mod discovery;
 mod exception;
 mod exchange;
@@ -13,6 +14,7 @@ mod meta;
 mod pager;
 mod proto;
 mod reads;
+mod region_history;
 mod regions;
 mod rpc;
 mod scanners;
@@ -31,6 +33,7 @@ use crate::actors::{Node, host};
 use crate::client::Connection;
 use crate::memory::Pool;
 use crate::model::Error;
+use crate::rpc::drain::Drain;
 use crate::rpc::session::Pools;
 use crate::rpc::{Caller, Identity, Service};
 use crate::storage::catalog::RegionId;
@@ -48,7 +51,10 @@ pub struct Gateway {
     service: Arc<dyn Service>,
     requests: Arc<Pool>,
     responses: Arc<Pool>,
+    drain: Drain,
     scanners: scanners::Scanners,
+    region_history: region_history::RegionHistory,
+    table_states: discovery::TableStateMirror,
     /// The regions whose compaction a client has asked for, and whether that is major.
     compacting: DashMap<RegionId, bool>,
 }
@@ -58,15 +64,30 @@ fn unfitting() -> Error {
 }
 
 impl Gateway {
-    pub fn start(node: Arc<Node>, service: Arc<dyn Service>, pools: &Pools) -> Arc<Self> {
+    pub fn start(
+        node: Arc<Node>,
+        service: Arc<dyn Service>,
+        pools: &Pools,
+        drain: Drain,
+    ) -> Arc<Self> {
         let (requests, responses) = (pools.requests.clone(), pools.responses.clone());
-        let (scanners, compacting) = Default::default();
-        let gateway = Arc::new(Self { node, service, requests, responses, scanners, compacting });
+        let gateway = Arc::new(Self {
+            region_history: region_history::RegionHistory::new(&node),
+            node,
+            service,
+            requests,
+            responses,
+            drain,
+            scanners: Default::default(),
+            table_states: Default::default(),
+            compacting: DashMap::new(),
+        });
         let sweeper = gateway.clone();
         actix::spawn(async move {
             loop {
                 tokio::time::sleep(sweeper.node.config.tick).await;
                 sweeper.scanners.sweep(sweeper.node.engine.clock.uptime());
+                sweeper.region_history.observe(&sweeper.node.catalog.load());
             }
         });
         gateway
@@ -80,7 +101,7 @@ impl Gateway {
         match protocol {
             Protocol::Rpc => rpc::serve(socket, is_welcome.then_some(caller), self).await,
             _ if !is_welcome => Err(io::Error::other("it has shown no certificate")),
-            Protocol::ZooKeeper => discovery::answer_as_zookeeper(socket, &self.node).await,
+            Protocol::ZooKeeper => discovery::answer_as_zookeeper(socket, &self).await,
             Protocol::Thrift => thrift::serve(socket, caller, self).await,
         }
     }

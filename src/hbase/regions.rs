@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use md5::{Digest, Md5};
 
-use super::Gateway;
 use super::proto::{RegionInfo, RegionSpecifier, ServerName, TableName};
+use super::{Exception, Gateway};
 use crate::cluster::Member;
 use crate::model::namespace::canonical;
-use crate::model::{Error, Escaped, Namespace, Result};
+use crate::model::{Error, Escaped, KeyRange, Namespace, Result};
 use crate::storage::catalog::{RegionId, RegionSpec};
 
 pub const META_TABLE: &str = "hbase:meta";
@@ -104,9 +104,34 @@ impl Gateway {
         is_same.then_some(region).ok_or_else(absent)
     }
 
+    /// The table and the keys of a region, which may be on another server or exist no longer.
+    pub(super) fn keys_of_region(
+        &self,
+        specifier: &RegionSpecifier,
+    ) -> super::Result<(String, KeyRange)> {
+        let catalog = self.node.current_catalog()?;
+        self.region_history.observe(&catalog);
+        let forgotten = || {
+            let name = Escaped::brief(&specifier.name);
+            let cause = format!(
+                "region '{name}' no longer exists, and its keys are not known; clear the \
+                 connection's cache of region locations, and try again"
+            );
+            Exception::new(Exception::FINAL, cause)
+        };
+        let (table, start, id) = parse(&specifier.name).ok_or_else(forgotten)?;
+        if id > catalog.last_id {
+            // The client has heard of it from another node before this one has.
+            return Err(Error::Unavailable(unknown(&specifier.name)).into());
+        }
+        let table = String::from_utf8_lossy(table).into_owned();
+        let keys = self.region_history.keys_of(&table, id).filter(|keys| keys.start == start);
+        Ok((table, keys.ok_or_else(forgotten)?))
+    }
+
     /// Any region of the database, by its name or the hash in that.
     pub(super) fn find_region(&self, specifier: &RegionSpecifier) -> super::Result<RegionSpec> {
-        let catalog = self.node.current_catalog().map_err(super::Exception::of_admin)?;
+        let catalog = self.node.current_catalog().map_err(Exception::of_admin)?;
         let is_meant = |region: &RegionSpec| {
             let name = name(&region.table.name, &region.range.start, region.id);
             specifier.name == name || specifier.name == name[name.len() + 1 - SUFFIX..][..32]
@@ -115,7 +140,7 @@ impl Gateway {
             Some((.., id)) => catalog.region(id).ok().filter(is_meant),
             None => catalog.tables.values().flat_map(|table| table.regions()).find(is_meant),
         };
-        let absent = || super::Exception::new("UnknownRegionException", unknown(&specifier.name));
+        let absent = || Exception::new("UnknownRegionException", unknown(&specifier.name));
         found.ok_or_else(absent)
     }
 }

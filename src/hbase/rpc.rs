@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::cells::Results;
+use super::client_version::ClientVersion;
 use super::exchange::Exchange;
 use super::proto::{self, CellBlock, ConnectionHeader, Message, OneText, RequestHeader};
 use super::{Exception, Gateway, Result, discovery};
@@ -42,7 +43,11 @@ type Reply = Result<(Vec<u8>, Vec<u8>)>;
 struct Connection {
     gateway: Arc<Gateway>,
     caller: Rc<Caller>,
+    version: ClientVersion,
     has_codec: bool,
+    /// The answer to every call, if Minke cannot read its cell blocks. Many clients would not show
+    /// a refusal of the connection itself.
+    refusal: Option<Exception>,
 }
 
 /// With no caller, it only tells the client why not.
@@ -70,6 +75,7 @@ pub async fn serve(
         socket,
         connection,
         Pools { nested_requests: requests.clone(), requests, responses },
+        &gateway.drain,
     )
     .await
 }
@@ -102,23 +108,29 @@ async fn open(
     }
     let mut header = Vec::new();
     (&mut socket.reader).take(length as u64).read_to_end(&mut header).await?;
-    match Message::decode(&header.into()).map_err(io::Error::other)? {
-        ConnectionHeader { codec: Some(codec), .. } if codec != CODEC => {
-            let cause = format!("Minke does not support {}", Escaped::brief(codec.as_bytes()));
-            refusal("ipc.UnsupportedCellCodecException", &cause)
-        }
-        ConnectionHeader { compressor: Some(_), .. } => refusal(
+    let ConnectionHeader { codec, compressor, version, cipher } =
+        Message::decode(&header.into()).map_err(io::Error::other)?;
+    if cipher.is_some() {
+        return refusal("ipc.UnsupportedCryptoException", "Minke encrypts only with TLS");
+    }
+    let refusal = match (&codec, compressor) {
+        (Some(codec), _) if codec != CODEC => Some(Exception::new(
+            "ipc.UnsupportedCellCodecException",
+            format_args!("Minke does not support {}", Escaped::brief(codec.as_bytes())),
+        )),
+        (_, Some(_)) => Some(Exception::new(
             "ipc.UnsupportedCompressionCodecException",
             "Minke does not compress cell blocks",
-        ),
-        ConnectionHeader { cipher: Some(_), .. } => {
-            refusal("ipc.UnsupportedCryptoException", "Minke encrypts only with TLS")
-        }
-        ConnectionHeader { codec, .. } => {
-            let (gateway, caller) = (gateway.clone(), caller.into());
-            Ok(Ok(Connection { gateway, caller, has_codec: codec.is_some() }))
-        }
-    }
+        )),
+        _ => None,
+    };
+    Ok(Ok(Connection {
+        gateway: gateway.clone(),
+        caller: caller.into(),
+        version: ClientVersion::parse(&version.value),
+        has_codec: codec.is_some(),
+        refusal,
+    }))
 }
 
 /// The header, the parameter and the cells.
@@ -163,17 +175,24 @@ impl Dialect for Connection {
     fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>> {
         let (malformed, request_bytes) = (|| io::Error::other("a frame is malformed"), frame.len());
         let (header, parameter, cells) = split(&frame.into_owned().into()).ok_or_else(malformed)?;
+        if let Some(refusal) = self.refusal.clone() {
+            let answer = Box::pin(std::future::ready((header.call, Err(refusal))));
+            return Ok(Call { answer, actions: 0, reads: false });
+        }
         let (actions, reads) = match &header.method[..] {
             b"Multi" => (1 + parameter.len() / LEAST_ACTION, true),
             method => (1, matches!(method, b"Get" | b"Scan" | b"ExecService")),
         };
+        let has_block =
+            self.has_codec && (header.method != "Get" || self.version.reads_get_from_cell_block());
         let mut exchange = Exchange {
             gateway: self.gateway.clone(),
             caller: self.caller.clone(),
+            version: self.version,
             timeout: header.timeout_ms.filter(|it| *it > 0).map_or(TIMEOUT, Duration::from_millis),
             request_bytes,
             cells,
-            results: Results { block: self.has_codec.then(Vec::new) },
+            results: Results { block: has_block.then(Vec::new) },
         };
         let answer = Box::pin(async move {
             let message = exchange.dispatch(&header.method, &parameter).await;

@@ -34,6 +34,8 @@ pub struct Scanner {
     pending: VecDeque<Row>,
     cells_per_result: usize,
     most_bytes: usize,
+    /// Whether its client would take a short response for the end of the region.
+    must_fill: bool,
     wants_cursor: bool,
     next_call: u64,
     /// The uptime at which its lease ends.
@@ -112,22 +114,28 @@ impl Scanner {
 }
 
 impl Exchange {
-    pub async fn scan(&mut self, request: ScanRequest) -> Result<ScanResponse> {
+    pub async fn scan(&mut self, mut request: ScanRequest) -> Result<ScanResponse> {
         let gateway = self.gateway.clone();
         let (id, mut scanner) = match request.scanner {
             None => (fastrand::u64(1..1 << 63), self.open_scanner(&request)?),
-            Some(id) => match gateway
-                .scanners
-                .0
-                .remove_if(&id, |_, it| it.owner == self.caller.identity)
-            {
-                Some(found) => found,
-                None if request.closes => return Ok(ScanResponse::default()),
-                None => {
-                    return Err(Exception::new("UnknownScannerException", "the scanner has ended"));
+            Some(id) => {
+                match gateway.scanners.0.remove_if(&id, |_, it| it.owner == self.caller.identity) {
+                    Some(found) => found,
+                    None if request.closes => return Ok(ScanResponse::default()),
+                    None => {
+                        return Err(Exception::new(
+                            Exception::UNKNOWN_SCANNER,
+                            "the scanner has ended",
+                        ));
+                    }
                 }
-            },
+            }
         };
+        // A "small" scan closes at once, and goes on after its last row in a new call. Its client
+        // claims to take partial rows and heartbeats, but would lose the rest of the row, or stall.
+        if request.closes {
+            (request.takes_heartbeats, request.takes_partials) = (false, false);
+        }
         let call_number = request.call_number.filter(|_| request.scanner.is_some());
         if call_number.is_some_and(|number| number != scanner.next_call) {
             let cause = format!("the scanner expects call {}", scanner.next_call);
@@ -141,7 +149,9 @@ impl Exchange {
         };
         scanner.next_call += u64::from(call_number.is_some() && filled.is_ok());
         let goes_on = match &filled {
-            Ok(()) => ![response.has_more, response.has_more_in_region].contains(&Some(false)),
+            Ok(()) if response.has_more == Some(false) => false,
+            Ok(()) if !self.version.expects_scanner_to_close_itself() => true,
+            Ok(()) => response.has_more_in_region != Some(false),
             Err(exception) => exception.is_busy() && request.scanner.is_some(),
         };
         // Clients must always find their regions. They open such a scanner again if they need more.
@@ -159,7 +169,8 @@ impl Exchange {
         filled.map(|()| response)
     }
 
-    fn open_scanner(&self, ScanRequest { region, scan, .. }: &ScanRequest) -> Result<Box<Scanner>> {
+    fn open_scanner(&self, request: &ScanRequest) -> Result<Box<Scanner>> {
+        let ScanRequest { region, scan, .. } = request;
         let pool = &self.gateway.responses;
         if pool.is_full() && !region.is_meta() {
             return Err(Exception::new(Exception::BUSY, "too many scanners are open"));
@@ -181,13 +192,20 @@ impl Exchange {
             }
         };
         let or_any = |limit: u64| if limit == 0 { usize::MAX } else { limit as usize };
+        // A client that takes partial rows is newer than the flag, whatever its language.
+        let must_fill = !self.version.reads_more_results_flag() && !request.takes_partials;
         Ok(Box::new(Scanner {
             owner: self.caller.identity.clone(),
             source,
             trim,
             pending: VecDeque::new(),
             cells_per_result: or_any(scan.cells_per_result),
-            most_bytes: or_any(scan.most_bytes).min(RESPONSE_BYTES),
+            most_bytes: or_any(scan.most_bytes).min(if must_fill {
+                usize::MAX
+            } else {
+                RESPONSE_BYTES
+            }),
+            must_fill,
             wants_cursor: scan.wants_cursor,
             next_call: 0,
             expires_at: Duration::ZERO,
@@ -216,6 +234,10 @@ impl Exchange {
                 self.add_result(&row, response)?;
                 (room.results, room.rows) = (room.results - 1, room.rows - u64::from(!row.partial));
                 (room.bytes, is_empty) = (room.bytes.saturating_sub(bytes), false);
+                if scanner.must_fill && scanner.most_bytes - room.bytes > limits::MAX_WHOLE_ROW {
+                    let cause = "the rows are too large for one response; ask for fewer at a time";
+                    return Err(Exception::new(Exception::FINAL, cause));
+                }
                 // Unless it asked for batches, Java joins only a piece that ends its response.
                 if row.partial && scanner.cells_per_result == usize::MAX {
                     break;
@@ -225,7 +247,7 @@ impl Exchange {
                 let pager = scanner.pager().filter(|_| scanner.wants_cursor);
                 response.cursor = pager.map(|pager| proto::OneBytes { value: pager.position() });
                 break;
-            } else if !is_empty && room.bytes < scanner.most_bytes / 2 {
+            } else if !is_empty && !scanner.must_fill && room.bytes < scanner.most_bytes / 2 {
                 // Most of another page would have to be held until the next call.
                 break;
             } else {
@@ -234,6 +256,13 @@ impl Exchange {
                 }
                 match scanner.fetch(self, room.results.min(room.rows), request.takes_partials).await
                 {
+                    Err(exception) if exception.is_busy() && !is_empty && scanner.must_fill => {
+                        // The client opens another scanner after the last row that it has.
+                        return Err(Exception::new(
+                            Exception::UNKNOWN_SCANNER,
+                            "the server is busy",
+                        ));
+                    }
                     Err(exception) if exception.is_busy() && !is_empty => break,
                     fetched => fetched?,
                 }
@@ -244,7 +273,7 @@ impl Exchange {
         let has_ended =
             is_empty && scanner.is_done() && scanner.pager().is_none_or(Pager::has_ended_scan);
         response.has_more = Some(room.rows > 0 && !has_ended);
-        response.has_more_in_region = Some(!scanner.is_done() && !request.closes);
+        response.has_more_in_region = Some(!scanner.is_done());
         if request.wants_metrics {
             let read = rows_read(scanner) - read_before;
             let counts = [

@@ -1,10 +1,11 @@
 //! Who may see what over HTTP.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Response, StatusCode, header};
 
 use crate::actors::service::Router;
@@ -56,18 +57,24 @@ pub fn admit_scraper(
     router.authorize_metrics(&known)
 }
 
-/// With no login, only being on loopback guards the row keys on a page. Any site could get a
-/// browser there by pointing a name of its own at it.
-pub fn check_host(config: &Config, headers: &HeaderMap) -> Result<()> {
-    let named = headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
-    let is_local = |host: &str| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
-    };
-    if config.access.is_some() || config.insecure || named.is_none_or(|it| is_local(it.host())) {
-        return Ok(());
+/// Guards against DNS rebinding. With no login, only being on loopback protects row keys and the
+/// names of tables, and any site could get a browser there by pointing a name of its own at it.
+pub fn check_host(headers: &HeaderMap) -> Result<()> {
+    match headers.get_all(header::HOST).iter().collect::<Vec<_>>()[..] {
+        [host] if host.to_str().is_ok_and(cannot_be_rebound) => Ok(()),
+        _ => Err(Error::Denied(
+            "with no [access], the Host header must be localhost or an IP address".into(),
+        )),
     }
-    Err(Error::Denied("with no [access], this page is only for localhost".into()))
+}
+
+fn cannot_be_rebound(host: &str) -> bool {
+    let with_port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let name = with_port.map_or(host, |(name, _)| name);
+    match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => name.eq_ignore_ascii_case("localhost") || name.parse::<Ipv4Addr>().is_ok(),
+    }
 }
 
 pub fn refusal(error: &Error) -> Response<Full<Bytes>> {

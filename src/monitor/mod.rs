@@ -19,42 +19,62 @@ use tokio::net::TcpStream;
 
 use crate::actors::Node;
 use crate::actors::service::Router;
+use crate::model::Result;
 use crate::rpc::Caller;
+use crate::rpc::drain::Drain;
 
 /// The longest that one connection, which has one request, may take.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn serve(socket: TcpStream, node: Arc<Node>, router: Arc<Router>) {
-    let Ok((socket, caller)) = node.security.accept(socket).await else { return };
-    let service = service_fn(async |request| {
-        Ok::<_, Infallible>(answer(&request, &node, &router, &caller).await)
-    });
-    let socket = TokioIo::new(tokio::io::join(socket.reader, socket.writer));
-    let connection = http1::Builder::new().keep_alive(false).serve_connection(socket, service);
-    // A client that breaks off is its own concern.
-    let _ = tokio::time::timeout(PATIENCE, connection).await;
+/// What the connections of the HTTP listener share.
+pub struct Site {
+    pub node: Arc<Node>,
+    pub router: Arc<Router>,
+    pub drain: Drain,
+    /// Whether the listener is bound to a loopback address.
+    pub is_loopback: bool,
 }
 
-async fn answer(
-    request: &hyper::Request<hyper::body::Incoming>,
-    node: &Arc<Node>,
-    router: &Router,
-    caller: &Caller,
-) -> Response<Full<Bytes>> {
-    let (path, headers) = (request.uri().path(), request.headers());
-    let allowed = match path {
-        "/healthz" | "/readyz" => Ok(()),
-        "/metrics" => door::admit_scraper(&node.config, router, caller, headers),
-        _ => match door::log_in(&node.config, router, caller, headers)
-            .and_then(|it| door::check_host(&node.config, headers).map(|()| it))
-        {
-            Ok(caller) => return page::respond(router, &caller, request.uri()).await,
-            Err(error) => Err(error),
-        },
-    };
-    match allowed {
-        Ok(()) => page(path, node).await,
-        Err(error) => door::refusal(&error),
+impl Site {
+    pub async fn serve(self: Arc<Self>, socket: TcpStream) {
+        let Ok((socket, caller)) = self.node.security.accept(socket).await else { return };
+        let service = service_fn(async |request| {
+            let response = self.answer(&request, &caller).await;
+            Ok::<_, Infallible>(response.unwrap_or_else(|error| door::refusal(&error)))
+        });
+        let socket = TokioIo::new(tokio::io::join(socket.reader, socket.writer));
+        let connection = http1::Builder::new().keep_alive(false).serve_connection(socket, service);
+        let (mut connection, mut guard) = (std::pin::pin!(connection), self.drain.guard());
+        let serving = async {
+            tokio::select! {
+                biased;
+                ended = &mut connection => return ended,
+                () = guard.draining() => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await
+        };
+        // A client that breaks off is its own concern.
+        let _ = tokio::time::timeout(PATIENCE, serving).await;
+    }
+
+    async fn answer(
+        &self,
+        request: &hyper::Request<hyper::body::Incoming>,
+        caller: &Caller,
+    ) -> Result<Response<Full<Bytes>>> {
+        let (Self { node, router, .. }, path) = (self, request.uri().path());
+        if matches!(path, "/healthz" | "/readyz") {
+            return Ok(page(path, node).await);
+        }
+        if self.is_loopback && node.config.access.is_none() {
+            door::check_host(request.headers())?;
+        }
+        if path == "/metrics" {
+            door::admit_scraper(&node.config, router, caller, request.headers())?;
+            return Ok(page(path, node).await);
+        }
+        let caller = door::log_in(&node.config, &**router, caller, request.headers())?;
+        Ok(page::respond(&**router, &caller, request.uri()).await)
     }
 }
 

@@ -3,6 +3,8 @@
 
 mod caller;
 pub(crate) mod dial;
+#[cfg(feature = "server")]
+pub(crate) mod drain;
 pub mod frame;
 pub(crate) mod link;
 pub(crate) mod links;

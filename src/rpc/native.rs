@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
 use super::message::{Credential, Request, Response};
 use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE, Pools};
@@ -20,6 +21,7 @@ use crate::model::{Error, Result, codec};
 pub struct Endpoint {
     pub service: Arc<dyn Service>,
     pub pools: Pools,
+    pub drain: Drain,
     /// Whether a stranger gets little time and memory, having no request to make but one.
     pub requires_login: bool,
 }
@@ -32,7 +34,7 @@ struct Native {
 }
 
 pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
-    let Endpoint { service, pools, requires_login } = endpoint;
+    let Endpoint { service, pools, drain, requires_login } = endpoint;
     let mut greeting = [0; GREETING_LEN];
     let greeted = async {
         socket.reader.read_exact(&mut greeting).await?;
@@ -43,7 +45,7 @@ pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
     let (service, caller) = (service.into(), RefCell::new(caller.into()));
     let native = Native { service, requires_login, caller, binding: socket.binding };
-    session::serve(socket, native, pools).await
+    session::serve(socket, native, pools, &drain).await
 }
 
 impl Native {

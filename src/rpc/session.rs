@@ -16,10 +16,11 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite, sink};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::drain::{Drain, linger};
 use super::frame::{self, Header};
 use super::socket::{Reader, Socket, Writer};
 use crate::memory::{Charge, Pool};
@@ -98,9 +99,14 @@ struct Output {
     charge: Charge,
 }
 
-/// Serves a connection until it closes. Calls under way run to their end even then.
-pub async fn serve(socket: Socket, dialect: impl Dialect, pools: Pools) -> io::Result<()> {
-    let Socket { reader, writer: socket, .. } = socket;
+/// Serves a connection until it closes or is drained. Calls under way run to their end even then.
+pub async fn serve(
+    socket: Socket,
+    dialect: impl Dialect,
+    pools: Pools,
+    drain: &Drain,
+) -> io::Result<()> {
+    let (Socket { mut reader, writer: socket, .. }, mut guard) = (socket, drain.guard());
     let output = Output { socket, bytes: Vec::new(), sent: 0, charge: pools.responses.charge(0) };
     let session = Rc::new(Session {
         dialect,
@@ -113,11 +119,18 @@ pub async fn serve(socket: Socket, dialect: impl Dialect, pools: Pools) -> io::R
     });
     tokio::select! {
         biased;
-        ended = session.receive(reader) => ended,
-        () = session.until_unwelcome() => Err(io::ErrorKind::TimedOut.into()),
+        () = guard.draining() => {}
+        ended = session.receive(&mut reader) => return ended,
+        () = session.until_unwelcome() => return Err(io::ErrorKind::TimedOut.into()),
         // Last, since `flush` leaves the socket with a waker that does nothing.
-        ended = session.send() => ended,
+        ended = session.send() => return ended,
     }
+    if session.is_idle() {
+        return Ok(());
+    }
+    session.answer_remaining().await?;
+    let writer = std::mem::replace(&mut session.output.borrow_mut().socket, Box::new(sink()));
+    linger(reader, writer).await
 }
 
 impl Output {
@@ -151,14 +164,14 @@ impl<D: Dialect> Session<D> {
         }
     }
 
-    async fn receive(self: &Rc<Self>, mut socket: Reader) -> io::Result<()> {
+    async fn receive(self: &Rc<Self>, socket: &mut Reader) -> io::Result<()> {
         let mut buffer = BytesMut::new();
         loop {
             match D::peek(&buffer) {
                 Some(header) if header.len > SMALL_FRAME => {
                     buffer.advance(D::HEADER_LEN);
                     self.flush()?;
-                    self.receive_large(header, &mut buffer, &mut socket).await?;
+                    self.receive_large(header, &mut buffer, socket).await?;
                 }
                 Some(header) if buffer.len() >= D::HEADER_LEN + header.len => {
                     self.wait_for_turn(header).await?;
@@ -321,11 +334,30 @@ impl<D: Dialect> Session<D> {
     async fn send(&self) -> io::Result<()> {
         loop {
             self.has_output.notified().await;
-            while !self.flush()? {
-                let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
-                timeout(PATIENCE, sending).await??;
-            }
+            self.send_all().await?;
             self.made_progress.notify_one();
         }
+    }
+
+    async fn send_all(&self) -> io::Result<()> {
+        while !self.flush()? {
+            let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
+            timeout(PATIENCE, sending).await??;
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.calls.get() == 0 && self.output.borrow().bytes.is_empty()
+    }
+
+    /// Ends when every call that has begun is answered.
+    async fn answer_remaining(&self) -> io::Result<()> {
+        self.send_all().await?;
+        while !self.is_idle() {
+            self.has_output.notified().await;
+            self.send_all().await?;
+        }
+        Ok(())
     }
 }

@@ -27,6 +27,7 @@ use crate::meters;
 use crate::model::{Error, Result};
 use crate::monitor;
 use crate::rpc::Service;
+use crate::rpc::drain::Drain;
 use crate::rpc::native::{self, Endpoint};
 use crate::rpc::peer::{PeerRequest, STANDALONE};
 use crate::rpc::session::Pools;
@@ -37,6 +38,8 @@ const BUDGET_PER_CONNECTION: usize = 64 << 10;
 const HTTP_CONNECTIONS: usize = 64;
 /// Failed attempts in a row, a tick apart, after which a node leaves its regions to a failover.
 const HANDOVER_ATTEMPTS: u32 = 15;
+/// How long each step of a shutdown waits for calls to end and for their replies to be read.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
@@ -154,19 +157,23 @@ impl Host {
         )
         .await
         .map_err(Ending::Failed)?;
-        self.listen_for_http(node, &service).map_err(Ending::Failed)?;
+        let (drain, http_drain) = (Drain::default(), Drain::default());
+        self.listen_for_http(node, &service, &http_drain).map_err(Ending::Failed)?;
         // A standalone server lets connections wait until it has recovered.
         let is_node = self.config.cluster.is_some();
-        if is_node {
-            self.listen(node, &service, &threads).map_err(Ending::Failed)?;
-        }
+        let gateway = match is_node {
+            true => self.listen(node, &service, &threads, &drain).map_err(Ending::Failed)?,
+            false => None,
+        };
         let Some(opened) = self.approach(node).await.map_err(Ending::Failed)? else {
             return Ok(());
         };
         membership::join(node, session.insert(opened.clone()).clone())
             .await
             .map_err(Ending::Lost)?;
-        actix::spawn(discovery::keep_published(node.clone(), opened));
+        if let Some(gateway) = gateway {
+            actix::spawn(discovery::keep_published(gateway, opened));
+        }
         if let Some(cluster) = &self.config.cluster {
             watchdog::start(&peers, cluster.session_timeout);
         }
@@ -176,7 +183,7 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
-                self.listen(node, &service, &threads).map_err(Ending::Failed)?;
+                self.listen(node, &service, &threads, &drain).map_err(Ending::Failed)?;
             }
             let _ = started.send(());
             self.started = None;
@@ -187,7 +194,10 @@ impl Host {
         if is_node {
             hand_over(&peers).await;
         }
+        drain.start(DRAIN_PATIENCE).await;
         let closed = ask(&server, ToServer::Shutdown).await;
+        // Health checks are answered for as long as the regions take to flush.
+        tokio::join!(drain.finish(DRAIN_PATIENCE), http_drain.finish(DRAIN_PATIENCE));
         closed.and(node.host().stop().await).map_err(Ending::Failed)
     }
 
@@ -213,7 +223,14 @@ impl Host {
         }
     }
 
-    fn listen(&self, node: &Arc<Node>, service: &Arc<Router>, threads: &Threads) -> Result<()> {
+    /// Gives the gateway of HBase's protocols, if they are served.
+    fn listen(
+        &self,
+        node: &Arc<Node>,
+        service: &Arc<Router>,
+        threads: &Threads,
+        drain: &Drain,
+    ) -> Result<Option<Arc<Gateway>>> {
         let shares = self.config.shares();
         let pools = Pools {
             nested_requests: Pool::new(shares.requests / 2),
@@ -222,15 +239,16 @@ impl Host {
         };
         let (most_clients, threads) =
             (self.config.memory / BUDGET_PER_CONNECTION, &threads.regions);
-        let gateway =
-            std::cell::LazyCell::new(|| Gateway::start(node.clone(), service.clone(), &pools));
-        for listener in &self.hbase {
-            let (gateway, protocol) = (Arc::clone(&gateway), listener.protocol);
+        let gateway = (!self.hbase.is_empty())
+            .then(|| Gateway::start(node.clone(), service.clone(), &pools, drain.clone()));
+        for (listener, gateway) in self.hbase.iter().zip(gateway.iter().cycle()) {
+            let (gateway, protocol) = (gateway.clone(), listener.protocol);
             let serve = move |socket| gateway.clone().serve(protocol, socket).map(note_ending);
             actix::spawn(accept(share(&listener.socket)?, most_clients, threads.clone(), serve));
         }
         let requires_login = self.config.access.is_some();
-        let endpoint = Endpoint { service: service.clone(), pools: pools.clone(), requires_login };
+        let endpoint =
+            Endpoint { service: service.clone(), pools, drain: drain.clone(), requires_login };
         let security = self.security.clone();
         let serve = move |socket| {
             let (endpoint, security) = (endpoint.clone(), security.clone());
@@ -241,15 +259,23 @@ impl Host {
             serving.map(note_ending)
         };
         actix::spawn(accept(share(&self.clients)?, most_clients, threads.clone(), serve));
-        Ok(())
+        Ok(gateway)
     }
 
     /// From the start, so that a long recovery is seen to be one.
-    fn listen_for_http(&self, node: &Arc<Node>, service: &Arc<Router>) -> Result<()> {
+    fn listen_for_http(
+        &self,
+        node: &Arc<Node>,
+        service: &Arc<Router>,
+        drain: &Drain,
+    ) -> Result<()> {
         if let Some(listener) = &self.http {
-            let (node, router, queue) = (node.clone(), service.clone(), Queue::default());
+            let is_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
+            let (node, router, drain) = (node.clone(), service.clone(), drain.clone());
+            let site = Arc::new(monitor::Site { node, router, drain, is_loopback });
+            let queue = Queue::default();
             let serve = move |socket| {
-                let serving = monitor::serve(socket, node.clone(), router.clone());
+                let serving = site.clone().serve(socket);
                 queue.unless_crowded_out(HTTP_CONNECTIONS, serving)
             };
             let threads = vec![Arbiter::current()];

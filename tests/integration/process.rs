@@ -108,9 +108,35 @@ async fn http_serves_health_and_metrics() {
     assert!(server.fetch("/healthz").starts_with("HTTP/1.1 200"));
     assert!(server.fetch("/metrics").contains("minke_requests_total{kind=\"admin\"} 1\n"));
     assert!(server.fetch("/other").starts_with("HTTP/1.1 404"));
-    // A site that has pointed its own name at loopback.
-    assert!(server.fetch_from("site.example:7441", "/").starts_with("HTTP/1.1 403"));
-    assert!(server.fetch_from("proxy.example", "/metrics").starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn with_no_login_a_loopback_listener_serves_only_hosts_that_cannot_be_rebound() {
+    for settings in ["", "insecure = true"] {
+        let home = tempfile::tempdir().unwrap();
+        let config = home.path().join("minke.toml");
+        std::fs::write(&config, settings).unwrap();
+        let mut command = serve(&home.path().join("data"));
+        let server = Process::spawn(command.arg("--config").arg(config).stderr(Stdio::null()));
+        let statuses = |host| {
+            ["/", "/metrics", "/healthz"]
+                .map(|path| server.fetch_from(host, path)[9..12].to_owned())
+        };
+        for host in ["localhost", "LOCALHOST:7441", "127.0.0.1:80", "[::1]", "[::1]:7441"] {
+            assert_eq!(statuses(host), ["200"; 3], "{host}");
+        }
+        for host in [
+            "a{b.site.example",
+            "site.example:7441",
+            "localhost.site.example",
+            "site.example@localhost",
+            "localhost:site.example",
+            "localhost\r\nHost: site.example",
+            "",
+        ] {
+            assert_eq!(statuses(host), ["403", "403", "200"], "{host} with {settings:?}");
+        }
+    }
 }
 
 #[test]

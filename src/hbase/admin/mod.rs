@@ -54,13 +54,19 @@ impl Exchange {
 
     async fn change(&self, nonce: Nonce, request: AdminRequest) -> Result<Vec<u8>> {
         self.admin(nonce, request).await?;
+        if self.version.reads_table_state_from_zookeeper() {
+            let mirrored = self.gateway.table_states.caught_up(&self.gateway.node);
+            let late = "the change is made, but ZooKeeper does not show it yet";
+            let waited = tokio::time::timeout(self.timeout, mirrored).await;
+            waited.map_err(|_| Exception::new(Exception::FINAL, late))?;
+        }
         reply(PROCEDURE)
     }
 
     pub async fn administer(&self, method: &[u8], parameter: &Bytes) -> Result<Vec<u8>> {
         let (p, node) = (parameter, &self.gateway.node);
         match str::from_utf8(method).unwrap_or_default() {
-            "IsMasterRunning" | "IsProcedureDone" => reply(YES),
+            "IsMasterRunning" | "IsProcedureDone" | "IsRestoreSnapshotDone" => reply(YES),
             "getProcedureResult" => reply(FINISHED),
             "GetSchemaAlterStatus" => reply(AlterStatus::default()),
 

@@ -1,5 +1,5 @@
 //! The few calls of ZooKeeper that HBase's clients make, for a server that has no ZooKeeper.
-//! Its znodes never change, so a watch needs no more than to be accepted.
+//! A watch is accepted and never fires: the znodes that clients watch never change.
 
 use std::io;
 use std::time::Duration;
@@ -8,8 +8,10 @@ use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::table_states;
 use crate::actors::Node;
-use crate::rpc::socket::Socket;
+use crate::hbase::Gateway;
+use crate::rpc::socket::{Reader, Socket};
 
 const MOST_REQUEST: u32 = 16 << 10;
 const OPENING_TIME: Duration = Duration::from_secs(10);
@@ -31,35 +33,41 @@ const NO_NODE: i32 = -101;
 /// The full path and the content of each leaf.
 struct Tree(Vec<(String, Bytes)>);
 
-pub async fn serve(mut socket: Socket, node: &Node) -> io::Result<()> {
-    let parent = node.config.hbase.as_ref().map_or("", |config| &config.znode);
-    let tree = Tree(
-        super::znodes(node).map(|(name, content)| (format!("{parent}/{name}"), content)).into(),
-    );
+pub async fn serve(mut socket: Socket, gateway: &Gateway) -> io::Result<()> {
+    let (node, mut guard) = (&gateway.node, gateway.drain.guard());
+    let (mut tree, mut tree_version) = (Tree(Vec::new()), None);
     let (mut patience, mut is_open) = (OPENING_TIME, false);
     loop {
-        let exchange = async {
-            let length = socket.reader.read_u32().await?;
-            if length > MOST_REQUEST {
-                return Err(io::Error::other("a request to ZooKeeper is too large"));
-            }
-            let mut request = Vec::new();
-            (&mut socket.reader).take(length.into()).read_to_end(&mut request).await?;
-            let answered = if is_open { tree.answer(&request) } else { open(&request) };
-            let (response, next) =
-                answered.ok_or_else(|| io::Error::other("a request to ZooKeeper is malformed"))?;
-            socket
-                .writer
-                .write_all(&[&(response.len() as u32).to_be_bytes(), &response[..]].concat())
-                .await?;
-            socket.writer.flush().await.map(|()| next)
+        let request = tokio::select! {
+            biased;
+            () = guard.draining() => return Ok(()),
+            request = timeout(patience, receive(&mut socket.reader)) => request??,
         };
-        match timeout(patience, exchange).await?? {
+        let version = node.catalog.load().version;
+        if tree_version.replace(version) != Some(version) {
+            tree = Tree::of(node);
+        }
+        let answered = if is_open { tree.answer(&request) } else { open(&request) };
+        let (response, next) =
+            answered.ok_or_else(|| io::Error::other("a request to ZooKeeper is malformed"))?;
+        let frame = [&(response.len() as u32).to_be_bytes(), &response[..]].concat();
+        timeout(patience, socket.writer.write_all(&frame)).await??;
+        timeout(patience, socket.writer.flush()).await??;
+        match next {
             Next::Open(silence) => (patience, is_open) = (silence, true),
             Next::GoOn => {}
             Next::Close => return Ok(()),
         }
     }
+}
+
+async fn receive(socket: &mut Reader) -> io::Result<Vec<u8>> {
+    let length = socket.read_u32().await?;
+    if length > MOST_REQUEST {
+        return Err(io::Error::other("a request to ZooKeeper is too large"));
+    }
+    let mut request = vec![0; length as usize];
+    socket.read_exact(&mut request).await.map(|_| request)
 }
 
 enum Next {
@@ -95,6 +103,16 @@ fn open(mut request: &[u8]) -> Option<(Vec<u8>, Next)> {
 }
 
 impl Tree {
+    fn of(node: &Node) -> Self {
+        let parent = node.config.hbase.as_ref().map_or("", |config| &config.znode);
+        let servers =
+            super::znodes(node).map(|(name, content)| (format!("{parent}/{name}"), content));
+        let tables = table_states::znodes(node, &node.catalog.load()).into_iter();
+        let tables = tables
+            .map(|(name, content)| (format!("{parent}/{}/{name}", table_states::FOLDER), content));
+        Self(servers.into_iter().chain(tables).collect())
+    }
+
     fn answer(&self, mut request: &[u8]) -> Option<(Vec<u8>, Next)> {
         let (call, operation) = (request.try_get_i32().ok()?, request.try_get_i32().ok()?);
         let result = match operation {

@@ -3,10 +3,12 @@
 
 mod imitation;
 mod publish;
+mod table_states;
 
 use bytes::Bytes;
 pub(super) use imitation::{fuzz, serve as answer_as_zookeeper};
 pub use publish::{check_unclaimed, keep_published};
+pub(super) use table_states::TableStateMirror;
 
 use super::Result;
 use super::exchange::reply;
@@ -65,11 +67,12 @@ fn mark(node: &Node) -> Vec<u8> {
     [&[0xFF][..], &(writer.len() as u32).to_be_bytes(), writer.as_bytes()].concat()
 }
 
+fn marked(node: &Node, message: impl Message) -> Bytes {
+    [&mark(node)[..], &tagged(&message)].concat().into()
+}
+
 /// The name and content of each znode that leads clients to this node.
 fn znodes(node: &Node) -> [(&'static str, Bytes); 3] {
-    fn marked(node: &Node, message: impl Message) -> Bytes {
-        [&mark(node)[..], &tagged(&message)].concat().into()
-    }
     let meta = proto::MetaServer { server: own_name(node), protocol_version: 0, state: OPEN };
     [
         (ID_ZNODE, marked(node, OneText { value: cluster_id(node) })),

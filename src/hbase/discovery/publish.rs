@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{ID_ZNODE, MASTER_ZNODE, mark, znodes};
 use crate::actors::Node;
 use crate::cluster::Session;
+use crate::hbase::Gateway;
 use crate::model::{Error, Result};
 
 /// Fails if a live HBase, or another cluster, has the znodes.
@@ -30,7 +31,8 @@ pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
 }
 
 /// Waits until this node is the oldest that speaks HBase's protocol, which it then stays.
-pub async fn keep_published(node: Arc<Node>, session: Rc<dyn Session>) {
+pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
+    let node = &gateway.node;
     let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else { return };
     let mut members = node.members.subscribe();
     let _ = members
@@ -39,16 +41,17 @@ pub async fn keep_published(node: Arc<Node>, session: Rc<dyn Session>) {
     let mut reported = None;
     loop {
         let publishing = async {
-            check_unclaimed(&node, &*session).await?;
-            for (name, content) in znodes(&node) {
+            check_unclaimed(node, &*session).await?;
+            for (name, content) in znodes(node) {
                 board.post(&config.znode, name, &content, name == ID_ZNODE).await?;
             }
             Ok::<_, Error>(())
         };
-        let Err(error) = publishing.await else { return };
+        let Err(error) = publishing.await else { break };
         if reported.replace(error.clone()).is_none() {
             tracing::warn!("HBase's clients cannot find this cluster yet: {error}");
         }
         tokio::time::sleep(node.config.tick).await;
     }
+    gateway.table_states.run(node, board, &config.znode).await;
 }

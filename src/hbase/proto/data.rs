@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::FamilyEdits;
 
 messages! {
-    ConnectionHeader { 3 codec: Option<String>, 4 compressor: Option<String>, 6 cipher: Option<String> }
+    ConnectionHeader { 3 codec: Option<String>, 4 compressor: Option<String>, 5 version: OneText, 6 cipher: Option<String> }
     RequestHeader { 1 call: u64, 3 method: Bytes, 4 has_parameter: bool, 5 cells: Option<CellBlock>, 7 timeout_ms: Option<u64> }
     ResponseHeader { 1 call: u64, 2 exception: Option<Thrown>, 3 cells: Option<CellBlock> }
     CellBlock { 1 length: u64 }
@@ -113,7 +113,7 @@ messages! {
     Count { 1 name: String, 2 value: u64 }
 
     ServiceRequest { 1 region: RegionSpecifier, 2 call: ServiceCall }
-    ServiceCall { 2 service: String, 3 method: String, 4 request: Bytes }
+    ServiceCall { 1 row: Bytes, 2 service: String, 3 method: String, 4 request: Bytes }
     ServiceResponse { 1 region: RegionSpecifier, 2 answer: Pair }
     AggregateRequest { 1 interpreter: String, 2 scan: Scan }
     AggregateResponse { 1 figures: Vec<Bytes>, 2 rows: Option<Bytes> }

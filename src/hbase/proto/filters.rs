@@ -19,7 +19,7 @@ messages! {
     ExcludeFilter { 1 filter: ColumnValueFilter }
     PaginationFilter { 1 limit: u64, 2 offset: u64, 3 qualifier: Option<Bytes> }
     ColumnRangeFilter { 1 min: Option<Bytes>, 2 includes_min: bool, 3 max: Option<Bytes>, 4 includes_max: bool }
-    FuzzyRowFilter { 1 keys_and_masks: Vec<Pair>, 2 has_second_form: bool }
+    FuzzyRowFilter { 1 keys_and_masks: Vec<Pair> }
     RowRange { 1 start: Bytes, 2 includes_start: bool, 3 stop: Bytes, 4 includes_stop: bool }
     RowRangesFilter { 1 ranges: Vec<RowRange> }
     QualifiersFilter { 1 qualifiers: Vec<Bytes> }

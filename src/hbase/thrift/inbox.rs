@@ -39,6 +39,10 @@ impl Inbox {
         Self { socket, buffer: BytesMut::new(), pool }
     }
 
+    pub fn into_socket(self) -> Reader {
+        self.socket
+    }
+
     /// Waits until a message begins, or says that none will. Dropping the future loses nothing.
     pub async fn has_more(&mut self) -> io::Result<bool> {
         Ok(!self.buffer.is_empty() || self.read().await? > 0)

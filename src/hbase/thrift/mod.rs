@@ -21,23 +21,27 @@ use self::replies::Reply;
 use super::Gateway;
 use crate::model::Result;
 use crate::rpc::Caller;
+use crate::rpc::drain::linger;
 use crate::rpc::socket::Socket;
 
-/// Serves a connection until it closes, or sends what is not Thrift.
+/// Serves a connection until it closes, is drained, or sends what is not Thrift.
 pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
     let Socket { reader, mut writer, .. } = socket;
     let mut inbox = Inbox::new(reader, gateway.requests.clone());
     let connection = gateway.connect(&caller).map_err(io::Error::other)?;
     let mut handler = Handler::new(connection, gateway.clone());
+    let mut guard = gateway.drain.guard();
     loop {
-        handler.scanners.expire();
-        let Ok(has_more) = timeout(scanners::LEASE, inbox.has_more()).await else { continue };
-        if !has_more? {
-            return Ok(());
-        }
-        let Message { header, arguments } = inbox.receive().await?;
+        let message = tokio::select! {
+            biased;
+            () = guard.draining() => None,
+            message = next_message(&mut inbox, &mut handler) => message?,
+        };
+        let Some(Message { header, arguments }) = message else { return Ok(()) };
         let reply = match arguments {
-            Ok((arguments, _charge)) => answer(&mut handler, &header, &arguments).await,
+            Ok((arguments, _charge)) => {
+                guard.unless_closed(answer(&mut handler, &header, &arguments)).await.flatten()
+            }
             Err(error) => Err(error),
         };
         let response = replies::encode(&header, reply);
@@ -46,6 +50,19 @@ pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io:
             timeout(PATIENCE, writer.write_all(part)).await??;
         }
         timeout(PATIENCE, writer.flush()).await??;
+        if guard.is_draining() {
+            return linger(inbox.into_socket(), writer).await;
+        }
+    }
+}
+
+/// `None` once the client has closed the connection.
+async fn next_message(inbox: &mut Inbox, handler: &mut Handler) -> io::Result<Option<Message>> {
+    loop {
+        handler.scanners.expire();
+        if let Ok(has_more) = timeout(scanners::LEASE, inbox.has_more()).await {
+            return if has_more? { inbox.receive().await.map(Some) } else { Ok(None) };
+        }
     }
 }
 

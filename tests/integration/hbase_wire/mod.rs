@@ -1,9 +1,14 @@
 //! HBase's own protocols, in raw bytes, for what its clients cannot be made to send or to suffer.
 //! `scripts/java-clients` and `scripts/other-clients` run those clients.
 
+mod limits;
+mod old_clients;
 mod ports;
 mod rpc;
+mod shutdown;
+mod stale_regions;
 mod thrift;
+mod wire;
 
 use minke::{Config, HBaseConfig};
 

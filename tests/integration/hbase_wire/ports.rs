@@ -8,7 +8,7 @@ use minke::{Config, Connection, HBaseConfig, Rights, Scope, Server, TableSchema}
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::rpc::OPENING;
+use super::wire::OPENING;
 use super::{on_free_ports, rig};
 use crate::access::pki::Pki;
 use crate::access::tls::dial;
@@ -45,7 +45,6 @@ async fn garbage_and_oversized_input_close_the_connection() {
         assert_eq!(last_words(zookeeper, input).await, "");
     }
     assert!(last_words(rpc, b"HBas\x00\x51").await.contains("does not support Kerberos"));
-    assert!(last_words(rpc, b"HBas\x00\x50\0\0\0\x03\x1A\x01x").await.contains("CellCodec"));
 }
 
 #[tokio::test]

@@ -5,84 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use minke::storage::disk::Operation;
 use minke::{Filter, Get, Quota, TableSchema};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::rig;
+use super::wire::{Client, bytes, frame, increment, message, named, number, region};
 use crate::rig::{Ending, Rig, eventually, put};
-
-pub const OPENING: &[u8] = b"HBas\x00\x50\0\0\0\0";
-
-fn varint(mut value: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while value > 0x7F {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    [bytes, vec![value as u8]].concat()
-}
-
-fn number(field: u64, value: u64) -> Vec<u8> {
-    [varint(field << 3), varint(value)].concat()
-}
-
-fn delimited(bytes: &[u8]) -> Vec<u8> {
-    [&varint(bytes.len() as u64), bytes].concat()
-}
-
-fn bytes(field: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
-    [varint(field << 3 | 2), delimited(value.as_ref())].concat()
-}
-
-fn message(field: u64, fields: &[Vec<u8>]) -> Vec<u8> {
-    bytes(field, fields.concat())
-}
-
-fn frame(method: &str, parameter: &[u8]) -> Vec<u8> {
-    let header = [number(1, 7), bytes(3, method), number(4, 1)].concat();
-    [delimited(&header), delimited(parameter)].concat()
-}
-
-struct Client(TcpStream);
-
-impl Client {
-    async fn of(rig: &Rig) -> Self {
-        let mut socket = TcpStream::connect(rig.server().hbase_address().unwrap()).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.write_all(OPENING).await.unwrap();
-        Self(socket)
-    }
-
-    async fn call(&mut self, method: &str, fields: &[Vec<u8>]) -> Vec<u8> {
-        let frame = frame(method, &fields.concat());
-        self.0
-            .write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat())
-            .await
-            .unwrap();
-        let mut response = vec![0; self.0.read_u32().await.unwrap() as usize];
-        self.0.read_exact(&mut response).await.unwrap();
-        response
-    }
-
-    async fn text(&mut self, method: &str, fields: &[Vec<u8>]) -> String {
-        String::from_utf8_lossy(&self.call(method, fields).await).into()
-    }
-}
-
-fn named(name: &str) -> Vec<u8> {
-    message(1, &[number(1, 1), bytes(2, name)])
-}
-
-/// The first region of `t`, as if it were of this table. Calls for data do not check the hash.
-async fn region(rig: &Rig, table: &str) -> Vec<u8> {
-    let id = rig.admin().list_regions("t").await.unwrap()[0].id;
-    named(&format!("{table},,{id}.{:032}.", 0))
-}
-
-fn increment(nonce: u64) -> Vec<u8> {
-    let edit = message(2, &[bytes(1, "n"), bytes(2, 1u64.to_be_bytes())]);
-    message(2, &[bytes(1, "a"), number(2, 1), message(3, &[bytes(1, "f"), edit]), number(9, nonce)])
-}
 
 async fn counter(rig: &Rig) -> i64 {
     let row = rig.table().get(Get::new("a")).await.unwrap();

@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::rig;
+use super::wire::framed;
 use crate::rig::{Rig, text};
 
 /// `getVer("t", "r", "f:q", 1)` as call 7, and its answer: "v" at time 5.
@@ -30,10 +31,6 @@ const SCAN: &[u8] = b"\x82\x21\x01\x13scannerOpenWithScan\x18\x01t\
     \x1c\x18\x01a\x39\x18\x01f\x28\x0dPageFilter(1)\x15\x02\x11\x11\0\x1b\0\0";
 /// Less than the server's patience, so that only a refusal closes a connection in time.
 const WAIT: Duration = Duration::from_secs(20);
-
-fn framed(message: &[u8]) -> Vec<u8> {
-    [&(message.len() as u32).to_be_bytes(), message].concat()
-}
 
 /// A compact call of `name`, up to its arguments.
 fn call(name: &str) -> Vec<u8> {
