@@ -13,7 +13,7 @@ from pathlib import Path
 from . import ROOT, hbase
 from .cluster import Settings, to_toml
 from .daemon import Daemon
-from .maven import hadoop_site
+from .maven import fetch_jars, hadoop_site
 from .minke import Minke
 from .process import free_port
 
@@ -33,21 +33,26 @@ def libraries() -> list[Path]:
     return sorted(jar for jar in jars().glob("*.jar") if not jar.name.startswith(unwanted))
 
 
-def class_path(*parts: Path) -> str:
-    return os.pathsep.join(map(str, [*parts, *libraries()]))
+def old_libraries() -> list[Path]:
+    """The client of HBase 1.2, in place of `libraries`."""
+    return sorted(fetch_jars(hbase.HOME, ["org.apache.hbase:hbase-shaded-client:1.2.6"]).glob("*.jar"))
 
 
-def compile_sources(patterns: Sequence[str]) -> Path:
+def class_path(parts: Sequence[Path]) -> str:
+    return os.pathsep.join(map(str, parts))
+
+
+def compile_sources(patterns: Sequence[str], against: Sequence[Path]) -> Path:
     """Gives the classes of the files in `SOURCES` that match, compiled unless they were before."""
     sources = sorted({path for pattern in patterns for path in SOURCES.glob(pattern)})
-    digest = hashlib.sha256(b"".join([bytes(jars()), *(it.read_bytes() for it in sources)]))
+    digest = hashlib.sha256(b"".join([*map(bytes, against), *(it.read_bytes() for it in sources)]))
     classes = CLASSES / digest.hexdigest()[:12]
     if not classes.exists():
         CLASSES.mkdir(parents=True, exist_ok=True)
         # Renamed once whole, so that an interrupted run leaves nothing that the next would trust.
         partial = Path(tempfile.mkdtemp(prefix="partial-", dir=CLASSES))
         javac = ["javac", *(f"-J{it}" for it in hbase.QUICK_START), "-proc:none"]
-        javac += ["-encoding", "UTF-8", "-cp", class_path(), "-d", str(partial)]
+        javac += ["-encoding", "UTF-8", "-cp", class_path(against), "-d", str(partial)]
         if subprocess.run([*javac, *sources], check=False).returncode != 0:
             shutil.rmtree(partial)
             sys.exit(f"{', '.join(patterns)} did not compile")
@@ -56,7 +61,7 @@ def compile_sources(patterns: Sequence[str]) -> Path:
 
 
 def command(
-    folder: Path, site: Mapping[str, object], *patterns: str, is_timed: bool = False
+    folder: Path, site: Mapping[str, object], *patterns: str, is_timed: bool = False, is_old: bool = False
 ) -> list[str]:
     """`java` and its options, to be followed by a class of HBase or of the sources that match.
 
@@ -65,9 +70,11 @@ def command(
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "hbase-site.xml").write_text(hadoop_site(site))
     (folder / "log4j2.properties").write_text(hbase.LOGGING)
-    classes = [compile_sources(patterns)] if patterns else []
+    client = old_libraries() if is_old else libraries()
+    classes = [compile_sources(patterns, client)] if patterns else []
     options = [*hbase.JAVA_OPTIONS, *([] if is_timed else hbase.QUICK_START)]
-    return ["java", *options, f"-Djava.io.tmpdir={folder}", "-cp", class_path(folder, *classes)]
+    path = class_path([folder, *classes, *client])
+    return ["java", *options, f"-Djava.io.tmpdir={folder}", "-cp", path]
 
 
 class Standalone(Daemon):

@@ -3,7 +3,10 @@ import static org.apache.hadoop.hbase.CompareOperator.GREATER;
 import java.math.BigDecimal;
 import org.apache.hadoop.hbase.client.AdvancedScanResultConsumer;
 import org.apache.hadoop.hbase.client.AsyncTable;
+import org.apache.hadoop.hbase.client.Connection;
+import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Put;
+import org.apache.hadoop.hbase.client.RegionInfo;
 import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.Table;
 import org.apache.hadoop.hbase.client.coprocessor.AggregationClient;
@@ -98,6 +101,26 @@ final class TourAggregates extends Tour {
           equal(6L, CLIENT.rowCount(NUMBERS.get(), longs, all));
           near(4, CLIENT.avg(NUMBERS.get(), longs, all));
           equal(8L, CLIENT.median(NUMBERS.get(), longs, all.withStartRow(b("n4"))));
+        });
+    // HBase's answers depend on which regions the client still has in its cache.
+    checkMinke(
+        "Aggregate: after a split and a merge",
+        () -> {
+          Table table = fill(create("reshaped", "c", "e"), "a b c d e f g h");
+          try (Connection stale = ConnectionFactory.createConnection()) {
+            Source<Long> rows =
+                () -> CLIENT.rowCount(stale.getTable(table.getName()), longs, new Scan());
+            equal(8L, rows.get());
+            admin.split(table.getName(), b("g"));
+            eventually(4, () -> admin.getRegions(table.getName()).size());
+            equal(8L, rows.get());
+            byte[][] names =
+                admin.getRegions(table.getName()).stream()
+                    .map(RegionInfo::getRegionName)
+                    .toArray(byte[][]::new);
+            admin.mergeRegionsAsync(names, false).get();
+            equal(8L, rows.get());
+          }
         });
     check(
         "Aggregate: a range and a filter",
