@@ -9,6 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use clap::Parser;
+use minke::storage::cache::{BlockCache, Cached};
 use minke::storage::catalog::{Catalog, RegionSpec};
 use minke::storage::clock::SystemClock;
 use minke::storage::disk::{Directory, DiskExt};
@@ -168,6 +169,19 @@ fn read_row(reader: &mut Reader) -> Result<usize> {
     Ok(bytes)
 }
 
+/// Drops files of one cached block each, from a cache that has so many blocks of another file.
+fn drop_files_among(blocks: u64) -> Result<()> {
+    const FILES: u64 = 1000;
+    let cache = BlockCache::new(1 << 30);
+    for key in (0..blocks).map(|offset| (0, offset)).chain((1..=FILES).map(|file| (file, 0))) {
+        cache.offer(key, Cached::Value(vec![0; 64].into()), false, true);
+    }
+    report(&format!("file_drops_among_{blocks}_blocks"), || {
+        (1..=FILES).for_each(|file| cache.forget_file(file));
+        Ok(FILES)
+    })
+}
+
 fn main() -> Result<()> {
     let Options { data, rows, cache_bytes, block_size, .. } = Options::parse();
     let temporary = tempfile::tempdir().unwrap();
@@ -219,5 +233,5 @@ fn main() -> Result<()> {
     })?;
     report("full_scan", || scan(&[], usize::MAX).inspect(|count| assert_eq!(*count, rows)))?;
     println!("file_bytes {}", view.files[0].iter().map(|file| file.info.bytes).sum::<u64>());
-    Ok(())
+    [20_000, 200_000].into_iter().try_for_each(drop_files_among)
 }

@@ -16,21 +16,28 @@ use super::region::{Locks, Region};
 use super::{Security, off_thread};
 use crate::cluster::Member;
 use crate::config::Config;
-use crate::memory::Pool;
+use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
+use crate::rpc::session::Pools;
 use crate::storage::Engine;
 use crate::storage::catalog::{Access, Catalog, RegionId, TableId};
 use crate::storage::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::heat::Heat;
 use crate::storage::lease::Lease;
-use crate::storage::read::View;
+use crate::storage::read::{self, View};
 use crate::storage::traffic::Traffic;
 use crate::storage::usage::RegionUsage;
+use crate::storage::workspace::Workspace;
 
 /// Reads that wait for the disk or run long at one time.
 const SLOW_READS: usize = 16;
+/// Manifests that are written at one time, on a local disk and on shared storage.
+const COMMITS: [usize; 2] = [8, 64];
+/// Roughly the memory of an idle region, and of each of its families.
+const REGION_OVERHEAD: usize = 6 << 10;
+const STORE_OVERHEAD: usize = 2 << 10;
 
 pub struct Node {
     pub config: Config,
@@ -52,6 +59,10 @@ pub struct Node {
     pub is_master: AtomicBool,
     is_leaving: AtomicBool,
     ending: watch::Sender<Option<Ending>>,
+    /// For the requests and responses of every protocol.
+    pub pools: Pools,
+    /// For the reads that run on threads of their own.
+    pub workspace: Arc<Workspace>,
     pub ledgers: Arc<Pool>,
     pub lock_memory: Arc<Pool>,
     /// The part of the memstores' share that bulk loads may take.
@@ -72,6 +83,8 @@ pub struct Node {
     pub tasks: DashMap<String, Duration>,
     pub traffic: Traffic,
     slow_reads: Arc<Semaphore>,
+    commits: Semaphore,
+    region_charge: Mutex<Charge>,
 }
 
 pub struct Published {
@@ -124,7 +137,18 @@ impl Node {
     ) -> Arc<Self> {
         let shares = config.shares();
         let engine = Engine::new(disk, clock.clone(), shares.cache, shares.memstores);
+        let budget = engine.budget.clone();
+        let pools = Pools {
+            requests: budget.pool(shares.requests),
+            nested_requests: budget.pool(shares.requests / 2),
+            responses: budget.pool(shares.responses),
+            largest_request: config.largest_request(),
+        };
         Arc::new(Self {
+            workspace: Workspace::new(budget.pool(shares.reads), Some(pools.responses.clone())),
+            pools,
+            commits: Semaphore::new(COMMITS[usize::from(engine.disk.is_shared())]),
+            region_charge: engine.overhead.charge(0).into(),
             traffic: Traffic::new(clock.clone(), config.memory / 100),
             config,
             security,
@@ -144,8 +168,8 @@ impl Node {
             is_master: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
             ending: watch::Sender::default(),
-            ledgers: Pool::new(shares.ledgers),
-            lock_memory: Pool::new(shares.ledgers / 4),
+            ledgers: budget.pool(shares.ledgers),
+            lock_memory: budget.pool(shares.ledgers / 4),
             load_memory: Pool::new(shares.memstores / 4),
             nonce_memory: Pool::new(shares.memstores / 4),
             kept_locks: DashMap::new(),
@@ -219,13 +243,42 @@ impl Node {
         self.regions.iter().filter_map(|region| region.as_ref().ok().cloned()).collect()
     }
 
+    /// Counts the open regions against the budget, and has the budget follow slow changes.
+    pub fn keep_within_budget(&self, regions: &[Arc<Published>]) {
+        let overhead = |it: &Arc<Published>| REGION_OVERHEAD + it.view.files.len() * STORE_OVERHEAD;
+        self.region_charge.lock().set(regions.iter().map(overhead).sum());
+        self.engine.budget.tick();
+    }
+
+    /// How a read is first tried, on its connection's thread.
+    #[inline]
+    pub fn inline_access(&self) -> read::Access {
+        if self.workspace.is_backed_up() { read::Access::BRIEF } else { read::Access::INLINE }
+    }
+
+    /// Commits a manifest. Thousands of regions may flush at once, and each commit takes a thread
+    /// and descriptors.
+    pub async fn commit_in_turn<T: Send + 'static>(
+        self: Arc<Self>,
+        commit: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.commits.acquire().await;
+        off_thread(commit).await
+    }
+
     /// Runs a read that could not be done on a thread that serves requests.
     pub async fn read_slowly<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let _turn = self.slow_reads.acquire().await;
-        off_thread(read).await
+        let workspace = self.workspace.clone();
+        let (result, reservation) = off_thread(move || Ok(workspace.run(read))).await?;
+        if let Some(reservation) = reservation {
+            // This runs once the caller has encoded the response, and been charged for that.
+            tokio::spawn(async move { drop(reservation) });
+        }
+        result
     }
 }
 

@@ -18,6 +18,7 @@ use crate::meters::work::{COMPACTION_TIME, FLUSH_TIME};
 use crate::model::Result;
 use crate::storage::file::StoreFile;
 use crate::storage::rewrite::{Rewrite, closing};
+use crate::storage::workspace::Workspace;
 
 pub type Output = Option<Arc<StoreFile>>;
 
@@ -53,12 +54,23 @@ static COMPACTIONS: Books = Books {
 };
 
 impl Job {
+    /// What it holds of its output until storage has taken it.
+    fn upload_bytes(&self, node: &Node) -> usize {
+        let most = if node.engine.disk.is_shared() { 32 << 20 } else { 1 << 20 };
+        self.rewrite.bytes().min(most) as usize
+    }
+
     fn run(self, node: &Node, books: &Books, pace: &dyn Fn(u64) -> Result<()>) {
         let (engine, task, started) = (&node.engine, self.rewrite.describe(), Instant::now());
         node.tasks.insert(task.clone(), engine.clock.uptime());
         // A panic would take the thread with it, and nothing would start another.
         let run = AssertUnwindSafe(|| self.rewrite.run_paced(engine, &self.life.cancelled, pace));
-        let result = catch_unwind(run).unwrap_or_else(|_| {
+        // It never waits for memory, since writes wait for it. The cache makes room instead.
+        let (result, _) = Workspace::new(engine.overhead.clone(), None).run(|| {
+            let _upload = engine.overhead.charge(self.upload_bytes(node));
+            catch_unwind(run)
+        });
+        let result = result.unwrap_or_else(|_| {
             books.actor.restarts().increment(1);
             Err(interrupted())
         });

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use clap::Parser;
+use rustix::fs::Mode;
 
 pub use self::shell::check_syntax as parse_shell;
 use crate::Config;
@@ -67,6 +68,8 @@ pub fn run() -> ExitCode {
 /// The whole `minke` command, for a binary of one's own that has these coprocessors.
 pub fn run_with(registry: Registry) -> ExitCode {
     REGISTRY.get_or_init(|| registry);
+    // Whatever a command creates holds users' data.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let result = match Command::parse() {
         Command::Serve(serve) => serve.run(),
         Command::Shell(shell) => shell.run(),

@@ -71,7 +71,7 @@ impl Serve {
     }
 }
 
-/// Sets up a process that hosts a server: its log, and room to keep every store file open.
+/// Sets up a process that hosts a server: its log, and as many descriptors as it may have.
 pub fn prepare_process(level: LogLevel, format: LogFormat) {
     super::logging::start(level, format);
     let limit = getrlimit(Resource::Nofile);

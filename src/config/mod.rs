@@ -1,5 +1,6 @@
 //! A server's settings. `config/standalone.toml` explains each.
 
+mod budget;
 mod coprocessors;
 mod hbase;
 mod logging;
@@ -187,16 +188,6 @@ impl Default for Config {
     }
 }
 
-/// How the memory budget is divided.
-pub(crate) struct Shares {
-    pub cache: usize,
-    pub memstores: usize,
-    pub requests: usize,
-    pub responses: usize,
-    pub pinned_rows: usize,
-    pub ledgers: usize,
-}
-
 impl Config {
     /// For a server inside another program: on a free loopback port, and without HTTP.
     pub fn embedded(data: impl Into<PathBuf>) -> Self {
@@ -211,7 +202,10 @@ impl Config {
         let text = std::fs::read_to_string(path).map_err(|error| invalid(&error))?;
         let config: Self =
             toml::from_str(&text).map_err(|error| invalid(&unquoted(&error, &text)))?;
-        config.validate().map_err(|error| invalid(&error))?;
+        config
+            .validate()
+            .and_then(|()| config.validate_budget())
+            .map_err(|error| invalid(&error))?;
         Ok(config)
     }
 
@@ -222,7 +216,6 @@ impl Config {
             (!self.data.as_os_str().is_empty(), "data cannot be empty"),
             (!self.data.starts_with("~"), "data cannot start with ~: give the full path"),
             (!self.data.to_string_lossy().contains("://"), "data must be a local directory"),
-            (self.memory >= 16 << 20, "memory must be at least 16 MiB"),
             ((0.0..=0.7).contains(&self.cache_share), "cache_share must be from 0 to 0.7"),
             (self.flush_size as u64 >= MIN_FLUSH_SIZE, "flush_size must be at least 4 KiB"),
             (self.max_file_size as u64 >= MIN_REGION_SIZE, "max_file_size must be at least 64 KiB"),
@@ -257,18 +250,6 @@ impl Config {
         self.validate_security()?;
         self.validate_hbase()?;
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |it| Err(Error::Invalid(it.1.into())))
-    }
-
-    pub(crate) fn shares(&self) -> Shares {
-        let share = |fraction: f64| (self.memory as f64 * fraction) as usize;
-        Shares {
-            cache: share(self.cache_share),
-            memstores: share(0.8 - self.cache_share),
-            requests: share(0.08),
-            responses: share(0.04),
-            pinned_rows: share(0.04),
-            ledgers: share(0.04),
-        }
     }
 
     pub(crate) fn flush_size_of(&self, table: &TableSpec) -> usize {

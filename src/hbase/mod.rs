@@ -34,7 +34,6 @@ use crate::client::Connection;
 use crate::memory::Pool;
 use crate::model::Error;
 use crate::rpc::drain::Drain;
-use crate::rpc::session::Pools;
 use crate::rpc::{Caller, Identity, Service};
 use crate::storage::catalog::RegionId;
 
@@ -49,8 +48,8 @@ pub enum Protocol {
 pub struct Gateway {
     node: Arc<Node>,
     service: Arc<dyn Service>,
-    requests: Arc<Pool>,
-    responses: Arc<Pool>,
+    /// Rows that have been read for scanners, and for responses that are not yet complete.
+    results: Arc<Pool>,
     drain: Drain,
     scanners: scanners::Scanners,
     region_history: region_history::RegionHistory,
@@ -64,19 +63,13 @@ fn unfitting() -> Error {
 }
 
 impl Gateway {
-    pub fn start(
-        node: Arc<Node>,
-        service: Arc<dyn Service>,
-        pools: &Pools,
-        drain: Drain,
-    ) -> Arc<Self> {
-        let (requests, responses) = (pools.requests.clone(), pools.responses.clone());
+    pub fn start(node: Arc<Node>, service: Arc<dyn Service>, drain: Drain) -> Arc<Self> {
+        let results = node.engine.budget.pool(node.config.shares().responses);
         let gateway = Arc::new(Self {
             region_history: region_history::RegionHistory::new(&node),
             node,
             service,
-            requests,
-            responses,
+            results,
             drain,
             scanners: Default::default(),
             table_states: Default::default(),

@@ -18,7 +18,7 @@ use super::{Exception, Gateway, Result, discovery};
 use crate::model::{Error, Escaped, varint};
 use crate::rpc::Caller;
 use crate::rpc::frame::Header;
-use crate::rpc::session::{self, Call, Dialect, Pools};
+use crate::rpc::session::{self, Call, Dialect};
 use crate::rpc::socket::Socket;
 
 const PREAMBLE: &[u8; 6] = b"HBas\x00\x50";
@@ -70,14 +70,7 @@ pub async fn serve(
         tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.map(|_| None)
     };
     let Some(connection) = timeout(OPENING_TIME, opening).await?? else { return Ok(()) };
-    let (requests, responses) = (gateway.requests.clone(), gateway.responses.clone());
-    session::serve(
-        socket,
-        connection,
-        Pools { nested_requests: requests.clone(), requests, responses },
-        &gateway.drain,
-    )
-    .await
+    session::serve(socket, connection, gateway.node.pools.clone(), &gateway.drain).await
 }
 
 /// Gives the connection, or its last reply.
@@ -158,6 +151,8 @@ fn write_frame(call: u64, reply: Reply, out: &mut Vec<u8>) {
 
 impl Dialect for Connection {
     const HEADER_LEN: usize = 4;
+    /// The frame and its translation both stay until the call is answered.
+    const COPIES: usize = 4;
     type Answer = (u64, Reply);
 
     fn peek(bytes: &[u8]) -> Option<Header> {

@@ -155,7 +155,7 @@ impl Exchange {
             Err(exception) => exception.is_busy() && request.scanner.is_some(),
         };
         // Clients must always find their regions. They open such a scanner again if they need more.
-        let is_spare = scanner.pager().is_none() && gateway.responses.is_full();
+        let is_spare = scanner.pager().is_none() && gateway.results.is_full();
         if goes_on && !request.closes && !is_spare {
             scanner.charge.set(
                 SCANNER_OVERHEAD
@@ -171,7 +171,7 @@ impl Exchange {
 
     fn open_scanner(&self, request: &ScanRequest) -> Result<Box<Scanner>> {
         let ScanRequest { region, scan, .. } = request;
-        let pool = &self.gateway.responses;
+        let pool = &self.gateway.results;
         if pool.is_full() && !region.is_meta() {
             return Err(Exception::new(Exception::BUSY, "too many scanners are open"));
         }

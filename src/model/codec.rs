@@ -3,6 +3,8 @@
 //! Filters are the only recursive type, and they limit their own depth as they are decoded.
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,8 +16,19 @@ const DECODE_LIMIT: usize = MAX_FRAME + (8 << 20);
 const CONFIG: Configuration<LittleEndian, Varint, Limit<DECODE_LIMIT>> =
     bincode::config::standard().with_limit();
 
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Writer for Appender<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        super::buffer::make_room(self.0, bytes.len());
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(value, out, CONFIG)
+    bincode::serde::encode_into_writer(value, Appender(out), CONFIG)
         .expect("plain data encodes into a vector");
 }
 

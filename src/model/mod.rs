@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod action;
 mod aggregate;
 mod bounded;
+pub(crate) mod buffer;
 #[doc(hidden)]
 pub mod codec;
 mod condition;

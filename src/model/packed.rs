@@ -40,6 +40,7 @@ impl<'a> Item<'a> {
         if let Some(ttl) = self.ttl {
             varint::put(out, ttl);
         }
+        super::buffer::make_room(out, self.value.len());
         varint::put_bytes(out, self.value);
     }
 

@@ -24,7 +24,7 @@ use super::drain::{Drain, linger};
 use super::frame::{self, Header};
 use super::socket::{Reader, Socket, Writer};
 use crate::memory::{Charge, Pool};
-use crate::model::Error;
+use crate::model::{Error, limits};
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;
@@ -32,6 +32,7 @@ const SMALL_FRAME: usize = 16 << 10;
 const FRAME_PART: usize = 256 << 10;
 /// How long a client may take over one part of a frame, in either direction.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 pub const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a large frame waits for memory before it is answered with "busy".
 const ADMISSION_WAIT: Duration = Duration::from_secs(1);
@@ -47,6 +48,8 @@ const ACTION_OVERHEAD: usize = 512;
 
 pub trait Dialect: 'static {
     const HEADER_LEN: usize;
+    /// How many times a request is in memory while it is under way.
+    const COPIES: usize = 2;
     type Answer: 'static;
 
     /// The header at the start of `bytes`, if all of it is there.
@@ -73,10 +76,29 @@ pub struct Call<Answer> {
 pub struct Pools {
     pub requests: Arc<Pool>,
     pub nested_requests: Arc<Pool>,
+    /// Those that are encoded, and that their clients have yet to read.
     pub responses: Arc<Pool>,
+    pub largest_request: usize,
 }
 
 impl Pools {
+    pub fn check_request(&self, bytes: usize) -> Result<(), Error> {
+        let what = "the request, of which the setting memory allows a sixth,";
+        limits::check_size(what, bytes, self.largest_request)
+    }
+
+    /// Waits for a step in sending a response. A client that does not read has little time while
+    /// unread responses keep large reads waiting.
+    pub async fn while_read<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let (mut step, deadline) = (std::pin::pin!(step), Instant::now() + PATIENCE);
+        loop {
+            match timeout(SHORT_PATIENCE, &mut step).await {
+                Err(_) if Instant::now() < deadline && !self.responses.is_overfull() => {}
+                ended => return ended?,
+            }
+        }
+    }
+
     fn pool_for(&self, header: Header) -> &Arc<Pool> {
         if header.call & frame::NESTED == 0 { &self.requests } else { &self.nested_requests }
     }
@@ -146,7 +168,7 @@ impl Output {
         if *sent == bytes.len() {
             ready!(Pin::new(socket).poll_flush(context))?;
             bytes.clear();
-            bytes.shrink_to(4 * SMALL_FRAME);
+            bytes.shrink_to(2 * SMALL_FRAME);
             *sent = 0;
             charge.set(0);
         }
@@ -220,15 +242,17 @@ impl<D: Dialect> Session<D> {
         }
         self.wait_for_turn(header).await?;
         let pool = self.pools.pool_for(header);
-        let mut body = Vec::with_capacity(header.len.min(16 * FRAME_PART));
+        let allowed = self.pools.check_request(header.len);
+        // Pages that are never written take no memory, and growing would copy the frame.
+        let mut body = Vec::with_capacity(if allowed.is_ok() { header.len } else { 0 });
         body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
         let mut charge = pool.charge(body.len());
         let mut missing = header.len - body.len();
-        let mut is_admitted = true;
+        let mut is_admitted = allowed.is_ok();
+        // Waiting for ever could deadlock two frames that each hold half of the pool.
+        let has_room = async |own| timeout(ADMISSION_WAIT, pool.room(own)).await.is_ok();
         while missing > 0 {
-            // Waiting for ever could deadlock two frames that each hold half of the pool.
-            is_admitted =
-                is_admitted && timeout(ADMISSION_WAIT, pool.room(body.len())).await.is_ok();
+            is_admitted = is_admitted && has_room(body.len()).await;
             if !is_admitted {
                 body = Vec::new();
                 charge.set(0);
@@ -257,10 +281,13 @@ impl<D: Dialect> Session<D> {
             charge.set(body.len());
             missing -= part;
         }
-        if !is_admitted {
-            return self.refuse(header, Error::Busy("too many requests are under way".into()));
+        if !is_admitted || !has_room(body.len()).await {
+            let busy = Error::Busy("too many requests are under way".into());
+            return self.refuse(header, allowed.err().unwrap_or(busy));
         }
-        self.dispatch(header, self.dialect.begin(body.into())?);
+        let call = self.dialect.begin(body.into())?;
+        drop(charge);
+        self.dispatch(header, call);
         Ok(())
     }
 
@@ -291,7 +318,8 @@ impl<D: Dialect> Session<D> {
         if let Some(response) = call.as_mut().now_or_never() {
             return self.respond(header, response);
         }
-        let charge = self.pools.pool_for(header).charge(2 * header.len + actions * ACTION_OVERHEAD);
+        let charge =
+            self.pools.pool_for(header).charge(D::COPIES * header.len + actions * ACTION_OVERHEAD);
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();
@@ -307,7 +335,12 @@ impl<D: Dialect> Session<D> {
     }
 
     fn respond(&self, header: Header, answer: D::Answer) {
-        D::write(header, answer, &mut self.output.borrow_mut().bytes);
+        let Output { bytes, charge, .. } = &mut *self.output.borrow_mut();
+        D::write(header, answer, bytes);
+        // Less is usually sent at once, and is charged only if it is not.
+        if bytes.len() > FRAME_PART {
+            charge.set(bytes.len());
+        }
     }
 
     fn refuse(&self, header: Header, error: Error) -> io::Result<()> {
@@ -342,7 +375,7 @@ impl<D: Dialect> Session<D> {
     async fn send_all(&self) -> io::Result<()> {
         while !self.flush()? {
             let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
-            timeout(PATIENCE, sending).await??;
+            self.pools.while_read(sending).await?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Services;
-use super::listen::{Queue, accept};
+use super::listen::{Places, Queue, accept};
 use crate::actors::master::Master;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
@@ -22,7 +22,6 @@ use crate::actors::{Ending, Node, Peers, Security, ask, host, membership, watchd
 use crate::cluster::{Member, Session};
 use crate::config::Config;
 use crate::hbase::{Gateway, discovery};
-use crate::memory::Pool;
 use crate::meters;
 use crate::model::{Error, Result};
 use crate::monitor;
@@ -30,7 +29,7 @@ use crate::rpc::Service;
 use crate::rpc::drain::Drain;
 use crate::rpc::native::{self, Endpoint};
 use crate::rpc::peer::{PeerRequest, STANDALONE};
-use crate::rpc::session::Pools;
+use crate::storage::descriptors;
 use crate::storage::disk::Cached;
 
 /// The share of the memory budget that each allowed connection stands for.
@@ -231,20 +230,23 @@ impl Host {
         threads: &Threads,
         drain: &Drain,
     ) -> Result<Option<Arc<Gateway>>> {
-        let shares = self.config.shares();
-        let pools = Pools {
-            nested_requests: Pool::new(shares.requests / 2),
-            requests: Pool::new(shares.requests),
-            responses: Pool::new(shares.responses),
-        };
-        let (most_clients, threads) =
-            (self.config.memory / BUDGET_PER_CONNECTION, &threads.regions);
+        let (pools, threads) = (node.pools.clone(), &threads.regions);
+        let most = descriptors::Shares::of_process().connections;
+        let most = most.min(self.config.memory / BUDGET_PER_CONNECTION);
+        let places = Places::new(most, &node.engine.overhead);
+        // Other nodes and administrators can connect however many of HBase's clients there are.
+        let hbase_places = places.clone().at_most(most - most / 8);
         let gateway = (!self.hbase.is_empty())
-            .then(|| Gateway::start(node.clone(), service.clone(), &pools, drain.clone()));
+            .then(|| Gateway::start(node.clone(), service.clone(), drain.clone()));
         for (listener, gateway) in self.hbase.iter().zip(gateway.iter().cycle()) {
             let (gateway, protocol) = (gateway.clone(), listener.protocol);
             let serve = move |socket| gateway.clone().serve(protocol, socket).map(note_ending);
-            actix::spawn(accept(share(&listener.socket)?, most_clients, threads.clone(), serve));
+            actix::spawn(accept(
+                share(&listener.socket)?,
+                hbase_places.clone(),
+                threads.clone(),
+                serve,
+            ));
         }
         let requires_login = self.config.access.is_some();
         let endpoint =
@@ -258,7 +260,7 @@ impl Host {
             };
             serving.map(note_ending)
         };
-        actix::spawn(accept(share(&self.clients)?, most_clients, threads.clone(), serve));
+        actix::spawn(accept(share(&self.clients)?, places, threads.clone(), serve));
         Ok(gateway)
     }
 
@@ -273,13 +275,16 @@ impl Host {
             let is_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
             let (node, router, drain) = (node.clone(), service.clone(), drain.clone());
             let site = Arc::new(monitor::Site { node, router, drain, is_loopback });
+            let most = descriptors::Shares::of_process().http_connections.min(HTTP_CONNECTIONS);
+            // Those that are crowded out take a moment to close.
+            let places = Places::new(3 * most, &site.node.engine.overhead);
             let queue = Queue::default();
             let serve = move |socket| {
                 let serving = site.clone().serve(socket);
-                queue.unless_crowded_out(HTTP_CONNECTIONS, serving)
+                queue.unless_crowded_out(most, serving)
             };
             let threads = vec![Arbiter::current()];
-            actix::spawn(accept(share(listener)?, 4 * HTTP_CONNECTIONS, threads, serve));
+            actix::spawn(accept(share(listener)?, places, threads, serve));
         }
         Ok(())
     }

@@ -8,8 +8,9 @@ use std::time::Duration;
 use actix::ArbiterHandle;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result};
 
 pub fn listen(address: &str, may_be_exposed: bool) -> Result<(TcpListener, SocketAddr)> {
@@ -27,15 +28,44 @@ pub fn listen(address: &str, may_be_exposed: bool) -> Result<(TcpListener, Socke
     Ok((listener, bound))
 }
 
-/// Deals connections out to the threads in turn. Those beyond `most` are closed at once.
+/// Roughly the memory of an idle connection: its task and its two buffers.
+const CONNECTION_BYTES: usize = 40 << 10;
+
+/// The connections that may be open. Clones share them.
+#[derive(Clone)]
+pub struct Places {
+    /// A connection needs a permit of each.
+    limits: Vec<(Arc<Semaphore>, usize)>,
+    memory: Arc<Pool>,
+}
+
+impl Places {
+    pub fn new(most: usize, memory: &Arc<Pool>) -> Self {
+        Self { limits: Vec::new(), memory: memory.clone() }.at_most(most)
+    }
+
+    /// A part of these.
+    pub fn at_most(mut self, most: usize) -> Self {
+        self.limits.push((Arc::new(Semaphore::new(most)), most));
+        self
+    }
+
+    /// The error is the limit that has been reached.
+    fn take(&self) -> Result<(Vec<OwnedSemaphorePermit>, Charge), usize> {
+        let permits = self.limits.iter();
+        let permits = permits.map(|(free, most)| free.clone().try_acquire_owned().or(Err(*most)));
+        Ok((permits.collect::<Result<_, _>>()?, self.memory.charge(CONNECTION_BYTES)))
+    }
+}
+
+/// Deals connections out to the threads in turn. One that finds no place is closed at once.
 pub async fn accept<F: Future<Output = ()> + 'static>(
     listener: TcpListener,
-    most: usize,
+    places: Places,
     threads: Vec<ArbiterHandle>,
     serve: impl Fn(TcpStream) -> F + Clone + Send + 'static,
 ) -> std::io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let places = Arc::new(Semaphore::new(most));
     for thread in threads.iter().cycle() {
         let socket = match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) => socket,
@@ -46,9 +76,15 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
                 continue;
             }
         };
-        let Ok(place) = places.clone().try_acquire_owned() else {
-            tracing::warn!("refusing connections, since {most} are open");
-            continue;
+        let place = match places.take() {
+            Ok(place) => place,
+            Err(most) => {
+                tracing::warn!(
+                    "refusing connections, since {most} are open; raise memory or the limit on \
+                     open files"
+                );
+                continue;
+            }
         };
         let serve = serve.clone();
         thread.spawn_fn(move || {

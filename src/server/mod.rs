@@ -40,6 +40,7 @@ impl Server {
     /// Opens the data directory and recovers it, or joins the cluster, and starts listening.
     pub fn start(config: Config) -> Result<Self> {
         config.validate()?;
+        config.validate_budget()?;
         let services = Services::open(&config)?;
         Self::start_with(config, services)
     }

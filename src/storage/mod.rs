@@ -11,10 +11,12 @@
 //!
 //! Any run of neighbouring sources can therefore be rewritten as one.
 
+pub mod budget;
 pub mod bulk;
 pub mod cache;
 pub mod catalog;
 pub mod clock;
+pub mod descriptors;
 pub mod disk;
 pub mod document;
 pub mod entry;
@@ -45,6 +47,7 @@ pub mod stamps;
 pub mod traffic;
 pub mod usage;
 pub mod verify;
+pub mod workspace;
 
 use std::sync::Arc;
 
@@ -63,6 +66,9 @@ pub struct Engine {
     pub clock: Arc<dyn clock::Clock>,
     pub cache: Arc<cache::BlockCache>,
     pub memstores: Arc<Pool>,
+    pub budget: Arc<budget::Budget>,
+    /// What open regions, files and connections take even while they are idle.
+    pub overhead: Arc<Pool>,
     pub usage: Arc<usage::Usage>,
 }
 
@@ -74,7 +80,8 @@ impl Engine {
         cache_bytes: usize,
         memstore_bytes: usize,
     ) -> Self {
-        let cache = cache::BlockCache::new(cache_bytes as u64);
+        let (cache, memstores) = (cache::BlockCache::new(cache_bytes), Pool::new(memstore_bytes));
+        let budget = budget::Budget::new(cache.clone(), memstores.clone());
         Self {
             log_disk: disk.clone(),
             server: STANDALONE,
@@ -84,7 +91,9 @@ impl Engine {
             disk,
             clock,
             cache,
-            memstores: Pool::new(memstore_bytes),
+            memstores,
+            overhead: budget.pool(usize::MAX),
+            budget,
         }
     }
 

@@ -20,6 +20,8 @@ mod import_columns;
 mod import_export;
 mod import_jsonl;
 mod import_parquet;
+mod large;
+mod limits;
 mod locks;
 mod memory;
 mod model;

@@ -105,6 +105,9 @@ async fn a_big_scan_leaves_the_cache_as_it_was() {
     let hot = fill(&rig, "hot", "f".into(), 200).await;
     let big = fill(&rig, "big", "f".into(), 2500).await;
     assert!(blocks_read_by(&rig, async || get_all(&hot, 200).await).await >= 200);
+    // The cache has made room for those large batches, and takes it back a few ticks later.
+    let is_cached = async || blocks_read_by(&rig, async || get_all(&hot, 200).await).await == 0;
+    eventually("the table is cached", is_cached).await;
     for _ in 0..3 {
         assert_eq!(keys(&big, Scan::new()).await.len(), 2500);
     }

@@ -17,7 +17,7 @@ pub fn serve(data: &Path) -> Command {
 
 pub struct Process {
     pub child: Child,
-    address: String,
+    pub address: String,
     pub http: String,
 }
 
@@ -38,7 +38,7 @@ impl Process {
         Connection::connect(&self.address).await.unwrap()
     }
 
-    fn fetch(&self, path: &str) -> String {
+    pub fn fetch(&self, path: &str) -> String {
         self.fetch_from("localhost:7441", path)
     }
 
@@ -148,7 +148,8 @@ fn a_bad_config_file_is_refused_with_its_cause() {
         ("[server]\nmemory = 1", "unknown field `server`"),
         ("tick = \"1s\"", "unknown field `tick`"),
         ("memory = \"lots\"", "line 1"),
-        ("memory = 1024", "memory must be at least 16 MiB"),
+        ("memory = 1024", "memory must be at least 64 MiB"),
+        ("memory = \"100 MiB\"", "raise memory to 120.0 MiB, or lower max_cell_size to 8.3 MiB"),
         ("cache_share = 40", "cache_share must be from 0 to 0.7"),
         ("flush_age = 3600", "flush_age"),
         ("[cluster]\nroot = \"s3://b\"", "[cluster] needs zookeeper"),

@@ -15,7 +15,7 @@ use crate::actors::log::ToLog;
 use crate::actors::mailbox::Post;
 use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
-use crate::actors::{Reply, answer_all, ask, off_thread};
+use crate::actors::{Reply, answer_all, ask};
 use crate::coprocessor::chain::{Lifecycle, report};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
@@ -185,7 +185,7 @@ impl Region {
         // Inherited files are left to the master, since other regions may have them too.
         let own = sequel.obsolete.iter().filter(|file| file.info.range.is_none());
         let obsolete = own.map(|file| file.info.name.clone()).collect();
-        let committing = off_thread(move || {
+        let committing = self.node.clone().commit_in_turn(move || {
             let _life = life;
             manifest.commit(&engine, &spec)?;
             engine.open_files.retire(&*engine.disk, obsolete);

@@ -147,6 +147,7 @@ impl RegionServer {
     fn tick(&mut self, context: &mut Context<Self>) {
         let regions = self.node.open_regions();
         regions.iter().for_each(|region| region.address.post(ToRegion::Tick));
+        self.node.keep_within_budget(&regions);
         self.relieve();
         let catalog = self.node.catalog.load();
         self.node.traffic.tick(&catalog.tables.values().map(|table| table.spec.id).collect());

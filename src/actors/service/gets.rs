@@ -38,8 +38,8 @@ impl Router {
         answers: &mut [Answer],
     ) {
         let mut gets = Gets { left: gets.into(), observed: Vec::new(), origin, bytes };
-        let is_done =
-            gets.read_some(&self.node, Access::INLINE, |place, answer| answers[place] = answer);
+        let access = self.node.inline_access();
+        let is_done = gets.read_some(&self.node, access, |place, answer| answers[place] = answer);
         let next =
             gets.left.front().filter(|_| !is_done).or(gets.observed.first().map(|(get, _)| get));
         let Some(first) = next.map(|(place, ..)| *place) else { return };
@@ -92,9 +92,11 @@ impl Gets {
                 continue;
             }
             let now = now_for(node, self.origin);
+            let room =
+                Room { bytes: WIDE_ROW, for_large_cell: self.bytes == 0, beside: self.bytes };
             let answer = match published
                 .map_err(Halt::from)
-                .and_then(|it| read_cells(&it, get, now, WIDE_ROW, &mut access))
+                .and_then(|it| read_cells(&it, get, now, room, &mut access))
             {
                 Ok(Ok(row)) => Answer::Done(Ok(ActionResult::Read(row))),
                 Ok(Err(_)) => Answer::TooWide,
@@ -109,12 +111,21 @@ impl Gets {
     }
 }
 
-/// The inner error is a size past `most_bytes` that the row has.
+/// How much of a row a get may hold.
+pub struct Room {
+    pub bytes: usize,
+    /// Whether one cell that is larger than that may come on top. A scan would send it whole too.
+    pub for_large_cell: bool,
+    /// Bytes of earlier rows that its caller holds.
+    pub beside: usize,
+}
+
+/// The inner error is a size past the room that the row has.
 pub fn read_cells(
     Published { view, heat, usage, .. }: &Published,
     get: &Get,
     now: Timestamp,
-    most_bytes: usize,
+    Room { bytes: mut most_bytes, mut for_large_cell, beside }: Room,
     access: &mut Access,
 ) -> Step<Result<Option<Row>, usize>> {
     if !view.region.range.contains(get.row()) {
@@ -130,11 +141,16 @@ pub fn read_cells(
         if get.query.keys_only {
             break;
         }
+        if cell.value.len() > most_bytes && std::mem::take(&mut for_large_cell) {
+            most_bytes += cell.value.len();
+        }
         if cells.len() + cell.value.len() > most_bytes {
             return Ok(Err(cells.len() + cell.value.len()));
         }
+        access.reserve(2 * (beside + cells.len() + cell.value.len()))?;
         cell.write(&mut cells);
     }
+    access.reserve(2 * (beside + cells.len()))?;
     heat.note_tombstones(reader.reader.access().take_tombstones());
     usage.note_get(reader.reader.families());
     *access = *reader.reader.access();

@@ -10,7 +10,7 @@ use futures::future::join_all;
 
 use super::authorize::Permit;
 use super::batch::RESPONSE_BYTES;
-use super::gets::{Placed, read_cells};
+use super::gets::{Placed, Room, read_cells};
 use super::scan::{beyond, read_page};
 use crate::actors::host::Hooks;
 use crate::actors::region::Traced;
@@ -44,7 +44,8 @@ async fn read<T: Send + 'static>(
 async fn whole_row(node: &Arc<Node>, region: RegionId, get: Get) -> Result<Option<Row>> {
     read(node, region, true, move |node, mut access| {
         let (published, now) = (node.region(region)?, node.engine.clock.now());
-        let row = read_cells(&published, &get, now, MAX_WHOLE_ROW, &mut access)?;
+        let room = Room { bytes: MAX_WHOLE_ROW, for_large_cell: false, beside: 0 };
+        let row = read_cells(&published, &get, now, room, &mut access)?;
         Ok(row.map_err(too_wide)?)
     })
     .await

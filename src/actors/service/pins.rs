@@ -51,7 +51,8 @@ impl Pin {
         let previous =
             self.previous.iter().flat_map(|page| &page.rows).map(Row::size).sum::<usize>();
         let is_flushed = self.memstores.iter().any(|memstore| memstore.strong_count() == 0);
-        let rest = self.rest.as_ref().map_or(0, |rest| rest.overflow.len() + self.block_memory);
+        // The reader still has the value that the overflow is a copy of.
+        let rest = self.rest.as_ref().map_or(0, |rest| 2 * rest.overflow.len() + self.block_memory);
         self.charge.set(previous + rest);
         self.memstore_charge.set(if is_flushed && rest > 0 { self.unflushed_memory } else { 0 });
     }
@@ -66,7 +67,7 @@ pub struct Pins {
 
 impl Pins {
     pub fn start(node: &Node) -> Arc<Self> {
-        let pool = Pool::new(node.config.shares().pinned_rows);
+        let pool = node.engine.budget.pool(node.config.shares().pinned_rows);
         let (memstores, clock) = (node.engine.memstores.clone(), node.engine.clock.clone());
         let pins = Arc::new(Self { pins: Mutex::default(), pool, memstores, clock });
         let (swept, tick) = (pins.clone(), node.config.tick);

@@ -51,7 +51,7 @@ impl Router {
             return self.node.read_slowly(move || pins.piece(piece)).await;
         }
         if request.pages == 0 || request.max_rows <= FEW_ROWS {
-            match read_page(&node, Some(&pins), &request, Access::INLINE) {
+            match read_page(&node, Some(&pins), &request, node.inline_access()) {
                 Err(Halt::WouldBlock) => {}
                 page => return Ok(page?),
             }
@@ -85,6 +85,7 @@ pub fn read_page(
             };
             if is_shown {
                 page.end_row(rows.reader.key());
+                access.reserve(2 * page.bytes.len())?;
                 if page.ends.len() == SAMPLED_ROWS {
                     page.make_room_for(*max_rows as usize);
                 }
@@ -191,7 +192,9 @@ pub fn read_piece(
     if reader.copy_row(out, most_bytes)? {
         return Ok(None);
     }
+    let access = *reader.reader.access();
     while let Some(cell) = reader.next_cell()? {
+        access.reserve(2 * (out.len() + cell.value.len()))?;
         if out.len() > start && out.len() - start + cell.value.len() > most_bytes {
             let mut overflow = Vec::new();
             cell.write(&mut overflow);

@@ -1,6 +1,7 @@
 //! Writes Thrift's binary and compact protocols.
 
 use super::decode::{Header, Kind, Protocol};
+use crate::model::buffer::make_room;
 
 pub const REPLY: u8 = 2;
 pub const EXCEPTION: u8 = 3;
@@ -45,6 +46,7 @@ impl Encoder {
     }
 
     pub fn append(&mut self, values: Self) {
+        make_room(&mut self.bytes, values.bytes.len());
         self.bytes.extend_from_slice(&values.bytes);
     }
 
@@ -60,7 +62,9 @@ impl Encoder {
     }
 
     pub fn joined(&mut self, parts: &[&[u8]]) {
-        self.length(parts.iter().map(|part| part.len()).sum());
+        let len = parts.iter().map(|part| part.len()).sum();
+        self.length(len);
+        make_room(&mut self.bytes, len);
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
     }
 

@@ -31,12 +31,12 @@ pub struct Handler {
 
 impl Handler {
     pub fn new(connection: Connection, gateway: Arc<Gateway>) -> Self {
-        Self { connection, scanners: Scanners::new(gateway.responses.clone()), gateway }
+        Self { connection, scanners: Scanners::new(gateway.results.clone()), gateway }
     }
 
     pub async fn run(&mut self, call: Call<'_>, protocol: Protocol) -> Result<Reply> {
         let (connection, admin) = (&self.connection, self.connection.admin());
-        let mut list = List::new(protocol, self.gateway.responses.charge(0));
+        let mut list = List::new(protocol, self.gateway.results.charge(0));
         let done = |()| Reply::Done;
         match call {
             Call::TableNames => admin.list_tables().await.map(Reply::Tables),
@@ -105,7 +105,7 @@ impl Handler {
         while let Some(row) = rows.next().await {
             if let Some(row) = row? {
                 if list.size() > SMALL_RESPONSE {
-                    timeout(ADMISSION_WAIT, self.gateway.responses.room(list.size()))
+                    timeout(ADMISSION_WAIT, self.gateway.results.room(list.size()))
                         .await
                         .map_err(|_| Error::Busy("too many responses are unread".into()))?;
                 }
@@ -129,7 +129,7 @@ impl Handler {
             if part.is_empty() {
                 return Ok(());
             }
-            let _charge = self.gateway.requests.charge(size);
+            let _charge = self.gateway.node.pools.requests.charge(size);
             table.batch(part).await.into_iter().try_for_each(|result| result.map(drop))?;
         }
     }

@@ -1,7 +1,6 @@
 //! Takes messages from a socket, and pays for the bytes that have really arrived.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -9,12 +8,13 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::decode::{Fault, Header};
-use crate::memory::{Charge, Pool};
+use crate::memory::Charge;
 use crate::model::{Error, Result};
+use crate::rpc::session::Pools;
 use crate::rpc::socket::Reader;
 
 /// How long a client may take over one part of a message, in either direction.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(30);
 pub const PART: usize = 256 << 10;
 /// How long a large message waits for memory before it is answered with "busy".
 pub const ADMISSION_WAIT: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub struct Inbox {
     socket: Reader,
     /// What has been read and not yet walked.
     buffer: BytesMut,
-    pool: Arc<Pool>,
+    pools: Pools,
 }
 
 pub struct Message {
@@ -35,8 +35,8 @@ pub struct Message {
 }
 
 impl Inbox {
-    pub fn new(socket: Reader, pool: Arc<Pool>) -> Self {
-        Self { socket, buffer: BytesMut::new(), pool }
+    pub fn new(socket: Reader, pools: Pools) -> Self {
+        Self { socket, buffer: BytesMut::new(), pools }
     }
 
     pub fn into_socket(self) -> Reader {
@@ -58,8 +58,9 @@ impl Inbox {
         };
         self.buffer.advance(len);
 
+        let pool = self.pools.requests.clone();
         let busy = || Err(Error::Busy("too many requests are under way".into()));
-        let mut arguments = Ok((Vec::new(), self.pool.charge(0)));
+        let mut arguments = Ok((Vec::new(), pool.charge(0)));
         let (mut in_part, mut part_began) = (0, Instant::now());
         loop {
             let len = walk.advance(&self.buffer).map_err(malformed)?;
@@ -70,12 +71,15 @@ impl Inbox {
                 charge.set(held);
             }
             self.buffer.advance(len);
-            if walk.is_done() {
-                return Ok(Message { header, arguments });
+            if let Err(error) = self.pools.check_request(held) {
+                (arguments, held) = (Err(error), 0);
             }
             // Waiting for ever could deadlock two messages that each hold half of the pool.
-            if held > SMALL && timeout(ADMISSION_WAIT, self.pool.room(held)).await.is_err() {
+            if held > SMALL && timeout(ADMISSION_WAIT, pool.room(held)).await.is_err() {
                 arguments = busy();
+            }
+            if walk.is_done() {
+                return Ok(Message { header, arguments });
             }
             in_part += len;
             if in_part >= PART {
@@ -88,7 +92,7 @@ impl Inbox {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 // A message that dawdles gives way to those that are waiting.
-                if held > SMALL && part_began.elapsed() >= ADMISSION_WAIT && self.pool.is_full() {
+                if held > SMALL && part_began.elapsed() >= ADMISSION_WAIT && pool.is_full() {
                     arguments = busy();
                 }
                 if let Ok(read) = read {

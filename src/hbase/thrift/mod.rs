@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use self::decode::{Header, Value};
 use self::handler::Handler;
-use self::inbox::{Inbox, Message, PART, PATIENCE};
+use self::inbox::{Inbox, Message, PART};
 use self::replies::Reply;
 use super::Gateway;
 use crate::model::Result;
@@ -27,7 +27,8 @@ use crate::rpc::socket::Socket;
 /// Serves a connection until it closes, is drained, or sends what is not Thrift.
 pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
     let Socket { reader, mut writer, .. } = socket;
-    let mut inbox = Inbox::new(reader, gateway.requests.clone());
+    let pools = &gateway.node.pools;
+    let mut inbox = Inbox::new(reader, pools.clone());
     let connection = gateway.connect(&caller).map_err(io::Error::other)?;
     let mut handler = Handler::new(connection, gateway.clone());
     let mut guard = gateway.drain.guard();
@@ -45,11 +46,11 @@ pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io:
             Err(error) => Err(error),
         };
         let response = replies::encode(&header, reply);
-        let _charge = gateway.responses.charge(response.len());
+        let _charge = pools.responses.charge(response.len());
         for part in response.chunks(PART) {
-            timeout(PATIENCE, writer.write_all(part)).await??;
+            pools.while_read(writer.write_all(part)).await?;
         }
-        timeout(PATIENCE, writer.flush()).await??;
+        pools.while_read(writer.flush()).await?;
         if guard.is_draining() {
             return linger(inbox.into_socket(), writer).await;
         }

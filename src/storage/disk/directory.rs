@@ -1,7 +1,7 @@
 //! A local directory as a storage root.
 //!
-//! Objects are made and deleted through `object_store`. They are read through a file that stays
-//! open, since a get cannot afford an `open` and a change of thread for each block.
+//! Objects are made and deleted through `object_store`. Store files are read through a cache of open
+//! files, since a get cannot afford an `open` and a change of thread for each block.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -13,13 +13,18 @@ use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
 
+use super::file_cache::FileCache;
+use super::local_file::LocalFile;
+use super::private::{PrivateRoot, create_folder, open_or_create, sync_parent};
 use super::{Disk, LogFile, ReadAt, Upload};
 use crate::model::{Error, Result};
-use crate::storage::layout;
+use crate::storage::{descriptors, layout};
 
 pub struct Directory {
     root: PathBuf,
+    private: PrivateRoot,
     objects: LocalFileSystem,
+    store_files: Arc<FileCache>,
     /// The system releases the lock however the process ends.
     lock: File,
 }
@@ -28,8 +33,8 @@ impl Directory {
     /// Creates the directory if need be, and claims it for this process.
     pub fn open(root: &Path) -> Result<Self> {
         let failure = |error: io::Error| Error::Storage(format!("{}: {error}", root.display()));
-        create_folder(root).map_err(failure)?;
-        let lock = open_for_writing(&root.join("LOCK")).map_err(failure)?;
+        let private = PrivateRoot::open(root, &[layout::LOG_FOLDER]).map_err(failure)?;
+        let lock = open_or_create(&root.join("LOCK")).map_err(failure)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::Error(error) => failure(error),
             TryLockError::WouldBlock => {
@@ -47,29 +52,15 @@ impl Directory {
         }
         let objects = LocalFileSystem::new_with_prefix(root).map_err(|e| failure(e.into()))?;
         let objects = objects.with_fsync(true).with_automatic_cleanup(true);
-        Ok(Self { root: std::path::absolute(root).map_err(failure)?, objects, lock })
+        let root = std::path::absolute(root).map_err(failure)?;
+        let store_files = FileCache::new(&root, descriptors::Shares::of_process().store_files);
+        Ok(Self { root, private, objects, store_files, lock })
     }
 }
 
 /// Unconstrained, because a task that had spent its turn could not yield from in here.
 fn wait<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
     Ok(futures::executor::block_on(tokio::task::unconstrained(call))?)
-}
-
-fn open_for_writing(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).open(path)
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    std::path::absolute(path)?.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
-}
-
-/// Creates a folder and its parents so that they survive a power cut.
-fn create_folder(path: &Path) -> io::Result<()> {
-    let missing: Vec<_> =
-        path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.is_dir()).collect();
-    fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(sync_parent)
 }
 
 /// `object_store` writes `NAME#N` first, and hides such files from its listings.
@@ -102,17 +93,22 @@ fn remove_unfinished_objects(folder: &Path) -> io::Result<()> {
 
 impl Disk for Directory {
     fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        self.private.prepare_for(name)?;
         wait(self.objects.put_opts(&name.into(), bytes.into(), PutMode::Create.into())).map(drop)
     }
 
     fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>> {
+        self.private.prepare_for(name)?;
         let parts = wait(self.objects.put_multipart(&name.into()))?;
         Ok(Box::new(LocalUpload { parts, staged: self.root.join(format!("{name}#1")) }))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>> {
-        let file = File::open(self.root.join(name))?;
-        Ok(Arc::new(OpenFile { size: file.metadata()?.len(), file }))
+        Ok(Arc::new(LocalFile::new(File::open(self.root.join(name))?)?))
+    }
+
+    fn open_sized(&self, name: &str, _: u64) -> io::Result<Arc<dyn ReadAt>> {
+        Ok(self.store_files.open(name)?)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
@@ -126,14 +122,17 @@ impl Disk for Directory {
     }
 
     fn delete(&self, name: &str) -> io::Result<()> {
+        if self.store_files.delete_later(name) {
+            return Ok(());
+        }
         wait(self.objects.delete(&name.into()))
     }
 
     fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>> {
         let folder = self.root.join(layout::LOG_FOLDER);
-        fs::create_dir_all(&folder)?;
+        create_folder(&folder)?;
         sync_parent(&folder)?;
-        Ok(Box::new(open_for_writing(&self.root.join(name))?))
+        Ok(Box::new(open_or_create(&self.root.join(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -165,39 +164,6 @@ impl Upload for LocalUpload {
 
     fn finish(&mut self) -> io::Result<()> {
         wait(self.parts.complete()).map(drop).inspect_err(|_| drop(fs::remove_file(&self.staged)))
-    }
-}
-
-struct OpenFile {
-    file: File,
-    size: u64,
-}
-
-impl ReadAt for OpenFile {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        // A bad sector, or a file that was cut short while open, is damage like any other.
-        self.file.read_exact_at(buffer, offset).map_err(|error| {
-            let is_damage = error.kind() == io::ErrorKind::UnexpectedEof
-                || rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
-            if is_damage { io::Error::new(io::ErrorKind::InvalidData, error) } else { error }
-        })
-    }
-
-    #[cfg(target_os = "linux")]
-    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
-        use rustix::io::{ReadWriteFlags, preadv2};
-        let wanted = buffer.len();
-        let buffers = &mut [io::IoSliceMut::new(buffer)];
-        preadv2(&self.file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn try_read_at(&self, _: &mut [u8], _: u64) -> bool {
-        false
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod cached;
 mod directory;
+mod file_cache;
+mod local_file;
+mod private;
 #[cfg(feature = "cluster")]
 mod remote;
 mod simulated;

@@ -7,23 +7,33 @@
 //! spans: 12 bytes an item | heads: 4 bytes an item | whole keys | the stored block, uncompressed
 //! ```
 
-use std::cell::RefCell;
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::block_writer::{Extent, PLAIN, SNAPPY};
+use bytes::Bytes;
+
+use super::block_writer::Extent;
 use crate::model::varint;
-use crate::storage::entry::precedes;
-use crate::storage::format;
+use crate::storage::entry::{self, Entry, RunWriter, precedes};
 
 /// Where an item's key ends, and its payload starts and ends.
 const SPAN_LEN: usize = 12;
 /// In a payload's end: the next item has the same key.
 const CONTINUES: u32 = 1 << 31;
 const HEAD_LEN: usize = 4;
-/// A thread keeps no buffer larger than this.
-pub const REUSED_BUFFER: usize = 256 << 10;
+/// An index whose keys are longer than this on average is not expanded.
+const LONG_KEY: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Whole,
+    /// Of data. The last run is one entry, whose large value has been left out.
+    WithoutLastValue,
+    /// Of an index. Each key lacks what it shares with the one before, and its head is that length.
+    FrontCoded,
+}
 
 /// It has at least one item. Cloning it is cheap.
 #[derive(Clone)]
@@ -33,6 +43,7 @@ pub struct Block {
     /// Bytes that all keys start with. The heads are what follows them.
     prefix_len: u32,
     preface: Range<u32>,
+    form: Form,
 }
 
 fn head(key_after_prefix: &[u8]) -> u32 {
@@ -55,6 +66,30 @@ fn items(
     })
 }
 
+/// The number of items in an uncompressed block, its preface's length, and where the items start.
+fn header(plain: &[u8]) -> Option<(usize, usize, usize)> {
+    let mut rest = plain;
+    let count = usize::try_from(varint::take(&mut rest)?).ok().filter(|count| *count > 0)?;
+    let preface_len = varint::take_bytes(&mut rest)?.len();
+    Some((count, preface_len, plain.len() - rest.len()))
+}
+
+/// The entry of a block's last run if that has no other, and where the run starts. A large value
+/// is always alone in its run, and ends its block unless `BLOCKSIZE` is larger still.
+fn last_lone_entry(plain: &[u8]) -> Option<(Entry<'_>, usize)> {
+    let (count, _, items_at) = header(plain)?;
+    let (.., run) = items(plain, items_at).take(count).try_fold(None, |_, it| it.map(Some))??;
+    let mut entries = entry::entries(&plain[run.clone()]);
+    let first = entries.next()?;
+    (entries.next().is_none() && run.end == plain.len()).then_some((first, run.start))
+}
+
+/// The value that [`Block::of_data`] leaves out.
+pub fn last_value(plain: Cow<'_, [u8]>) -> Option<Bytes> {
+    let start = plain.len() - last_lone_entry(&plain)?.0.value.len();
+    Some(Bytes::from(plain.into_owned()).slice(start..))
+}
+
 /// The first of these indexes that is not before what is sought, or else their end.
 #[inline]
 fn partition_point(mut indexes: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
@@ -66,38 +101,38 @@ fn partition_point(mut indexes: Range<usize>, is_before: impl Fn(usize) -> bool)
 }
 
 impl Block {
-    /// `None` if the bytes are not a block that was stored at `offset`.
-    pub fn unseal(stored: &[u8], offset: u64) -> Option<Self> {
-        thread_local! {
-            static PLAIN_BYTES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-        }
-        match format::verified(stored, offset as u32)?.split_last()? {
-            (&PLAIN, plain) => Self::parse(plain),
-            (&SNAPPY, compressed) => PLAIN_BYTES.with_borrow_mut(|buffer| {
-                buffer.resize(buffer.len().max(snap::raw::decompress_len(compressed).ok()?), 0);
-                let len = snap::raw::Decoder::new().decompress(compressed, buffer).ok();
-                let block = len.and_then(|len| Self::parse(&buffer[..len]));
-                if buffer.len() > REUSED_BUFFER {
-                    *buffer = Vec::new();
-                }
-                block
-            }),
-            _ => None,
-        }
+    /// Leaves out the last value if it is longer than `longest_value`.
+    pub fn of_data(plain: &[u8], longest_value: usize) -> Option<Self> {
+        let last = (plain.len() > longest_value).then(|| last_lone_entry(plain)).flatten();
+        let Some((entry, run_at)) = last.filter(|(it, _)| it.value.len() > longest_value) else {
+            return Self::parse(plain, Form::Whole);
+        };
+        let (mut run_len, mut run) = (Vec::new(), RunWriter::default());
+        varint::put(&mut run_len, (plain.len() - run_at) as u64);
+        run.push(&Entry { value: &[], ..entry });
+        let mut shortened = plain[..run_at - run_len.len()].to_vec();
+        varint::put_bytes(&mut shortened, run.bytes());
+        Self::parse(&shortened, Form::WithoutLastValue)
     }
 
-    fn parse(plain: &[u8]) -> Option<Self> {
-        let mut rest = plain;
-        let count = usize::try_from(varint::take(&mut rest)?).ok().filter(|count| *count > 0)?;
-        let preface_len = varint::take_bytes(&mut rest)?.len();
-        let items_at = plain.len() - rest.len();
+    pub fn of_index(plain: &[u8]) -> Option<Self> {
+        Self::parse(plain, Form::FrontCoded)
+    }
 
-        let (mut key_bytes, mut key_len, mut prefix_len) = (0, 0, 0);
+    /// It is `FrontCoded` only if its keys are long.
+    fn parse(plain: &[u8], mut form: Form) -> Option<Self> {
+        let (count, preface_len, items_at) = header(plain)?;
+        let (mut key_bytes, mut suffix_bytes, mut key_len, mut prefix_len) = (0, 0, 0, 0);
         for (index, item) in items(plain, items_at).take(count).enumerate() {
             let (shared, _, suffix, _) = item.filter(|(shared, ..)| *shared <= key_len)?;
             key_len = shared + suffix.len();
-            key_bytes += key_len;
+            (key_bytes, suffix_bytes) = (key_bytes + key_len, suffix_bytes + suffix.len());
             prefix_len = if index == 0 { key_len } else { prefix_len.min(shared) };
+        }
+        match form {
+            Form::FrontCoded if key_bytes / count > LONG_KEY => key_bytes = suffix_bytes,
+            Form::FrontCoded => form = Form::Whole,
+            _ => {}
         }
         let (heads_at, keys_at) = (count * SPAN_LEN, count * (SPAN_LEN + HEAD_LEN));
         let plain_at = keys_at + key_bytes;
@@ -109,10 +144,14 @@ impl Block {
         let mut key = keys_at..keys_at;
         for (index, item) in items(plain, items_at).take(count).enumerate() {
             let (shared, continues, suffix, payload) = item?;
-            bytes.copy_within(key.start..key.start + shared, key.end);
-            key = key.end..key.end + shared + suffix.len();
-            bytes[key.start + shared..key.end].copy_from_slice(suffix);
-            let head = head(&bytes[key.start + prefix_len..key.end]);
+            let copied = if form == Form::FrontCoded { 0 } else { shared };
+            bytes.copy_within(key.start..key.start + copied, key.end);
+            key = key.end..key.end + copied + suffix.len();
+            bytes[key.start + copied..key.end].copy_from_slice(suffix);
+            let head = match form {
+                Form::FrontCoded => shared as u32,
+                _ => head(&bytes[key.start + prefix_len..key.end]),
+            };
             bytes[heads_at + index * HEAD_LEN..][..HEAD_LEN].copy_from_slice(&head.to_ne_bytes());
             let end = (plain_at + payload.end) as u32 | if continues { CONTINUES } else { 0 };
             let span =
@@ -125,6 +164,7 @@ impl Block {
             count: count as u32,
             prefix_len: prefix_len as u32,
             preface,
+            form,
         })
     }
 
@@ -151,6 +191,34 @@ impl Block {
         self.count() * (SPAN_LEN + HEAD_LEN)
     }
 
+    /// Whether this run of a data block lacks its value.
+    #[inline]
+    pub fn lacks_value(&self, index: usize) -> bool {
+        self.form == Form::WithoutLastValue && index + 1 == self.count()
+    }
+
+    /// The key of an item of any block. In an index it need not be a row that the file has.
+    pub fn whole_key(&self, index: usize) -> Cow<'_, [u8]> {
+        if self.form != Form::FrontCoded {
+            return self.key(index).into();
+        }
+        let shared = |index: usize| u32::from_ne_bytes(self.heads()[index]) as usize;
+        let mut key = vec![0; shared(index) + self.key(index).len()];
+        let mut missing = key.len();
+        for earlier in (0..=index).rev() {
+            let start = shared(earlier).min(missing);
+            key[start..missing].copy_from_slice(&self.key(earlier)[..missing - start]);
+            missing = start;
+        }
+        key.into()
+    }
+
+    #[inline]
+    fn heads(&self) -> &[[u8; HEAD_LEN]] {
+        self.bytes[self.count() * SPAN_LEN..self.keys_at()].as_chunks().0
+    }
+
+    /// The row of a run in a data block.
     #[inline]
     pub fn key(&self, index: usize) -> &[u8] {
         let start =
@@ -203,7 +271,7 @@ impl Block {
                 partition_point(0..self.count(), is_before)
             };
         }
-        let heads = self.bytes[self.count() * SPAN_LEN..self.keys_at()].as_chunks().0;
+        let heads = self.heads();
         let low = heads.partition_point(|head| u32::from_ne_bytes(*head) < wanted);
         let high = low + heads[low..].partition_point(|it| u32::from_ne_bytes(*it) == wanted);
         partition_point(low..high, |index| match self.key(index).cmp(row) {
@@ -214,11 +282,17 @@ impl Block {
         })
     }
 
-    /// In an index, the first block that ends at or after this row and qualifier.
+    /// In an index, the first block that may have this row and qualifier, or anything after them.
     pub fn find_pointer(&self, row: &[u8], qualifier: &[u8]) -> Option<usize> {
-        let index = self.count_before(row, qualifier, |mut payload| {
+        fn qualifier_of(mut payload: &[u8]) -> &[u8] {
             varint::take_bytes(&mut payload).unwrap_or_default()
-        });
+        }
+        let is_before =
+            |at| (&*self.whole_key(at), qualifier_of(self.payload(at))) < (row, qualifier);
+        let index = match self.form {
+            Form::FrontCoded => partition_point(0..self.count(), is_before),
+            _ => self.count_before(row, qualifier, qualifier_of),
+        };
         (index < self.count()).then_some(index)
     }
 }

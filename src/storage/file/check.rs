@@ -3,6 +3,7 @@
 use std::io;
 
 use super::block_writer::Extent;
+use super::sealed::Verified;
 use super::{Block, Digest, FOOTER_LEN, FileInfo, FileWriter};
 use crate::model::{FamilySchema, KeyRange, Result};
 use crate::rpc::message::FILE_PART;
@@ -132,11 +133,17 @@ fn read(file: &dyn ReadAt, extent: &Extent) -> io::Result<Vec<u8>> {
     file.read_at(&mut bytes, extent.offset).map(|()| bytes)
 }
 
-fn block(file: &dyn ReadAt, extent: Option<Extent>) -> io::Result<Option<Block>> {
+fn block(file: &dyn ReadAt, extent: Option<Extent>, is_index: bool) -> io::Result<Option<Block>> {
     let Some(extent) = extent.filter(|it| it.offset.saturating_add(it.len) <= file.size()) else {
         return Ok(None);
     };
-    Ok(Block::unseal(&read(file, &extent)?, extent.offset))
+    let verified = Verified::new(read(file, &extent)?.into(), extent.offset);
+    Ok(verified.and_then(|verified| {
+        verified.unseal(|plain| match is_index {
+            true => Block::of_index(&plain),
+            false => Block::of_data(&plain, usize::MAX),
+        })
+    }))
 }
 
 /// Visits the sound blocks of data, and gives the rows of each block that is not sound.
@@ -150,7 +157,7 @@ fn walk(
     let mut offset = [0; 8];
     file.read_at(&mut offset, footer)?;
     let offset = u64::from_le_bytes(offset);
-    let Some(top) = block(file, Some(Extent { offset, len: footer.saturating_sub(offset) }))?
+    let Some(top) = block(file, Some(Extent { offset, len: footer.saturating_sub(offset) }), true)?
     else {
         return Ok(vec![KeyRange::default()]);
     };
@@ -165,12 +172,12 @@ fn walk(
         block.as_ref().map_or(Ok(()), &mut visit)
     };
     for number in 0..top.count() {
-        let Some(partition) = block(file, top.pointer(number))? else {
-            pass(top.key(number), None)?;
+        let Some(partition) = block(file, top.pointer(number), true)? else {
+            pass(&top.whole_key(number), None)?;
             continue;
         };
         for item in 0..partition.count() {
-            pass(partition.key(item), block(file, partition.pointer(item))?)?;
+            pass(&partition.whole_key(item), block(file, partition.pointer(item), false)?)?;
         }
     }
     Ok(lost)

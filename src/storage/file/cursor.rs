@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Block, StoreFile};
 use crate::storage::entry;
 use crate::storage::read::{Access, Step};
@@ -38,10 +40,20 @@ impl FileCursor {
         self.place.as_ref().map(|place| place.block.payload_in_place(place.run))
     }
 
-    /// The current run, if its row ends with it.
+    /// The value of the current run's one entry, if it is so large that the run has it as empty.
+    #[inline]
+    pub fn large_value(&self, access: &mut Access) -> Step<Option<Bytes>> {
+        let Some(place) = self.place.as_ref().filter(|it| it.block.lacks_value(it.run)) else {
+            return Ok(None);
+        };
+        self.file.large_value(&place.partition, place.block_number, access).map(Some)
+    }
+
+    /// The current run, if its row ends with it and it lacks no value.
     #[inline]
     pub fn last_run(&self) -> Option<&[u8]> {
-        self.run().filter(|_| !self.row_continues()).map(|(bytes, run)| &bytes[run])
+        let Place { block, run, .. } = self.place.as_ref()?;
+        (!block.continues(*run) && !block.lacks_value(*run)).then(|| block.payload(*run))
     }
 
     /// Whether the next run is of the same row.
@@ -97,6 +109,10 @@ impl FileCursor {
         let before = place.block.count_before(row, qualifier, entry::first_qualifier);
         let within_row = !qualifier.is_empty() && before > 0 && place.block.key(before - 1) == row;
         place.run = (before - usize::from(within_row)).min(place.block.count() - 1);
+        // A shortened key in the index lies between its block and the next.
+        if before == place.block.count() && !within_row {
+            self.next_run_unclipped(access)?;
+        }
         Ok(())
     }
 
@@ -140,6 +156,11 @@ impl FileCursor {
     }
 
     pub fn next_run(&mut self, access: &mut Access) -> Step<()> {
+        self.next_run_unclipped(access).map(|()| self.clip())
+    }
+
+    #[inline]
+    fn next_run_unclipped(&mut self, access: &mut Access) -> Step<()> {
         let Some(place) = &mut self.place else { return Ok(()) };
         let (partition, block) = (place.partition_number, place.block_number);
         if place.run + 1 < place.block.count() {
@@ -151,7 +172,6 @@ impl FileCursor {
         } else {
             self.place = None;
         }
-        self.clip();
         Ok(())
     }
 
@@ -177,7 +197,7 @@ impl FileCursor {
             (end.map_or(block.count(), |end| block.count_before(end, &[], |_| &[])), 0);
         while *run + 1 < count && !block.continues(*run) && !block.continues(*run + 1) {
             let (held, payload) = block.payload_in_place(*run + 1);
-            if !take(&held[payload.clone()]) {
+            if block.lacks_value(*run + 1) || !take(&held[payload.clone()]) {
                 break;
             }
             (*run, bytes) = (*run + 1, bytes + payload.len());

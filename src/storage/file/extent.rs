@@ -8,6 +8,9 @@ use crate::storage::read::{Access, Step};
 
 /// A file with more partitions than this is sampled by its top index alone.
 const MANY_PARTITIONS: usize = 32;
+/// The keys of a sample take at most this share of the bytes that they stand for, if they are long.
+const BYTES_PER_KEY_BYTE: u64 = 256;
+const LONG_KEY: usize = 256;
 
 impl StoreFile {
     /// 0 only if the file has no row in the range.
@@ -16,7 +19,7 @@ impl StoreFile {
         let Some(partition) = self.top.find_pointer(&range.start, &[]) else { return Ok(0) };
         let partition = self.partition(partition, access)?;
         let item = partition.find_pointer(&range.start, &[]).unwrap_or(0);
-        if !range.contains(partition.key(item)) {
+        if !range.contains(&partition.whole_key(item)) {
             let block = self.block(&partition, item, false, access)?;
             if !(0..block.count()).any(|run| range.contains(block.key(run))) {
                 return Ok(0);
@@ -34,24 +37,29 @@ impl StoreFile {
         Ok(end.saturating_sub(start).max(1))
     }
 
-    /// Adds some of its region's rows, each with the bytes since the one before.
+    /// Adds some keys of its region, each with the bytes since the one before.
     pub fn sample(&self, samples: &mut Vec<(Bytes, u64)>, access: &mut Access) -> Step<()> {
         let range = self.info.range.clone().unwrap_or_default();
         let first = self.top.find_pointer(&range.start, &[]).unwrap_or(self.top.count());
         let last = range.end.as_ref().and_then(|end| self.top.find_pointer(end, &[]));
         let partitions = first..last.map_or(self.top.count(), |last| last + 1);
-        let mut add = |key, bytes| {
-            samples.extend(range.contains(key).then(|| (Bytes::copy_from_slice(key), bytes)));
+        let mut unsampled = 0;
+        let mut add = |key: &[u8], bytes| {
+            unsampled += if range.contains(key) { bytes } else { return };
+            if key.len() <= LONG_KEY || unsampled >= key.len() as u64 * BYTES_PER_KEY_BYTE {
+                samples.push((Bytes::copy_from_slice(key), std::mem::take(&mut unsampled)));
+            }
         };
         if partitions.len() > MANY_PARTITIONS {
             let bytes = self.info.share() / partitions.len() as u64;
-            partitions.for_each(|number| add(self.top.key(number), bytes));
+            partitions.for_each(|number| add(&self.top.whole_key(number), bytes));
             return Ok(());
         }
         let partitions = partitions.map(|number| self.partition(number, access));
         for partition in &partitions.collect::<Step<Vec<_>>>()? {
             for item in 0..partition.count() {
-                add(partition.key(item), partition.pointer(item).map_or(0, |extent| extent.len));
+                let bytes = partition.pointer(item).map_or(0, |extent| extent.len);
+                add(&partition.whole_key(item), bytes);
             }
         }
         Ok(())

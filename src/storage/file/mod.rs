@@ -10,37 +10,40 @@ mod bloom;
 mod check;
 mod cursor;
 mod extent;
+mod sealed;
+mod source;
 mod spread;
 mod stand_in;
 mod writer;
 
-use std::cell::RefCell;
-use std::io;
 use std::sync::Arc;
 
 pub use block::Block;
-use block::REUSED_BUFFER;
 use block_writer::Extent;
+use bytes::Bytes;
 pub use check::{Flaw, Forgiving, check, check_content, part, parts, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
+use source::Source;
 pub use writer::{Digest, FileWriter};
 
 use super::Engine;
-use super::cache::BlockCache;
+use super::cache::{BlockCache, Cached};
 use super::catalog::Family;
-use super::disk::{self, DiskExt, ReadAt};
+use super::disk::DiskExt;
 use super::format::{self, STAMP_LEN};
-use super::lease::Lease;
 use super::open_files::Hold;
-use super::read::{Access, Halt, Step};
+use super::read::{Access, Step};
 use super::usage::FamilyUsage;
+use crate::memory::Charge;
 use crate::model::{Error, KeyRange, Result, Timestamp};
 
 /// The offset of the top index, which reaches up to here, then the format stamp.
 const FOOTER_LEN: usize = 8 + STAMP_LEN;
 /// The preface of the top index, if the Bloom filters hold columns as well as rows.
 const HAS_COLUMN_FILTER: &[u8] = &[1];
+/// Roughly the memory of an open file besides its top index: its names, counts and handle.
+const FILE_OVERHEAD: usize = 1280;
 
 /// What a manifest records of a file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -123,13 +126,7 @@ pub struct StoreFile {
     in_memory: bool,
     usage: Arc<FamilyUsage>,
     _hold: Hold,
-}
-
-struct Source {
-    path: String,
-    reader: Arc<dyn ReadAt>,
-    is_shared: bool,
-    lease: Arc<Lease>,
+    _charge: Charge,
 }
 
 impl StoreFile {
@@ -150,10 +147,8 @@ impl StoreFile {
         let offset = u64::from_le_bytes(*offset);
         let source =
             Source { path, reader, is_shared: disk.is_shared(), lease: engine.lease.clone() };
-        let top = source.read_block(
-            Extent { offset, len: footer_at.saturating_sub(offset) },
-            &Access::BLOCKING,
-        )?;
+        let extent = Extent { offset, len: footer_at.saturating_sub(offset) };
+        let top = source.read(extent, &Access::BLOCKING, |plain| Block::of_index(&plain))?;
         Self::with_top(engine, info, family, (source, top), hold)
     }
 
@@ -167,6 +162,7 @@ impl StoreFile {
         let mut file = Self {
             info,
             source,
+            _charge: engine.overhead.charge(FILE_OVERHEAD + top.memory()),
             top,
             cache: engine.cache.clone(),
             cache_id: engine.cache.new_file_id(),
@@ -202,23 +198,51 @@ impl StoreFile {
         is_index: bool,
         access: &mut Access,
     ) -> Step<Block> {
-        let extent = index
-            .pointer(item)
-            .ok_or_else(|| format::damaged(&self.source.path, "its index is unreadable"))?;
-        let key = (self.cache_id, extent.offset);
-        if access.uses_cache()
-            && let Some(block) = self.cache.get(key, self.in_memory)
-        {
-            self.usage.cache_hits.add(1);
+        let extent = self.extent(index, item)?;
+        if let Some(Cached::Block(block)) = self.cached(extent.offset, access) {
             return Ok(block);
         }
         access.fetch(extent.len)?;
-        let block = self.source.read_block(extent, access)?;
+        let block = self.source.read(extent, access, |plain| match is_index {
+            true => Block::of_index(&plain),
+            false => Block::of_data(&plain, self.cache.longest_value_in_block()),
+        })?;
+        self.offer(extent.offset, Cached::Block(block.clone()), is_index, access);
+        Ok(block)
+    }
+
+    /// The value that was left out of the block that an item of `partition` points to.
+    fn large_value(&self, partition: &Block, item: usize, access: &mut Access) -> Step<Bytes> {
+        let extent = self.extent(partition, item)?;
+        // No block starts at this offset.
+        let offset = extent.offset + 1;
+        if let Some(Cached::Value(value)) = self.cached(offset, access) {
+            return access.spend(value.len()).map(|()| value);
+        }
+        access.fetch(extent.len)?;
+        let value = self.source.read(extent, access, block::last_value)?;
+        self.offer(offset, Cached::Value(value.clone()), false, access);
+        Ok(value)
+    }
+
+    #[inline]
+    fn extent(&self, index: &Block, item: usize) -> Result<Extent> {
+        let unreadable = || format::damaged(&self.source.path, "its index is unreadable");
+        index.pointer(item).ok_or_else(unreadable)
+    }
+
+    #[inline]
+    fn cached(&self, offset: u64, access: &Access) -> Option<Cached> {
+        let key = Some((self.cache_id, offset)).filter(|_| access.uses_cache())?;
+        self.cache.get(key, self.in_memory).inspect(|_| self.usage.cache_hits.add(1))
+    }
+
+    fn offer(&self, offset: u64, read: Cached, is_index: bool, access: &Access) {
         if access.uses_cache() {
             self.usage.cache_misses.add(1);
-            self.cache.offer(key, &block, self.in_memory, is_index || access.may_evict());
+            let may_evict = is_index || access.may_evict();
+            self.cache.offer((self.cache_id, offset), read, self.in_memory, may_evict);
         }
-        Ok(block)
     }
 
     /// A cursor at a row or after it, unless the Bloom filters prove that the file has nothing for
@@ -278,57 +302,6 @@ impl StoreFile {
 
 impl Drop for StoreFile {
     fn drop(&mut self) {
-        if self.in_memory {
-            self.cache.release_resident(self.cache_id);
-        }
-    }
-}
-
-impl Source {
-    /// A region's next owner may delete a file under an old view, but nobody may delete the input
-    /// of its present owner's compaction.
-    fn failure(&self, error: &io::Error, access: &Access) -> Error {
-        match error.kind() {
-            io::ErrorKind::InvalidData => format::damaged(&self.path, error.to_string()),
-            io::ErrorKind::NotFound if !access.uses_cache() && self.lease.check().is_ok() => {
-                format::damaged(&self.path, "it is missing")
-            }
-            _ => disk::failure(&self.path, error, self.is_shared),
-        }
-    }
-
-    fn read_block(&self, extent: Extent, access: &Access) -> Step<Block> {
-        thread_local! {
-            static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-        }
-        let (Self { path, reader, is_shared, .. }, Extent { offset, len }) = (self, extent);
-        let may_block = access.may_block();
-        let damaged =
-            || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
-        if offset.saturating_add(len) > reader.size() {
-            return Err(damaged().into());
-        }
-        let attempt = |buffer: &mut [u8]| {
-            if may_block {
-                reader.read_at(buffer, offset).map_err(|e| self.failure(&e, access))?;
-            } else if !reader.try_read_at(buffer, offset) {
-                return Err(Halt::WouldBlock);
-            }
-            Ok(Block::unseal(buffer, offset))
-        };
-        let read_into = |buffer: &mut [u8]| match attempt(buffer)? {
-            Some(block) => Ok(block),
-            // The damage may be only in a local copy.
-            None if *is_shared && !may_block => Err(Halt::WouldBlock),
-            None if reader.distrust(offset, len) => Ok(attempt(buffer)?.ok_or_else(damaged)?),
-            None => Err(damaged().into()),
-        };
-        match len as usize {
-            len @ ..=REUSED_BUFFER => BUFFER.with_borrow_mut(|buffer| {
-                buffer.resize(buffer.len().max(len), 0);
-                read_into(&mut buffer[..len])
-            }),
-            len => read_into(&mut vec![0; len]),
-        }
+        self.uncache();
     }
 }

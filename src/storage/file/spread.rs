@@ -38,7 +38,7 @@ impl Walk<'_> {
         let bytes: f64 = (0..block.count()).filter_map(pointer).map(|it| it.len as f64).sum();
         let mut offset = 0;
         for item in 0..block.count() {
-            let key = block.key(item);
+            let key = &*block.whole_key(item);
             let rows = match pointer(item) {
                 // A partition follows its blocks.
                 Some(extent) if levels == 2 => {

@@ -4,11 +4,11 @@
 use std::io;
 use std::sync::Arc;
 
-use super::block_writer::{BlockWriter, Extent, Sealer};
+use super::block_writer::{BlockWriter, Extent};
 use super::{Block, FileInfo, Source, StoreFile};
 use crate::meters::damage;
 use crate::model::limits::MAX_ROW_KEY;
-use crate::model::{Compression, Error, Result};
+use crate::model::{Error, Result};
 use crate::storage::Engine;
 use crate::storage::catalog::Family;
 use crate::storage::disk::ReadAt;
@@ -46,11 +46,10 @@ impl StoreFile {
         };
         let Err(Error::Damaged { file: path, detail }) = opened else { return opened };
 
-        let (mut index, mut plain, mut sealed) = (BlockWriter::default(), Vec::new(), Vec::new());
+        let (mut index, mut plain) = (BlockWriter::default(), Vec::new());
         index.push_pointer(&vec![u8::MAX; MAX_ROW_KEY + 1], &[], Extent { offset: 0, len: 1 });
         index.finish(&[], &mut plain);
-        Sealer::default().seal(&plain, Compression::None, 0, &mut sealed);
-        let top = Block::unseal(&sealed, 0).expect("it has just been sealed");
+        let top = Block::of_index(&plain).expect("it has just been written");
         let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
         let lease = engine.lease.clone();
         let source = Source { path, reader, is_shared: disk.is_shared(), lease };

@@ -5,12 +5,13 @@ use std::io;
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::block_writer::{BlockWriter, Extent, Sealer};
+use super::block_writer::{BlockWriter, Extent};
+use super::sealed::{REUSED_BUFFER, Sealer};
 use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
 use crate::model::{BloomFilter, Compression, FamilySchema, KeyRange};
 use crate::storage::disk::Upload;
 use crate::storage::entry::{Entry, Kind, RunWriter};
-use crate::storage::format;
+use crate::storage::{format, workspace};
 
 /// A run is searched from its start, so a wide row is cut into runs of about this size.
 const RUN_BYTES: usize = 2048;
@@ -23,6 +24,18 @@ const PARTITION_KEYS: usize = 16 << 10;
 const UPLOAD_PART: usize = 1 << 20;
 /// Of the first and the last row, a manifest keeps this much.
 const BOUND_BYTES: usize = 64;
+/// An index has a shorter stand-in for a row or qualifier that is longer than this.
+const LONG_KEY: usize = 256;
+
+/// What an index has for a block that ends at `last`: at least that, and less than `next` if that
+/// is greater. Without it, long keys would make the index as large as the data.
+fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
+    if last.len() <= LONG_KEY {
+        return last;
+    }
+    let shared = last.iter().zip(next).take_while(|(one, other)| one == other).count();
+    if shared + 1 < last.len().min(next.len()) { &next[..=shared] } else { last }
+}
 
 /// Tells the content of one file from that of any other.
 #[derive(Default)]
@@ -55,12 +68,17 @@ pub struct FileWriter<'a> {
 }
 
 struct Output {
+    parts: Parts,
+    plain: Vec<u8>,
+    sealer: Sealer,
+}
+
+/// Gathers the bytes of the file into the parts of an upload.
+struct Parts {
     upload: Box<dyn Upload>,
     uploaded: u64,
     digest: Box<Digest>,
     part: Vec<u8>,
-    plain: Vec<u8>,
-    sealer: Sealer,
 }
 
 impl Output {
@@ -70,29 +88,51 @@ impl Output {
         preface: &[u8],
         compression: Compression,
     ) -> io::Result<Extent> {
-        let offset = self.size();
+        let offset = self.parts.size();
         block.finish(preface, &mut self.plain);
-        self.sealer.seal(&self.plain, compression, offset, &mut self.part);
-        let extent = Extent { offset, len: self.size() - offset };
-        if self.part.len() >= UPLOAD_PART {
-            self.upload_part()?;
-        }
-        // A bulk load has many writers, and each would keep room for its largest cell.
+        self.sealer.seal(&self.plain, compression, offset, &mut self.parts.part);
+        self.parts.upload_if_full()?;
+        // A bulk load has many writers, and each would keep room for its largest block.
         if self.plain.len() > UPLOAD_PART {
             (*block, self.plain, self.sealer) = Default::default();
         }
-        Ok(extent)
+        Ok(Extent { offset, len: self.parts.size() - offset })
     }
 
+    /// Writes a data block whose last item has yet to get this payload.
+    fn write_ending_in(
+        &mut self,
+        block: &mut BlockWriter,
+        payload: &[u8],
+        compression: Compression,
+    ) -> io::Result<Extent> {
+        let (offset, parts) = (self.parts.size(), &mut self.parts);
+        block.finish(&[], &mut self.plain);
+        self.sealer.seal_in_pieces((&self.plain, payload), compression, offset, |piece| {
+            parts.part.extend_from_slice(piece);
+            parts.upload_if_full()
+        })?;
+        Ok(Extent { offset, len: self.parts.size() - offset })
+    }
+}
+
+impl Parts {
     fn size(&self) -> u64 {
         self.uploaded + self.part.len() as u64
     }
 
-    fn upload_part(&mut self) -> io::Result<()> {
+    fn upload_if_full(&mut self) -> io::Result<()> {
+        if self.part.len() >= UPLOAD_PART {
+            self.upload()?;
+            self.part.reserve(UPLOAD_PART + UPLOAD_PART / 8);
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self) -> io::Result<()> {
         self.digest.add(&self.part);
         self.uploaded = self.size();
-        let next = Vec::with_capacity(UPLOAD_PART + UPLOAD_PART / 8);
-        self.upload.write(std::mem::replace(&mut self.part, next))
+        self.upload.write(std::mem::take(&mut self.part))
     }
 }
 
@@ -101,7 +141,7 @@ impl<'a> FileWriter<'a> {
         let (part, plain, digest, sealer) = Default::default();
         Self {
             schema,
-            output: Output { upload, uploaded: 0, digest, part, plain, sealer },
+            output: Output { parts: Parts { upload, uploaded: 0, digest, part }, plain, sealer },
             info: FileInfo::default(),
             row: Vec::new(),
             row_hash: 0,
@@ -118,7 +158,7 @@ impl<'a> FileWriter<'a> {
     pub fn push(&mut self, row: &[u8], entry: &Entry<'_>) -> io::Result<()> {
         let same_row = row == self.row;
         if !same_row || self.run.bytes().len() + entry.size() > self.run_limit {
-            self.end_run(same_row)?;
+            self.end_run(Some((row, entry.qualifier)))?;
             self.run_limit = if same_row {
                 (16 * row.len()).clamp(LATER_RUN_BYTES, RUN_BYTES)
             } else {
@@ -144,6 +184,7 @@ impl<'a> FileWriter<'a> {
             self.hashes.push(bloom::column_hash(self.row_hash, entry.qualifier));
         }
         entry.qualifier.clone_into(&mut self.qualifier);
+        workspace::reserve(entry.value.len()).map_err(io::Error::other)?;
         self.run.push(entry);
         *match entry.kind {
             Kind::Put => &mut self.info.puts,
@@ -153,37 +194,42 @@ impl<'a> FileWriter<'a> {
         Ok(())
     }
 
-    fn end_run(&mut self, row_continues: bool) -> io::Result<()> {
-        if !self.run.bytes().is_empty() {
-            self.block.push(&self.row, self.run.bytes(), row_continues);
-            match self.run.bytes().len() > UPLOAD_PART {
-                true => self.run = RunWriter::default(),
-                false => self.run.clear(),
+    /// `next` is the row and qualifier of the entry that follows. Without one, the file ends.
+    fn end_run(&mut self, next: Option<(&[u8], &[u8])>) -> io::Result<()> {
+        let (next_row, next_qualifier) = next.unwrap_or_default();
+        let (run, compression) = (self.run.bytes(), self.schema.compression);
+        if run.is_empty() {
+            return Ok(());
+        }
+        let continues = next_row == self.row;
+        let extent = if run.len() > REUSED_BUFFER {
+            self.block.push_head(&self.row, run.len(), continues);
+            let extent = self.output.write_ending_in(&mut self.block, run, compression)?;
+            self.run = RunWriter::default();
+            extent
+        } else {
+            self.block.push(&self.row, run, continues);
+            self.run.clear();
+            if self.block.decoded_size() < self.schema.block_size as usize && next.is_some() {
+                return Ok(());
             }
-        }
-        if self.block.decoded_size() >= self.schema.block_size as usize {
-            self.end_block()?;
-            if self.partition.count() >= PARTITION_BLOCKS || self.hashes.len() >= PARTITION_KEYS {
-                self.end_partition()?;
-            }
-        }
-        Ok(())
-    }
+            self.output.write(&mut self.block, &[], compression)?
+        };
 
-    fn end_block(&mut self) -> io::Result<()> {
-        if self.block.count() > 0 {
-            let extent = self.output.write(&mut self.block, &[], self.schema.compression)?;
-            self.partition.push_pointer(&self.row, &self.qualifier, extent);
-        }
-        Ok(())
-    }
-
-    fn end_partition(&mut self) -> io::Result<()> {
-        if self.partition.count() > 0 {
+        let row = separator(&self.row, next_row);
+        let qualifier = match continues {
+            true => separator(&self.qualifier, next_qualifier),
+            false if row == self.row => &self.qualifier,
+            false => &[][..],
+        };
+        self.partition.push_pointer(row, qualifier, extent);
+        let is_full =
+            self.partition.count() >= PARTITION_BLOCKS || self.hashes.len() >= PARTITION_KEYS;
+        if is_full || next.is_none() {
             let filter = bloom::build(&self.hashes);
             self.hashes.clear();
             let extent = self.output.write(&mut self.partition, &filter, Compression::None)?;
-            self.top.push_pointer(&self.row, &self.qualifier, extent);
+            self.top.push_pointer(row, qualifier, extent);
         }
         Ok(())
     }
@@ -193,21 +239,20 @@ impl<'a> FileWriter<'a> {
         if self.info.rows == 0 {
             return Ok(None);
         }
-        self.end_run(false)?;
-        self.end_block()?;
-        self.end_partition()?;
+        self.end_run(None)?;
         let has_columns = self.schema.bloom_filter == BloomFilter::RowCol;
         let preface = if has_columns { HAS_COLUMN_FILTER } else { &[] };
         let top = self.output.write(&mut self.top, preface, Compression::None)?;
-        self.output.part.extend(top.offset.to_le_bytes());
-        self.output.part.extend(format::STORE_FILE.stamp());
-        self.output.upload_part()?;
-        self.output.upload.finish()?;
+        let parts = &mut self.output.parts;
+        parts.part.extend(top.offset.to_le_bytes());
+        parts.part.extend(format::STORE_FILE.stamp());
+        parts.upload()?;
+        parts.upload.finish()?;
         self.info.keys.end = match self.row.len() > BOUND_BYTES {
             true => KeyRange::prefix(&self.row[..BOUND_BYTES]).end,
             false => Some(KeyRange::after(&self.row[..]).start),
         };
-        let digest = Some(self.output.digest.finish());
-        Ok(Some(FileInfo { bytes: self.output.size(), digest, ..self.info }))
+        let digest = Some(parts.digest.finish());
+        Ok(Some(FileInfo { bytes: parts.size(), digest, ..self.info }))
     }
 }

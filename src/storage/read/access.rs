@@ -1,9 +1,10 @@
 //! What a read may do to the thread and the cache that it uses.
 
 use crate::model::Error;
+use crate::storage::workspace::{self, UNRESERVED};
 
 /// Bytes that a read may go through on a thread that serves requests: well under a millisecond.
-const INLINE_BYTES: usize = 1 << 20;
+const INLINE_BYTES: u32 = 1 << 20;
 /// A read that goes through more is a big scan, whose blocks displace no others.
 const EVICTING_BYTES: usize = 1 << 20;
 
@@ -37,6 +38,8 @@ pub struct Access {
     may_block: bool,
     uses_cache: bool,
     may_evict: bool,
+    /// Bytes that it may go through without a thread of its own.
+    inline_bytes: u32,
     spent: usize,
     blocks: u64,
     fetched: u64,
@@ -49,11 +52,14 @@ impl Access {
         may_block: false,
         uses_cache: true,
         may_evict: true,
+        inline_bytes: INLINE_BYTES,
         spent: 0,
         blocks: 0,
         fetched: 0,
         tombstones: 0,
     };
+    /// The same, for a read that must wait for memory unless it is small.
+    pub const BRIEF: Self = Self { inline_bytes: UNRESERVED as u32 / 2, ..Self::INLINE };
     /// On a thread of its own.
     pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
     /// For a flush or compaction, whose inputs are about to go.
@@ -105,6 +111,16 @@ impl Access {
         std::mem::take(&mut self.fetched)
     }
 
+    /// Waits until the read may hold this many bytes in all.
+    #[inline]
+    pub fn reserve(&self, bytes: usize) -> Step<()> {
+        match self.may_block {
+            true => Ok(workspace::reserve(bytes)?),
+            false if bytes > 2 * self.inline_bytes as usize => Err(Halt::WouldBlock),
+            false => Ok(()),
+        }
+    }
+
     /// Bytes gone through so far.
     pub fn spent(&self) -> usize {
         self.spent
@@ -113,7 +129,11 @@ impl Access {
     #[inline]
     pub fn spend(&mut self, bytes: usize) -> Step<()> {
         self.spent += bytes;
-        if !self.may_block && self.spent > INLINE_BYTES {
+        if bytes > UNRESERVED {
+            // A large value, which is about to be copied twice.
+            self.reserve(2 * bytes)?;
+        }
+        if !self.may_block && self.spent > self.inline_bytes as usize {
             return Err(Halt::WouldBlock);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Merges the sources of one family within one row, and applies their tombstones.
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::lane::{Lane, Source};
@@ -21,6 +22,8 @@ pub struct Merge {
     column: RowKey,
     /// The timestamp last given out, and the lane that it came from.
     version: Option<(Timestamp, usize)>,
+    /// The value of that version, if its lane does not hold it. Only one is in memory at a time.
+    large_value: Option<Bytes>,
     family_tombstone: Option<Timestamp>,
     column_tombstone: Option<Timestamp>,
 }
@@ -74,6 +77,7 @@ impl Merge {
     /// Moves to the next column that any source has, skipping those before `from`.
     #[inline]
     pub fn next_column(&mut self, row: &[u8], from: &[u8], access: &mut Access) -> Step<bool> {
+        self.large_value = None;
         for &index in &self.in_column {
             let lane = &mut self.lanes[index as usize];
             lane.step(row, access)?;
@@ -126,6 +130,7 @@ impl Merge {
         row: &[u8],
         access: &mut Access,
     ) -> Step<Option<(Kind, Timestamp)>> {
+        self.large_value = None;
         if let Some((given, _)) = self.version.take() {
             let mut at = 0;
             while let Some(&index) = self.in_column.get(at) {
@@ -150,6 +155,11 @@ impl Merge {
                 self.version = Some((head.timestamp, index as usize));
             }
         }
+        if let Some((_, lane)) = self.version
+            && let Source::File(cursor) = &self.lanes[lane].source
+        {
+            self.large_value = cursor.large_value(access)?;
+        }
         Ok(found)
     }
 
@@ -161,7 +171,8 @@ impl Merge {
     /// The value of the current version.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        self.version.map_or(&[], |(_, lane)| self.lanes[lane].value())
+        let in_lane = || self.version.map_or(&[][..], |(_, lane)| self.lanes[lane].value());
+        self.large_value.as_deref().unwrap_or_else(in_lane)
     }
 
     /// The TTL of the current version, if it has one of its own.

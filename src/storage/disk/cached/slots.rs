@@ -13,7 +13,7 @@
 //!
 //! Readers hold no lock while they read. They check afterwards that the slot was not given away.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
@@ -26,6 +26,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::PART;
 use super::table::{Key, Place, Table};
+use crate::storage::disk::private::{PrivateRoot, open_or_create};
 
 pub const ENTRY: usize = 40;
 
@@ -65,12 +66,10 @@ fn position(slot: usize, width: usize) -> u64 {
 impl Slots {
     /// Fails with `WouldBlock` if another process has the directory.
     pub fn open(directory: &Path, capacity_bytes: usize) -> io::Result<Self> {
-        fs::create_dir_all(directory)?;
-        let mut options = File::options();
-        options.read(true).write(true).create(true).truncate(false);
-        let mut index = options.open(directory.join("index"))?;
+        PrivateRoot::open(directory, &["index", "parts"])?;
+        let mut index = open_or_create(&directory.join("index"))?;
         index.try_lock()?;
-        let parts = options.open(directory.join("parts"))?;
+        let parts = open_or_create(&directory.join("parts"))?;
         let capacity = capacity_bytes / (PART + ENTRY);
         for (file, limit) in
             [(&index, position(capacity, ENTRY)), (&parts, position(capacity, PART))]

@@ -12,13 +12,15 @@ use object_store::{
 };
 
 use super::calls::{root_cause, within};
-use super::{Backend, Options, Parts, is_abandoned, join};
+use super::{BACKUP_FOLDERS, Backend, Options, Parts, is_abandoned, join};
 use crate::model::{Error, Result};
+use crate::storage::disk::private::{PrivateRoot, open_or_create};
 
 const LOCK: &str = "LOCK";
 
 pub struct Folder {
     root: PathBuf,
+    private: PrivateRoot,
     objects: LocalFileSystem,
     /// Shared with other nodes. A standalone server wants it for itself.
     lock: File,
@@ -30,13 +32,9 @@ impl Folder {
             return Err(Error::Invalid(format!("a directory has no storage option '{key}'")));
         }
         let failure = |error: io::Error| Error::Storage(format!("{}: {error}", root.display()));
-        let missing = root.ancestors().take_while(|it| !it.is_dir()).count();
-        fs::create_dir_all(&root).map_err(failure)?;
-        root.ancestors().skip(1).take(missing).try_for_each(sync).map_err(failure)?;
-        let mut file = File::options();
-        let file = file.read(true).write(true).create(true).truncate(false);
+        let private = PrivateRoot::open(&root, &BACKUP_FOLDERS).map_err(failure)?;
         // Backups are often mounted read-only.
-        let lock = File::open(root.join(LOCK)).or_else(|_| file.open(root.join(LOCK)));
+        let lock = File::open(root.join(LOCK)).or_else(|_| open_or_create(&root.join(LOCK)));
         let lock = lock.map_err(failure)?;
         lock.try_lock_shared().map_err(|error| match error {
             TryLockError::Error(error) => failure(error),
@@ -45,7 +43,13 @@ impl Folder {
             }
         })?;
         let objects = LocalFileSystem::new_with_prefix(&root).map_err(|e| failure(e.into()))?;
-        Ok(Self { root, objects: objects.with_fsync(true).with_automatic_cleanup(true), lock })
+        let objects = objects.with_fsync(true).with_automatic_cleanup(true);
+        Ok(Self { root, private, objects, lock })
+    }
+
+    async fn prepare_for(&self, name: &str) -> io::Result<()> {
+        let (private, name) = (self.private.clone(), name.to_owned());
+        blocking(move || private.prepare_for(&name)).await
     }
 
     /// Makes an object durable that its writer has linked and may have yet to sync.
@@ -111,6 +115,7 @@ fn entries(root: &Path, folder: &str) -> io::Result<(Vec<String>, Vec<String>)> 
 #[async_trait]
 impl Backend for Folder {
     async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()> {
+        self.prepare_for(name).await?;
         match self.objects.put_opts(&name.into(), payload, PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => {
                 self.settle(name).await.and(Err(ErrorKind::AlreadyExists.into()))
@@ -120,6 +125,7 @@ impl Backend for Folder {
     }
 
     async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
+        self.prepare_for(name).await?;
         let upload = self.objects.put_multipart(&name.into()).await.map_err(explain)?;
         Ok(Arc::new(Staged(upload.into())))
     }

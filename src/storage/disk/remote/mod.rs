@@ -31,6 +31,9 @@ use crate::model::{Error, Result};
 
 type Options = BTreeMap<String, String>;
 
+/// The folders of a root that holds backups.
+const BACKUP_FOLDERS: [&str; 3] = ["backups", "claims", "files"];
+
 /// What differs between kinds of storage. Names are relative to the root. Errors are `NotFound`
 /// and `AlreadyExists` only where that is known of the object.
 #[async_trait]

@@ -14,6 +14,7 @@ use object_store::PutPayload;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Parts, explain, within};
+use crate::storage::disk::private::FILE_MODE;
 
 pub const TEMPORARY: &str = ".tmp";
 
@@ -29,7 +30,8 @@ impl Draft {
         let (folder, file) = path.rsplit_once('/').unwrap_or_default();
         let unique = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
         let temporary = format!("{folder}/.{file}.{unique:016x}{TEMPORARY}");
-        let writer = client.create(&temporary, WriteOptions::default()).await.map_err(explain)?;
+        let options = WriteOptions::default().permission(FILE_MODE);
+        let writer = client.create(&temporary, options).await.map_err(explain)?;
         Ok(Self { client, temporary, path, writer: writer.into() })
     }
 

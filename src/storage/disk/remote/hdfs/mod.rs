@@ -17,10 +17,12 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectStore, PutPayload};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::OnceCell;
 
 use super::calls::{brief, root_cause, within};
-use super::{Backend, Options, Parts, is_abandoned, join};
+use super::{BACKUP_FOLDERS, Backend, Options, Parts, is_abandoned, join};
 use crate::model::{Error, Result};
+use crate::storage::disk::private::{FOLDER_MODE, OTHERS, names_to_close};
 
 const CALLS_AT_ONCE: usize = 16;
 /// Enough to find the active name node. The client's own defaults keep trying for minutes.
@@ -35,6 +37,8 @@ pub struct Hdfs {
     root: String,
     client: Mutex<Client>,
     new_client: Box<dyn Fn() -> hdfs_native::Result<Client> + Send + Sync>,
+    /// Set once the root is closed to other users.
+    is_private: OnceCell<()>,
 }
 
 impl Hdfs {
@@ -56,7 +60,7 @@ impl Hdfs {
         });
         let client = new_client()
             .map_err(|error| Error::Invalid(format!("hdfs://{namenode}: {}", explain(error))))?;
-        Ok(Self { root, client: Mutex::new(client), new_client })
+        Ok(Self { root, client: Mutex::new(client), new_client, is_private: OnceCell::new() })
     }
 
     fn client(&self) -> Client {
@@ -65,6 +69,37 @@ impl Hdfs {
 
     fn path(&self, name: &str) -> String {
         format!("/{}", join(&self.root, name))
+    }
+
+    async fn draft(&self, name: &str) -> io::Result<Draft> {
+        self.is_private.get_or_try_init(|| self.close_to_others()).await?;
+        Draft::start(self.client(), self.path(name)).await
+    }
+
+    /// Folders that a create makes by the way take the mode of their parent.
+    async fn close_to_others(&self) -> io::Result<()> {
+        let (client, root) = (self.client(), self.path(""));
+        let mode_of = async |path: &str| client.get_file_info(path).await.map(|it| it.permission);
+        let mode = match mode_of(&root).await {
+            Err(HdfsError::FileNotFound(_)) => {
+                return client.mkdirs(&root, FOLDER_MODE, true).await.map_err(explain);
+            }
+            mode => mode.map_err(explain)?,
+        };
+        let (_, entries) = self.entries(String::new()).await?;
+        let names = entries.iter().filter_map(|it| it.path.rsplit('/').next().map(String::from));
+        for name in names_to_close(mode.into(), names.collect(), &BACKUP_FOLDERS) {
+            let path = self.path(&name);
+            let mode = u32::from(mode_of(&path).await.map_err(explain)?);
+            // The top of the file system is everyone's, and any folder may be another user's.
+            if mode & OTHERS != 0
+                && path != "/"
+                && let Err(error) = client.set_permission(&path, mode & !OTHERS).await
+            {
+                tracing::warn!("cannot close {path} to other users: {}", explain(error));
+            }
+        }
+        Ok(())
     }
 
     async fn entries(&self, folder: String) -> io::Result<(String, Vec<FileStatus>)> {
@@ -116,7 +151,7 @@ fn explain(error: HdfsError) -> io::Error {
 #[async_trait]
 impl Backend for Hdfs {
     async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()> {
-        let draft = Draft::start(self.client(), self.path(name)).await?;
+        let draft = self.draft(name).await?;
         let size = payload.content_length() as u64;
         let created = draft.append(payload).and_then(|()| draft.complete(size)).await;
         if created.is_err() {
@@ -127,7 +162,7 @@ impl Backend for Hdfs {
     }
 
     async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
-        Ok(Arc::new(Draft::start(self.client(), self.path(name)).await?))
+        Ok(Arc::new(self.draft(name).await?))
     }
 
     async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult> {

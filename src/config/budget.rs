@@ -1,0 +1,62 @@
+//! What follows from the setting `memory`.
+
+use bytesize::ByteSize;
+
+use super::Config;
+use crate::model::limits::{MAX_FRAME, MAX_MODULE};
+use crate::model::{Error, Result};
+
+const LEAST_MEMORY: usize = 64 << 20;
+/// The copies of the largest cell that exist when one is being written, one read and one compacted,
+/// and a few are in memstores.
+const COPIES_OF_LARGEST_CELL: usize = 12;
+
+/// How the memory budget is divided.
+pub(crate) struct Shares {
+    pub cache: usize,
+    pub memstores: usize,
+    pub requests: usize,
+    pub responses: usize,
+    pub reads: usize,
+    pub pinned_rows: usize,
+    pub ledgers: usize,
+}
+
+impl Config {
+    pub(crate) fn shares(&self) -> Shares {
+        let share = |fraction: f64| (self.memory as f64 * fraction) as usize;
+        Shares {
+            cache: share(self.cache_share),
+            memstores: share(0.8 - self.cache_share),
+            requests: share(0.08),
+            responses: share(0.04),
+            reads: share(0.08),
+            pinned_rows: share(0.04),
+            ledgers: share(0.04),
+        }
+    }
+
+    /// Refuses a budget that the server could not keep to.
+    pub(crate) fn validate_budget(&self) -> Result<()> {
+        let needed = self.max_cell_size.saturating_mul(COPIES_OF_LARGEST_CELL);
+        let problem = if self.memory < LEAST_MEMORY {
+            "memory must be at least 64 MiB".into()
+        } else if self.memory < needed {
+            let sizes = [needed, self.memory / COPIES_OF_LARGEST_CELL];
+            let [needed, most] = sizes.map(|bytes| ByteSize(bytes as u64));
+            format!(
+                "memory must be at least {COPIES_OF_LARGEST_CELL} times max_cell_size: raise \
+                 memory to {needed}, or lower max_cell_size to {most}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
+    }
+
+    /// A request is in memory up to five times on its way to the log. There is always room for
+    /// the largest cell or module.
+    pub(crate) fn largest_request(&self) -> usize {
+        (self.memory / 6).max(self.max_cell_size.max(MAX_MODULE) + (1 << 20)).min(MAX_FRAME)
+    }
+}
