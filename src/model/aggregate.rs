@@ -1,13 +1,15 @@
 //! Sums and the like, in a form that parts can be added to in any order.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 /// How the values of a column are numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NumberFormat {
-    /// As `Long` if a value is 8 bytes that are not all printable ASCII, and otherwise as `Text`.
+    /// As `Long` if a value is 8 bytes that are not text, and otherwise as `Text`. 8 bytes that look
+    /// like an `f64` are no number in this format.
     #[default]
     TextOrLong,
     /// Decimal text, such as `-43` or `1.5e3`, with any spaces around it.
@@ -54,17 +56,25 @@ impl fmt::Display for Number {
     }
 }
 
+/// The magnitudes of an `f64` whose bytes are not taken for an `i64`. As one, they would be about
+/// ±4.6e18, which no counter and no time in nanoseconds is near.
+const ORDINARY_FLOATS: Range<f64> = 1e-30..1e30;
+
 impl NumberFormat {
+    fn guess(value: &[u8]) -> Option<Self> {
+        let is_printable = |it: char| !it.is_control() || it.is_ascii_whitespace();
+        match <[u8; 8]>::try_from(value) {
+            Ok(bytes) if !str::from_utf8(value).is_ok_and(|it| it.chars().all(is_printable)) => {
+                (!ORDINARY_FLOATS.contains(&f64::from_be_bytes(bytes).abs())).then_some(Self::Long)
+            }
+            _ => Some(Self::Text),
+        }
+    }
+
     /// `None` if the value is no finite number of this format.
     pub fn parse(self, value: &[u8]) -> Option<Number> {
-        let is_text = || {
-            value.len() != 8
-                || value.iter().all(|it| it.is_ascii_graphic() || it.is_ascii_whitespace())
-        };
         let float = match self {
-            Self::TextOrLong => {
-                return if is_text() { Self::Text } else { Self::Long }.parse(value);
-            }
+            Self::TextOrLong => return Self::guess(value)?.parse(value),
             Self::Long => {
                 return Some(Number::Integer(i64::from_be_bytes(value.try_into().ok()?).into()));
             }

@@ -1,7 +1,7 @@
 //! A salted table reads as a plain one does.
 
 use minke::keys::Salt;
-use minke::{Scan, TableSchema};
+use minke::{Comparison, Filter, FuzzyKey, KeyRange, Scan, TableSchema};
 
 use crate::rig::{Rig, put};
 
@@ -40,5 +40,41 @@ async fn a_merged_scan_equals_the_scan_of_an_unsalted_table() {
             let merged = salt.scan(&salted, scan.clone()).collect_rows().await;
             assert_eq!(merged, plain.scan(scan.clone()).collect_rows().await, "{scan:?}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_filter_means_what_it_does_without_salt_or_is_refused() {
+    let (rig, salt) = (Rig::new().await, Salt::new(4).unwrap());
+    let (plain, salted) = (rig.create("f").await, rig.connection.table("salted"));
+    rig.admin().create_table(TableSchema::new("salted").family("f")).await.unwrap();
+    let keys = (0..30).map(|number| format!("{number:02}"));
+    plain.batch(keys.clone().map(|key| put(&key, &key))).await;
+    salted.batch(keys.map(|key| put(salt.key(&key), &key))).await;
+
+    let value = || Filter::Value(Comparison::equal("07"));
+    let ranges = vec![KeyRange::between(("", true), ("03", true)), KeyRange::after("25")];
+    let fuzzy = FuzzyKey { key: "?5".into(), mask: vec![1, 0].into() };
+    for filter in [
+        Filter::prefix("1"),
+        Filter::InclusiveStop("12".into()),
+        Filter::MultiRowRange(ranges),
+        Filter::FuzzyRow(vec![fuzzy]),
+        Filter::Row(Comparison::equal("12")),
+        Filter::OneOf(vec![value(), Filter::Skip(Filter::prefix("2").into())]),
+    ] {
+        for scan in [Scan::new().filter(&filter), Scan::new().filter(&filter).reverse()] {
+            let merged = salt.scan(&salted, scan.clone()).collect_rows().await;
+            assert_eq!(merged, plain.scan(scan).collect_rows().await, "{filter:?}");
+        }
+    }
+    for text in [
+        "PageFilter(3)",
+        "WHILE ValueFilter(<, 'binary:07')",
+        "KeyOnlyFilter() AND RowFilter(=, 'regexstring:^1')",
+    ] {
+        let scan = Scan::new().filter(&text.parse().unwrap());
+        let refused = salt.scan(&salted, scan).collect_rows().await.unwrap_err();
+        assert!(refused.to_string().contains("a salted scan cannot"), "{refused}");
     }
 }

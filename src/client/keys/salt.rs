@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::client::{Rows, Table};
-use crate::model::{Error, Result, Row, Scan, ToBytes};
+use crate::model::{Comparator, Comparison, Error, Filter, FuzzyKey, Result, Row, Scan, ToBytes};
 
 /// Spreads keys that only grow, such as times, over several regions. The number of buckets is
 /// part of every stored key, so it cannot change once a table has rows.
@@ -41,12 +41,16 @@ impl Salt {
 
     /// Scans every bucket, and merges the rows into the order of their unsalted keys.
     ///
-    /// The scan's bounds and the rows' keys are without salt, and its limit is for the whole. A
-    /// filter runs on each bucket alone, and sees salted keys.
+    /// The scan's bounds, the keys in its filter and the rows' keys are without salt, and its limit
+    /// is for the whole. A filter that cannot run on each bucket alone fails the scan.
     pub fn scan(&self, table: &Table, scan: Scan) -> SaltedRows {
-        let buckets = (0..=self.last_bucket).map(|bucket| table.scan(within(bucket, &scan)));
+        let buckets = (0..=self.last_bucket).map(|bucket| Ok(table.scan(within(bucket, &scan)?)));
+        let unread = match buckets.collect() {
+            Ok(unread) => unread,
+            Err(error) => return SaltedRows(stream::iter([Err(error)]).boxed()),
+        };
         let merge = Merge {
-            unread: buckets.collect(),
+            unread,
             heads: BTreeMap::new(),
             reverse: scan.reverse,
             rows_left: scan.limit.unwrap_or(u64::MAX),
@@ -62,16 +66,56 @@ fn hash(key: &[u8]) -> u32 {
     (key.iter().fold(0xCBF2_9CE4_8422_2325, step).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
 }
 
-fn within(bucket: u8, scan: &Scan) -> Scan {
-    let range = scan.range();
-    let salted = |key: Bytes| [&[bucket], &key[..]].concat();
-    let (low, high) = (salted(range.start), range.end.map(salted).unwrap_or_default());
-    let scan = scan.clone().prefix([bucket]);
-    if scan.reverse {
-        scan.start_after(high).stop_inclusive(low)
-    } else {
-        scan.start(low).stop(high)
+fn within(bucket: u8, scan: &Scan) -> Result<Scan> {
+    let (range, mut scan) = (scan.range(), scan.clone().prefix([bucket]));
+    if let Some(filter) = scan.query.filter.take() {
+        let mut filter = filter.decode()?;
+        salt_filter(bucket, &mut filter)?;
+        scan = scan.filter(&filter);
     }
+    let low = salted(bucket, &range.start);
+    let high = range.end.map(|end| salted(bucket, &end)).unwrap_or_default();
+    Ok(match scan.reverse {
+        true => scan.start_after(high).stop_inclusive(low),
+        false => scan.start(low).stop(high),
+    })
+}
+
+fn salted(bucket: u8, key: &[u8]) -> Bytes {
+    [&[bucket], key].concat().into()
+}
+
+/// Makes a filter say of a bucket's stored keys what it said of them without their salt.
+fn salt_filter(bucket: u8, filter: &mut Filter) -> Result<()> {
+    let refusal = |what: &str| Err(Error::Invalid(format!("a salted scan cannot {what}")));
+    let salt = |key: &mut Bytes| *key = salted(bucket, key);
+    match filter {
+        Filter::Prefix(key) | Filter::InclusiveStop(key) => salt(key),
+        Filter::Row(Comparison { comparator, .. }) => match comparator {
+            Comparator::Binary(key) | Comparator::BinaryPrefix(key) => salt(key),
+            Comparator::BinaryComponent { offset, .. } => *offset = offset.saturating_add(1),
+            _ => return refusal("compare row keys other than as bytes, since they have the salt"),
+        },
+        Filter::FuzzyRow(patterns) => {
+            for FuzzyKey { key, mask } in patterns {
+                (*key, *mask) = (salted(bucket, key), salted(0, mask));
+            }
+        }
+        Filter::MultiRowRange(ranges) => {
+            let bounds = ranges.iter_mut().flat_map(|it| it.end.iter_mut().chain([&mut it.start]));
+            bounds.for_each(salt);
+        }
+        Filter::Page(_) => return refusal("take a page filter; give the scan a limit"),
+        Filter::WhileMatch(_) | Filter::ColumnCountGet(_) => {
+            return refusal("take a filter that ends the scan, since it would end one bucket only");
+        }
+        Filter::Skip(inner) => salt_filter(bucket, inner)?,
+        Filter::AllOf(filters) | Filter::OneOf(filters) => {
+            filters.iter_mut().try_for_each(|filter| salt_filter(bucket, filter))?;
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 struct Merge {

@@ -145,6 +145,12 @@ fn a_value_is_a_number_only_in_its_format() {
     assert_eq!(parse(b"12345678"), Some(Number::Integer(12_345_678)));
     assert_eq!(parse(&(-43i64).to_be_bytes()), Some(Number::Integer(-43)));
     assert_eq!(parse(b"+1.5e3\r\n"), Some(Number::Float(1500.0)));
+    for long in [0, 1_700_000_000_000_000_000, i64::MIN, i64::MAX] {
+        assert_eq!(parse(&long.to_be_bytes()), Some(Number::Integer(long.into())));
+    }
+    for other in [&1.5f64.to_be_bytes()[..], &(-0.001f64).to_be_bytes(), "12.50€".as_bytes()] {
+        assert_eq!(parse(other), None, "{other:?}");
+    }
     assert!(
         [&b"unknown!"[..], b"", b"NaN", b"inf", b"1,000", &7i32.to_be_bytes()]
             .iter()
