@@ -70,6 +70,23 @@ impl BulkLoad {
         }
     }
 
+    /// Gives the id under which to begin parts: a new one, unless a load with this hash of its rows
+    /// is unfinished.
+    pub async fn start_run(&self, content: u128, families: &[String], row: &Bytes) -> Result<u64> {
+        let step =
+            LoadStep::StartRun { content, families: families.into(), first_row: row.clone() };
+        match self.ask_region_of(row, step).await? {
+            (LoadResponse::Run(run), ..) => Ok(run),
+            _ => Err(unexpected_response()),
+        }
+    }
+
+    /// After this, the same rows load again.
+    pub async fn finish_run(&self, run: u64, first_row: &Bytes) -> Result<()> {
+        let step = LoadStep::FinishRun { run, first_row: first_row.clone() };
+        self.ask_region_of(first_row, step).await.map(drop)
+    }
+
     pub async fn begin(&self, begin: BeginPart) -> Result<Start> {
         match self.ask_region_of(&begin.row.clone(), LoadStep::Begin(begin)).await? {
             (LoadResponse::LoadedUpTo(end), ..) => Ok(Start::LoadedUpTo(end)),

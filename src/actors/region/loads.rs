@@ -4,7 +4,7 @@
 //! away, finishes those under way, flushes again and commits the part's files on top. So every
 //! earlier write is in an older source, and every later one is judged with the part in view.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
@@ -155,7 +155,49 @@ impl Region {
                 }
                 Err(error) => answer(reply, Err(error)),
             },
+            LoadStep::StartRun { content, families, first_row } => {
+                let started = self.start_run(content, &families, &first_row);
+                self.answer_once_committed(started.map(LoadResponse::Run), reply, context);
+            }
+            LoadStep::FinishRun { run, first_row } => {
+                let finished = self.check_holds(&first_row);
+                let finished = finished.map(|()| self.files.manifest().loads.finish_run(run));
+                self.answer_once_committed(finished.map(|()| LoadResponse::Done), reply, context);
+            }
         }
+    }
+
+    fn answer_once_committed(
+        &mut self,
+        response: Result<LoadResponse>,
+        reply: Reply<LoadResponse>,
+        context: &mut Context<Self>,
+    ) {
+        if response.is_err() {
+            return answer(reply, response);
+        }
+        let committing = awaiting(|reply| self.request_commit(reply, context));
+        actix::spawn(async move { answer(reply, committing.await.and(response)) });
+    }
+
+    fn check_holds(&self, row: &[u8]) -> Result<()> {
+        limits::check_row_key(row)?;
+        self.spec.range.contains(row).then_some(()).ok_or_else(|| not_serving(self.spec.id))
+    }
+
+    fn start_run(&mut self, content: u128, families: &[String], first_row: &[u8]) -> Result<u64> {
+        self.check_holds(first_row)?;
+        let load = self.load_id(content, families)?;
+        let timestamp = self.stamps.floor().max(self.node.engine.clock.now());
+        Ok(self.files.manifest().loads.start_run(load, first_row, timestamp))
+    }
+
+    fn load_id(&self, content: u128, families: &[String]) -> Result<LoadId> {
+        let table = &self.spec.table;
+        let places = families.iter().map(|name| table.family_index(name));
+        let places: BTreeSet<_> = places.collect::<Result<_>>()?;
+        let families = places.into_iter().map(|place| table.families[place].id).collect();
+        Ok(LoadId { content: format!("{content:032x}"), families })
     }
 
     fn check_loadable(&self) -> Result<()> {
@@ -194,13 +236,7 @@ impl Region {
         } else if !keys.contains(&begin.row) {
             return Err(not_serving(self.spec.id));
         }
-        let mut is_named = vec![false; table.families.len()];
-        for family in &begin.families {
-            is_named[table.family_index(family)?] = true;
-        }
-        let named = table.families.iter().zip(&is_named).filter(|(_, is_named)| **is_named);
-        let families = named.map(|(family, _)| family.id).collect();
-        let load = LoadId { content: format!("{:032x}", begin.load), families };
+        let load = self.load_id(begin.load, &begin.families)?;
 
         // Until its commit is through, the manifest may say more than is durable.
         self.parts.check_unpaused()?;
@@ -212,11 +248,12 @@ impl Region {
         let (clock, names) = (&self.node.engine.clock, &self.files.manifest().names);
         let timestamp = self.stamps.reserve(clock.now());
         let terms = PartTerms { part: fastrand::u64(..), keys, timestamp, most_bytes };
+        let is_named = table.families.iter().map(|family| load.families.contains(&family.id));
         let plan = Plan {
+            names: is_named.map(|is_named| is_named.then(|| names.fresh())).collect(),
             table,
             terms: terms.clone(),
             max_cell_size: self.node.config.max_cell_size,
-            names: is_named.into_iter().map(|is_named| is_named.then(|| names.fresh())).collect(),
         };
         let part = Part {
             load,

@@ -9,7 +9,7 @@ use crate::rpc::message::{LoadRequest, LoadResponse, LoadStep, Origin};
 impl Router {
     pub(super) async fn load(&self, request: LoadRequest) -> Result<LoadResponse> {
         self.node.engine.lease.check()?;
-        if !matches!(request.step, LoadStep::Renew { .. }) {
+        if !matches!(request.step, LoadStep::Renew { .. } | LoadStep::FinishRun { .. }) {
             self.charge(request.region, Origin::Client, None, || true)?;
         }
         let region = self.node.region(request.region)?.address.clone();

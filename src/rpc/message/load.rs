@@ -40,11 +40,25 @@ pub enum LoadStep {
         chunks: u64,
         end: Option<Bytes>,
     },
+    /// Asks the region of a load's first row for the id of the run, which is that of an earlier
+    /// run if the load is unfinished.
+    StartRun {
+        /// A hash of the load's rows.
+        content: u128,
+        #[serde(deserialize_with = "at_most::<MAX_FAMILIES, _, _>")]
+        families: Vec<String>,
+        first_row: Bytes,
+    },
+    /// Tells the same region that every part is attached.
+    FinishRun {
+        run: u64,
+        first_row: Bytes,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BeginPart {
-    /// The same in every run of one load.
+    /// The id that [`LoadStep::StartRun`] gave.
     pub load: u128,
     /// The only ones that its rows may have.
     #[serde(deserialize_with = "at_most::<MAX_FAMILIES, _, _>")]
@@ -64,6 +78,7 @@ pub enum LoadResponse {
     /// No part was begun, since the load has attached the keys before this one already.
     LoadedUpTo(Option<Bytes>),
     Done,
+    Run(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

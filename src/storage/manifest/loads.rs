@@ -1,4 +1,8 @@
 //! Which keys each recent bulk load has attached to a region, so that a rerun leaves them alone.
+//!
+//! Keys are attached under a random *run* id. The region that holds a load's first row keeps that
+//! id for as long as the load is unfinished. So one commit there finishes the load for all regions:
+//! the next load of the same rows gets a new id, under which no region has attached anything.
 
 use std::collections::HashMap;
 
@@ -14,7 +18,7 @@ const RANGE_OVERHEAD: usize = 32;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct LoadId {
-    /// A hash of its rows and its name.
+    /// The id of a run, or the hash of a load's rows and name.
     pub content: String,
     /// One that was dropped and added again has lost what an earlier run loaded.
     pub families: Vec<FamilyId>,
@@ -27,6 +31,10 @@ struct Load {
     timestamp: Timestamp,
     /// In order and apart.
     keys: Vec<KeyRange>,
+    /// Set if the entry stands for an unfinished load. Its keys are then just the first row, so
+    /// that it follows that row through splits and merges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<u64>,
 }
 
 impl Load {
@@ -68,8 +76,21 @@ impl Loads {
         } else if self.0.iter().any(|load| load.id == *id && load.bytes() > MOST_BYTES) {
             return Err(Error::Invalid("the load's parts leave too many gaps".into()));
         }
-        self.absorb(Load { id: id.clone(), timestamp, keys: vec![keys] });
+        self.absorb(Load { id: id.clone(), timestamp, keys: vec![keys], run: None });
         Ok(())
+    }
+
+    /// Gives the id of the load's unfinished run, which is new if it had none.
+    pub fn start_run(&mut self, id: LoadId, first_row: &[u8], timestamp: Timestamp) -> u64 {
+        let unfinished = self.0.iter().find(|load| load.id == id).and_then(|load| load.run);
+        let run = unfinished.unwrap_or_else(|| fastrand::u64(..1 << 53));
+        let keys = vec![KeyRange::between((first_row, true), (first_row, true))];
+        self.absorb(Load { id, timestamp, keys, run: Some(run) });
+        run
+    }
+
+    pub fn finish_run(&mut self, run: u64) {
+        self.0.retain(|load| load.run != Some(run));
     }
 
     /// Takes over what a parent knew of these keys.
@@ -92,7 +113,9 @@ impl Loads {
 
     fn absorb(&mut self, mut load: Load) {
         if let Some(known) = self.0.extract_if(.., |it| it.id == load.id).next() {
-            load.keys = KeyRange::union(known.keys.into_iter().chain(load.keys));
+            if load.run.is_none() {
+                load.keys = KeyRange::union(known.keys.into_iter().chain(load.keys));
+            }
             load.timestamp = load.timestamp.max(known.timestamp);
         }
         self.0.insert(self.0.partition_point(|it| it.timestamp > load.timestamp), load);

@@ -6,9 +6,12 @@ mod reruns;
 
 use std::io::{Seek, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use minke::storage::disk::{Operation, SimulatedDisk};
 use minke::{FamilySchema, KeyRange, Lookup, Row, Scan, Table, TableSchema};
 
+use crate::faults::Gate;
 use crate::rig::Rig;
 use crate::tool::Ran;
 
@@ -31,6 +34,19 @@ fn spawn(rig: &Rig, options: &str, input: &str) -> Child {
 
 fn import(rig: &Rig, options: &str, input: &str) -> Ran {
     Ran::wait_for(spawn(rig, options, input))
+}
+
+/// Holds up the manifests that come after a store file, and so not the one that starts a run.
+pub fn hold_attaching(disk: &SimulatedDisk) -> Gate {
+    let ((gate, state), has_file) = (Gate::new(), AtomicBool::new(false));
+    disk.intercept(move |operation, name| {
+        let is_new = |extension| operation == Operation::Create && name.ends_with(extension);
+        if has_file.fetch_or(is_new("store"), SeqCst) && is_new("manifest") {
+            state.pass();
+        }
+        Ok(())
+    });
+    gate
 }
 
 pub fn schema() -> TableSchema {

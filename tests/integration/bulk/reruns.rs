@@ -1,21 +1,21 @@
-//! Running a load again loads exactly what is missing.
+//! Running an unfinished load again loads exactly what is missing, and a finished one loads whole.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use minke::storage::disk::Operation;
-use minke::{Delete, Get, Put};
+use minke::{Delete, Get, Put, Scan};
 
-use super::{BULK, import, indexed, key, lines, loaded, report, spawn, with_table};
-use crate::faults::Gate;
+use super::{BULK, hold_attaching, import, indexed, key, lines, loaded, report, spawn, with_table};
 use crate::import_export::gzip;
-use crate::rig::{Ending, Rig, eventually, versions};
+use crate::rig::{Ending, Rig, eventually, keys, versions};
 use crate::tool::Tool;
 
 const ROWS: usize = 40;
 
-/// Deletes a row that is loaded, changes the regions, and runs the load again.
-async fn check_rerun(rig: &Rig, step: usize) -> usize {
+/// Deletes a row that is loaded, changes the regions, and runs the load again. Gives the rows that
+/// were loaded before, or `None` if the load had finished.
+async fn check_rerun(rig: &Rig, step: usize) -> Option<usize> {
     let (table, admin) = (rig.table(), rig.admin());
     let before = loaded(&table).await;
     assert_eq!(indexed(&table).await, before, "step {step}");
@@ -33,6 +33,10 @@ async fn check_rerun(rig: &Rig, step: usize) -> usize {
     admin.major_compact("t").await.unwrap();
 
     let ran = import(rig, BULK, &lines(ROWS)).succeeded();
+    if before.len() == ROWS && ran.stdout == report(ROWS) {
+        assert_eq!(indexed(&table).await, before, "step {step}");
+        return None;
+    }
     assert!(ran.stdout.starts_with(&report(ROWS - before.len())), "step {step}: {ran:?}");
     assert_eq!(
         ran.stdout.contains(&format!("skipped {} row(s)", before.len())),
@@ -41,7 +45,7 @@ async fn check_rerun(rig: &Rig, step: usize) -> usize {
     let expected: Vec<_> = (0..ROWS).map(key).filter(|key| *key != deleted).collect();
     assert_eq!(loaded(&table).await, expected, "step {step}");
     assert_eq!(indexed(&table).await, expected, "step {step}");
-    before.len()
+    Some(before.len())
 }
 
 /// Two regions, with an index and an unflushed write.
@@ -85,67 +89,97 @@ async fn the_server_stops_at_each_of_its_writes() {
             break;
         }
     }
-    assert_eq!(found.last(), Some(&ROWS));
+    assert_eq!(found.last(), Some(&None));
     // Syncs of the log vary in number, so a later step may stop the load sooner.
     found.sort_unstable();
     found.dedup();
-    assert_eq!(found, [0, 20, 40]);
+    assert_eq!(found, [None, Some(0), Some(20), Some(40)]);
 }
 
 #[tokio::test]
 async fn the_client_is_killed_while_a_part_is_attached() {
     let rig = prepared().await;
     rig.flush().await;
-    let gate = Gate::on(&rig, Operation::Create, "manifest");
+    let gate = hold_attaching(&rig.disk);
     let mut client = spawn(&rig, BULK, &lines(ROWS));
     gate.reached().await;
     client.kill().and_then(|()| client.wait()).unwrap();
     drop(gate);
     eventually("the part showed", async || !loaded(&rig.table()).await.is_empty()).await;
-    assert_eq!(check_rerun(&rig, 1).await, 20);
+    assert_eq!(check_rerun(&rig, 1).await, Some(20));
 }
 
 #[tokio::test]
-async fn a_finished_load_is_repeated_only_under_a_new_name() {
-    let (rig, table) = with_table(&[]).await;
-    import(&rig, BULK, "1,1,1\n2,2,2\n").succeeded();
-    let ran = import(&rig, BULK, "2,2,2\r\n1,1,1").succeeded();
-    assert!(ran.stdout.starts_with(&report(0)) && ran.stdout.contains("--load-name"), "{ran:?}");
-    for rows in [2, 0] {
-        let ran = import(&rig, &format!("{BULK} --load-name again"), "1,1,1\n2,2,2\n").succeeded();
-        assert!(ran.stdout.starts_with(&report(rows)), "{ran:?}");
+async fn a_finished_load_loads_again() {
+    let (mut rig, _) = with_table(&["00002"]).await;
+    for _ in 0..3 {
+        assert_eq!(import(&rig, BULK, &lines(4)).succeeded().stdout, report(4));
+        rig.restart(Ending::Killed).await;
+        assert_eq!(keys(&rig.table(), Scan::new()).await, [0, 1, 2, 3].map(key));
+        rig.table().batch([0, 3].map(|row| Delete::row(key(row)))).await;
     }
-    assert_eq!(versions(&table, "1").await.len(), 2 + 1);
+    assert_eq!(versions(&rig.table(), &key(1)).await.len(), 3 + 1);
+}
+
+/// A load of `input` that has attached the rows before `m`, and fails at the rest.
+async fn interrupted(input: &str) -> Rig {
+    let (rig, _) = with_table(&["m"]).await;
+    let last = format!("regions/{}/", rig.admin().list_regions("t").await.unwrap()[1].id);
+    rig.disk.intercept(move |operation, name| {
+        match operation == Operation::Create && name.starts_with(&last) {
+            true => Err(std::io::Error::other("cut off")),
+            false => Ok(()),
+        }
+    });
+    import(&rig, BULK, input).failed_with("Run the same command again");
+    rig.disk.stop_intercepting();
+    rig
+}
+
+#[tokio::test]
+async fn an_unfinished_load_is_known_by_its_rows_and_its_name() {
+    let rig = interrupted("1,1,1\nz,z,z\n").await;
+    let named = format!("{BULK} --load-name again");
+    for (options, input, rows) in [
+        (BULK, "1,1,1\nz,z,changed\n", 2),
+        (&named, "1,1,1\nz,z,z\n", 2),
+        (BULK, "z,z,z\r\n1,1,1", 1),
+        (BULK, "1,1,1\nz,z,z\n", 2),
+    ] {
+        let ran = import(&rig, options, input).succeeded();
+        assert!(ran.stdout.starts_with(&report(rows)), "{options} {input}: {ran:?}");
+    }
 
     // Where a key repeats, the order is part of the content.
-    for (file, value) in [("3,a,a\n3,b,b\n", "b"), ("3,b,b\n3,a,a\n", "a")] {
-        import(&rig, BULK, file).succeeded();
-        assert_eq!(crate::rig::text(&table, "3").await.unwrap(), value);
-    }
+    let rig = interrupted("3,a,a\n3,b,b\nz,z,z\n").await;
+    import(&rig, BULK, "3,b,b\n3,a,a\nz,z,z\n").succeeded();
+    assert_eq!(crate::rig::text(&rig.table(), "3").await.unwrap(), "a");
 }
 
 #[tokio::test]
 async fn a_table_or_family_that_is_made_anew_is_loaded_anew() {
-    let (rig, _) = with_table(&[]).await;
-    import(&rig, BULK, &lines(3)).succeeded();
+    let input = lines(3) + "z,z,z\n";
+    let rig = interrupted(&input).await;
     rig.admin().truncate_table("t", false).await.unwrap();
-    assert_eq!(import(&rig, BULK, &lines(3)).succeeded().stdout, report(3));
+    assert_eq!(import(&rig, BULK, &input).succeeded().stdout, report(4));
+
+    let rig = interrupted(&input).await;
     rig.admin().drop_family("t", "g").await.unwrap();
     rig.admin().add_family("t", "g").await.unwrap();
-    assert_eq!(import(&rig, BULK, &lines(3)).succeeded().stdout, report(3));
+    assert_eq!(import(&rig, BULK, &input).succeeded().stdout, report(4));
 }
 
 #[tokio::test]
-async fn a_restored_table_remembers_the_loads_of_its_snapshot() {
-    let (rig, table) = with_table(&[]).await;
+async fn a_restored_table_remembers_the_unfinished_loads_of_its_snapshot() {
+    let input = lines(3) + "z,z,z\n";
+    let rig = interrupted(&input).await;
     let admin = rig.admin();
-    import(&rig, BULK, &lines(3)).succeeded();
-    table.delete(Delete::row(key(1))).await.unwrap();
+    rig.table().delete(Delete::row(key(1))).await.unwrap();
     admin.snapshot("t", "s").await.unwrap();
     admin.disable_table("t").await.unwrap();
     admin.restore_snapshot("s").await.unwrap();
     admin.enable_table("t").await.unwrap();
-    assert!(import(&rig, BULK, &lines(3)).succeeded().stdout.starts_with(&report(0)));
+    assert!(import(&rig, BULK, &input).succeeded().stdout.starts_with(&report(1)));
     assert_eq!(loaded(&rig.table()).await, [key(0), key(2)]);
 }
 

@@ -2,12 +2,11 @@
 
 use std::process::Child;
 
-use minke::storage::disk::Operation;
 use minke::{Delete, Table};
 
 use super::Cluster;
 use super::crashes::doom;
-use crate::bulk::{BULK, command, indexed, key, lines, loaded, report, schema};
+use crate::bulk::{BULK, command, hold_attaching, indexed, key, lines, loaded, report, schema};
 use crate::faults::Gate;
 use crate::rig::eventually;
 use crate::tool::Ran;
@@ -59,7 +58,7 @@ async fn the_owner_dies_at_each_of_its_writes() {
 async fn a_deposed_owner_cannot_attach() {
     let (cluster, table) = prepared().await;
     cluster.admin().await.flush("t").await.unwrap();
-    let gate = Gate::on_disk(&cluster.nodes[OWNER].disk, Operation::Create, "manifest");
+    let gate = hold_attaching(&cluster.nodes[OWNER].disk);
     let client = start(&cluster);
     gate.reached().await;
     cluster.depose(OWNER);

@@ -10,6 +10,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::ScopedJoinHandle;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::runtime::Runtime;
@@ -21,7 +22,7 @@ use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary};
 use super::repeats::RepeatFinder;
 use crate::client::bulk::BulkLoad;
 use crate::limits::{self, MAX_QUALIFIER};
-use crate::{Mutation, Table};
+use crate::{KeyRange, Mutation, Table};
 
 const LEAST_MEMORY: u64 = 64 << 10;
 /// Slices of the keys that are sent at once: one for each core, within these bounds.
@@ -31,15 +32,15 @@ const LEAST_SLICE: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Bulk {
-    /// Sort the rows and attach them as store files, without the log. Running it again loads only
-    /// what is missing
+    /// Sort the rows and attach them as store files, without the log. After an interruption,
+    /// running it again loads only what is missing
     #[arg(long)]
     pub bulk: bool,
     /// The memory in which --bulk sorts. What does not fit goes to TMPDIR
     #[arg(long, value_name = "SIZE", default_value = "256MiB", requires = "bulk")]
     #[arg(value_parser = parse_memory)]
     sort_memory: usize,
-    /// Makes --bulk load the rows even if it has loaded them before, under another name or none
+    /// Makes --bulk resume only an unfinished load that had this name
     #[arg(long, value_name = "NAME", requires = "bulk")]
     load_name: Option<String>,
 }
@@ -164,6 +165,10 @@ impl Bulk {
             // A query may give its rows in any order, which matters only where keys repeat.
             let content = if repeats.is_some() { survey.chain } else { survey.sum };
             let name = self.load_name.as_ref().map_or(0, |name| xxh3_128(name.as_bytes()));
+            let records = sorted.read(KeyRange::default()).map_err(temporary)?;
+            let Some(first_row) = records.key().map(Bytes::copy_from_slice) else { return Ok(()) };
+            drop(records);
+            let run = runtime.block_on(load.start_run(content ^ name, &families, &first_row))?;
             let cores = std::thread::available_parallelism().map_or(0, usize::from);
             let worthwhile = 1 + sorted.bytes() / LEAST_SLICE.min(self.sort_memory) as u64;
             let slices = sorted.slices(worthwhile.min(cores.clamp(SLICES.0, SLICES.1) as u64));
@@ -171,7 +176,7 @@ impl Bulk {
             let sender = &Sender {
                 runtime,
                 load: &load,
-                id: content ^ name,
+                id: run.into(),
                 families: families.clone(),
                 sorted: &sorted,
                 memory: self.sort_memory / 4 / slices.len(),
@@ -188,6 +193,10 @@ impl Bulk {
             });
             let failure =
                 outcomes.into_iter().filter_map(Result::err).find(|it| !it.is::<Stopped>());
+            let failure = failure.or_else(|| {
+                let finished = runtime.block_on(load.finish_run(run, &first_row));
+                finished.context("every row is loaded, but that cannot be recorded").err()
+            });
             summary = summarize(&sent, failure.is_some());
             summary.notes.extend(repeats.map(|it| it.warning()));
             failure.map_or(Ok(()), Err)
@@ -217,10 +226,7 @@ fn summarize(slices: &[Sent], has_failed: bool) -> Summary {
         (sum(|it| it.skipped.rows), sum(|it| it.doubt.as_ref().map_or(0, |it| it.0.rows)));
     let notes = [
         (skipped > 0).then(|| {
-            format!(
-                "WARNING: skipped {skipped} row(s) that an earlier run had loaded from the same \
-                 input. To load them again, give this load a new --load-name."
-            )
+            format!("Resumed, and skipped {skipped} row(s) that an unfinished run had loaded.")
         }),
         (doubtful > 0).then(|| format!("Another {doubtful} row(s) may have been stored.")),
         has_failed.then(|| "Run the same command again to load the rest.".into()),
