@@ -3,11 +3,12 @@
 
 mod deletes;
 mod soak;
+mod tables;
 mod wide;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use futures::future::try_join_all;
 use minke::{Connection, Scan, Table};
@@ -20,7 +21,8 @@ const FAMILY: &str = "f";
 
 #[derive(Parser)]
 struct Options {
-    address: String,
+    /// The server, for each scenario that does not start its own
+    address: Option<String>,
     #[command(subcommand)]
     scenario: Scenario,
 }
@@ -41,30 +43,37 @@ enum Scenario {
     Deletes { rows: u32 },
     /// Overwrites rows at full speed, beside a time series with a TTL
     Soak { rows: u32, seconds: u64, ttl_seconds: u32 },
+    /// Starts servers with so many tables and ten times as many, and compares the CPU time of backups
+    Tables { tables: usize },
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let Options { address, scenario } = Options::parse();
-    let connection = Connection::connect(&address).await?;
+    let connect = async || {
+        let address = address.as_ref().context("this scenario needs the address of a server")?;
+        anyhow::Ok(Connection::connect(address).await?)
+    };
     match scenario {
         Scenario::Count { table, tasks, seconds } => {
-            count(&connection.table(&table), tasks, Duration::from_secs_f64(seconds)).await
+            count(&connect().await?.table(&table), tasks, Duration::from_secs_f64(seconds)).await
         }
         Scenario::Scan { table, filter } => {
             let filter = filter.map(|text| text.parse()).transpose()?;
             let all = filter.iter().fold(Scan::new(), Scan::filter);
-            let Scanned { rows, cells, seconds } = scan(&connection.table(&table), all).await?;
+            let Scanned { rows, cells, seconds } =
+                scan(&connect().await?.table(&table), all).await?;
             println!("{}", json!({ "operations": rows, "cells": cells, "seconds": seconds }));
             Ok(())
         }
-        Scenario::LoadWide { columns } => wide::load(&connection, columns).await,
-        Scenario::ScanWide { columns } => wide::scan_in_pieces(&connection, columns).await,
-        Scenario::GetWide { columns } => wide::get_columns(&connection, columns).await,
-        Scenario::Deletes { rows } => deletes::run(&connection, rows).await,
+        Scenario::LoadWide { columns } => wide::load(&connect().await?, columns).await,
+        Scenario::ScanWide { columns } => wide::scan_in_pieces(&connect().await?, columns).await,
+        Scenario::GetWide { columns } => wide::get_columns(&connect().await?, columns).await,
+        Scenario::Deletes { rows } => deletes::run(&connect().await?, rows).await,
         Scenario::Soak { rows, seconds, ttl_seconds } => {
-            soak::run(&connection, rows, Duration::from_secs(seconds), ttl_seconds).await
+            soak::run(&connect().await?, rows, Duration::from_secs(seconds), ttl_seconds).await
         }
+        Scenario::Tables { tables } => tables::run(tables).await,
     }
 }
 

@@ -10,6 +10,7 @@ use crate::rpc::message::Verification;
 use crate::storage::clock::Clock;
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::document::{Document, Series};
+use crate::storage::file::{self, FileInfo, Flaw};
 use crate::storage::verify::{Subject, Verifier};
 use crate::storage::{format, layout};
 
@@ -60,7 +61,12 @@ impl Archive {
         while !self.disk.create_if_absent(&records().name(number), bytes.clone())? {
             number += 1;
         }
-        self.record(number).map(|_| number)
+        let read_back = self.record(number);
+        if matches!(read_back, Err(Error::Damaged { .. })) {
+            // A restore would choose it, as the newest.
+            self.disk.discard(&records().name(number));
+        }
+        read_back.map(|_| number)
     }
 
     pub(super) fn objects(&self) -> Result<HashSet<String>> {
@@ -80,6 +86,12 @@ impl Archive {
         let name = module_object(id, digest);
         let code = Some(self.disk.read_all(&name)?).filter(|code| digest_of(code) == digest);
         code.ok_or_else(|| format::damaged(&self.disk.describe(&name), "it fails its checksum"))
+    }
+
+    /// Fails with `Damaged` unless the object is the store file that `info` describes.
+    pub(super) fn check_file(&self, object: &str, info: &FileInfo) -> Result<()> {
+        let damaged = |flaw: Flaw| format::damaged(&self.disk.describe(object), flaw.detail);
+        file::check(&*self.disk, object, info)?.map(drop).map_err(damaged)
     }
 
     /// Deletes all but the newest backups and gives their number. Their files go too, unless a backup

@@ -1,27 +1,31 @@
 //! Backups of a whole database, in a directory or a bucket. Every call blocks.
 //!
-//! A file's name there ends with the digest of its content, so one that is there is never sent
-//! again and never stands for another. A backup is a *record* that names files, and is written
-//! after them: until then it does not exist.
+//! A file's name there ends with the digest of its content, so it never stands for another, and a
+//! sound copy need not be sent again. A backup is a *record* that names files. It is written only
+//! after each of them has been read from the place and found sound: until then it does not exist.
 
 mod archive;
+mod checked_copy;
 mod claim;
 mod restore;
+mod restore_table;
+mod table_upload;
 mod take;
 
 use std::collections::BTreeMap;
 
 pub use archive::Archive;
 use parking_lot::Mutex;
+pub use restore_table::TableChoice;
 use serde::{Deserialize, Serialize};
+pub use table_upload::{RestoreFolder, TableImage};
 pub use take::{Source, Taken};
 
 use crate::model::{Error, Result, Timestamp};
 use crate::storage::catalog::{Catalog, RegionId};
-use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::file::{Digest, FileInfo};
 use crate::storage::manifest::Listing;
-use crate::storage::{format, repair};
+use crate::storage::repair;
 
 const FILES_FOLDER: &str = "files";
 /// Files that are copied side by side. On S3, each has buffers of up to 36 MiB.
@@ -87,36 +91,20 @@ fn digest_of(bytes: &[u8]) -> String {
     digest.finish()
 }
 
-/// Makes an object of the parts, but only if they are the file that `info` describes. `origin` is
-/// blamed if they are not.
-fn copy(
+/// Tells `advance` of the bytes of each part.
+fn counted(
     parts: impl Iterator<Item = Result<Vec<u8>>>,
-    (info, origin): (&FileInfo, &str),
-    (disk, name): (&dyn Disk, &str),
-    advance: impl Fn(u64),
-) -> Result<()> {
-    let failure = |error| disk.failure(name, &error);
-    let (mut upload, mut digest) = (disk.upload(name).map_err(failure)?, Digest::default());
-    for part in parts {
-        let part = part?;
-        digest.add(&part);
-        advance(part.len() as u64);
-        upload.write(part).map_err(failure)?;
-    }
-    if Some(digest.finish()) != info.digest {
-        return Err(format::damaged(origin, "it fails its checksum; minke verify says more"));
-    }
-    match upload.finish() {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-        finished => finished.map_err(failure),
-    }
+    advance: &dyn Fn(u64),
+) -> impl Iterator<Item = Result<Vec<u8>>> {
+    parts.inspect(move |part| advance(part.as_ref().map_or(0, Vec::len) as u64))
 }
 
 /// Runs `work` on each file, a few at a time, until one fails. It counts the bytes that it has done.
-fn for_each_file(
-    files: Vec<(String, (RegionId, &FileInfo))>,
+/// A file comes with its name in the backup, and with what else `work` needs to know of it.
+fn for_each_file<T: Send>(
+    files: Vec<(String, (T, &FileInfo))>,
     progress: Progress,
-    work: impl Fn(&str, RegionId, &FileInfo, &dyn Fn(u64)) -> Result<()> + Sync,
+    work: impl Fn(&str, T, &FileInfo, &dyn Fn(u64)) -> Result<()> + Sync,
 ) -> Result<()> {
     let total = files.iter().map(|(_, (_, info))| info.bytes).sum();
     let (queue, done) = (Mutex::new(files), Mutex::new(0));
@@ -126,8 +114,8 @@ fn for_each_file(
         progress(*done, total);
     };
     let take_turns = || {
-        while let Some((object, (region, info))) = { queue.lock().pop() } {
-            work(&object, region, info, &advance).inspect_err(|_| queue.lock().clear())?;
+        while let Some((object, (known, info))) = { queue.lock().pop() } {
+            work(&object, known, info, &advance).inspect_err(|_| queue.lock().clear())?;
         }
         Ok(())
     };

@@ -5,7 +5,8 @@
 use std::collections::HashSet;
 
 use super::archive::RECORDS_FOLDER;
-use super::{Archive, Progress, Record, copy, for_each_file};
+use super::checked_copy::CheckedCopy;
+use super::{Archive, Progress, Record, counted, for_each_file};
 use crate::model::{Error, Result};
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::document::Document;
@@ -44,11 +45,11 @@ impl Archive {
                     Err(error @ Error::Damaged { .. }) => return on_damage(error),
                     stored => stored?,
                 };
-                let parts = file::parts(&*stored).map(|part| part.map_err(failure));
-                match copy(parts, (info, &self.disk.describe(object)), (root, &info.name), advance)
-                {
+                let parts = counted(file::parts(&*stored).map(|it| it.map_err(failure)), advance);
+                let origin = self.disk.describe(object);
+                match CheckedCopy::write(parts, (info, &origin), (root, &info.name)) {
                     Err(error @ Error::Damaged { .. }) => on_damage(error)?,
-                    copied => return copied,
+                    copy => return copy?.finish(),
                 }
                 repair::copy(&Forgiving(&*stored), root, &info.name)
                     .map_err(|error| root.failure(&info.name, &error))

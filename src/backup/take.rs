@@ -1,19 +1,21 @@
 //! Takes a backup of a running database, by way of its protocol.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
+use super::checked_copy::CheckedCopy;
 use super::claim::Purpose;
-use super::{Archive, Progress, Record, copy, digest_of, for_each_file, module_object};
+use super::{Archive, Progress, Record, counted, digest_of, for_each_file, module_object};
 use crate::client::Admin;
 use crate::model::{Error, Result};
 use crate::rpc::message::{FILE_PART, Response, StorageRequest, Verification};
 use crate::storage::catalog::Catalog;
-use crate::storage::disk::DiskExt;
+use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::{file, layout};
 
 const MANIFESTS_AT_ONCE: usize = 16;
@@ -33,6 +35,43 @@ pub struct Taken {
     pub bytes: u64,
     pub sent_files: usize,
     pub sent_bytes: u64,
+    /// The files that were damaged in the place, and have been sent again.
+    pub replaced: Vec<String>,
+}
+
+/// The files that a place had when a backup began.
+struct Stock<'a> {
+    disk: &'a dyn Disk,
+    present: HashSet<String>,
+    replaced: Mutex<Vec<String>>,
+}
+
+impl<'a> Stock<'a> {
+    fn of(archive: &'a Archive) -> Result<Self> {
+        Ok(Self { disk: &*archive.disk, present: archive.objects()?, replaced: Mutex::default() })
+    }
+
+    /// Sends an object unless it passes `check`, and says whether it did. What is sent must pass too.
+    ///
+    /// `send` is given a function that deletes the damaged object. It calls that only once it has
+    /// sound content, since older backups may have no other copy of the undamaged blocks.
+    fn ensure(
+        &self,
+        object: &str,
+        check: impl Fn() -> Result<()>,
+        send: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>,
+    ) -> Result<bool> {
+        match self.present.contains(object).then(&check) {
+            None => send(&|| Ok(()))?,
+            Some(Err(Error::Damaged { file, .. })) => {
+                let failure = |error| self.disk.failure(object, &error);
+                send(&|| self.disk.delete_all(&[object.into()]).map_err(failure))?;
+                self.replaced.lock().push(file);
+            }
+            Some(checked) => return checked.map(|()| false),
+        }
+        check().map(|()| true)
+    }
 }
 
 fn unfitting() -> Error {
@@ -42,6 +81,12 @@ fn unfitting() -> Error {
 impl Source {
     pub fn ask(&self, request: StorageRequest) -> Result<Response> {
         self.runtime.block_on(self.admin.storage(request))
+    }
+
+    pub(super) fn unpin(&self, pin: u64) {
+        if let Err(error) = self.ask(StorageRequest::Unpin(pin)) {
+            tracing::warn!("the server keeps this command's files for a few minutes: {error}");
+        }
     }
 
     pub fn verify(&self, only: Option<&str>) -> Result<Verification> {
@@ -80,9 +125,7 @@ impl Archive {
                 )));
             }
             let taken = self.take_pinned(source, pin, progress);
-            if let Err(error) = source.ask(StorageRequest::Unpin(pin)) {
-                tracing::warn!("the server keeps the backup's files for a few minutes: {error}");
-            }
+            source.unpin(pin);
             taken
         })
     }
@@ -102,28 +145,40 @@ impl Archive {
         let regions =
             runtime.block_on(manifests.buffer_unordered(MANIFESTS_AT_ONCE).try_collect())?;
 
-        let (present, mut modules) = (self.objects()?, BTreeMap::new());
+        let (stock, mut modules) = (Stock::of(self)?, BTreeMap::new());
         for module in catalog.modules() {
             let code =
                 runtime.block_on(source.fetch(StorageRequest::PinnedModule { pin, module }))?;
-            let name = module_object(module, modules.entry(module).or_insert(digest_of(&code)));
-            if !present.contains(&name) {
-                self.disk.create_if_absent(&name, code.into())?;
-            }
+            let digest = modules.entry(module).or_insert(digest_of(&code));
+            let object = module_object(module, digest);
+            let check = || self.module(module, digest).map(drop);
+            stock.ensure(&object, check, |make_way| {
+                make_way()?;
+                self.disk.create_if_absent(&object, code.into()).map(drop)
+            })?;
         }
         let record =
             Record { began_at, source: source.description.clone(), catalog, regions, modules };
-        let files = record.files()?;
+        let (files, sent) = (Vec::from_iter(record.files()?), Mutex::new(Vec::new()));
         let count = files.len();
-        let new: Vec<_> = files.into_iter().filter(|(name, _)| !present.contains(name)).collect();
-        let (sent_files, sent_bytes) = (new.len(), new.iter().map(|(_, (_, it))| it.bytes).sum());
-        for_each_file(new, progress, |object, region, info, advance| {
+        for_each_file(files, progress, |object, region, info, advance| {
             let parts = (0..info.bytes.div_ceil(FILE_PART as u64)).map(|part| {
                 let request =
                     StorageRequest::PinnedFile { pin, region, file: info.name.clone(), part };
                 runtime.block_on(source.fetch(request)).map(Vec::from)
             });
-            copy(parts, (info, &info.name), (&*self.disk, object), advance)
+            let check = || self.check_file(object, info);
+            let is_sent = stock.ensure(object, check, |make_way| {
+                let (parts, to) = (counted(parts, advance), (&*self.disk, object));
+                let copy = CheckedCopy::write(parts, (info, &info.name), to)?;
+                make_way().and_then(|()| copy.finish())
+            })?;
+            if is_sent {
+                sent.lock().push(info.bytes)
+            } else {
+                advance(info.bytes)
+            }
+            Ok(())
         })?;
 
         // If this process was paused for long, its claim has lapsed.
@@ -136,7 +191,9 @@ impl Archive {
         }
         self.check_belongs_to(&record.catalog)?;
         let (number, bytes) = (self.add(&record)?, record.bytes()?);
-        Ok(Taken { number, files: count, bytes, sent_files, sent_bytes })
+        let (sent, replaced) = (sent.into_inner(), stock.replaced.into_inner());
+        let (sent_files, sent_bytes) = (sent.len(), sent.iter().sum());
+        Ok(Taken { number, files: count, bytes, sent_files, sent_bytes, replaced })
     }
 
     /// Otherwise the newest backup would be now of one database and now of another.

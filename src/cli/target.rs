@@ -31,6 +31,11 @@ pub struct Database {
 }
 
 impl Target {
+    /// For a command that describes these arguments in its own words.
+    pub fn new(connect: Option<String>, data: Option<PathBuf>, credentials: Credentials) -> Self {
+        Self { connect: connect.unwrap_or(DEFAULT_ADDRESS.into()), data, credentials }
+    }
+
     /// For a command that would take a mistyped directory for an empty database.
     pub fn check_exists(&self) -> Result<()> {
         match self.data.as_ref().filter(|it| !it.join(CATALOG_FOLDER).is_dir()) {

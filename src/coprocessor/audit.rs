@@ -77,5 +77,9 @@ fn describe(change: &SchemaChange) -> String {
         }
         RestoreSnapshot { snapshot } => format!("restore snapshot {snapshot:?}"),
         DeleteSnapshot { snapshot } => format!("delete snapshot {snapshot:?}"),
+        RestoreTable { table, replace, .. } => {
+            let replacing = if *replace { ", in the place of any that has its name" } else { "" };
+            format!("restore table {table:?} from a backup{replacing}")
+        }
     }
 }

@@ -133,4 +133,7 @@ pub enum SchemaChange {
     RestoreSnapshot { snapshot: String },
     /// A snapshot is removed.
     DeleteSnapshot { snapshot: String },
+    /// A table is made from a backup, perhaps in the place of one that has its name. `upload`
+    /// identifies the files that have been sent for it.
+    RestoreTable { upload: u64, table: String, replace: bool },
 }

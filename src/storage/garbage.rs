@@ -26,7 +26,7 @@ pub fn unknown_folders(
 ) -> Result<BTreeMap<RegionId, Vec<String>>> {
     let (known, mut folders) = (catalog.region_ids(), BTreeMap::<_, Vec<_>>::new());
     for name in names {
-        let Some(region) = layout::region_of(&name).filter(|it| !known.contains(it)) else {
+        let Some(region) = folder_of(&name).filter(|it| !known.contains(it)) else {
             continue;
         };
         if region > catalog.last_id && is_store_file(&name) {
@@ -36,6 +36,13 @@ pub fn unknown_folders(
         folders.entry(region).or_default().push(name);
     }
     Ok(folders)
+}
+
+/// The region of a manifest or store file, or of a part that the restore of a table has left.
+fn folder_of(name: &str) -> Option<RegionId> {
+    let of_part =
+        || layout::number_of(name, layout::PART).and(name.split('/').nth(1)?.parse().ok());
+    layout::region_of(name).or_else(of_part)
 }
 
 fn is_store_file(name: &str) -> bool {
@@ -88,7 +95,7 @@ impl Garbage {
         let unlisted = self.folders.range_mut(..=catalog.last_id).filter(|it| it.1.is_none());
         let list = |(region, names): (&RegionId, &mut Option<_>)| {
             let mut listed = disk.names(&layout::region_folder(*region))?;
-            listed.retain(|name| layout::region_of(name).is_some());
+            listed.retain(|name| folder_of(name).is_some());
             *names = Some(listed);
             Ok(())
         };
@@ -143,7 +150,12 @@ impl Garbage {
             match read {
                 Ok((region, TableEntry { spec, enabled, .. }, listing)) => {
                     let is_tidy = listing.files().all(|(id, _)| spec.family_by_id(id).is_some());
-                    if disk.is_shared() && !enabled && listing.logs().is_empty() && is_tidy {
+                    // The manifests of a standalone server name no log even while they are open.
+                    let is_closed = match disk.is_shared() {
+                        true => listing.logs().is_empty(),
+                        false => listing.files().all(|(_, file)| !in_use.contains(&file.name)),
+                    };
+                    if !enabled && is_closed && is_tidy {
                         self.resting.insert(region, spec.revision);
                     }
                     let borrowed = listing.borrowed_by(region);

@@ -96,6 +96,15 @@ impl Office {
         let is_retry = self.catalog().has_change(id);
         let modules =
             if is_retry { Vec::new() } else { self.admit_coprocessors(&mut request).await? };
+        match request {
+            AdminRequest::Storage(StorageRequest::BeginRestore(restore)) => {
+                return self.begin_restore(id, restore, modules).await;
+            }
+            AdminRequest::Storage(StorageRequest::FinishRestore { pin, .. }) => {
+                self.check_restore_is_whole(pin).await?;
+            }
+            _ => {}
+        }
         let index = match &request {
             AdminRequest::CreateIndex(column) | AdminRequest::DropIndex(column) => {
                 Some(column.clone())
@@ -134,7 +143,7 @@ impl Office {
                 | DropIndex(_)
                 | ChangeAccess(_)
                 | DeleteSnapshot(_)
-                | Storage(_)
+                | Storage(StorageRequest::Unpin(_))
         );
         let (mut dropped, mut frees_modules) = (Vec::new(), false);
         self.commit(Some(id), |catalog| {
@@ -144,6 +153,9 @@ impl Office {
             let heritage = match request {
                 CloneSnapshot { snapshot, table } => catalog.clone_snapshot(&snapshot, &table)?,
                 RestoreSnapshot(snapshot) => catalog.restore_snapshot(&snapshot)?,
+                Storage(StorageRequest::FinishRestore { pin, table, replace }) => {
+                    catalog.finish_restore(pin, &table, replace)?
+                }
                 request => self.apply(catalog, request).map(|()| Heritage::default())?,
             };
             check_modules(catalog, &present)?;

@@ -1,5 +1,6 @@
 //! The one way in which the catalog changes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,9 +19,10 @@ use crate::storage::{layout, modules, reserve};
 /// What an edit of the catalog entails.
 #[derive(Default)]
 pub struct Effects {
-    /// Each gets its first manifest before the commit, with the files of its source in `heritage`,
-    /// or else of `parents`.
+    /// Each gets its first manifest before the commit: the one in `manifests`, or one with the files
+    /// of its source in `heritage`, or else of `parents`.
     pub newborn: Vec<RegionSpec>,
+    pub manifests: HashMap<RegionId, Listing>,
     pub heritage: Heritage,
     pub parents: Vec<RegionId>,
     /// Each is stored under its id before the commit.
@@ -49,7 +51,7 @@ impl Office {
         if request.is_some_and(|id| catalog.has_change(id)) {
             return Ok(false);
         }
-        let Effects { newborn, heritage, parents, modules, released, frees_space } =
+        let Effects { newborn, manifests, heritage, parents, modules, released, frees_space } =
             edit(&mut catalog)?;
         if let Some(id) = request {
             let state = self.state.borrow();
@@ -65,13 +67,13 @@ impl Office {
         self.state.borrow_mut().spent_id = catalog.last_id;
 
         let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();
-        let is_empty = parents.is_empty() && heritage.sources.is_empty();
+        let is_empty = parents.is_empty() && heritage.sources.is_empty() && manifests.is_empty();
         let committed = async {
             for (id, code) in modules {
                 let disk = self.node.engine.disk.clone();
                 off_thread(move || modules::store(&*disk, id, &code)).await?;
             }
-            self.beget(newborn, heritage, parents, frees_space).await?;
+            self.beget(newborn, manifests, heritage, parents, frees_space).await?;
             let (history, stored) = self.store(history, catalog, frees_space).await?;
             let Err(error) = stored else { return Ok(true) };
             self.state.borrow_mut().doubt.get_or_insert_default().extend(released);
@@ -111,6 +113,7 @@ impl Office {
     async fn beget(
         &self,
         newborn: Vec<RegionSpec>,
+        manifests: HashMap<RegionId, Listing>,
         heritage: Heritage,
         parents: Vec<RegionId>,
         frees_space: bool,
@@ -132,7 +135,10 @@ impl Office {
                     Some(&source) => {
                         Listing::read(disk, source)?.bequeath(disk, region, &heritage, floor)
                     }
-                    None => birth.beget(disk, region),
+                    None => match manifests.get(&region.id) {
+                        Some(manifest) => manifest.store(disk, region.id, region.epoch),
+                        None => birth.beget(disk, region),
+                    },
                 })
             };
             let born = overlapped(disk, &newborn, beget).into_iter().collect::<Result<Vec<_>>>()?;

@@ -1,7 +1,7 @@
 //! Builds, cleans and drops indexes. The catalog says which need it, so a new master goes on where
 //! the last one was cut short.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::commit::Effects;
 use super::duties::Duty;
 use crate::model::{KeyRange, Result};
 use crate::rpc::message::IndexedColumn;
-use crate::storage::catalog::{Catalog, Index, IndexState, TableId, TableSpec};
+use crate::storage::catalog::{Catalog, Index, IndexState, RegionId, TableId, TableSpec};
 
 /// An index is cleaned each time that it has doubled, and grown by this much.
 const NOTABLE_GROWTH: u64 = 1 << 20;
@@ -33,19 +33,28 @@ pub struct Upkeep {
 
 pub type Upkeeps = HashMap<TableId, Upkeep>;
 
+/// The bytes of each region, in files and in memstores.
+type Sizes = HashMap<RegionId, (u64, u64)>;
+
+/// `None` unless every region has been reported.
+fn bytes_of(catalog: &Catalog, table: &str, sizes: &Sizes) -> Option<(u64, u64)> {
+    catalog.table(table).ok()?.entries().iter().try_fold((0, 0), |(files, memory), region| {
+        sizes.get(&region.id).map(|size| (files + size.0, memory + size.1))
+    })
+}
+
 impl Office {
     pub fn tend_indexes(self: &Rc<Self>) {
         let (catalog, uptime) = (self.catalog(), self.node.engine.clock.uptime());
         let tables = catalog.tables.values().filter(|table| table.enabled).map(|table| &table.spec);
         let indexes: Vec<_> =
             tables.flat_map(|table| table.indexes.iter().map(move |it| (table, it))).collect();
-        self.state
-            .borrow_mut()
-            .upkeeps
-            .retain(|id, _| indexes.iter().any(|(_, it)| it.table == *id));
+        let ids: HashSet<_> = indexes.iter().map(|(_, index)| index.table).collect();
+        self.state.borrow_mut().upkeeps.retain(|id, _| ids.contains(id));
+        let sizes = if indexes.is_empty() { Sizes::new() } else { self.reported_sizes() };
         for (table, index) in indexes {
             let is_ready = catalog.index_state(table, index) == Some(IndexState::Ready);
-            let bytes = self.bytes_of(&catalog, &table.index_table(index));
+            let bytes = bytes_of(&catalog, &table.index_table(index), &sizes);
             let is_due = {
                 let state = &mut *self.state.borrow_mut();
                 let upkeep = state.upkeeps.entry(index.table).or_default();
@@ -82,15 +91,10 @@ impl Office {
         }
     }
 
-    /// In files and in memstores. `None` unless every region has been reported.
-    fn bytes_of(&self, catalog: &Catalog, table: &str) -> Option<(u64, u64)> {
-        let (state, regions) = (self.state.borrow(), catalog.table(table).ok()?.entries());
+    fn reported_sizes(&self) -> Sizes {
+        let state = self.state.borrow();
         let loads = state.reports.values().flat_map(|report| &report.regions);
-        let loads: HashMap<_, _> = loads.map(|load| (load.id, load)).collect();
-        regions.iter().try_fold((0, 0), |(files, memory), region| {
-            let load = loads.get(&region.id)?;
-            Some((files + load.store_file_bytes, memory + load.memstore_bytes))
-        })
+        loads.map(|load| (load.id, (load.store_file_bytes, load.memstore_bytes))).collect()
     }
 
     async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {

@@ -14,6 +14,7 @@ mod observed;
 mod office;
 mod quotas;
 mod repair;
+mod restores;
 mod snapshots;
 mod transitions;
 

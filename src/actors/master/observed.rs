@@ -15,7 +15,7 @@ use crate::model::namespace::canonical;
 use crate::model::{
     CoprocessorSpec, Error, Module, Namespace, Result, SchemaChange, TableChange, TableSchema,
 };
-use crate::rpc::message::{AdminRequest, IndexedColumn};
+use crate::rpc::message::{AdminRequest, IndexedColumn, StorageRequest};
 use crate::rpc::peer::ServerId;
 use crate::storage::catalog::{Catalog, RegionSpec, check_held};
 use crate::storage::disk::DiskExt;
@@ -58,6 +58,9 @@ fn shown(request: AdminRequest, catalog: &Catalog) -> Result<Option<SchemaChange
         }
         Request::RestoreSnapshot(snapshot) => RestoreSnapshot { snapshot },
         Request::DeleteSnapshot(snapshot) => DeleteSnapshot { snapshot },
+        Request::Storage(StorageRequest::FinishRestore { pin, table, replace }) => {
+            RestoreTable { upload: pin, table: name(table), replace }
+        }
         _ => return Ok(None),
     }))
 }
@@ -88,6 +91,9 @@ fn requested(change: SchemaChange) -> AdminRequest {
         CloneSnapshot { snapshot, table } => Request::CloneSnapshot { snapshot, table },
         RestoreSnapshot { snapshot } => Request::RestoreSnapshot(snapshot),
         DeleteSnapshot { snapshot } => Request::DeleteSnapshot(snapshot),
+        RestoreTable { upload, table, replace } => {
+            Request::Storage(StorageRequest::FinishRestore { pin: upload, table, replace })
+        }
     }
 }
 
@@ -212,6 +218,9 @@ impl Office {
                     }
                 };
                 (&*table, changes.iter_mut().filter_map(added).collect())
+            }
+            AdminRequest::Storage(StorageRequest::BeginRestore(restore)) => {
+                (&restore.table, restore.coprocessors.iter_mut().collect())
             }
             _ => return Ok(Vec::new()),
         };

@@ -1,6 +1,6 @@
 //! Measures the namespaces that have a quota of space, and notes in the catalog which are over it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use futures::future::join_all;
@@ -66,7 +66,7 @@ impl Office {
         let regions = tables.filter(|table| !table.enabled).flat_map(|table| table.entries());
         let state = || self.state.borrow();
         // Until a region has closed, its manifest may lack its last flush.
-        let open: Vec<_> =
+        let open: HashSet<_> =
             state().reports.values().flat_map(|it| &it.regions).map(|it| it.id).collect();
         let closed = regions.filter(|region| !open.contains(&region.id));
         let sizes: Vec<_> =

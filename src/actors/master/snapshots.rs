@@ -12,7 +12,7 @@ use super::commit::Effects;
 use super::duties::Duty;
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, PIN_LEASE, StorageRequest};
-use crate::storage::catalog::{Catalog, pinned_name};
+use crate::storage::catalog::{Catalog, Heritage, pinned_name};
 
 /// The uptime at which each backup was last heard of.
 pub type Pins = HashMap<u64, Duration>;
@@ -29,7 +29,7 @@ impl Office {
         self.announce().await
     }
 
-    /// One table at a time, so that no more than one pauses. A repetition goes on where this ended.
+    /// A few tables at a time, so that only those pause. A repetition goes on where this ended.
     pub async fn pin(self: &Rc<Self>, pin: u64) -> Result<()> {
         loop {
             self.renew_pin(pin);
@@ -37,27 +37,33 @@ impl Office {
             if catalog.has_whole_pin(pin) {
                 return self.announce().await;
             }
-            let Some(table) = catalog.unpinned_table(pin) else {
+            let (tables, now) = (catalog.unpinned_tables(pin), self.node.engine.clock.now());
+            if tables.is_empty() {
                 let complete = |catalog: &mut Catalog| {
                     catalog.complete_pin(pin);
                     Ok(Effects::default())
                 };
                 self.commit(None, complete).await?;
                 continue;
-            };
-            let (name, now) = (pinned_name(pin, table), self.node.engine.clock.now());
-            // An earlier attempt at this request may still be running.
-            let choose = |catalog: &Catalog| match catalog.has_whole_pin(pin)
-                || catalog.has_pinned(pin, table)
-            {
-                true => Err(Error::SnapshotExists(name.clone())),
-                false => catalog.regions_with_indexes(table),
-            };
-            let take = |catalog: &mut Catalog| catalog.take_snapshot(name.clone(), table, now);
-            match self.renew(None, choose, take).await {
-                Err(Error::TableNotFound(_) | Error::SnapshotExists(_)) => {}
-                taken => taken?,
             }
+            // A table may be dropped meanwhile, or pinned by an earlier attempt at this request.
+            let due = |catalog: &Catalog| {
+                Vec::from_iter(tables.iter().filter(|table| catalog.lacks_pin(pin, table)))
+            };
+            let choose = |catalog: &Catalog| {
+                let regions = due(catalog).into_iter().map(|it| catalog.regions_with_indexes(it));
+                Ok(regions.collect::<Result<Vec<_>>>()?.concat())
+            };
+            let take = |catalog: &mut Catalog| {
+                let mut heritage = Heritage::default();
+                for table in due(catalog) {
+                    let taken = catalog.take_snapshot(pinned_name(pin, table), table, now)?;
+                    heritage.sources.extend(taken.sources);
+                    heritage.families.extend(taken.families);
+                }
+                Ok(heritage)
+            };
+            self.renew(None, choose, take).await?;
         }
     }
 
@@ -75,7 +81,9 @@ impl Office {
         };
         if let Some(pin) = silent {
             self.perform(Duty::Unpin, async move |office| {
-                tracing::warn!("a backup has gone silent, and its files are kept no longer");
+                tracing::warn!(
+                    "a backup or restore has gone silent, and its files are kept no longer"
+                );
                 let request = AdminRequest::Storage(StorageRequest::Unpin(pin));
                 office.change_schema(fastrand::u128(..), request).await
             });

@@ -296,10 +296,9 @@ impl Office {
         let committed = async {
             let (released, locks) = self.withhold(regions, &involved).await?;
             self.commit(request, |catalog| {
-                for region in &released {
-                    let now = catalog.region(region.id).ok().filter(|it| it.epoch == region.epoch);
-                    now.ok_or_else(|| changed_meanwhile(region.id))?;
-                }
+                let mut changed: HashSet<_> = released.iter().map(|it| (it.id, it.epoch)).collect();
+                catalog.entries().for_each(|it| _ = changed.remove(&(it.id, it.epoch)));
+                changed.into_iter().try_for_each(|(id, _)| Err(changed_meanwhile(id)))?;
                 let Outcome { successors, descent } = edit(catalog, &released)?;
                 involved.extend(successors.iter().map(|region| region.owner));
                 heirs.extend(successors.iter().map(|region| region.id));
@@ -349,8 +348,8 @@ impl Office {
             join_all(owners.iter().map(async |it| (*it, self.order(*it).await))).await
         {
             let obeyed = obeyed?;
-            let is_released =
-                |it: &&RegionSpec| it.owner == owner && obeyed.released.contains(&it.id);
+            let ids: HashSet<_> = obeyed.released.into_iter().collect();
+            let is_released = |it: &&RegionSpec| it.owner == owner && ids.contains(&it.id);
             released.extend(regions.iter().filter(is_released).cloned());
             locks.extend(obeyed.locks);
         }

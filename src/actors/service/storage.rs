@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Router;
 use crate::actors::off_thread;
+use crate::backup::RestoreFolder;
 use crate::model::{Error, Result};
 use crate::rpc::message::{Response, StorageRequest};
 use crate::storage::catalog::{Catalog, RegionId};
@@ -62,7 +63,7 @@ fn answer(
             Response::Stored(read.map_err(|error| disk.read_failure(&file, &error))?.into())
         }
         StorageRequest::PinnedModule { pin, module } => {
-            if !catalog.pinned_tables(pin)?.any(|it| it.spec.modules().any(|id| id == module)) {
+            if !catalog.pinned_contents(pin)?.modules.contains(&module) {
                 return Err(not_pinned("module"));
             }
             Response::Stored(modules::read(disk, module)?.into())
@@ -76,15 +77,22 @@ fn answer(
         StorageRequest::Stage { file, part, bytes } => {
             repair::stage(disk, &file, part, bytes.into()).map(|()| Response::Done)?
         }
+        StorageRequest::RestorePart { pin, file, part, bytes } => {
+            let folder = RestoreFolder::of(catalog, pin)?;
+            folder.add_part(disk, file, part, bytes.into()).map(|()| Response::Done)?
+        }
+        StorageRequest::RestoreFile { pin, file, parts, digest } => {
+            let folder = RestoreFolder::of(catalog, pin)?;
+            folder.join(disk, file, parts, digest).map(|()| Response::Done)?
+        }
         _ => return Err(Error::Invalid("the request is for the master".into())),
     })
 }
 
 fn pinned_listing(disk: &dyn Disk, catalog: &Catalog, pin: u64, id: RegionId) -> Result<Listing> {
-    let mut tables = catalog.pinned_tables(pin)?;
-    let table = tables.find(|table| table.entries().iter().any(|region| region.id == id));
-    let table = table.ok_or_else(|| not_pinned("region"))?;
-    Ok(Listing::read(disk, id)?.of_table(&table.spec))
+    let table =
+        catalog.pinned_contents(pin)?.regions.get(&id).ok_or_else(|| not_pinned("region"))?;
+    Ok(Listing::read(disk, id)?.of_table(table))
 }
 
 fn not_pinned(what: &str) -> Error {

@@ -1,23 +1,23 @@
-//! `minke backup` and `minke restore`.
+//! `minke backup`, and what the commands for backups share.
 
 mod damage;
 mod place;
+mod restore;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 pub use damage::{Repair, Verify};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use place::Storage;
+pub use restore::Restore;
 
 use super::local_time;
 use super::target::Target;
+use crate::Error;
 use crate::backup::{Archive, Record, Source, Taken};
-use crate::storage::disk::{Disk, Remote};
-use crate::{Config, Error};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -33,28 +33,6 @@ pub struct Backup {
     storage: Storage,
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("to").required(true)))]
-pub struct Restore {
-    /// Where the backups are
-    source: String,
-    /// Which of them, as `minke backup --list` numbers them [default: the newest]
-    #[arg(long, value_name = "N")]
-    backup: Option<u64>,
-    /// Restore to this directory, for a standalone server
-    #[arg(long, value_name = "DIR", group = "to")]
-    data: Option<PathBuf>,
-    /// Restore to the data directory, or the cluster's root, that these settings of a server name
-    #[arg(long, value_name = "FILE", group = "to")]
-    config: Option<PathBuf>,
-    /// Restore damaged files as they are, and go on without missing ones, for `minke repair` to set
-    /// aside
-    #[arg(long)]
-    with_damage: bool,
-    #[command(flatten)]
-    storage: Storage,
 }
 
 fn say(line: impl std::fmt::Display) -> Result<()> {
@@ -102,8 +80,11 @@ impl Backup {
         self.target.check_exists()?;
         let archive = self.storage.open(&self.destination)?;
         with_source(&self.target, |source| {
-            let Taken { number, files, bytes, sent_files, sent_bytes } =
+            let Taken { number, files, bytes, sent_files, sent_bytes, replaced } =
                 archive.take(source, &progress())?;
+            for file in replaced {
+                say(format_args!("WARNING: {file} was damaged, and has been sent again"))?;
+            }
             let (bytes, sent_bytes) = (ByteSize(bytes), ByteSize(sent_bytes));
             say(format_args!(
                 "Backup {number} has {files} file(s), {bytes}; sent {sent_files} file(s), {sent_bytes}"
@@ -130,33 +111,4 @@ fn list(archive: &Archive) -> Result<()> {
     }
     ensure!(is_sound, "a backup is damaged");
     Ok(())
-}
-
-impl Restore {
-    pub fn run(self) -> Result<()> {
-        let archive = self.storage.existing(&self.source)?;
-        let number = archive.choose(self.backup)?;
-        let mut config =
-            self.config.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
-        config.data = self.data.unwrap_or(config.data);
-        config.validate()?;
-        let root = match &config.cluster {
-            Some(cluster) => Remote::open(&cluster.root, &cluster.storage)?,
-            None => place::directory(&config.data)?,
-        };
-        let on_damage = |error| {
-            if !self.with_damage {
-                let advice = "try an older backup, or add --with-damage to restore all else";
-                return Err(Error::Invalid(format!("{error}\n{advice}")));
-            }
-            eprintln!("WARNING: {error}");
-            Ok(())
-        };
-        let record = archive.restore(number, &root, &progress(), &on_damage)?;
-        say(format_args!(
-            "Restored backup {number} to {}: {}",
-            root.describe(""),
-            summary(&record)?
-        ))
-    }
 }

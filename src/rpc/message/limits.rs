@@ -3,10 +3,12 @@
 //! The server checks every request here, whichever protocol it came by. The bincode decoder stops
 //! at the same limits, but only so that a frame cannot make it allocate much.
 
-use super::{AdminRequest, CallRequest, GroupChange, LoadRequest, LoadStep, Request};
+use super::{
+    AdminRequest, CallRequest, GroupChange, LoadRequest, LoadStep, Request, StorageRequest,
+};
 use crate::model::limits::{
-    MAX_ACTIONS, MAX_FAMILIES, MAX_FILTER_NODES, MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS,
-    MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
+    MAX_ACTIONS, MAX_COPROCESSORS, MAX_FAMILIES, MAX_FILTER_NODES, MAX_GROUP_CHANGES,
+    MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
 use crate::model::{Error, Result};
 
@@ -26,6 +28,9 @@ impl Request {
             }
             Self::Load(LoadRequest { step: LoadStep::Begin(part), .. }) => {
                 check_count("families", &part.families, MAX_FAMILIES)
+            }
+            Self::Load(LoadRequest { step: LoadStep::StartRun { families, .. }, .. }) => {
+                check_count("families", families, MAX_FAMILIES)
             }
             Self::Admin { request, .. } => request.check_limits(),
             _ => Ok(()),
@@ -47,6 +52,9 @@ impl AdminRequest {
                 check_count("properties", properties, MAX_PROPERTIES)
             }
             Self::AlterNamespace { changes, .. } => check_count("changes", changes, MAX_PROPERTIES),
+            Self::Storage(StorageRequest::BeginRestore(restore)) => {
+                check_count("coprocessors", &restore.coprocessors, MAX_COPROCESSORS)
+            }
             Self::Merge(regions) => check_count("regions", regions, MAX_MERGED_REGIONS),
             Self::ChangeGroup { change: GroupChange::TakeServers(servers), .. } => {
                 check_count("servers", servers, MAX_GROUP_CHANGES)

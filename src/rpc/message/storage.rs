@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::RegionId;
-use crate::model::{KeyRange, Timestamp};
+use crate::model::limits::MAX_COPROCESSORS;
+use crate::model::{CoprocessorSpec, KeyRange, Timestamp, at_most};
 
 /// How long a pin lasts after its backup was last heard of.
 pub const PIN_LEASE: Duration = Duration::from_secs(5 * 60);
@@ -61,18 +62,55 @@ pub enum StorageRequest {
     /// Puts that copy in the place of the file, if it has the content that the manifests expect.
     Replace(String),
     SetAside(String),
+    /// Starts to restore a table, under a pin. `Unpin` gives it up.
+    BeginRestore(TableRestore),
+    /// One part of a store file of that table.
+    RestorePart {
+        pin: u64,
+        file: u32,
+        part: u32,
+        bytes: Bytes,
+    },
+    /// Makes a store file of its parts, if they have this digest.
+    RestoreFile {
+        pin: u64,
+        file: u32,
+        parts: u32,
+        digest: String,
+    },
+    /// Makes the table, once it has all its files, and ends the pin.
+    FinishRestore {
+        pin: u64,
+        table: String,
+        replace: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableRestore {
+    pub pin: u64,
+    /// As in `FinishRestore`, so that a name which would be refused then is refused now.
+    pub table: String,
+    pub replace: bool,
+    /// With the code of their modules.
+    #[serde(deserialize_with = "at_most::<MAX_COPROCESSORS, _, _>")]
+    pub coprocessors: Vec<CoprocessorSpec>,
+    /// The schemas, regions and manifests of the table and its indexes, as JSON.
+    pub image: Bytes,
 }
 
 impl StorageRequest {
     pub fn is_unhurried(&self) -> bool {
         use StorageRequest::*;
         matches!(self, Pin(_) | PinnedManifest { .. } | Verify(_) | Replace(_) | SetAside(_))
+            || matches!(self, BeginRestore(_) | RestoreFile { .. } | FinishRestore { .. })
     }
 
     /// Whether it is the master's to carry out.
     pub fn is_change(&self) -> bool {
         use StorageRequest::*;
         matches!(self, Pin(_) | RenewPin(_) | Unpin(_) | Replace(_) | SetAside(_))
+            || matches!(self, BeginRestore(_) | FinishRestore { .. })
     }
 }
 

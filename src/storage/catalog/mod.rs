@@ -8,6 +8,7 @@ mod namespaces;
 mod pins;
 mod quotas;
 mod regions;
+mod restores;
 mod servers;
 mod snapshots;
 

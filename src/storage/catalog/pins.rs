@@ -3,21 +3,32 @@
 //! `#PIN/t/NAME` is a table, `#PIN/s/NAME` shares the regions of a user's snapshot, and the empty
 //! `#PIN` says that none is lacking.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Catalog, Heritage, Snapshot, TableEntry};
+use super::{Catalog, Heritage, RegionId, Snapshot, TableEntry, TableSpec};
 use crate::model::{Error, Namespace, Result, Scope};
 use crate::rpc::peer::STANDALONE;
 
 pub(super) const MARK: char = '#';
+/// A backup pins the tables in about this many steps, however many they are. Each step commits the
+/// catalog, which takes time in proportion to all the tables, and pauses only its own.
+const STEPS: usize = 32;
 
-fn root(pin: u64) -> String {
+pub(super) fn root(pin: u64) -> String {
     format!("{MARK}{pin:016x}")
 }
 
 pub fn pinned_name(pin: u64, table: &str) -> String {
     format!("{}/t/{table}", root(pin))
+}
+
+/// What a whole pin has.
+#[derive(Clone, Default)]
+pub struct PinnedContents {
+    /// Each with its table.
+    pub regions: HashMap<RegionId, Arc<TableSpec>>,
+    pub modules: HashSet<u64>,
 }
 
 impl Catalog {
@@ -26,18 +37,26 @@ impl Catalog {
         self.snapshots.keys().filter_map(pin).collect()
     }
 
-    /// A table that the pin lacks.
-    pub fn unpinned_table(&self, pin: u64) -> Option<&str> {
-        let tables = self.tables.iter().filter(|(_, table)| table.spec.index_state.is_none());
-        let mut names = tables.map(|(name, _)| name.as_str());
-        names.find(|name| !self.has_pinned(pin, name))
+    /// The next tables to pin together: one, or as many as have their share of all the regions.
+    pub fn unpinned_tables(&self, pin: u64) -> Vec<&str> {
+        let (share, mut regions) = (self.entries().count().div_ceil(STEPS), 0);
+        let tables = self.tables.iter().filter(|(name, _)| self.lacks_pin(pin, name));
+        let step = tables.take_while(|(_, table)| {
+            let is_first = regions == 0;
+            regions += table.regions.len();
+            is_first || regions <= share
+        });
+        step.map(|(name, _)| name.as_str()).collect()
     }
 
-    /// Not if another table has taken the name since, which may have the rows of one that was
-    /// dropped before its turn.
-    pub fn has_pinned(&self, pin: u64, table: &str) -> bool {
-        let (pinned, live) = (self.snapshots.get(&pinned_name(pin, table)), self.tables.get(table));
-        pinned.is_some_and(|pinned| live.is_none_or(|live| live.spec.id == pinned.spec().id))
+    /// Whether a table has this name, and is yet to be pinned. It is even if its name has been
+    /// pinned, when it took that name since: it may have the rows of one that was dropped before
+    /// its turn.
+    pub fn lacks_pin(&self, pin: u64, table: &str) -> bool {
+        let live = self.tables.get(table).filter(|live| live.spec.index_state.is_none());
+        let pinned = self.snapshots.get(&pinned_name(pin, table));
+        !self.has_whole_pin(pin)
+            && live.is_some_and(|live| pinned.is_none_or(|it| it.spec().id != live.spec.id))
     }
 
     pub fn has_whole_pin(&self, pin: u64) -> bool {
@@ -46,18 +65,13 @@ impl Catalog {
 
     /// Does nothing while a table is lacking.
     pub fn complete_pin(&mut self, pin: u64) {
-        if self.has_whole_pin(pin) || self.unpinned_table(pin).is_some() {
+        if self.has_whole_pin(pin) || !self.unpinned_tables(pin).is_empty() {
             return;
         }
         let shared =
             self.snapshots().map(|(name, it)| (format!("{}/s/{name}", root(pin)), it.clone()));
         self.snapshots.extend(shared.collect::<Vec<_>>());
-        let end = Snapshot {
-            table: String::new(),
-            taken_at: 0,
-            scope: Scope::Cluster,
-            tables: Vec::new(),
-        };
+        let end = Snapshot::new("", Vec::new(), 0, Scope::Cluster);
         self.snapshots.insert(root(pin), Arc::new(end));
         if self.identity == 0 {
             self.identity = fastrand::u64(1..1 << 53);
@@ -69,11 +83,13 @@ impl Catalog {
         self.snapshots.retain(|name, _| !name.starts_with(&root));
     }
 
+    fn end_of_pin(&self, pin: u64) -> Result<&Arc<Snapshot>> {
+        let cause = "the server no longer keeps the files of this backup; run it again";
+        self.snapshots.get(&root(pin)).ok_or_else(|| Error::Invalid(cause.into()))
+    }
+
     fn pinned(&self, pin: u64) -> Result<impl Iterator<Item = (&str, &Arc<Snapshot>)>> {
-        if !self.has_whole_pin(pin) {
-            let cause = "the server no longer keeps the files of this backup; run it again";
-            return Err(Error::Invalid(cause.into()));
-        }
+        self.end_of_pin(pin)?;
         let root = root(pin);
         Ok(self
             .snapshots
@@ -81,8 +97,17 @@ impl Catalog {
             .filter_map(move |(name, it)| Some((name.strip_prefix(&root)?, it))))
     }
 
-    pub fn pinned_tables(&self, pin: u64) -> Result<impl Iterator<Item = &TableEntry>> {
-        Ok(self.pinned(pin)?.flat_map(|(_, snapshot)| &snapshot.tables))
+    /// A backup asks for each of these in turn, so they are gathered only once.
+    pub fn pinned_contents(&self, pin: u64) -> Result<&PinnedContents> {
+        let tables = self.pinned(pin)?.flat_map(|(_, snapshot)| &snapshot.tables);
+        Ok(self.end_of_pin(pin)?.pinned.get_or_init(|| {
+            let mut contents = PinnedContents::default();
+            for TableEntry { spec, regions, .. } in tables {
+                contents.regions.extend(regions.iter().map(|region| (region.id, spec.clone())));
+                contents.modules.extend(spec.modules());
+            }
+            contents
+        }))
     }
 
     /// The database that a pin holds: its tables and snapshots, and all else as it is now.

@@ -6,10 +6,11 @@
 //! inherits from.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use super::pins::PinnedContents;
 use super::{
     Catalog, FamilyId, Index, IndexState, RegionEntry, RegionId, RegionSpec, TableEntry, TableSpec,
     shortened,
@@ -27,9 +28,16 @@ pub struct Snapshot {
     pub scope: Scope,
     /// The table and its indexes.
     pub tables: Vec<TableEntry>,
+    /// Of the mark that ends a backup's pin: what the pin has, gathered on first use.
+    #[serde(skip)]
+    pub(super) pinned: OnceLock<PinnedContents>,
 }
 
 impl Snapshot {
+    pub(super) fn new(table: &str, tables: Vec<TableEntry>, at: Timestamp, scope: Scope) -> Self {
+        Self { table: table.into(), taken_at: at, scope, tables, pinned: OnceLock::new() }
+    }
+
     /// That of the table itself.
     pub fn spec(&self) -> &TableSpec {
         &self.find(&self.table).spec
@@ -86,11 +94,16 @@ impl Catalog {
         Ok(names.iter().flat_map(|name| self.tables[name].regions()).collect())
     }
 
+    /// A table and its indexes as they are now.
+    pub fn as_snapshot(&self, table: &str) -> Result<Snapshot> {
+        let tables = self.with_indexes(table)?.iter().map(|it| self.tables[it].clone()).collect();
+        Ok(Snapshot::new(canonical(table), tables, 0, Scope::Cluster))
+    }
+
     /// All the regions of the table and its indexes must be released.
     pub fn take_snapshot(&mut self, name: String, table: &str, now: Timestamp) -> Result<Heritage> {
-        let tables = self.with_indexes(table)?.iter().map(|it| self.tables[it].clone()).collect();
-        let (table, scope) = (canonical(table).into(), Scope::table(canonical(table)));
-        let snapshot = Arc::new(Snapshot { table, taken_at: now, scope, tables });
+        let scope = Scope::table(canonical(table));
+        let snapshot = Arc::new(Snapshot { taken_at: now, scope, ..self.as_snapshot(table)? });
         self.snapshots.insert(name, snapshot.clone());
         let mut heritage = Heritage::default();
         for table in &snapshot.tables {
@@ -112,6 +125,19 @@ impl Catalog {
 
     pub fn clone_snapshot(&mut self, name: &str, table: &str) -> Result<Heritage> {
         let snapshot = self.snapshot(name)?.clone();
+        self.revive_as_new(&snapshot, table)
+    }
+
+    /// Puts the snapshot in the place of its table, which stays disabled, or makes that anew.
+    pub fn restore_snapshot(&mut self, name: &str) -> Result<Heritage> {
+        let snapshot = self.snapshot(name)?.clone();
+        match self.tables.contains_key(&snapshot.table) {
+            true => self.revive_in_place_of(&snapshot, &snapshot.table, false),
+            false => self.revive_as_new(&snapshot, &snapshot.table),
+        }
+    }
+
+    pub(super) fn revive_as_new(&mut self, snapshot: &Snapshot, table: &str) -> Result<Heritage> {
         TableSchema::new(table).family("f").validate()?;
         let table = canonical(table);
         self.check_takes_tables(Namespace::split(table).0)?;
@@ -119,18 +145,19 @@ impl Catalog {
         if self.tables.contains_key(table) {
             return Err(Error::TableExists(table.into()));
         }
-        Ok(Heritage { is_clone: table != snapshot.table, ..self.revive(&snapshot, table, true) })
+        Ok(Heritage { is_clone: table != snapshot.table, ..self.revive(snapshot, table, true) })
     }
 
-    /// Puts the snapshot in the place of its table, which stays disabled, or makes that anew.
-    pub fn restore_snapshot(&mut self, name: &str) -> Result<Heritage> {
-        let snapshot = self.snapshot(name)?.clone();
-        let Ok(table) = self.table(&snapshot.table) else {
-            return self.clone_snapshot(name, &snapshot.table);
-        };
-        let replaced = table.entries().iter().map(|region| region.id).collect();
-        self.drop_table(&snapshot.table)?;
-        Ok(Heritage { replaced, ..self.revive(&snapshot, &snapshot.table, false) })
+    /// `table` is the canonical name of a disabled table.
+    pub(super) fn revive_in_place_of(
+        &mut self,
+        snapshot: &Snapshot,
+        table: &str,
+        enabled: bool,
+    ) -> Result<Heritage> {
+        let replaced = self.table(table)?.entries().iter().map(|region| region.id).collect();
+        self.drop_table(table)?;
+        Ok(Heritage { replaced, ..self.revive(snapshot, table, enabled) })
     }
 
     pub fn delete_snapshot(&mut self, name: &str) -> Result<()> {

@@ -1,10 +1,10 @@
 //! A snapshot or a backup gives nobody data that they could not have had.
 
 use minke::storage::disk::SimulatedDisk;
-use minke::{CoprocessorSpec, Rights, Scan, Scope, TableChange, TableSchema};
+use minke::{CoprocessorSpec, Put, Rights, Scan, Scope, TableChange, TableSchema};
 
 use super::{Locked, denied, log_in, open, register_snoop};
-use crate::backup::{archive, restore, take};
+use crate::backup::{archive, restore, restore_table, take};
 use crate::rig::Rig;
 
 #[tokio::test]
@@ -58,4 +58,21 @@ async fn a_backup_has_the_tokens_and_the_grants() {
     let table = log_in(&copy, &token).await.unwrap().table("n:t");
     assert_eq!(table.count(Scan::new().family("open")).await, Ok(2));
     denied(table.count(Scan::new().family("shut")).await);
+}
+
+#[tokio::test]
+async fn only_an_admin_of_the_cluster_restores_a_table_and_one_that_is_replaced_keeps_its_grants() {
+    let (locked, backups) = (Locked::new().await, SimulatedDisk::default().share());
+    let schema = TableSchema::new("t").family("open").family("shut");
+    locked.admin().create_table(schema).await.unwrap();
+    locked.root.table("t").put(Put::new("r").cell("open", "q", "v")).await.unwrap();
+    take(locked.admin(), archive(&backups)).await.unwrap();
+
+    let owner = locked.user("owner", &[(Rights::ALL, Scope::namespace("n"))]).await;
+    denied(restore_table(owner.admin(), &backups, "n:t").await);
+    let reader = locked.user("reader", &[(Rights::READ, open())]).await.table("n:t");
+    let operator = locked.user("operator", &[(Rights::ADMIN, Scope::Cluster)]).await;
+    restore_table(operator.admin(), &backups, "n:t").await.unwrap();
+    assert_eq!(reader.count(Scan::new().family("open")).await, Ok(1));
+    denied(reader.count(Scan::new().family("shut")).await);
 }

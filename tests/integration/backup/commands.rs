@@ -4,16 +4,17 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use minke::{Config, Server};
+use minke::{Config, CoprocessorSpec, Server, TableSchema};
 use tempfile::tempdir;
 
 use crate::formats::{copy_folder, fixtures};
 use crate::rig::put;
 use crate::snapshots::{Load, contents};
 use crate::tool::Ran;
+use crate::wasm::wat::{self, CHANGE, module, reply};
 
 /// `arguments` are separated by spaces.
-async fn minke(folder: &Path, arguments: impl AsRef<str>) -> Ran {
+pub async fn minke(folder: &Path, arguments: impl AsRef<str>) -> Ran {
     let mut command = Command::new(env!("CARGO_BIN_EXE_minke"));
     command.current_dir(folder).args(arguments.as_ref().split_whitespace());
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -90,6 +91,41 @@ mod services {
 }
 
 #[tokio::test]
+async fn the_one_backup_that_is_kept_restores_whatever_was_damaged_in_its_place() {
+    let (folder, server) = (tempdir().unwrap(), Server::temporary().unwrap());
+    let (folder, connection) = (folder.path(), server.connect().await.unwrap());
+    let code = module([("before_put", reply(CHANGE, wat::put("k", "changed")))]);
+    let admin = connection.admin();
+    admin.create_split_table(TableSchema::new("t").family("f"), &["b", "c"]).await.unwrap();
+    let with_module = TableSchema::new("m").family("f");
+    admin.create_table(with_module.coprocessor(CoprocessorSpec::module("m", code))).await.unwrap();
+    connection.table("t").batch(["a", "b", "c"].map(|row| put(row, "v"))).await;
+    let back_up = format!("backup place --keep 1 --connect {}", server.address());
+    minke(folder, &back_up).await.succeeded();
+
+    let in_place = |extension: &str| {
+        let paths = fs::read_dir(folder.join("place/files")).unwrap().map(|it| it.unwrap().path());
+        Vec::from_iter(paths.filter(|path| path.extension().unwrap() == extension))
+    };
+    let stores = in_place("store");
+    fs::write(&stores[0], "").unwrap();
+    for path in
+        [&stores[1], &in_place("module")[0], &folder.join("place/backups/0000000001.backup")]
+    {
+        let mut bytes = fs::read(path).unwrap();
+        bytes[20] ^= 1;
+        fs::write(path, bytes).unwrap();
+    }
+    let said = minke(folder, &back_up).await.succeeded().stdout;
+    minke(folder, "verify place").await.succeeded();
+    assert!(said.contains("sent 2 file(s)") && said.contains("Deleted 1 old"), "{said}");
+    assert_eq!(said.matches("was damaged, and has been sent again").count(), 3, "{said}");
+    minke(folder, "restore place --data new").await.succeeded();
+    let copy = Server::start(Config::embedded(folder.join("new"))).unwrap();
+    assert_eq!(contents(&copy.connect().await.unwrap().table("t")).await.len(), 3);
+}
+
+#[tokio::test]
 async fn files_that_have_no_digest_are_checked_by_their_blocks_and_sent_once() {
     let folder = tempdir().unwrap();
     let folder = folder.path();
@@ -114,7 +150,7 @@ async fn verify_names_a_damaged_file_and_repair_says_what_is_lost() {
     let (folder, file) = (folder.path(), "regions/3/0000000001.store");
     let server = Server::start(Config::embedded(folder.join("data"))).unwrap();
     let connection = server.connect().await.unwrap();
-    connection.admin().create_table(minke::TableSchema::new("t").family("f")).await.unwrap();
+    connection.admin().create_table(TableSchema::new("t").family("f")).await.unwrap();
     connection.table("t").batch(["a\n", "k"].map(|row| put(row, "v"))).await;
     connection.admin().snapshot("t", "s").await.unwrap();
     minke(folder, "verify data").await.failed_with("server is using");

@@ -1,12 +1,14 @@
 //! A backup has every acknowledged write, or does not exist.
 
-mod commands;
+pub mod commands;
+mod many_tables;
+mod one_table;
 mod repair;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use minke::backup::{Archive, Source, Taken};
+use minke::backup::{Archive, Source, TableChoice, Taken};
 use minke::rpc::message::{PIN_LEASE, Response, StorageRequest, Verification};
 use minke::storage::catalog::Catalog;
 use minke::storage::clock::ManualClock;
@@ -35,6 +37,16 @@ pub async fn take(admin: Admin, archive: Archive) -> Result<Taken> {
 
 pub fn restore(backups: &SimulatedDisk, number: u64, root: &SimulatedDisk) -> Result<()> {
     archive(backups).restore(number, root, &|_, _| {}, &Err).map(drop)
+}
+
+/// Restores the table `t` of the first backup, in the place of any that has its new name.
+pub async fn restore_table(admin: Admin, backups: &SimulatedDisk, new_name: &str) -> Result<()> {
+    let (database, archive, new_name) = (source(admin), archive(backups), new_name.to_owned());
+    let restore = move || {
+        let choice = TableChoice { backup: 1, table: "t", new_name: &new_name, replace: true };
+        archive.restore_table(&choice, &database, &|_, _| {}).map(drop)
+    };
+    spawn_blocking(restore).await.unwrap()
 }
 
 async fn restored(backups: &SimulatedDisk, number: u64) -> Rig {
@@ -289,6 +301,35 @@ async fn damage_gets_neither_into_a_backup_nor_out_of_one() {
 }
 
 #[tokio::test]
+async fn a_backup_fails_if_its_place_changes_what_is_written_there() {
+    let (rig, _) = filled().await;
+    for extension in [".store", ".backup"] {
+        let backups = SimulatedDisk::default().share();
+        let disk = backups.share();
+        backups.intercept(move |operation, name| {
+            if operation == Operation::Created && name.ends_with(extension) {
+                flip(&disk, name, 30);
+            }
+            Ok(())
+        });
+        let refused = refusal(take(rig.admin(), archive(&backups)).await);
+        assert!(refused.contains(&format!("{extension} is damaged")), "{refused}");
+        assert_eq!(archive(&backups).numbers(), Ok(Vec::new()));
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_copy_is_given_up_only_for_a_sound_one() {
+    let (rig, backups) = filled().await;
+    take(rig.admin(), archive(&backups)).await.unwrap();
+    stored(&backups).iter().for_each(|name| flip(&backups, name, 5));
+    rig.files("store").iter().for_each(|name| flip(&rig.disk, name, 6));
+    let before = backups.files();
+    assert!(refusal(take(rig.admin(), archive(&backups)).await).contains("is damaged"));
+    assert!(backups.files() == before);
+}
+
+#[tokio::test]
 async fn a_damaged_backup_can_be_restored_for_the_sake_of_the_rest() {
     let (rig, backups) = filled().await;
     take(rig.admin(), archive(&backups)).await.unwrap();
@@ -317,10 +358,10 @@ async fn a_table_that_takes_the_name_of_a_pinned_one_is_pinned_too() {
     rig.admin().snapshot("t", "s").await.unwrap();
     let mut catalog = Catalog::read(&rig.disk).unwrap();
     catalog.take_snapshot(minke::storage::catalog::pinned_name(7, "t"), "t", 0).unwrap();
-    assert_eq!(catalog.unpinned_table(7), None);
+    assert_eq!(catalog.unpinned_tables(7), [""; 0]);
     catalog.tables.remove("t");
     catalog.clone_snapshot("s", "t").unwrap();
-    assert_eq!(catalog.unpinned_table(7), Some("t"));
+    assert_eq!(catalog.unpinned_tables(7), ["t"]);
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use minke::TableSchema;
 use minke::storage::disk::SimulatedDisk;
 
 use super::Cluster;
-use crate::backup::{archive, restore, take, verify};
+use crate::backup::{archive, restore, restore_table, take, verify};
 use crate::rig::{self, Rig, eventually, put};
 use crate::snapshots::{Load, contents, contents_of_snapshot, shuffle};
 
@@ -83,6 +83,35 @@ async fn a_backup_of_one_server_restores_to_a_cluster() {
     cluster.grow(2).await;
     assert_eq!(contents(&cluster.table().await).await, contents(&rig.table()).await);
     cluster.until_tidy().await;
+}
+
+#[tokio::test]
+async fn a_table_is_restored_although_the_master_dies_at_any_of_its_writes() {
+    let (rig, backups) = (Rig::new().await, SimulatedDisk::default().share());
+    rig.admin().create_split_table(TableSchema::new("t").family("f"), &["m"]).await.unwrap();
+    rig.table().batch(["a", "z"].map(|row| put(row, row))).await;
+    take(rig.admin(), archive(&backups)).await.unwrap();
+    for step in 0.. {
+        let (mut cluster, table) = Cluster::with_table_on(1).await;
+        table.put(put("replaced", "v")).await.unwrap();
+        let (admin, mut is_cut) = (cluster.admin().await, super::crashes::doom(&cluster, 0, step));
+        let mut restoring = std::pin::pin!(restore_table(admin, &backups, "t"));
+        let is_over = tokio::select! {
+            restored = &mut restoring => restored.map(|()| true).unwrap(),
+            _ = is_cut.recv() => false,
+        };
+        cluster.nodes[0].disk.stop_intercepting();
+        cluster.kill(0);
+        if !is_over {
+            restoring.await.unwrap();
+        }
+        assert_eq!(contents(&table).await, contents(&rig.table()).await, "step {step}");
+        cluster.until_tidy().await;
+        assert_eq!(cluster.files("part"), [""; 0], "step {step}");
+        if is_over {
+            return assert!(step > 8, "the master wrote too little");
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! The master's hooks for changes of schema. Those for moves are tested on a cluster.
 
+use minke::storage::disk::SimulatedDisk;
 use minke::{ConfiguredCoprocessor, Error, FamilySchema, TableSchema};
 
 use super::{Deed, Script, cause};
+use crate::backup::{archive, restore_table, take};
 use crate::rig::Rig;
 
 async fn observed() -> (Rig, Script) {
@@ -56,6 +58,9 @@ async fn every_change_of_a_table_family_index_or_namespace_is_shown_once_it_is_m
     admin.snapshot("default:t", "s").await.and(admin.clone_snapshot("s", "u").await).unwrap();
     admin.disable_table("t").await.and(admin.drop_table("t").await).unwrap();
     admin.restore_snapshot("s").await.and(admin.delete_snapshot("s").await).unwrap();
+    let backups = SimulatedDisk::default().share();
+    take(admin.clone(), archive(&backups)).await.unwrap();
+    restore_table(admin, &backups, "v").await.unwrap();
     let shown: Vec<_> = script.take().into_iter().filter(|call| call.contains('{')).collect();
     let expected = [
         "CreateNamespace",
@@ -75,6 +80,7 @@ async fn every_change_of_a_table_family_index_or_namespace_is_shown_once_it_is_m
         "DropTable",
         "RestoreSnapshot",
         "DeleteSnapshot",
+        "RestoreTable",
     ];
     assert!(
         shown.len() == expected.len()
