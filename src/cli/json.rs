@@ -1,4 +1,4 @@
-//! Bytes in JSON, without loss: a string if they are UTF-8, and otherwise `{"base64": …}`.
+//! Values that the commands write and read as JSON.
 
 use std::fmt;
 
@@ -10,6 +10,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const BASE64: &str = "base64";
 
+/// When the cells of a family expire, as an export records it.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the settings of a family")]
+pub struct Retention {
+    pub versions: u32,
+    pub min_versions: u32,
+    pub ttl_seconds: u32,
+}
+
+/// Bytes, without loss: a string if they are UTF-8, and otherwise `{"base64": …}`.
 pub struct JsonBytes<B>(pub B);
 
 impl<B: AsRef<[u8]>> Serialize for JsonBytes<B> {

@@ -272,6 +272,20 @@ impl Put {
             .write(&mut self.0.edits);
     }
 
+    /// As [`Put::add`], for a cell with a TTL of its own in milliseconds.
+    #[cfg(feature = "cli")]
+    pub(crate) fn add_expiring(
+        &mut self,
+        family: &str,
+        qualifier: &[u8],
+        timestamp: Option<Timestamp>,
+        ttl: Option<u64>,
+        value: &[u8],
+    ) {
+        let tag = EditKind::Put as u8;
+        Item { tag, family, qualifier, timestamp, ttl, value }.write(&mut self.0.edits);
+    }
+
     /// Makes each of its cells expire this long after its timestamp, or with its family's TTL if
     /// that is sooner. `MIN_VERSIONS` does not keep such a cell.
     pub fn ttl(self, ttl: Duration) -> Self {

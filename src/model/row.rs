@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -67,11 +68,16 @@ impl Row {
     /// Every cell, in order.
     #[inline]
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> + Clone {
-        self.cells.iter().map(|item| Cell {
-            family: item.family,
-            qualifier: item.qualifier,
-            timestamp: item.timestamp.unwrap_or_default(),
-            value: item.value,
+        self.cells_with_ttl().map(|(cell, _)| cell)
+    }
+
+    /// Every cell, with the TTL that it was [put with](super::Put::ttl), if any. That counts from
+    /// its timestamp.
+    #[inline]
+    pub fn cells_with_ttl(&self) -> impl Iterator<Item = (Cell<'_>, Option<Duration>)> + Clone {
+        self.cells.iter().map(|Item { family, qualifier, timestamp, ttl, value, .. }| {
+            let timestamp = timestamp.unwrap_or_default();
+            (Cell { family, qualifier, timestamp, value }, ttl.map(Duration::from_millis))
         })
     }
 

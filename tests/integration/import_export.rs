@@ -234,6 +234,14 @@ async fn jsonl_keeps_every_version_and_byte() {
 }
 
 #[tokio::test]
+async fn csv_tells_an_empty_cell_from_a_missing_one() {
+    let tool = Tool::start().await;
+    tool.table_of([Put::new("a").cell("f", "x", ""), Put::new("b").cell("f", "y", "1")]).await;
+    let exported = tool.run("export t --format csv").succeeded().stdout;
+    assert_eq!(exported, "row,f:x,f:y\na,\"\",\nb,,1\n");
+}
+
+#[tokio::test]
 async fn csv_lines_up_sparse_rows_within_the_bounds() {
     let tool = Tool::start().await;
     tool.table_of([

@@ -1,8 +1,10 @@
 //! `minke import` of the JSON Lines that `minke export` writes.
 
-use minke::Put;
+use minke::{FamilySchema, Put, Scan, TableSchema};
 
+use crate::backup::commands::minke;
 use crate::import_export::gzip;
+use crate::rig::{Rig, keys, put};
 use crate::tool::{Ran, Tool};
 
 const CELL: &str = r#"{"family":"f","qualifier":"q","timestamp":1,"value":"v"}"#;
@@ -72,6 +74,8 @@ async fn a_bad_line_is_named_before_anything_is_loaded() {
         (good.replace("\"v\"", r#"{"base64":"!"}"#), "line 3: bad base64"),
         (good.replace(":1,", ":-1,"), "line 3: the timestamp must be a whole number"),
         (good.replace(":1,", ":9007199254740993.0,"), "has been rounded"),
+        (good.replace(":1,", r#":1,"ttl_ms":0,"#), "line 3: the TTL must be at least 1"),
+        (good.replace(":1,", r#":1,"ttl_ms":"1h","#), "line 3: the TTL must be a whole number"),
         (format!("[{good}]"), "line 3: this is one JSON array"),
         (good.replace("timestamp", "time"), "line 3: unknown field `time`"),
     ] {
@@ -88,4 +92,44 @@ async fn the_summary_tells_of_repeated_keys_and_dropped_versions() {
     let summary = tool.import_jsonl("t", row("a") + &two_versions).succeeded().stdout;
     assert!(summary.contains("keeps 1 version(s), and the file has up to 2"), "{summary}");
     assert!(summary.contains("Line 2 is the first, and repeats line 1"), "{summary}");
+}
+
+/// Exports `t`, and imports that into each table with its options. Gives the summaries.
+async fn copy(rig: &Rig, imports: &[&str]) -> String {
+    let (folder, mut said) = (tempfile::tempdir().unwrap(), String::new());
+    let connect = format!("--connect {}", rig.server().address());
+    let exported = minke(folder.path(), format!("export t --format jsonl {connect}")).await;
+    std::fs::write(folder.path().join("t.jsonl"), exported.succeeded().stdout).unwrap();
+    for import in imports {
+        let ran = minke(folder.path(), format!("import {import} t.jsonl --create {connect}")).await;
+        said += &ran.succeeded().stdout;
+    }
+    said
+}
+
+/// Each step is the milliseconds that pass, and the rows that every table then has.
+async fn check_expiry(rig: &Rig, tables: &[&str], steps: &[(u64, &[&str])]) {
+    for (milliseconds, left) in steps {
+        rig.advance(*milliseconds);
+        for table in tables {
+            assert_eq!(keys(&rig.connection.table(table), Scan::new()).await, *left, "{table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_import_creates_has_the_ttls_of_the_exported_families() {
+    let rig = Rig::new().await;
+    let kept = FamilySchema::new("kept").versions(3).min_versions(2).ttl_seconds(1);
+    let schema = TableSchema::new("t").family(FamilySchema::new("f").ttl_seconds(5)).family(kept);
+    rig.admin().create_table(schema).await.unwrap();
+    rig.table().batch([put("a", "v"), Put::new("b").cell("kept", "q", "v")]).await;
+    assert!(!copy(&rig, &["u"]).await.contains("WARNING"));
+    let families = async |table| rig.admin().describe_table(table).await.unwrap().schema.families;
+    assert_eq!(families("u").await, families("t").await);
+
+    rig.admin().create_table(TableSchema::new("archive").family("f").family("kept")).await.unwrap();
+    let said = copy(&rig, &["archive"]).await;
+    assert!(said.contains("family 'f' has no TTL, and had a TTL of 5 s in the export"), "{said}");
+    check_expiry(&rig, &["t", "u"], &[(6000, &["b"])]).await;
 }

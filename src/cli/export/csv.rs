@@ -131,7 +131,8 @@ impl FieldWriter {
             text.to_mut().insert(0, '\'');
         }
         // Spreadsheets may split at semicolons and tabs too, which would start a new cell.
-        if text.contains([',', '"', '\r', '\n', ';', '\t']) {
+        // Quotes tell an empty cell from a missing one.
+        if text.is_empty() || text.contains([',', '"', '\r', '\n', ';', '\t']) {
             write!(out, "\"{}\"", text.replace('"', "\"\""))
         } else {
             out.write_all(text.as_bytes())

@@ -37,7 +37,7 @@ pub struct Export {
 enum Format {
     /// For spreadsheets: the newest value of each column
     Csv,
-    /// Lossless: every version, with timestamps and exact bytes
+    /// Lossless: every version, with timestamps, TTLs and exact bytes
     Jsonl,
 }
 
@@ -52,10 +52,10 @@ impl Export {
             let mut out = BufWriter::with_capacity(256 << 10, io::stdout().lock());
             let written: Result<()> = database.runtime.block_on(async {
                 // A scan of an empty range asks the server nothing, and would hide a wrong name.
-                database.connection.admin().describe_table(&self.table).await?;
+                let schema = database.connection.admin().describe_table(&self.table).await?.schema;
                 match self.format {
                     Format::Csv => csv::write(&table, scan, &mut out).await?,
-                    Format::Jsonl => jsonl::write(&table, scan, &mut out).await?,
+                    Format::Jsonl => jsonl::write(&table, &schema, scan, &mut out).await?,
                 }
                 Ok(out.flush()?)
             });

@@ -1,6 +1,6 @@
 //! Reads the JSON Lines that `export` writes, a cell at a time, so that no row need fit in memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::header::excerpt;
 use super::load::{Source, SourceRow};
 use super::timestamp;
-use crate::cli::json::JsonBytes;
-use crate::limits::MAX_FRAME;
+use crate::cli::json::{JsonBytes, Retention};
+use crate::limits::{MAX_FAMILIES, MAX_FRAME};
 use crate::{Escaped, Put, Timestamp};
 
 /// A row of more bytes is sent as several puts.
@@ -28,6 +28,8 @@ struct Cell {
     qualifier: JsonBytes<Vec<u8>>,
     #[serde(default, deserialize_with = "timestamp::from_json")]
     timestamp: Option<Timestamp>,
+    #[serde(default, deserialize_with = "timestamp::ttl_from_json")]
+    ttl_ms: Option<u64>,
     value: JsonBytes<Vec<u8>>,
 }
 
@@ -60,17 +62,19 @@ pub struct JsonLines {
     text: Text,
     place: Place,
     row: Row,
+    /// What the rows so far have said of the exported families that had a TTL.
+    pub families: BTreeMap<String, Retention>,
 }
 
 impl JsonLines {
     pub fn new(text: Box<dyn Read>) -> Self {
         let text = Text { input: BufReader::with_capacity(64 << 10, text), line: 1 };
-        Self { text, place: Place::default(), row: Row::default() }
+        Self { text, place: Place::default(), row: Row::default(), families: BTreeMap::new() }
     }
 
     /// Reads the start of a row, a field or a cell. False at the end of the input.
     fn advance(&mut self) -> Result<bool> {
-        let Self { text, place, row } = self;
+        let Self { text, place, row, families } = self;
         match place {
             Place::BetweenRows => {
                 match text.peek()? {
@@ -93,6 +97,18 @@ impl JsonLines {
                         text.expect(b"[", "a list of cells")?;
                         ensure!(text.peek()? != Some(b']'), "the row has no cells");
                         (row.has_cells, *place) = (true, Place::BeforeCell);
+                    }
+                    "families" => {
+                        for (name, retention) in text.value::<BTreeMap<String, Retention>>()? {
+                            let earlier = families.insert(name.clone(), retention);
+                            ensure!(
+                                earlier.is_none_or(|earlier| earlier == retention),
+                                "an earlier line gives family {:?} other settings",
+                                excerpt(&name)
+                            );
+                        }
+                        ensure!(families.len() <= MAX_FAMILIES, "over {MAX_FAMILIES} families");
+                        self.end_field()?;
                     }
                     "row" | "cells" => bail!("the row has {name:?} twice"),
                     _ => {
@@ -132,11 +148,8 @@ impl JsonLines {
             && let Some(cell) = row.waiting.pop_front()
         {
             (cells, bytes) = (cells + 1, bytes + cell.size());
-            let Cell { family, qualifier, timestamp, value } = cell;
-            put = match timestamp {
-                Some(timestamp) => put.cell_at(&family, qualifier.0, timestamp, value.0),
-                None => put.cell(&family, qualifier.0, value.0),
-            };
+            let Cell { family, qualifier, timestamp, ttl_ms, value } = cell;
+            put.add_expiring(&family, &qualifier.0, timestamp, ttl_ms, &value.0);
         }
         row.waiting_bytes -= bytes;
         let continues = std::mem::replace(&mut row.partly_sent, true);

@@ -129,7 +129,7 @@ impl Import {
         );
         let file = Rereadable::open(&self.file)?;
         let Input { name, text, progress } = file.input()?;
-        let needs = Needs::survey(&mut JsonLines::new(text)).context(name)?;
+        let needs = Needs::survey(JsonLines::new(text)).context(name)?;
         progress.finish_and_clear();
         let Input { name, text, progress } = file.input()?;
         self.load(JsonLines::new(text), needs, &name, progress)

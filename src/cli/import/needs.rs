@@ -5,25 +5,81 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::jsonl::JsonLines;
 use super::load::Source;
+use crate::cli::json::Retention;
 use crate::limits::MAX_FAMILIES;
-use crate::{Admin, Error, FamilySchema, Mutation, TableSchema};
+use crate::storage::clock::{Clock, SystemClock};
+use crate::{Admin, Error, FamilySchema, Mutation, TableSchema, Timestamp};
 
-/// Each family, and the most versions that one of its columns has in one row.
-pub struct Needs(BTreeMap<String, u32>);
+/// By family.
+pub struct Needs(BTreeMap<String, FamilyNeeds>);
+
+#[derive(Default)]
+struct FamilyNeeds {
+    /// The most that one of its columns has in one row.
+    versions: u32,
+    /// The least timestamp that the file gives.
+    oldest: Option<Timestamp>,
+    /// Set if the file is an export of a family with a TTL.
+    exported: Option<Retention>,
+}
+
+impl FamilyNeeds {
+    fn note(&mut self, versions: u32, timestamp: Option<Timestamp>) {
+        self.versions = self.versions.max(versions);
+        self.oldest = self.oldest.into_iter().chain(timestamp).min();
+    }
+
+    fn schema(&self, name: &str) -> FamilySchema {
+        let family = FamilySchema::new(name);
+        match self.exported {
+            Some(Retention { versions, min_versions, ttl_seconds }) => family
+                .versions(versions.max(self.versions))
+                .min_versions(min_versions)
+                .ttl_seconds(ttl_seconds),
+            None if self.versions > 1 => family.versions(self.versions),
+            None => family,
+        }
+    }
+
+    /// How a family that exists will keep other cells than the file has.
+    fn warnings(&self, family: &FamilySchema) -> impl Iterator<Item = String> {
+        let (name, kept, versions) = (&family.name, family.max_versions(), self.versions);
+        let too_few = (kept < versions).then(|| {
+            format!(
+                "keeps {kept} version(s), and the file has up to {versions} of a column; the older \
+                 ones were dropped."
+            )
+        });
+        let now = SystemClock::default().now();
+        let has_expired = |ttl| self.oldest.is_some_and(|it| it + u64::from(ttl) * 1000 < now);
+        let other_ttl = match (family.ttl_seconds, self.exported.map(|it| it.ttl_seconds)) {
+            (own, Some(exported)) if own != Some(exported) => {
+                let own = own.map_or("no TTL".into(), |ttl| format!("a TTL of {ttl} s"));
+                Some(format!("has {own}, and had a TTL of {exported} s in the export."))
+            }
+            (Some(ttl), None) if has_expired(ttl) => {
+                Some(format!("has a TTL of {ttl} s, and the file has cells that are older."))
+            }
+            _ => None,
+        };
+        too_few.into_iter().chain(other_ttl).map(move |it| format!("WARNING: family '{name}' {it}"))
+    }
+}
 
 impl Needs {
     pub fn families<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(names.into_iter().map(|name| (name.into(), 1)).collect())
+        Self(names.into_iter().map(|name| (name.into(), FamilyNeeds::default())).collect())
     }
 
     pub fn names(&self) -> Vec<String> {
         self.0.keys().cloned().collect()
     }
 
-    /// Reads a whole source.
-    pub fn survey(source: &mut dyn Source) -> Result<Self> {
-        let mut families = BTreeMap::<String, u32>::new();
+    /// Reads a whole file.
+    pub fn survey(mut source: JsonLines) -> Result<Self> {
+        let mut families = BTreeMap::<String, FamilyNeeds>::new();
         // By the hash of a column, so that a wide row takes little memory.
         let mut versions = HashMap::<u64, u32>::new();
         while let Some(row) = source.next_row()? {
@@ -37,11 +93,15 @@ impl Needs {
                 let count = versions.entry(column).or_default();
                 *count = count.saturating_add(1);
                 match families.get_mut(edit.family) {
-                    Some(most) => *most = (*most).max(*count),
-                    None => drop(families.insert(edit.family.into(), *count)),
+                    Some(family) => family,
+                    None => families.entry(edit.family.into()).or_default(),
                 }
+                .note(*count, edit.timestamp);
             }
             ensure!(families.len() <= MAX_FAMILIES, "line {line}: over {MAX_FAMILIES} families");
+        }
+        for (name, family) in &mut families {
+            family.exported = source.families.remove(name);
         }
         Ok(Self(families))
     }
@@ -61,27 +121,19 @@ impl Needs {
         };
         ensure!(info.enabled, Error::TableDisabled(table.into()));
         let (families, mut warnings) = (&info.schema.families, Vec::new());
-        for (name, &versions) in &self.0 {
+        for (name, needs) in &self.0 {
             let Some(family) = families.iter().find(|family| family.name == *name) else {
                 let names: Vec<_> = families.iter().map(|family| family.name.as_str()).collect();
                 let (name, names) = (name.escape_debug(), names.join(", "));
                 bail!("table '{table}' has no column family '{name}'; it has: {names}");
             };
-            let kept = family.max_versions();
-            if kept < versions {
-                warnings.push(format!(
-                    "WARNING: family '{name}' keeps {kept} version(s), and the file has up to \
-                     {versions} of a column; the older ones were dropped."
-                ));
-            }
+            warnings.extend(needs.warnings(family));
         }
         Ok(warnings)
     }
 
     fn schema(&self, table: &str) -> TableSchema {
-        self.0.iter().fold(TableSchema::new(table), |schema, (name, &versions)| {
-            let family = FamilySchema::new(name.as_str());
-            schema.family(if versions > 1 { family.versions(versions) } else { family })
-        })
+        let families = self.0.iter().map(|(name, needs)| needs.schema(name));
+        families.fold(TableSchema::new(table), TableSchema::family)
     }
 }

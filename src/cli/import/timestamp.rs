@@ -1,4 +1,4 @@
-//! Timestamps as files hold them.
+//! Timestamps and TTLs as files hold them.
 
 use anyhow::{Context, Result};
 use serde::de::Error;
@@ -23,15 +23,27 @@ pub fn parse(text: &str, what: &str) -> Result<Timestamp> {
     })
 }
 
-/// A number, or a string, in which programs keep large numbers from being rounded.
 pub fn from_json<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Timestamp>, D::Error> {
+    milliseconds(json, "the timestamp")
+}
+
+/// Refuses 0, which in other formats means "never" and here would hide the cell.
+pub fn ttl_from_json<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u64>, D::Error> {
+    match milliseconds(json, "the TTL")? {
+        Some(0) => Err(Error::custom("the TTL must be at least 1; leave it out for none")),
+        ttl => Ok(ttl),
+    }
+}
+
+/// A number, or a string, in which programs keep large numbers from being rounded.
+fn milliseconds<'de, D: Deserializer<'de>>(json: D, what: &str) -> Result<Option<u64>, D::Error> {
     let text = match Value::deserialize(json)? {
         Value::Null => return Ok(None),
         Value::String(text) => text,
         value if value.is_f64() && value.as_f64() >= Some(EXACT_FLOATS) => {
-            return Err(Error::custom(format!("the timestamp {value} has been rounded")));
+            return Err(Error::custom(format!("{what} {value} has been rounded")));
         }
         value => value.to_string(),
     };
-    parse(&text, "the timestamp").map(Some).map_err(Error::custom)
+    parse(&text, what).map(Some).map_err(Error::custom)
 }
