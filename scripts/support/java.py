@@ -35,7 +35,9 @@ def libraries() -> list[Path]:
 
 def old_libraries() -> list[Path]:
     """The client of HBase 1.2, in place of `libraries`."""
-    return sorted(fetch_jars(hbase.HOME, ["org.apache.hbase:hbase-shaded-client:1.2.6"]).glob("*.jar"))
+    return sorted(
+        fetch_jars(hbase.HOME, ["org.apache.hbase:hbase-shaded-client:1.2.6"]).glob("*.jar")
+    )
 
 
 def class_path(parts: Sequence[Path]) -> str:
@@ -61,7 +63,11 @@ def compile_sources(patterns: Sequence[str], against: Sequence[Path]) -> Path:
 
 
 def command(
-    folder: Path, site: Mapping[str, object], *patterns: str, is_timed: bool = False, is_old: bool = False
+    folder: Path,
+    site: Mapping[str, object],
+    *patterns: str,
+    is_timed: bool = False,
+    is_old: bool = False,
 ) -> list[str]:
     """`java` and its options, to be followed by a class of HBase or of the sources that match.
 

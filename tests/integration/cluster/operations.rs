@@ -7,6 +7,8 @@ use std::time::Duration;
 use minke::storage::catalog::Catalog;
 use minke::storage::disk::Operation;
 use minke::{ClientOptions, Error, Get, Scan, TableSchema};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::Cluster;
 use crate::faults::Gate;
@@ -239,4 +241,38 @@ async fn a_split_among_many_regions_writes_a_small_delta_that_a_new_master_reads
     cluster.until_enrolled().await;
     assert_eq!(cluster.owners().await.len(), 430);
     assert_eq!(admin.describe_table("t").await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_node_that_stops_answers_each_thrift_increment_that_another_node_applies() {
+    /// In the compact protocol, adds 1 to f:n of the row "a".
+    const INCREMENT: &[u8] =
+        b"\x82\x21\x01\x0fatomicIncrement\x18\x01t\x18\x01a\x18\x03f:n\x16\x02\0";
+    let mut cluster = Cluster::of(1).await;
+    let table = cluster.create(TableSchema::new("t").family("f"), &[]).await;
+    crate::hbase_wire::on_free_ports(&mut cluster.config);
+    let answered = AtomicUsize::new(0);
+    for node in 1..=5 {
+        cluster.grow(1).await;
+        let address = cluster.nodes[node].server.as_ref().unwrap().thrift_address().unwrap();
+        let count_up = async |_| -> std::io::Result<()> {
+            let (mut socket, mut reply) = (TcpStream::connect(address).await?, [0; 200]);
+            loop {
+                socket.write_all(INCREMENT).await?;
+                // After the name comes the first field, which is a number unless the call failed.
+                if socket.read(&mut reply).await? == 0 || reply[19] != 0x06 {
+                    return Ok(());
+                }
+                answered.fetch_add(1, SeqCst);
+            }
+        };
+        let before = answered.load(SeqCst);
+        let stopping = async {
+            eventually("they count", async || answered.load(SeqCst) > before + 50).await;
+            cluster.stop(node).await;
+        };
+        tokio::join!(futures::future::join_all((0..8).map(count_up)), stopping);
+        let applied = table.increment_column("a", "f", "n", 0).await.unwrap();
+        assert_eq!(applied as usize, answered.load(SeqCst));
+    }
 }

@@ -14,7 +14,7 @@ use minke::{Config, HBaseConfig};
 
 use crate::rig::Rig;
 
-fn on_free_ports(config: &mut Config) {
+pub fn on_free_ports(config: &mut Config) {
     let hbase = config.hbase.insert(HBaseConfig::default());
     for address in [&mut hbase.listen, &mut hbase.zookeeper, &mut hbase.thrift] {
         *address = "127.0.0.1:0".into();
