@@ -136,8 +136,13 @@ impl Exchange {
         drop(request);
         let mut results = self.run(steps).await.into_iter();
         let mut next = || results.next().expect("each step has a result");
-        let regions: Vec<_> = groups.into_iter().map(|group| group.outcomes(&mut next)).collect();
+        let mut regions: Vec<_> =
+            groups.into_iter().map(|group| group.outcomes(&mut next)).collect();
         let is_applied = regions.first().and_then(|it| it.is_applied).filter(|_| is_conditional);
+        if is_applied.is_some() {
+            // They look at the verdict only if the actions have no results.
+            regions[0].outcomes.iter_mut().for_each(|outcome| outcome.result = None);
+        }
         Ok(proto::MultiResponse { regions, is_applied })
     }
 

@@ -24,8 +24,8 @@ impl ClientVersion {
         self.0 >= Some((1, 4))
     }
 
-    /// If not, it may take fewer rows than it asked for as the end of the region.
-    pub fn reads_more_results_flag(self) -> bool {
+    /// Whether it is the Java client, of 1.0.1 or later.
+    pub fn is_java(self) -> bool {
         self.0.is_some()
     }
 

@@ -192,8 +192,9 @@ impl Exchange {
             }
         };
         let or_any = |limit: u64| if limit == 0 { usize::MAX } else { limit as usize };
-        // A client that takes partial rows is newer than the flag, whatever its language.
-        let must_fill = !self.version.reads_more_results_flag() && !request.takes_partials;
+        // Only a client that gives its version, or takes partial rows, is known to read the flag
+        // that a region has more.
+        let must_fill = !self.version.is_java() && !request.takes_partials;
         Ok(Box::new(Scanner {
             owner: self.caller.identity.clone(),
             source,
@@ -273,7 +274,10 @@ impl Exchange {
         let has_ended =
             is_empty && scanner.is_done() && scanner.pager().is_none_or(Pager::has_ended_scan);
         response.has_more = Some(room.rows > 0 && !has_ended);
-        response.has_more_in_region = Some(!scanner.is_done());
+        // Java goes on after a small scan with a new one. gohbase's `CloseScanner` means that one
+        // response is enough, and it would call the closed scanner if it were told of more.
+        let has_enough = request.closes && !self.version.is_java();
+        response.has_more_in_region = Some(!scanner.is_done() && !has_enough);
         if request.wants_metrics {
             let read = rows_read(scanner) - read_before;
             let counts = [

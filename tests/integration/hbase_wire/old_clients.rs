@@ -3,7 +3,7 @@
 use minke::Put;
 
 use super::rig;
-use super::wire::{Client, Fields, bytes, message, number, region};
+use super::wire::{Client, Fields, bytes, increment, message, number, region};
 use crate::rig::{Rig, put};
 
 /// The flags by which a client says that it takes partial rows and heartbeats.
@@ -47,6 +47,9 @@ async fn a_small_scan_gets_whole_rows_and_is_told_that_there_are_more() {
     let request = [region(&rig, "t").await, number(4, 100), number(5, 1), modern_flags()];
     let response = Client::java(&rig, "1.2.6").await.ask("Scan", &request).await.unwrap();
     assert_eq!((cell_counts(&response), response.one(8).number()), (vec![30], 1));
+    // gohbase gives no version, and wants no more after closing its scanner.
+    let response = Client::java(&rig, "").await.ask("Scan", &request).await.unwrap();
+    assert_eq!((cell_counts(&response), response.one(8).number()), (vec![30], 0));
 }
 
 #[tokio::test]
@@ -108,5 +111,23 @@ async fn another_codec_or_a_compressor_is_refused_in_the_answer_to_each_call() {
         for _ in 0..2 {
             assert!(client.ask("IsMasterRunning", &[]).await.unwrap_err().contains(exception));
         }
+    }
+}
+
+/// Clients from 1.3 to 2.3 look at the verdict only if the actions have no results.
+#[tokio::test]
+async fn a_condition_beside_the_actions_is_answered_by_its_verdict_alone() {
+    let rig = with_rows(1, 1).await;
+    let class = bytes(1, "org.apache.hadoop.hbase.filter.NullComparator");
+    let is_absent = message(
+        3,
+        &[bytes(1, "a"), bytes(2, "f"), bytes(3, "n"), number(4, 2), message(5, &[class])],
+    );
+    let actions = message(1, &[region(&rig, "t").await, number(2, 1), bytes(3, increment(0))]);
+    let (mut client, request) = (Client::java(&rig, "1.4.14").await, [actions, is_absent]);
+    for is_applied in [1, 0] {
+        let response = client.ask("Multi", &request).await.unwrap();
+        let results = response.one(1).one(1).all(2);
+        assert_eq!((response.one(2).number(), results.len()), (is_applied, 0));
     }
 }
