@@ -1,7 +1,5 @@
 //! What follows from the setting `memory`.
 
-use bytesize::ByteSize;
-
 use super::Config;
 use crate::model::limits::{MAX_FRAME, MAX_MODULE};
 use crate::model::{Error, Result};
@@ -10,6 +8,9 @@ const LEAST_MEMORY: usize = 64 << 20;
 /// The copies of the largest cell that exist when one is being written, one read and one compacted,
 /// and a few are in memstores.
 const COPIES_OF_LARGEST_CELL: usize = 12;
+/// The budget that a region needs while it is written to, and each of its families with its files.
+const REGION_BYTES: usize = 12 << 10;
+const STORE_BYTES: usize = 4 << 10;
 
 /// How the memory budget is divided.
 pub(crate) struct Shares {
@@ -42,16 +43,37 @@ impl Config {
         let problem = if self.memory < LEAST_MEMORY {
             "memory must be at least 64 MiB".into()
         } else if self.memory < needed {
-            let sizes = [needed, self.memory / COPIES_OF_LARGEST_CELL];
-            let [needed, most] = sizes.map(|bytes| ByteSize(bytes as u64));
+            let (needed, most) = (needed.div_ceil(1 << 20), self.memory / COPIES_OF_LARGEST_CELL);
             format!(
                 "memory must be at least {COPIES_OF_LARGEST_CELL} times max_cell_size: raise \
-                 memory to {needed}, or lower max_cell_size to {most}"
+                 memory to {needed} MiB, or lower max_cell_size to {} MiB",
+                most >> 20
             )
         } else {
             return Ok(());
         };
         Err(Error::Invalid(problem))
+    }
+
+    /// Refuses more regions than the budgets of so many servers can keep open. Each table is given
+    /// as its numbers of regions and families.
+    pub(crate) fn check_room_for(
+        &self,
+        tables: impl Iterator<Item = (usize, usize)>,
+        servers: usize,
+    ) -> Result<()> {
+        let (regions, bytes) = tables.fold((0, 0), |(count, bytes), (regions, families)| {
+            (count + regions, bytes + regions * (REGION_BYTES + families * STORE_BYTES))
+        });
+        let needed = bytes / servers.max(1);
+        if needed <= self.memory {
+            return Ok(());
+        }
+        let [needed, memory] = [needed, self.memory].map(|it| it.div_ceil(1 << 20));
+        Err(Error::Invalid(format!(
+            "{regions} regions need memory to be at least {needed} MiB, and it is {memory} MiB: \
+             raise it, or have fewer regions or families"
+        )))
     }
 
     /// A request is in memory up to five times on its way to the log. There is always room for

@@ -202,7 +202,14 @@ impl Exchange {
     async fn run_batch(&mut self, steps: &mut [Step], bytes: &mut usize) -> Vec<Result<Done>> {
         let mut results: Vec<Option<Result<ActionResult>>> = steps.iter().map(|_| None).collect();
         let mut open: Vec<_> = (0..steps.len()).collect();
+        let mut held = self.gateway.results.charge(0);
         while !open.is_empty() && *bytes < RESPONSE_BYTES {
+            held.set(*bytes);
+            let is_get = |at: &usize| !steps[*at].routed.action.is_write();
+            // The client asks again for the gets that are left.
+            if *bytes > 0 && self.gateway.results.is_overfull() && open.iter().all(is_get) {
+                break;
+            }
             let answers =
                 self.send(open.iter().map(|&at| steps[at].routed.clone()).collect()).await;
             for (at, answer) in std::mem::take(&mut open).into_iter().zip(answers) {

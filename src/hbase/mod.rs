@@ -34,6 +34,7 @@ use crate::client::Connection;
 use crate::memory::Pool;
 use crate::model::Error;
 use crate::rpc::drain::Drain;
+use crate::rpc::intake::Intake;
 use crate::rpc::{Caller, Identity, Service};
 use crate::storage::catalog::RegionId;
 
@@ -50,6 +51,7 @@ pub struct Gateway {
     service: Arc<dyn Service>,
     /// Rows that have been read for scanners, and for responses that are not yet complete.
     results: Arc<Pool>,
+    intake: Intake,
     drain: Drain,
     scanners: scanners::Scanners,
     region_history: region_history::RegionHistory,
@@ -63,13 +65,19 @@ fn unfitting() -> Error {
 }
 
 impl Gateway {
-    pub fn start(node: Arc<Node>, service: Arc<dyn Service>, drain: Drain) -> Arc<Self> {
+    pub fn start(
+        node: Arc<Node>,
+        service: Arc<dyn Service>,
+        intake: Intake,
+        drain: Drain,
+    ) -> Arc<Self> {
         let results = node.engine.budget.pool(node.config.shares().responses);
         let gateway = Arc::new(Self {
             region_history: region_history::RegionHistory::new(&node),
             node,
             service,
             results,
+            intake,
             drain,
             scanners: Default::default(),
             table_states: Default::default(),

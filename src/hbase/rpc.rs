@@ -70,7 +70,7 @@ pub async fn serve(
         tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.map(|_| None)
     };
     let Some(connection) = timeout(OPENING_TIME, opening).await?? else { return Ok(()) };
-    session::serve(socket, connection, gateway.node.pools.clone(), &gateway.drain).await
+    session::serve(socket, connection, gateway.intake.clone(), &gateway.drain).await
 }
 
 /// Gives the connection, or its last reply.

@@ -6,6 +6,8 @@ pub(crate) mod dial;
 #[cfg(feature = "server")]
 pub(crate) mod drain;
 pub mod frame;
+#[cfg(feature = "server")]
+pub(crate) mod intake;
 pub(crate) mod link;
 pub(crate) mod links;
 pub mod message;

@@ -11,8 +11,9 @@ use tokio::time::timeout;
 
 use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
+use super::intake::Intake;
 use super::message::{Credential, Request, Response};
-use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE, Pools};
+use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE};
 use super::socket::{Binding, Socket};
 use super::{Caller, Identity, Service};
 use crate::model::{Error, Result, codec};
@@ -20,7 +21,7 @@ use crate::model::{Error, Result, codec};
 #[derive(Clone)]
 pub struct Endpoint {
     pub service: Arc<dyn Service>,
-    pub pools: Pools,
+    pub intake: Intake,
     pub drain: Drain,
     /// Whether a stranger gets little time and memory, having no request to make but one.
     pub requires_login: bool,
@@ -34,7 +35,7 @@ struct Native {
 }
 
 pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
-    let Endpoint { service, pools, drain, requires_login } = endpoint;
+    let Endpoint { service, intake, drain, requires_login } = endpoint;
     let mut greeting = [0; GREETING_LEN];
     let greeted = async {
         socket.reader.read_exact(&mut greeting).await?;
@@ -45,7 +46,7 @@ pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
     let (service, caller) = (service.into(), RefCell::new(caller.into()));
     let native = Native { service, requires_login, caller, binding: socket.binding };
-    session::serve(socket, native, pools, &drain).await
+    session::serve(socket, native, intake, &drain).await
 }
 
 impl Native {

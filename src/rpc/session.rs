@@ -22,6 +22,7 @@ use tokio::time::{Instant, timeout};
 
 use super::drain::{Drain, linger};
 use super::frame::{self, Header};
+use super::intake::{Arrival, Intake, Lane, busy};
 use super::socket::{Reader, Socket, Writer};
 use crate::memory::{Charge, Pool};
 use crate::model::{Error, limits};
@@ -34,8 +35,8 @@ const FRAME_PART: usize = 256 << 10;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 pub const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
-/// How long a large frame waits for memory before it is answered with "busy".
-const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+/// How long a client may take over one part of a frame while others wait for the memory.
+pub const DAWDLING: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
 const MOST_UNSENT: usize = 1 << 20;
 /// This much is sent while further calls wait, so that the client works on it meanwhile.
@@ -98,15 +99,11 @@ impl Pools {
             }
         }
     }
-
-    fn pool_for(&self, header: Header) -> &Arc<Pool> {
-        if header.call & frame::NESTED == 0 { &self.requests } else { &self.nested_requests }
-    }
 }
 
 struct Session<D> {
     dialect: D,
-    pools: Pools,
+    intake: Intake,
     output: RefCell<Output>,
     calls: Cell<usize>,
     reads: Cell<usize>,
@@ -125,14 +122,15 @@ struct Output {
 pub async fn serve(
     socket: Socket,
     dialect: impl Dialect,
-    pools: Pools,
+    intake: Intake,
     drain: &Drain,
 ) -> io::Result<()> {
     let (Socket { mut reader, writer: socket, .. }, mut guard) = (socket, drain.guard());
-    let output = Output { socket, bytes: Vec::new(), sent: 0, charge: pools.responses.charge(0) };
+    let output =
+        Output { socket, bytes: Vec::new(), sent: 0, charge: intake.pools.responses.charge(0) };
     let session = Rc::new(Session {
         dialect,
-        pools,
+        intake,
         output: RefCell::new(output),
         calls: Cell::new(0),
         reads: Cell::new(0),
@@ -177,6 +175,11 @@ impl Output {
 }
 
 impl<D: Dialect> Session<D> {
+    fn lane_for(&self, header: Header) -> &Lane {
+        let Intake { requests, nested_requests, .. } = &self.intake;
+        if header.call & frame::NESTED == 0 { requests } else { nested_requests }
+    }
+
     async fn until_unwelcome(&self) {
         if self.dialect.is_unwelcome() {
             tokio::time::sleep(LOGIN_PATIENCE).await;
@@ -241,26 +244,29 @@ impl<D: Dialect> Session<D> {
             return Err(io::Error::other(error));
         }
         self.wait_for_turn(header).await?;
-        let pool = self.pools.pool_for(header);
-        let allowed = self.pools.check_request(header.len);
+        let arrival = self.lane_for(header).arrival();
+        let mut arrival = self.intake.pools.check_request(header.len).map(|()| arrival);
         // Pages that are never written take no memory, and growing would copy the frame.
-        let mut body = Vec::with_capacity(if allowed.is_ok() { header.len } else { 0 });
+        let mut body = Vec::with_capacity(if arrival.is_ok() { header.len } else { 0 });
         body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
-        let mut charge = pool.charge(body.len());
         let mut missing = header.len - body.len();
-        let mut is_admitted = allowed.is_ok();
-        // Waiting for ever could deadlock two frames that each hold half of the pool.
-        let has_room = async |own| timeout(ADMISSION_WAIT, pool.room(own)).await.is_ok();
-        while missing > 0 {
-            is_admitted = is_admitted && has_room(body.len()).await;
-            if !is_admitted {
+        loop {
+            if let Ok(admitted) = &mut arrival
+                && let Err(error) = admitted.admit(body.len()).await
+            {
+                arrival = Err(error);
+            }
+            // A frame that is refused is read to its end all the same.
+            if arrival.is_err() {
                 body = Vec::new();
-                charge.set(0);
+            }
+            if missing == 0 {
+                break;
             }
             let part = missing.min(FRAME_PART);
             let mut limited = socket.take(part as u64);
             let deadline = Instant::now() + PATIENCE;
-            while timeout(ADMISSION_WAIT, limited.read_to_end(&mut body))
+            while timeout(DAWDLING, limited.read_to_end(&mut body))
                 .await
                 .ok()
                 .transpose()?
@@ -268,26 +274,19 @@ impl<D: Dialect> Session<D> {
             {
                 if Instant::now() >= deadline {
                     return Err(io::ErrorKind::TimedOut.into());
-                }
-                // A frame that dawdles gives way to those that are waiting.
-                if pool.is_full() {
-                    (is_admitted, body) = (false, Vec::new());
-                    charge.set(0);
+                } else if arrival.as_ref().is_ok_and(Arrival::is_in_the_way) {
+                    (arrival, body) = (Err(busy()), Vec::new());
                 }
             }
             if limited.limit() > 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            charge.set(body.len());
             missing -= part;
         }
-        if !is_admitted || !has_room(body.len()).await {
-            let busy = Error::Busy("too many requests are under way".into());
-            return self.refuse(header, allowed.err().unwrap_or(busy));
+        match arrival {
+            Ok(_arrival) => self.dispatch(header, self.dialect.begin(body.into())?),
+            Err(error) => self.refuse(header, error)?,
         }
-        let call = self.dialect.begin(body.into())?;
-        drop(charge);
-        self.dispatch(header, call);
         Ok(())
     }
 
@@ -295,7 +294,8 @@ impl<D: Dialect> Session<D> {
         loop {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
-            let (requests, responses) = (self.pools.pool_for(header), &self.pools.responses);
+            let (requests, responses) =
+                (&self.lane_for(header).under_way, &self.intake.pools.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
             let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
@@ -318,8 +318,8 @@ impl<D: Dialect> Session<D> {
         if let Some(response) = call.as_mut().now_or_never() {
             return self.respond(header, response);
         }
-        let charge =
-            self.pools.pool_for(header).charge(D::COPIES * header.len + actions * ACTION_OVERHEAD);
+        let bytes = D::COPIES * header.len + actions * ACTION_OVERHEAD;
+        let charge = self.lane_for(header).under_way.charge(bytes);
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();
@@ -375,7 +375,7 @@ impl<D: Dialect> Session<D> {
     async fn send_all(&self) -> io::Result<()> {
         while !self.flush()? {
             let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
-            self.pools.while_read(sending).await?;
+            self.intake.pools.while_read(sending).await?;
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ use crate::model::{Error, Result};
 use crate::monitor;
 use crate::rpc::Service;
 use crate::rpc::drain::Drain;
+use crate::rpc::intake::Intake;
 use crate::rpc::native::{self, Endpoint};
 use crate::rpc::peer::{PeerRequest, STANDALONE};
 use crate::storage::descriptors;
@@ -182,6 +183,7 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
+                service.check_room(&node.catalog.load(), None).map_err(Ending::Failed)?;
                 self.listen(node, &service, &threads, &drain).map_err(Ending::Failed)?;
             }
             let _ = started.send(());
@@ -230,14 +232,15 @@ impl Host {
         threads: &Threads,
         drain: &Drain,
     ) -> Result<Option<Arc<Gateway>>> {
-        let (pools, threads) = (node.pools.clone(), &threads.regions);
+        let intake = Intake::new(node.pools.clone(), |bytes| node.engine.budget.pool(bytes));
+        let threads = &threads.regions;
         let most = descriptors::Shares::of_process().connections;
         let most = most.min(self.config.memory / BUDGET_PER_CONNECTION);
         let places = Places::new(most, &node.engine.overhead);
         // Other nodes and administrators can connect however many of HBase's clients there are.
         let hbase_places = places.clone().at_most(most - most / 8);
         let gateway = (!self.hbase.is_empty())
-            .then(|| Gateway::start(node.clone(), service.clone(), drain.clone()));
+            .then(|| Gateway::start(node.clone(), service.clone(), intake.clone(), drain.clone()));
         for (listener, gateway) in self.hbase.iter().zip(gateway.iter().cycle()) {
             let (gateway, protocol) = (gateway.clone(), listener.protocol);
             let serve = move |socket| gateway.clone().serve(protocol, socket).map(note_ending);
@@ -250,7 +253,7 @@ impl Host {
         }
         let requires_login = self.config.access.is_some();
         let endpoint =
-            Endpoint { service: service.clone(), pools, drain: drain.clone(), requires_login };
+            Endpoint { service: service.clone(), intake, drain: drain.clone(), requires_login };
         let security = self.security.clone();
         let serve = move |socket| {
             let (endpoint, security) = (endpoint.clone(), security.clone());

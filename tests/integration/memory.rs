@@ -8,7 +8,7 @@ use minke::{
 };
 
 use crate::faults::Gate;
-use crate::rig::{Rig, eventually, keys, noise, put};
+use crate::rig::{Ending, Rig, eventually, keys, noise, put};
 
 const BUDGET: usize = 16 << 20;
 
@@ -45,6 +45,33 @@ async fn many_regions_share_the_budget() {
         assert!(rig.table().batch((0..20).map(row)).await.iter().all(Result::is_ok));
         assert!(rig.admin().status().await.unwrap().memstore_bytes < BUDGET as u64 / 2);
     }
+}
+
+#[tokio::test]
+async fn a_budget_that_is_too_small_for_its_regions_is_refused() {
+    let mut rig = Rig::with(|config| config.memory = 2 * BUDGET).await;
+    let create = async |name: &str, regions: u32| {
+        let families = (0..100).map(|number| FamilySchema::new(format!("f{number}")));
+        let schema = families.fold(TableSchema::new(name), TableSchema::family);
+        rig.admin().create_split_table(schema, &Vec::from_iter(1..regions)).await
+    };
+    create("t", 50).await.unwrap();
+    let error = create("more", 50).await.unwrap_err().to_string();
+    assert!(error.contains("100 regions need memory to be at least 41 MiB"), "{error}");
+    rig.stop(Ending::Clean);
+    rig.config.memory = BUDGET;
+    let error = Rig::on(rig.disk.clone(), rig.config.clone()).await.err().unwrap().to_string();
+    assert!(error.contains("at least 21 MiB, and it is 16 MiB"), "{error}");
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_for_the_budget_is_refused_and_the_next_is_served() {
+    let rig = Rig::with(|config| config.memory = 128 << 20).await;
+    let table = rig.create("f").await;
+    let cells = (0..3u32).fold(Put::new("r"), |put, at| put.cell("f", at, vec![0; 8 << 20]));
+    let error = table.put(cells).await.unwrap_err();
+    assert!(matches!(error, Error::TooLarge { .. }) && error.to_string().contains("memory"));
+    table.put(put("r", vec![0; 10 << 20])).await.unwrap();
 }
 
 #[tokio::test]

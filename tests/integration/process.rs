@@ -149,7 +149,7 @@ fn a_bad_config_file_is_refused_with_its_cause() {
         ("tick = \"1s\"", "unknown field `tick`"),
         ("memory = \"lots\"", "line 1"),
         ("memory = 1024", "memory must be at least 64 MiB"),
-        ("memory = \"100 MiB\"", "raise memory to 120.0 MiB, or lower max_cell_size to 8.3 MiB"),
+        ("memory = \"100 MiB\"", "raise memory to 120 MiB, or lower max_cell_size to 8 MiB"),
         ("cache_share = 40", "cache_share must be from 0 to 0.7"),
         ("flush_age = 3600", "flush_age"),
         ("[cluster]\nroot = \"s3://b\"", "[cluster] needs zookeeper"),

@@ -7,11 +7,11 @@ use tokio::time::timeout;
 
 use super::calls::{Batches, Call};
 use super::decode::{Protocol, Value};
-use super::inbox::ADMISSION_WAIT;
 use super::replies::{List, Reply};
 use super::scanners::Scanners;
 use crate::hbase::Gateway;
 use crate::model::{Error, Get, Query, Result, Row};
+use crate::rpc::intake::LONGEST_WAIT;
 use crate::{Connection, Table};
 
 /// Rows that `getRows` reads at once. Any of them may be large.
@@ -105,7 +105,7 @@ impl Handler {
         while let Some(row) = rows.next().await {
             if let Some(row) = row? {
                 if list.size() > SMALL_RESPONSE {
-                    timeout(ADMISSION_WAIT, self.gateway.results.room(list.size()))
+                    timeout(LONGEST_WAIT, self.gateway.results.room(list.size()))
                         .await
                         .map_err(|_| Error::Busy("too many responses are unread".into()))?;
                 }

@@ -1,7 +1,6 @@
 //! Takes messages from a socket, and pays for the bytes that have really arrived.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncReadExt;
@@ -10,14 +9,11 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::decode::{Fault, Header};
 use crate::memory::Charge;
 use crate::model::{Error, Result};
-use crate::rpc::session::Pools;
+use crate::rpc::intake::{Intake, busy};
+use crate::rpc::session::{DAWDLING, PATIENCE};
 use crate::rpc::socket::Reader;
 
-/// How long a client may take over one part of a message, in either direction.
-const PATIENCE: Duration = Duration::from_secs(30);
 pub const PART: usize = 256 << 10;
-/// How long a large message waits for memory before it is answered with "busy".
-pub const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 /// A message up to this size is let in however short memory is.
 const SMALL: usize = 16 << 10;
 
@@ -25,7 +21,7 @@ pub struct Inbox {
     socket: Reader,
     /// What has been read and not yet walked.
     buffer: BytesMut,
-    pools: Pools,
+    intake: Intake,
 }
 
 pub struct Message {
@@ -35,8 +31,8 @@ pub struct Message {
 }
 
 impl Inbox {
-    pub fn new(socket: Reader, pools: Pools) -> Self {
-        Self { socket, buffer: BytesMut::new(), pools }
+    pub fn new(socket: Reader, intake: Intake) -> Self {
+        Self { socket, buffer: BytesMut::new(), intake }
     }
 
     pub fn into_socket(self) -> Reader {
@@ -58,28 +54,28 @@ impl Inbox {
         };
         self.buffer.advance(len);
 
-        let pool = self.pools.requests.clone();
-        let busy = || Err(Error::Busy("too many requests are under way".into()));
-        let mut arguments = Ok((Vec::new(), pool.charge(0)));
+        let mut arguments = Ok((Vec::new(), self.intake.requests.arrival()));
         let (mut in_part, mut part_began) = (0, Instant::now());
         loop {
             let len = walk.advance(&self.buffer).map_err(malformed)?;
-            let mut held = 0;
-            if let Ok((bytes, charge)) = &mut arguments {
+            if let Ok((bytes, arrival)) = &mut arguments {
                 bytes.extend_from_slice(&self.buffer[..len]);
-                held = bytes.len();
-                charge.set(held);
+                let began = Instant::now();
+                let admitted = match self.intake.pools.check_request(bytes.len()) {
+                    Ok(()) if bytes.len() > SMALL => arrival.admit(bytes.len()).await,
+                    checked => checked,
+                };
+                // The client is not to blame for that wait.
+                part_began += began.elapsed();
+                arguments = admitted.and(arguments);
             }
             self.buffer.advance(len);
-            if let Err(error) = self.pools.check_request(held) {
-                (arguments, held) = (Err(error), 0);
-            }
-            // Waiting for ever could deadlock two messages that each hold half of the pool.
-            if held > SMALL && timeout(ADMISSION_WAIT, pool.room(held)).await.is_err() {
-                arguments = busy();
-            }
             if walk.is_done() {
-                return Ok(Message { header, arguments });
+                let charged = |(bytes, _): (Vec<u8>, _)| {
+                    let charge = self.intake.requests.under_way.charge(bytes.len());
+                    (bytes, charge)
+                };
+                return Ok(Message { header, arguments: arguments.map(charged) });
             }
             in_part += len;
             if in_part >= PART {
@@ -87,13 +83,15 @@ impl Inbox {
                 deadline = part_began + PATIENCE;
             }
             loop {
-                let read = timeout(ADMISSION_WAIT, self.read_more()).await;
+                let read = timeout(DAWDLING, self.read_more()).await;
                 if Instant::now() >= deadline {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 // A message that dawdles gives way to those that are waiting.
-                if held > SMALL && part_began.elapsed() >= ADMISSION_WAIT && pool.is_full() {
-                    arguments = busy();
+                if part_began.elapsed() >= DAWDLING
+                    && arguments.as_ref().is_ok_and(|it| it.0.len() > SMALL && it.1.is_in_the_way())
+                {
+                    arguments = Err(busy());
                 }
                 if let Ok(read) = read {
                     break read?;

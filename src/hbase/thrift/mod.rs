@@ -28,7 +28,7 @@ use crate::rpc::socket::Socket;
 pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
     let Socket { reader, mut writer, .. } = socket;
     let pools = &gateway.node.pools;
-    let mut inbox = Inbox::new(reader, pools.clone());
+    let mut inbox = Inbox::new(reader, gateway.intake.clone());
     let connection = gateway.connect(&caller).map_err(io::Error::other)?;
     let mut handler = Handler::new(connection, gateway.clone());
     let mut guard = gateway.drain.guard();

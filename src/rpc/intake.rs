@@ -1,0 +1,89 @@
+//! Memory for requests, from their first bytes until they are answered.
+//!
+//! A large request is charged as it arrives, so a client that only announces one holds up nobody.
+//! If many arrived side by side, none could finish. So once they have filled their share, they take
+//! turns, oldest first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::session::Pools;
+use crate::memory::{Charge, Pool};
+use crate::model::{Error, Result};
+
+/// How long a large request waits for memory before it is answered with "busy".
+pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// The memory of a server's connections. Clones share it.
+#[derive(Clone)]
+pub struct Intake {
+    pub pools: Pools,
+    pub requests: Lane,
+    pub nested_requests: Lane,
+}
+
+#[derive(Clone)]
+pub struct Lane {
+    /// Requests that have arrived whole, and the copies that the server has made of them.
+    pub under_way: Arc<Pool>,
+    arriving: Arc<Pool>,
+    turn: Arc<Semaphore>,
+}
+
+/// The memory of one large request while it arrives.
+pub struct Arrival {
+    lane: Lane,
+    charge: Charge,
+    turn: Option<OwnedSemaphorePermit>,
+}
+
+pub fn busy() -> Error {
+    Error::Busy("too many requests are under way".into())
+}
+
+impl Intake {
+    pub fn new(pools: Pools, new_pool: impl Fn(usize) -> Arc<Pool>) -> Self {
+        let lane = |under_way: &Arc<Pool>| Lane {
+            under_way: under_way.clone(),
+            arriving: new_pool(under_way.capacity() / 4),
+            turn: Arc::new(Semaphore::new(1)),
+        };
+        Self {
+            requests: lane(&pools.requests),
+            nested_requests: lane(&pools.nested_requests),
+            pools,
+        }
+    }
+}
+
+impl Lane {
+    pub fn arrival(&self) -> Arrival {
+        Arrival { lane: self.clone(), charge: self.arriving.charge(0), turn: None }
+    }
+}
+
+impl Arrival {
+    /// Charges for the bytes so far, and waits until more may be read or the request may begin.
+    pub async fn admit(&mut self, received: usize) -> Result<()> {
+        self.charge.set(received);
+        let Lane { under_way, arriving, turn } = &self.lane;
+        let waiting = async {
+            if self.turn.is_none() && arriving.is_full() {
+                tokio::select! {
+                    () = arriving.room(0) => {}
+                    turn = turn.clone().acquire_owned() => self.turn = turn.ok(),
+                }
+            }
+            under_way.room(0).await;
+        };
+        timeout(LONGEST_WAIT, waiting).await.map_err(|_| busy())
+    }
+
+    /// Whether other requests may be waiting for its memory, so that it must not dawdle.
+    pub fn is_in_the_way(&self) -> bool {
+        self.lane.arriving.is_full()
+    }
+}
