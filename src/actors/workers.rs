@@ -12,6 +12,7 @@ use super::life::Life;
 use super::mailbox::counted;
 use super::pace::{Pace, switched_off};
 use super::{Node, Reply, answer, ask, interrupted};
+use crate::memory::Pool;
 use crate::meters::Histogram;
 use crate::meters::actors::ActorKind;
 use crate::meters::work::{COMPACTION_TIME, FLUSH_TIME};
@@ -130,6 +131,8 @@ impl Handler<Job> for Compactor {
     }
 }
 
+/// Roughly the memory of a job that waits. Every store may have one.
+const JOB_OVERHEAD: usize = 2 << 10;
 const FLUSHERS: usize = 2;
 /// Flushes up to this size have threads of their own: the last flush of a region that is paused
 /// must not wait behind a large one, and on shared storage they mostly wait.
@@ -145,6 +148,7 @@ pub struct Workers {
     /// One turn for small compactions and one for large, so that the small keep up meanwhile.
     turns: [Semaphore; 2],
     large_compaction: u64,
+    overhead: Arc<Pool>,
 }
 
 impl Workers {
@@ -162,16 +166,19 @@ impl Workers {
             compactors: SyncArbiter::start(turns.len(), compactor),
             turns,
             large_compaction: 8 * node.config.flush_size as u64,
+            overhead: node.engine.overhead.clone(),
         })
     }
 
     pub async fn flush(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
+        let _charge = self.overhead.charge(JOB_OVERHEAD);
         let flushers =
             if rewrite.bytes() > SMALL_FLUSH { &self.flushers } else { &self.small_flushers };
         ask(flushers, |reply| Job { rewrite, life, reply }).await
     }
 
     pub async fn compact(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
+        let _charge = self.overhead.charge(JOB_OVERHEAD);
         let waiting = ActorKind::Compactor.wait();
         let _turn =
             self.turns[usize::from(rewrite.bytes() > self.large_compaction)].acquire().await;

@@ -86,7 +86,7 @@ impl Engine {
             log_disk: disk.clone(),
             server: STANDALONE,
             lease: Arc::new(lease::Lease::endless(clock.clone())),
-            open_files: Arc::default(),
+            open_files: open_files::OpenFiles::on(&*disk),
             usage: Arc::default(),
             disk,
             clock,

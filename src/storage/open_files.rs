@@ -8,8 +8,11 @@ use parking_lot::Mutex;
 
 use super::disk::{Disk, DiskExt};
 
-#[derive(Default)]
-pub struct OpenFiles(Mutex<State>);
+pub struct OpenFiles {
+    /// A local file stays readable once it is deleted, so its holders are not listed.
+    is_shared: bool,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
@@ -22,17 +25,23 @@ struct State {
 /// Keeps a file from being deleted.
 pub struct Hold {
     files: Arc<OpenFiles>,
-    name: String,
+    name: Option<Box<str>>,
 }
 
 impl OpenFiles {
+    pub fn on(disk: &dyn Disk) -> Arc<Self> {
+        Arc::new(Self { is_shared: disk.is_shared(), state: Mutex::default() })
+    }
+
     pub fn hold(self: &Arc<Self>, name: &str) -> Hold {
-        *self.0.lock().holders.entry(name.into()).or_default() += 1;
-        Hold { files: self.clone(), name: name.into() }
+        if self.is_shared {
+            *self.state.lock().holders.entry(name.into()).or_default() += 1;
+        }
+        Hold { files: self.clone(), name: self.is_shared.then(|| name.into()) }
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.0.lock().holders.keys().cloned().collect()
+        self.state.lock().holders.keys().cloned().collect()
     }
 
     /// Deletes files that no manifest has, each as soon as that harms no reader.
@@ -40,41 +49,42 @@ impl OpenFiles {
         if !disk.is_shared() {
             disk.discard_all(&names);
         } else if !names.is_empty() {
-            self.0.lock().doomed.extend(names);
+            self.state.lock().doomed.extend(names);
             self.sweep(disk);
         }
     }
 
     /// Grows whenever a file may have become garbage that only the master can delete.
     pub fn returns(&self) -> u64 {
-        self.0.lock().returns
+        self.state.lock().returns
     }
 
     pub fn note_return(&self) {
-        self.0.lock().returns += 1;
+        self.state.lock().returns += 1;
     }
 
     pub fn has_doomed(&self) -> bool {
-        !self.0.lock().doomed.is_empty()
+        !self.state.lock().doomed.is_empty()
     }
 
     pub fn sweep(&self, disk: &dyn Disk) {
         let due: Vec<_> = {
-            let State { holders, doomed, .. } = &mut *self.0.lock();
+            let State { holders, doomed, .. } = &mut *self.state.lock();
             doomed.extract_if(|name| !holders.contains_key(name)).collect()
         };
         if !disk.discard_all(&due) {
-            self.0.lock().doomed.extend(due);
+            self.state.lock().doomed.extend(due);
         }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let State { holders, returns, .. } = &mut *self.files.0.lock();
-        match holders.get_mut(&self.name) {
+        let State { holders, returns, .. } = &mut *self.files.state.lock();
+        let Some(name) = self.name.as_deref() else { return *returns += 1 };
+        match holders.get_mut(name) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => *returns += u64::from(holders.remove(&self.name).is_some()),
+            _ => *returns += u64::from(holders.remove(name).is_some()),
         }
     }
 }

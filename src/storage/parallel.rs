@@ -16,7 +16,10 @@ pub fn overlapped<T: Send, R: Send>(
 ) -> Vec<Result<R>> {
     let items: Vec<_> = items.into_iter().collect();
     if items.len() < 2 || !disk.is_shared() {
-        return items.into_iter().map(work).collect();
+        // Collecting would keep the items' allocation, which may be many times the results' size.
+        let mut results = Vec::with_capacity(items.len());
+        results.extend(items.into_iter().map(work));
+        return results;
     }
     let threads = items.len().min(OVERLAPPING_CALLS);
     let queue = Mutex::new(items.into_iter().enumerate());

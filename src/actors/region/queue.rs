@@ -106,6 +106,7 @@ impl Queue {
         };
         self.nested_jobs += usize::from(job.origin != Origin::Client);
         self.jobs.insert(id, job);
+        self.ready.reserve(count);
         for (index, (sequence, mutation, lock)) in batch.writes.into_iter().enumerate() {
             self.ready.push_back(Write {
                 job: id,
@@ -225,6 +226,10 @@ impl Queue {
     pub fn reply(&mut self, id: JobId) {
         let Some(Job { reply, answers, origin, .. }) = self.jobs.remove(&id) else { return };
         self.nested_jobs -= usize::from(origin != Origin::Client);
+        if self.jobs.is_empty() {
+            // Thousands of idle regions must not each keep room for their largest batch.
+            (self.jobs, self.ready, self.held, self.parked) = Default::default();
+        }
         if let Some(reply) = reply {
             answer(reply, Ok(answers));
         }

@@ -29,6 +29,8 @@ const ROWS_PER_LOCK: usize = 64;
 
 /// Rows that a cursor copies at first, in case it wants few.
 const FIRST_BATCH: usize = 4;
+/// It copies fewer rows at a time if their keys would take more than this.
+const BATCH_KEY_BYTES: usize = 128 << 10;
 
 /// One row in one source. Cloning it is cheap.
 #[derive(Clone, Default)]
@@ -218,7 +220,8 @@ impl MemstoreCursor {
         drop(guard);
         if let Some((last, _)) = self.copied.get(self.batch - 1) {
             self.uncopied.skip_past(last, self.reverse);
-            self.batch = (self.batch * 2).min(ROWS_PER_LOCK);
+            self.batch =
+                (self.batch * 2).min(BATCH_KEY_BYTES / last.len().max(1)).clamp(1, ROWS_PER_LOCK);
             self.memstore = Some(memstore);
         }
     }
