@@ -110,7 +110,7 @@ impl Store {
     /// the writer waits while a memstore is full and the one before is still being flushed.
     fn fill(&self, order: &[u64], values: &[u8]) -> Result<()> {
         let (engine, table) = (&self.engine, &*self.region.table);
-        let mut log = Log::open(engine.disk.clone(), 32 << 20)?;
+        let mut log = Log::open(engine.disk.clone(), 32 << 20, &[])?;
         let memstores = vec![Memstore::new(&engine.memstores)];
         let mut view =
             View { region: self.region.clone(), memstores, files: vec![Vec::new()], filters: None };
@@ -131,7 +131,12 @@ impl Store {
                     let start = sequence as usize * VALUE_LEN % (values.len() - VALUE_LEN);
                     let put = Put::new(key(number)).cell("f", "q", &values[start..][..VALUE_LEN]);
                     let now = engine.clock.now();
-                    let moment = Moment { timestamp: now, now, max_cell_size: VALUE_LEN };
+                    let moment = Moment {
+                        timestamp: now,
+                        now,
+                        max_cell_size: VALUE_LEN,
+                        newest_with_ttl: None,
+                    };
                     let mut access = Access::BLOCKING;
                     let effect =
                         evaluate(&view, &Unpublished::new, &put.into(), moment, &mut access)?;

@@ -37,7 +37,7 @@ static VIEW: LazyLock<View> = LazyLock::new(|| {
 
 fn mutate(view: &View, mutation: &Mutation) -> Step<Effect> {
     mutation.validate()?;
-    let moment = Moment { timestamp: 5, now: 5, max_cell_size: 1 << 20 };
+    let moment = Moment { timestamp: 5, now: 5, max_cell_size: 1 << 20, newest_with_ttl: Some(5) };
     evaluate(view, &Unpublished::new, mutation, moment, &mut Access::BLOCKING.clone())
 }
 

@@ -2,6 +2,7 @@
 //! scenario runs against a server, checks what it reads, and prints its figures as lines of JSON.
 
 mod deletes;
+mod growth;
 mod soak;
 mod tables;
 mod wide;
@@ -41,6 +42,8 @@ enum Scenario {
     GetWide { columns: u32 },
     /// Deletes so many rows at the start of a table, and scans from there until that is fast again
     Deletes { rows: u32 },
+    /// Times the delete of one version, and a scan past expired rows, at a size and at ten times that
+    Growth { size: u32 },
     /// Overwrites rows at full speed, beside a time series with a TTL
     Soak { rows: u32, seconds: u64, ttl_seconds: u32 },
     /// Starts servers with so many tables and ten times as many, and compares the CPU time of backups
@@ -70,6 +73,7 @@ async fn main() -> Result<()> {
         Scenario::ScanWide { columns } => wide::scan_in_pieces(&connect().await?, columns).await,
         Scenario::GetWide { columns } => wide::get_columns(&connect().await?, columns).await,
         Scenario::Deletes { rows } => deletes::run(&connect().await?, rows).await,
+        Scenario::Growth { size } => growth::run(size).await,
         Scenario::Soak { rows, seconds, ttl_seconds } => {
             soak::run(&connect().await?, rows, Duration::from_secs(seconds), ttl_seconds).await
         }

@@ -92,6 +92,8 @@ pub struct Published {
     pub address: Addr<Region>,
     /// Whether writes must wait for compactions to catch up.
     pub is_stalled: bool,
+    /// Whether the local disk has failed its latest flush, most likely because it is full.
+    pub cannot_flush: bool,
     pub heat: Arc<Heat>,
     pub usage: Arc<RegionUsage>,
     pub hooks: Option<Hooks>,

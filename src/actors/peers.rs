@@ -10,7 +10,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
 use super::master::{Master, ToMaster};
-use super::region::ToRegion;
+use super::region::{Purpose, ToRegion};
 use super::region_server::{RegionServer, ToServer};
 use super::{Node, Reply, ask, off_thread};
 use crate::cluster::Member;
@@ -134,6 +134,11 @@ impl Peers {
             PeerRequest::Prepare(regions) => {
                 join_all(regions.into_iter().map(|region| self.flush_early(region))).await;
                 PeerResponse::Done
+            }
+            PeerRequest::PrepareClose { mut regions, reopens } => {
+                let purpose = if reopens { Purpose::Reopen } else { Purpose::Disable };
+                regions.retain(|id| node.region(*id).is_ok());
+                self.ask_regions(regions, |reply| ToRegion::PrepareClose(purpose, reply)).await?
             }
             PeerRequest::SplitKey(id, key) => {
                 PeerResponse::SplitKey(self.split_key(id, key).await?)

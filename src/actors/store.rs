@@ -46,7 +46,7 @@ pub enum ToStore {
         major: bool,
         reply: Reply<()>,
     },
-    /// Tombstones are slowing reads.
+    /// Tombstones or expired cells are slowing reads.
     Purge,
     Stop,
 }
@@ -144,8 +144,10 @@ impl Store {
         let is_free = |file: &&Arc<StoreFile>| {
             !self.compacting.iter().flatten().any(|input| Arc::ptr_eq(input, file))
         };
-        let free: Vec<_> =
+        let mut free: Vec<_> =
             self.files[..sound].iter().take_while(is_free).map(|it| &it.info).collect();
+        let (sees_all, altered) = (free.len() == self.files.len(), policy::altered(&free));
+        free.truncate(altered.as_ref().map_or(free.len(), |altered| altered.start));
         let is_idle = self.compacting.is_empty();
         if is_idle && !self.requested.0.is_empty() {
             let (replies, major) = std::mem::take(&mut self.requested);
@@ -163,15 +165,15 @@ impl Store {
             return;
         }
         let threshold = config.compaction_threshold;
-        let sees_all = is_idle && free.len() == self.files.len();
-        let purges = sees_all && std::mem::take(&mut self.wants_purge);
-        let due = policy::purge(&free)
-            .filter(|_| purges)
+        let (sees_all, now) = (sees_all && is_idle, engine.clock.now());
+        let purges = sees_all && altered.is_none() && std::mem::take(&mut self.wants_purge);
+        let due = altered
+            .filter(|_| sees_all)
+            .or_else(|| policy::purge(&free, &self.family, now).filter(|_| purges))
             .or_else(|| policy::minor(&free, threshold))
             .or_else(|| policy::cheapest(&free, threshold).filter(|_| sound >= crowd))
             .or_else(|| {
-                policy::reclaim(&free, &self.family, engine.clock.now(), config.reclaim_after)
-                    .filter(|_| sees_all)
+                policy::reclaim(&free, &self.family, now, config.reclaim_after).filter(|_| sees_all)
             });
         if let Some(range) = due {
             self.compact(range, Vec::new(), context);

@@ -44,6 +44,10 @@ impl Target {
         }
     }
 
+    pub fn directory(&self) -> Option<&PathBuf> {
+        self.data.as_ref()
+    }
+
     /// Runs `work` on the server's address, then shuts down a hosted server cleanly.
     pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
         let Some(data) = &self.data else { return work(&self.connect) };

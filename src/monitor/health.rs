@@ -23,13 +23,18 @@ pub fn check_health(node: &Node) -> Result<()> {
     }
 }
 
-/// Whether clients should be sent here. A region that cannot open does not count, since the others
-/// serve, and it would fail on any other node too.
+/// Whether clients should be sent here. A region that is closed because of damage or a coprocessor
+/// does not count, since the others serve, and it would fail on any other node too.
 pub fn check_readiness(node: &Node) -> Result<()> {
+    let is_disk_failing = node.regions.iter().any(|region| match region.value() {
+        Ok(open) => open.cannot_flush,
+        Err(error) => matches!(error, Error::Storage(_)),
+    });
     let hindrances = [
         (node.is_leaving(), "the server is shutting down"),
         (!*node.is_ready.borrow(), "the server is opening its regions"),
         (node.lacks_storage.load(Ordering::Relaxed), "the server cannot reach its storage"),
+        (is_disk_failing, "the server's disk is full or failing"),
     ];
     match hindrances.into_iter().find(|(holds, _)| *holds) {
         Some((_, cause)) => Err(Error::Unavailable(cause.into())),

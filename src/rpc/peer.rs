@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::message::{AdminRequest, LockId, RegionId, Task, TrafficQuery, TrafficReport};
+use crate::model::Error;
 
 /// Names one start of a node, and its log.
 pub type ServerId = u64;
@@ -43,6 +44,12 @@ pub enum PeerRequest {
     Traffic(TrafficQuery),
     /// Is answered once coprocessors have let these regions open, refused, or had their time.
     AwaitOpening(Vec<RegionId>),
+    /// Fails if one of these regions holds writes that it can neither flush nor leave to the log.
+    PrepareClose {
+        regions: Vec<RegionId>,
+        /// Whether they are to open again at once.
+        reopens: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,6 +87,8 @@ pub struct Obeyed {
     pub released: Vec<RegionId>,
     /// The row locks that those had.
     pub locks: Vec<HandedLock>,
+    /// The regions that could not be closed or released, and why. Those that were open still serve.
+    pub refusals: Vec<(RegionId, Error)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,10 +5,11 @@ use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use super::Engine;
-use super::catalog::TableSpec;
+use super::catalog::{RegionId, TableSpec};
 use super::disk::DiskExt;
 use super::entry::Entry;
 use super::file::{FileInfo, FileWriter, Lifetimes, StoreFile};
+use super::read::{Access, Reader, Selection, View};
 use crate::model::limits::{self, MAX_QUALIFIER, MAX_TIMESTAMP};
 use crate::model::packed::Item;
 use crate::model::{EditKind, Error, Escaped, Result, Timestamp, varint};
@@ -18,9 +19,12 @@ use crate::rpc::message::PartTerms;
 pub type PartFiles = Vec<Option<Arc<StoreFile>>>;
 
 pub struct Plan {
+    pub region: RegionId,
     pub table: Arc<TableSpec>,
     pub terms: PartTerms,
     pub max_cell_size: usize,
+    /// No put in the region that has a TTL of its own has a greater timestamp.
+    pub newest_with_ttl: Option<Timestamp>,
     /// For each family of the table, the name of its file if the part may have one.
     pub names: Vec<Option<String>>,
 }
@@ -76,6 +80,7 @@ impl<'a> PartWriter<'a> {
     pub fn append(
         &mut self,
         mut chunk: &[u8],
+        view: &View,
         on_indexed: &mut dyn FnMut(&[u8], Item<'_>) -> Result<()>,
     ) -> Result<()> {
         let (is_full, bytes) = (self.bytes >= self.plan.terms.most_bytes, chunk.len() as u64);
@@ -95,7 +100,7 @@ impl<'a> PartWriter<'a> {
                 self.start_row(key, is_full).map_err(blame)?;
                 place = None;
             }
-            place = Some(self.add_cells(cells, place, on_indexed).map_err(blame)?);
+            place = Some(self.add_cells(cells, place, view, on_indexed).map_err(blame)?);
         }
         self.place = place.map(|it| it.with(it.qualifier.to_vec()));
         self.bytes += bytes;
@@ -118,6 +123,7 @@ impl<'a> PartWriter<'a> {
         &mut self,
         mut cells: &'c [u8],
         mut previous: Option<Place<&'c [u8]>>,
+        view: &View,
         on_indexed: &mut dyn FnMut(&[u8], Item<'_>) -> Result<()>,
     ) -> Result<Place<&'c [u8]>> {
         let Plan { table, terms, max_cell_size, .. } = self.plan;
@@ -146,7 +152,12 @@ impl<'a> PartWriter<'a> {
             };
 
             let schema = &table.families[family].schema;
+            let place = Place { family, qualifier, timestamp, rank };
             if rank < schema.max_versions() {
+                if Some(timestamp) < self.plan.newest_with_ttl {
+                    let above = previous.filter(|_| rank > 0).map(|it| it.timestamp);
+                    self.check_not_beneath_ttl(view, place, above)?;
+                }
                 let output = match &mut self.outputs[family] {
                     Some(output) => output,
                     none => none.insert(Output::start(self.engine, self.plan, family)?),
@@ -159,12 +170,36 @@ impl<'a> PartWriter<'a> {
                     on_indexed(&self.row, cell)?;
                 }
             }
-            let place = Place { family, qualifier, timestamp, rank };
             if cells.is_empty() {
                 return Ok(place);
             }
             previous = Some(place);
         }
+    }
+
+    /// A put beneath a version with a TTL of its own must change the row as it is when the put is
+    /// applied, or a compaction could decide whether it shows. A load cannot. The versions from the
+    /// part's own timestamp `above` on have been checked already.
+    fn check_not_beneath_ttl(
+        &self,
+        view: &View,
+        cell: Place<&[u8]>,
+        above: Option<Timestamp>,
+    ) -> Result<()> {
+        let selection =
+            Selection::of_family(cell.family, Some(cell.qualifier), u32::MAX).with_expired();
+        let now = self.engine.clock.now();
+        let mut stored = Reader::row(view, &self.row, &[], selection, now, Access::BLOCKING)?;
+        while stored.advance()? && stored.cell().timestamp > cell.timestamp {
+            if stored.rank_and_ttl().1.is_some()
+                && above.is_none_or(|it| stored.cell().timestamp < it)
+            {
+                return Err(refusal(
+                    "the table has a newer version of its cell with a TTL of its own; import without --bulk",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Gives the files, durable and open.

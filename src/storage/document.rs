@@ -4,6 +4,9 @@
 //!
 //! Each object is made with put-if-absent and names its writer. So whoever adds the next object
 //! fences every other writer, who will find that number taken or a greater one in use.
+//!
+//! An object holds its state twice, since nothing else says which files make up the data. Damage to
+//! either copy is an error, and `minke repair` writes the object again from the other.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +16,11 @@ use super::format::{self, Format, STAMP_LEN};
 use super::layout;
 use super::lease::Lease;
 use crate::model::{Error, Result, varint};
+
+/// The first version in which an object holds two copies.
+const WITH_COPY: u32 = 3;
+/// A larger attachment is left out of the second copy.
+const COPIED_ATTACHMENT: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
@@ -35,27 +43,62 @@ impl Document {
         state: &impl Serialize,
         attached: &[u8],
     ) -> Vec<u8> {
+        let mut state_bytes = Vec::new();
+        varint::put(&mut state_bytes, writer);
+        varint::put_bytes(
+            &mut state_bytes,
+            &serde_json::to_vec(state).expect("plain data is JSON"),
+        );
+        let copied = if attached.len() <= COPIED_ATTACHMENT { attached } else { &[] };
+
+        // The first copy follows its length and the second precedes it, so each is found alone.
         let mut bytes = format.stamp();
-        varint::put(&mut bytes, writer);
-        varint::put_bytes(&mut bytes, &serde_json::to_vec(state).expect("plain data is JSON"));
-        bytes.extend_from_slice(attached);
-        format::append_checksum(&mut bytes, STAMP_LEN, 0);
+        for (attached, is_first) in [(attached, true), (copied, false)] {
+            let len = ((state_bytes.len() + attached.len() + 4) as u64).to_le_bytes();
+            bytes.extend(is_first.then_some(len).iter().flatten());
+            let start = bytes.len();
+            bytes.extend_from_slice(&state_bytes);
+            bytes.extend_from_slice(attached);
+            format::append_checksum(&mut bytes, start, 0);
+            bytes.extend((!is_first).then_some(len).iter().flatten());
+        }
         bytes
     }
 
     fn decode(format: &Format, bytes: &[u8], file: String) -> Result<Self> {
         let (stamp, rest) = bytes.split_at(STAMP_LEN.min(bytes.len()));
         let version = format.check(stamp, &file)?;
-        let mut rest = format::verified(rest, 0)
-            .ok_or_else(|| format::damaged(&file, "its checksum does not match"))?;
-        let writer = if version == 1 { 0 } else { varint::take(&mut rest).unwrap_or_default() };
-        let json = varint::take_bytes(&mut rest).unwrap_or_default().to_vec();
-        Ok(Self { writer, json, attached: rest.to_vec(), file })
+        let body = match copies(rest) {
+            _ if version < WITH_COPY => format::verified(rest, 0),
+            // Each has a length and a checksum.
+            [Some(first), Some(second)] if first.len() + second.len() + 24 == rest.len() => {
+                Some(first)
+            }
+            _ => None,
+        };
+        let body = body.ok_or_else(|| format::damaged(&file, "its checksum does not match"))?;
+        Ok(Self::from_body(body, version, file))
+    }
+
+    fn from_body(mut body: &[u8], version: u32, file: String) -> Self {
+        let writer = if version == 1 { 0 } else { varint::take(&mut body).unwrap_or_default() };
+        let json = varint::take_bytes(&mut body).unwrap_or_default().to_vec();
+        Self { writer, json, attached: body.to_vec(), file }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.json).map_err(|e| format::damaged(&self.file, e.to_string()))
     }
+}
+
+/// The two copies in what follows a stamp, each if it is sound.
+fn copies(bytes: &[u8]) -> [Option<&[u8]>; 2] {
+    let length = |bytes: &[u8; 8]| usize::try_from(u64::from_le_bytes(*bytes)).ok();
+    let first = bytes.split_first_chunk().and_then(|(len, rest)| rest.get(..length(len)?));
+    let second = bytes
+        .split_last_chunk()
+        .and_then(|(rest, len)| rest.get(rest.len().checked_sub(length(len)?)?..));
+    [first, second].map(|copy| format::verified(copy?, 0).filter(|body| !body.is_empty()))
 }
 
 #[derive(Clone)]
@@ -108,6 +151,11 @@ impl Series {
         self.numbers.last().copied()
     }
 
+    /// Oldest first.
+    pub fn numbers(&self) -> &[u64] {
+        &self.numbers
+    }
+
     pub fn count(&self) -> usize {
         self.numbers.len()
     }
@@ -120,6 +168,20 @@ impl Series {
             None if disk.is_shared() => Err(Error::Superseded(format!("{file} is gone"))),
             // No alert, since its writer may just have replaced it.
             None => Err(Error::Damaged { file, detail: "it is missing".into() }),
+        }
+    }
+
+    /// As [`Self::read`], but a damaged object gives the copy in it that is sound. `None` if it has
+    /// none, or is missing.
+    pub fn salvage(&self, disk: &dyn Disk, number: u64) -> Result<Option<Document>> {
+        let (name, file) = (self.name(number), disk.describe(&self.name(number)));
+        let Some(bytes) = disk.read_if_present(&name)? else { return Ok(None) };
+        match Document::decode(self.format, &bytes, file) {
+            Err(Error::Damaged { file, .. }) => {
+                let [first, second] = copies(bytes.get(STAMP_LEN..).unwrap_or_default());
+                Ok(first.or(second).map(|body| Document::from_body(body, WITH_COPY, file)))
+            }
+            decoded => decoded.map(Some),
         }
     }
 

@@ -12,14 +12,15 @@ pub struct Format {
     version: u32,
 }
 
-pub const CATALOG: Format = Format { magic: b"MINKECAT", version: 2 };
-pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 2 };
+pub const CATALOG: Format = Format { magic: b"MINKECAT", version: 3 };
+pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 3 };
 pub const STORE_FILE: Format = Format { magic: b"MINKESTO", version: 1 };
 pub const LOG: Format = Format { magic: b"MINKELOG", version: 1 };
 pub const MODULE: Format = Format { magic: b"MINKEMOD", version: 1 };
 /// It began with the layout that a catalog has in version 2.
-pub const BACKUP: Format = Format { magic: b"MINKEBAK", version: 2 };
-pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 1 };
+pub const BACKUP: Format = Format { magic: b"MINKEBAK", version: 3 };
+pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 2 };
+pub const WATERMARK: Format = Format { magic: b"MINKEWAT", version: 1 };
 
 /// Also counts and logs it, which raises an alert: this is not for what is merely suspected.
 pub fn damaged(file: &str, detail: impl Into<String>) -> Error {

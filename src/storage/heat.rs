@@ -20,6 +20,7 @@ const WINDOW: Duration = Duration::from_secs(1);
 const LASTING: Duration = Duration::from_secs(30);
 /// A read that passes fewer tombstones is not slowed by them.
 const FEW_TOMBSTONES: u64 = 64;
+const MANY_TOMBSTONES: u64 = 64 << 10;
 
 pub struct Heat {
     traffic: Arc<TableTraffic>,
@@ -55,12 +56,13 @@ impl Heat {
         self.note(key, true);
     }
 
-    /// Of one read.
+    /// Counts the tombstones and expired cells that one read has passed. Says, each time that many
+    /// more have been counted, that a purge may be due before the next tick.
     #[inline]
-    pub fn note_tombstones(&self, passed: u64) {
-        if passed >= FEW_TOMBSTONES {
-            self.tombstones.fetch_add(passed, Ordering::Relaxed);
-        }
+    pub fn note_tombstones(&self, passed: u64) -> bool {
+        passed >= FEW_TOMBSTONES
+            && self.tombstones.fetch_add(passed, Ordering::Relaxed) % MANY_TOMBSTONES + passed
+                >= MANY_TOMBSTONES
     }
 
     #[inline]

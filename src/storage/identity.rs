@@ -2,6 +2,7 @@
 
 use super::disk::{Disk, DiskExt};
 use super::layout;
+use super::log::watermark;
 use crate::model::{Error, Result};
 
 /// `None` if the root is no cluster's.
@@ -15,7 +16,7 @@ pub fn read(disk: &dyn Disk) -> Result<Option<String>> {
 pub fn adopt(root: &dyn Disk, log_root: &dyn Disk) -> Result<String> {
     if read(root)?.is_none() {
         let is_log = |name: &String| layout::number_of(name, layout::LOG_FILE).is_some();
-        if root.names(layout::LOG_FOLDER)?.iter().any(is_log) {
+        if root.names(layout::LOG_FOLDER)?.iter().any(is_log) || watermark::has_unflushed(root)? {
             return Err(Error::Invalid(format!(
                 "{} holds the log of a standalone server that did not stop cleanly; start and stop \
                  that server, then copy its directory again",

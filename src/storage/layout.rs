@@ -7,10 +7,12 @@ pub const CATALOG_FOLDER: &str = "catalog";
 pub const LOG_FOLDER: &str = "log";
 /// Has a folder for the log of each start of a cluster's node.
 pub const LOGS_FOLDER: &str = "logs";
+/// Has a folder for each log, which says how far the log has got.
+pub const WATERMARKS_FOLDER: &str = "watermarks";
 pub const CLUSTER_ID: &str = "cluster.id";
 pub const MODULES_FOLDER: &str = "modules";
 pub const REGIONS_FOLDER: &str = "regions";
-/// Store files that have been set aside, under the names that they had.
+/// Files that have been set aside, under the names that they had.
 pub const DAMAGED_FOLDER: &str = "damaged";
 /// Sound copies of store files, in parts, while they arrive.
 pub const STAGING_FOLDER: &str = "staging";
@@ -25,6 +27,7 @@ pub const PART: &str = "part";
 pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
 pub const LOG_OBJECT: &str = "wal";
+pub const WATERMARK: &str = "watermark";
 /// A log file that holds nothing needed, and waits to be used again.
 pub const SPARE_FILE: &str = "spare";
 

@@ -42,9 +42,20 @@ pub fn cheapest(files: &[&FileInfo], count: usize) -> Option<Range<usize>> {
     Some(start..start + count)
 }
 
-/// Everything, if that would rid it of any tombstone.
-pub fn purge(files: &[&FileInfo]) -> Option<Range<usize>> {
-    files.iter().any(|it| it.row_tombstones + it.column_tombstones > 0).then_some(0..files.len())
+/// Everything, if that would rid it of any tombstone or expired cell.
+pub fn purge(files: &[&FileInfo], family: &Family, now: Timestamp) -> Option<Range<usize>> {
+    let has_garbage = |file: &&FileInfo| {
+        file.row_tombstones + file.column_tombstones > 0
+            || file.lifetimes.expirable.is_some_and(|(least, _)| least < family.expiry(now))
+            || file.lifetimes.deadlines.is_some_and(|(least, _)| least < now)
+    };
+    files.iter().any(has_garbage).then_some(0..files.len())
+}
+
+/// The files from before an alteration of what the family keeps, and all beneath them. They can be
+/// compacted only together, since each may have evicted versions from the others.
+pub fn altered(files: &[&FileInfo]) -> Option<Range<usize>> {
+    Some(files.iter().position(|file| !file.former_retention.is_empty())?..files.len())
 }
 
 /// Rewrites files for the sake of the deleted, overwritten or expired data in them: at once where
@@ -58,7 +69,7 @@ pub fn reclaim(
     let patience = patience.as_millis() as u64;
     let expiry = family.expiry(now);
     let has_expired = |file: &&FileInfo| {
-        let Lifetimes { expirable, deadlines, puts_with_ttl } = file.lifetimes;
+        let Lifetimes { expirable, deadlines, puts_with_ttl, .. } = file.lifetimes;
         let is_due = |pair: Option<(u64, u64)>, limit, are_many| {
             pair.is_some_and(|(least, greatest)| {
                 (are_many && least.midpoint(greatest) < limit)

@@ -27,6 +27,8 @@ pub struct Decoded<'a> {
     pub timestamp_floor: Timestamp,
     pub outcomes: &'a [u8],
     pub rows: RowMap,
+    /// Of the puts that have a TTL of their own, the greatest timestamp.
+    pub newest_with_ttl: Option<Timestamp>,
 }
 
 /// Leaves out families that the table no longer has. `None` if the bytes are malformed.
@@ -34,7 +36,7 @@ pub fn decode<'a>(mut bytes: &'a [u8], table: &TableSpec) -> Option<Decoded<'a>>
     let timestamp_floor = varint::take(&mut bytes)?;
     let outcomes = varint::take_bytes(&mut bytes)?;
     let mut rows = RowMap::default();
-    let mut entries = Vec::new();
+    let (mut entries, mut newest_with_ttl) = (Vec::new(), None);
     while !bytes.is_empty() {
         let key = RowKey::from_slice(varint::take_bytes(&mut bytes)?);
         let mut state = RowState::default();
@@ -44,9 +46,11 @@ pub fn decode<'a>(mut bytes: &'a [u8], table: &TableSpec) -> Option<Decoded<'a>>
             while let run @ [_, ..] = varint::take_bytes(&mut bytes)? {
                 entries.extend(entry::entries(run));
             }
+            let with_ttl = entries.iter().filter(|entry| entry.ttl.is_some());
+            newest_with_ttl = newest_with_ttl.max(with_ttl.map(|entry| entry.timestamp).max());
             family.inspect(|family| state.add(family, &entries));
         }
         rows.add(key, state, table);
     }
-    Some(Decoded { timestamp_floor, outcomes, rows })
+    Some(Decoded { timestamp_floor, outcomes, rows, newest_with_ttl })
 }

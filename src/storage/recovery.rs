@@ -1,18 +1,19 @@
 //! Brings regions back from their manifests and the logs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::catalog::{RegionId, RegionSpec};
+use super::disk::DiskExt;
 use super::ledger::Ledger;
-use super::log::{self, LogExtent, Record, Seals};
+use super::log::{LogExtent, Record, Seals};
 use super::manifest::{Checkpoint, Manifest};
 use super::memstore::Memstore;
 use super::parallel::overlapped;
 use super::rewrite::Rewrite;
 use super::{Engine, format, layout, record};
-use crate::model::{Result, Timestamp};
+use crate::model::{Error, Result, Timestamp};
 use crate::rpc::peer::ServerId;
 
 /// A region with every durable write in place.
@@ -24,21 +25,31 @@ pub struct Recovered {
     /// Its last log record.
     pub sequence: u64,
     pub timestamp_floor: Timestamp,
+    /// Of the puts in the memstore that have a TTL of their own, the greatest timestamp.
+    pub newest_with_ttl: Option<Timestamp>,
+    /// Whether it has just given up records that its log had lost.
+    pub has_accepted_loss: bool,
 }
 
 type Regions = BTreeMap<RegionId, Result<Recovered>>;
 
 /// Reads each log once for all the regions: those of earlier owners, then `own`. A region that is
 /// damaged does not keep the others closed. Each comes with whether this server has yet to try it.
-pub fn recover(engine: &Engine, specs: Vec<(RegionSpec, bool)>, own: &[LogExtent]) -> Regions {
+/// Those that are `resting` are not to serve, and come back released.
+pub fn recover(
+    engine: &Engine,
+    specs: Vec<(RegionSpec, bool)>,
+    resting: &HashSet<RegionId>,
+    own: &LogExtent,
+) -> Regions {
     let (seals, ids): (_, Vec<_>) = (Seals::default(), specs.iter().map(|it| it.0.id).collect());
     let open = |(spec, is_first_attempt)| Recovered::open(engine, spec, is_first_attempt, &seals);
-    let mut regions: Regions =
-        ids.into_iter().zip(overlapped(&*engine.disk, specs, open)).collect();
+    let regions = ids.into_iter().zip(overlapped(&*engine.disk, specs, open)).collect();
+    let mut replay = Replay { engine, regions, resting, flush_failure: None };
 
     for generation in 0.. {
         let mut heirs = BTreeMap::<ServerId, BTreeSet<_>>::new();
-        for region in regions.values().flatten() {
+        for region in replay.regions.values().flatten() {
             let log = region.manifest.checkpoint.logs.get(generation);
             if let Some(log) = log.filter(|log| **log != engine.server) {
                 heirs.entry(*log).or_default().insert(region.spec.id);
@@ -48,40 +59,84 @@ pub fn recover(engine: &Engine, specs: Vec<(RegionSpec, bool)>, own: &[LogExtent
             break;
         }
         for (log, heirs) in heirs {
-            let extent =
-                seals.seal(engine, log).map(|it| LogExtent::Objects { log, numbers: it.collect() });
-            replay(engine, &mut regions, &heirs, extent);
+            replay.replay(&heirs, seals.seal(engine, log).as_ref());
         }
     }
-    let all = regions.keys().copied().collect();
-    own.iter().for_each(|extent| replay(engine, &mut regions, &all, Ok(extent.clone())));
+    replay.replay(&replay.regions.keys().copied().collect(), Ok(own));
+
+    let mut regions = replay.regions;
+    let must_flush = |id: &RegionId, region: &mut Result<Recovered>| {
+        resting.contains(id) || region.as_ref().is_ok_and(|it| it.manifest.accepts_loss)
+    };
+    let (ids, due): (Vec<_>, Vec<_>) = regions.extract_if(.., must_flush).unzip();
+    let flushed = overlapped(&*engine.disk, due, |region| {
+        let mut region = region?;
+        let logs = if resting.contains(&region.spec.id) { Vec::new() } else { engine.own_logs() };
+        region.end_loss(engine.clock.now());
+        region.flush(engine, logs).map(|()| region)
+    });
+    regions.extend(ids.into_iter().zip(flushed));
     regions
 }
 
-fn replay(
-    engine: &Engine,
-    regions: &mut Regions,
-    heirs: &BTreeSet<RegionId>,
-    extent: Result<LogExtent>,
-) {
-    let visit = |record: Record<'_>, file: &str| {
-        if !heirs.contains(&record.region) {
-            return;
-        }
-        attempt(regions.get_mut(&record.region), |region| region.replay(record, file));
-        // The log may hold more than fits, if it was written under a larger budget.
-        // Regions that are open have their share too, and flush by themselves.
-        let size = |it: &Result<Recovered>| it.as_ref().map_or(0, |it| it.memstore.memory());
-        if engine.memstores.is_full()
-            && regions.values().map(size).sum::<usize>() > engine.memstores.capacity() / 4
-        {
-            attempt(regions.values_mut().max_by_key(|it| size(it)), |region| {
-                region.flush(engine, region.manifest.checkpoint.logs.clone())
+struct Replay<'a> {
+    engine: &'a Engine,
+    regions: Regions,
+    resting: &'a HashSet<RegionId>,
+    /// Set once a flush has failed on a local disk, which is most likely full.
+    flush_failure: Option<Error>,
+}
+
+impl Replay<'_> {
+    /// Replays one log into these regions, and fails those that need a part of it that is lost.
+    fn replay(&mut self, heirs: &BTreeSet<RegionId>, extent: Result<&LogExtent, &Error>) {
+        let sequence_of = |id| Some((id, self.regions.get(&id)?.as_ref().ok()?.sequence));
+        let before: BTreeMap<_, _> = heirs.iter().copied().filter_map(sequence_of).collect();
+        let disk = &*self.engine.log_disk;
+        let audit = extent.map_err(Error::clone).and_then(|extent| {
+            extent.read(disk, |record, file| {
+                if before.contains_key(&record.region) {
+                    attempt(self.regions.get_mut(&record.region), |it| it.replay(record, file));
+                    self.make_room();
+                }
+            })
+        });
+        for (id, flushed) in before {
+            attempt(self.regions.get_mut(&id), |region| {
+                let losses = audit.as_ref().map_err(Error::clone)?.losses(id, flushed);
+                let loss = losses.first().filter(|_| !region.manifest.accepts_loss);
+                loss.map_or(Ok(()), |hole| Err(hole.error()))
             });
         }
-    };
-    if let Err(error) = extent.and_then(|extent| log::read(engine, &extent, visit)) {
-        heirs.iter().for_each(|id| attempt(regions.get_mut(id), |_| Err(error.clone())));
+    }
+
+    /// Flushes the largest memstore if the log holds more than fits. The regions that are open have
+    /// their share too, and flush by themselves.
+    ///
+    /// A server whose disk is full has held as much as its memstores can take, and must start again
+    /// with that. So it goes on without flushing, and gives regions up only well beyond that size,
+    /// which it reaches if the log was written under a larger budget.
+    fn make_room(&mut self) {
+        let (engine, pool) = (self.engine, &self.engine.memstores);
+        let size = |it: &Result<Recovered>| it.as_ref().map_or(0, |it| it.memstore.memory());
+        if let Some(error) = &self.flush_failure {
+            if pool.used() > pool.capacity() + pool.capacity() / 2 {
+                let holders = self.regions.iter_mut().filter(|(_, region)| size(region) > 0);
+                let dispensable =
+                    holders.max_by_key(|it| (self.resting.contains(it.0), size(it.1)));
+                attempt(dispensable.map(|it| it.1), |_| Err(error.clone()));
+            }
+        } else if pool.is_full()
+            && self.regions.values().map(size).sum::<usize>() > pool.capacity() / 4
+        {
+            attempt(self.regions.values_mut().max_by_key(|it| size(it)), |region| {
+                match region.flush(engine, region.manifest.checkpoint.logs.clone()) {
+                    Err(error @ Error::Storage(_)) => self.flush_failure = Some(error),
+                    flushed => return flushed,
+                }
+                Ok(())
+            });
+        }
     }
 }
 
@@ -109,48 +164,63 @@ impl Recovered {
             format::damaged(&folder, "the outcomes in its manifest are unreadable")
         })?;
         let memstore = Memstore::new(&engine.memstores);
-        Ok(Self { spec, manifest, memstore, ledger, sequence, timestamp_floor })
+        Ok(Self {
+            spec,
+            manifest,
+            memstore,
+            ledger,
+            sequence,
+            timestamp_floor,
+            newest_with_ttl: None,
+            has_accepted_loss: false,
+        })
     }
 
     fn replay(&mut self, logged: Record<'_>, file: &str) -> Result<()> {
-        if logged.sequence <= self.sequence {
+        // The audit of the log reports a gap.
+        let is_after_gap = logged.sequence > self.sequence + 1 && !self.manifest.accepts_loss;
+        if logged.sequence <= self.sequence || is_after_gap {
             return Ok(());
-        }
-        if logged.sequence != self.sequence + 1 {
-            let (region, missing) = (self.spec.id, self.sequence + 1);
-            let detail = format!("record {missing} of region {region} is missing before it");
-            return Err(format::damaged(file, detail));
         }
         let decoded = record::decode(logged.payload, &self.spec.table)
             .filter(|decoded| self.ledger.absorb(decoded.outcomes).is_some())
             .ok_or_else(|| format::damaged(file, "a record is unreadable"))?;
         self.memstore.apply(decoded.rows, &self.spec.table);
         self.timestamp_floor = self.timestamp_floor.max(decoded.timestamp_floor);
+        self.newest_with_ttl = self.newest_with_ttl.max(decoded.newest_with_ttl);
         self.sequence = logged.sequence;
         Ok(())
     }
 
-    /// Stores everything, so that the region needs no log.
-    pub fn release(mut self, engine: &Engine) -> Result<Self> {
-        self.flush(engine, Vec::new()).map(|()| self)
+    /// Goes on with record numbers far beyond any that a lost part of a log can have had, so that
+    /// the part does no harm if it turns up again.
+    fn end_loss(&mut self, now: Timestamp) {
+        if std::mem::take(&mut self.manifest.accepts_loss) {
+            (self.sequence, self.has_accepted_loss) =
+                (self.sequence.max(now << 16) + (1 << 32), true);
+        }
     }
 
+    /// After an error the region is as it was. If the commit took effect all the same, the next one
+    /// supersedes it, and the log has been kept meanwhile.
     fn flush(&mut self, engine: &Engine, logs: Vec<ServerId>) -> Result<()> {
         let Manifest { checkpoint, has_idle_references, .. } = &self.manifest;
         if self.sequence == checkpoint.sequence && logs == checkpoint.logs && !has_idle_references {
             return Ok(());
         }
-        let mut flushed = Vec::new();
+        let (mut flushed, mut names) = (Vec::new(), Vec::new());
         for (family, files) in self.spec.table.families.iter().zip(&self.manifest.files) {
             let (memstore, name) = (self.memstore.clone(), self.manifest.names.fresh());
-            let flush = Rewrite::flush(family.clone(), memstore, files, name);
-            flushed.push(flush.run(engine, &AtomicBool::new(false))?);
+            let flush = Rewrite::flush(family.clone(), memstore, files, name.clone());
+            let file = flush.run(engine, &AtomicBool::new(false));
+            flushed.push(file.inspect_err(|_| _ = engine.disk.discard_all(&names))?);
+            names.push(name);
         }
         let Self { sequence, timestamp_floor, .. } = *self;
-        let outcomes = self.ledger.encode(u64::MAX).into();
-        self.manifest.add_flush(Checkpoint { sequence, timestamp_floor, outcomes, logs }, flushed);
-        self.manifest.commit(engine, &self.spec)?;
-        self.memstore = Memstore::new(&engine.memstores);
+        let (mut manifest, outcomes) = (self.manifest.clone(), self.ledger.encode(u64::MAX).into());
+        manifest.add_flush(Checkpoint { sequence, timestamp_floor, outcomes, logs }, flushed);
+        manifest.commit(engine, &self.spec)?;
+        (self.manifest, self.memstore) = (manifest, Memstore::new(&engine.memstores));
         Ok(())
     }
 }

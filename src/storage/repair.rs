@@ -1,6 +1,8 @@
-//! The file work of replacing a damaged store file with a sound copy, or of setting it aside.
+//! What a repair can be asked for, and the file work of replacing a damaged store file with a sound
+//! copy or of setting it aside.
 
 use std::io;
+use std::io::ErrorKind::{AlreadyExists, NotFound};
 use std::sync::Arc;
 
 use super::catalog::{Family, RegionId, RegionSpec};
@@ -11,6 +13,48 @@ use super::manifest::Listing;
 use super::parallel::overlapped;
 use crate::model::{Error, Escaped, KeyRange, Result};
 use crate::rpc::message::FILE_PART;
+use crate::rpc::peer::{STANDALONE, ServerId};
+
+/// What the name of a damaged file, or of its folder, stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Damaged {
+    StoreFile,
+    Manifest(RegionId),
+    Log(ServerId),
+    Catalog,
+}
+
+impl Damaged {
+    /// `name` is below the root.
+    pub fn named(name: &str) -> Result<Self> {
+        let has = |extension| layout::number_of(name, extension).is_some();
+        let folder = match name.rsplit_once('/') {
+            Some((folder, _)) if name.contains('.') => folder,
+            _ => name,
+        };
+        let is = |extension| folder == name || has(extension);
+        let (top, id) = folder.split_once('/').unwrap_or((folder, ""));
+        let found = match top {
+            _ if layout::place_of_store_file(name).is_some() => Some(Self::StoreFile),
+            layout::REGIONS_FOLDER if is(layout::MANIFEST) => id.parse().ok().map(Self::Manifest),
+            layout::LOGS_FOLDER if is(layout::LOG_OBJECT) => {
+                ServerId::from_str_radix(id, 16).ok().map(Self::Log)
+            }
+            layout::LOG_FOLDER if is(layout::LOG_FILE) && id.is_empty() => {
+                Some(Self::Log(STANDALONE))
+            }
+            layout::CATALOG_FOLDER if is(layout::CATALOG) && id.is_empty() => Some(Self::Catalog),
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            let name = Escaped::brief(name.as_bytes());
+            Error::Invalid(format!(
+                "'{name}' is not a store file, a manifest, a part of a log or the catalog; give the \
+                 name that an error or minke verify shows"
+            ))
+        })
+    }
+}
 
 /// A region's reference to a file.
 pub struct Use {
@@ -104,7 +148,7 @@ pub fn replace(disk: &Arc<dyn Disk>, info: &FileInfo) -> Result<()> {
     }
     let staged = Staged { disk: disk.clone(), name: name.clone(), size: info.bytes };
     let flaw = match file::check_content(&staged, info) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Flaw::total("it is partial")),
+        Err(error) if error.kind() == NotFound => Some(Flaw::total("it is partial")),
         checked => checked.map_err(|error| disk.failure(layout::STAGING_FOLDER, &error))?.err(),
     };
     if let Some(Flaw { detail, .. }) = flaw {
@@ -123,6 +167,15 @@ pub fn copy(from: &dyn ReadAt, disk: &dyn Disk, name: &str) -> io::Result<()> {
     upload.finish()
 }
 
+/// Copies what can be read of a file to the folder of damaged files, unless it is missing.
+pub fn keep_copy(disk: &dyn Disk, name: &str) -> Result<()> {
+    let kept = format!("{}/{name}", layout::DAMAGED_FOLDER);
+    match disk.open(name).and_then(|file| copy(&Forgiving(&*file), disk, &kept)) {
+        Err(error) if [NotFound, AlreadyExists].contains(&error.kind()) => Ok(()),
+        copied => copied.map_err(|error| disk.failure(&kept, &error)),
+    }
+}
+
 /// Keeps a copy of a damaged file, and writes its sound rows to a new one under this name.
 pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Option<FileInfo>> {
     let Use { info, family, .. } = found;
@@ -131,21 +184,23 @@ pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Optio
     };
     discard_staged(disk, &info.name)?;
     let file = match disk.open(&info.name) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == NotFound => return Ok(None),
         file => file.map_err(|error| disk.failure(&info.name, &error))?,
     };
     let file = &Forgiving(&*file);
-    let kept = format!("{}/{}", layout::DAMAGED_FOLDER, info.name);
-    match copy(file, disk, &kept) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        copied => copied.map_err(|error| disk.failure(&kept, &error))?,
-    }
+    keep_copy(disk, &info.name)?;
     if lost == [KeyRange::default()] {
         return Ok(None);
     }
     let saved =
         disk.upload(&new_name).and_then(|to| file::salvage(file, &lost, to, &family.schema));
-    let FileInfo { dirty_since, lifetimes, .. } = info.clone();
+    let FileInfo { dirty_since, lifetimes, former_retention, .. } = info.clone();
     let saved = saved.map_err(|error| disk.failure(&info.name, &error))?;
-    Ok(saved.map(|saved| FileInfo { name: new_name, dirty_since, lifetimes, ..saved }))
+    Ok(saved.map(|saved| FileInfo {
+        name: new_name,
+        dirty_since,
+        lifetimes,
+        former_retention,
+        ..saved
+    }))
 }

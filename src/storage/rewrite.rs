@@ -39,7 +39,8 @@ impl Rewrite {
         Self { family, memstores, files, is_bottom: below.is_empty(), output_name }
     }
 
-    /// Of some neighbours among all the files of a store.
+    /// Of some neighbours among all the files of a store. They must include all of the files that
+    /// remember former settings, and all files beneath those, or else none of them.
     pub fn compaction(
         family: Family,
         files: &[Arc<StoreFile>],
@@ -146,15 +147,17 @@ impl Rewrite {
                     kept += 1;
                     if !has_expired(timestamp, ttl, now) {
                         // Expired puts hold their places only while a version is beneath them.
-                        expired
-                            .drain(..)
-                            .try_for_each(|at| keep(Entry::put(qualifier, at, &[], Some(0))))?;
+                        for at in expired.drain(..) {
+                            keep(Entry::put(qualifier, at, &[], Some(0)))?;
+                            lifetimes.note_own_ttl(at);
+                        }
                         keep(Entry::put(qualifier, timestamp, merge.value(), ttl))?;
                         lifetimes.note(timestamp, is_protected, ttl);
                     } else if self.is_bottom {
                         expired.push(timestamp);
                     } else {
                         keep(Entry::put(qualifier, timestamp, &[], Some(0)))?;
+                        lifetimes.note_own_ttl(timestamp);
                         placeholders += 1;
                     }
                 }

@@ -3,18 +3,18 @@
 //! The database may be running, so what seems to be wrong counts only if it is still needed after
 //! it has been looked at.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::catalog::{Catalog, FamilyId, RegionSpec};
 use super::disk::{Disk, DiskExt};
 use super::file::{FileInfo, Flaw, check};
-use super::log::{Sequences, check_files, check_objects, missing_object};
-use super::manifest::Listing;
+use super::log::{Hole, LogCheck};
+use super::manifest::{self, Listing};
+use super::repair::Damaged;
 use super::{format, layout, modules};
 use crate::model::{Error, KeyRange, Result};
 use crate::rpc::message::{Fault, Holder, Verification};
-use crate::rpc::peer::ServerId;
 
 /// Attempts to read a catalog that its master may be replacing.
 const ATTEMPTS: usize = 5;
@@ -49,15 +49,13 @@ pub struct Verifier<'a> {
     disk: &'a dyn Disk,
     flaws: HashMap<String, Option<Flaw>>,
     faults: BTreeMap<String, Fault>,
-    /// The logs of a cluster that have been found whole.
-    logs: HashSet<ServerId>,
     totals: Verification,
 }
 
 impl<'a> Verifier<'a> {
     pub fn new(disk: &'a dyn Disk) -> Self {
-        let (flaws, faults, logs, totals) = Default::default();
-        Self { disk, flaws, faults, logs, totals }
+        let (flaws, faults, totals) = Default::default();
+        Self { disk, flaws, faults, totals }
     }
 
     /// Whether the object `name` has the content that `info` describes.
@@ -121,9 +119,9 @@ impl<'a> Verifier<'a> {
 pub struct Root<'a> {
     pub disk: &'a dyn Disk,
     pub log_disk: &'a dyn Disk,
-    /// Whether a standalone server is writing to its log, which then cannot be judged.
+    /// Whether a standalone server is writing to its log, whose last second then cannot be judged.
     pub is_log_in_use: bool,
-    /// One store file, and nothing else.
+    /// One store file, manifest or log, by a name that [`Damaged::named`] takes, and nothing else.
     pub only: Option<&'a str>,
     pub cancelled: &'a AtomicBool,
 }
@@ -139,29 +137,33 @@ impl Root<'_> {
             Ok(catalog) => catalog,
             Err(error) => return verifier.note(Err(error), None).map(|()| verifier.finish()),
         };
-        let mut logged = Sequences::new();
-        if self.only.is_none() {
+        let only = self.only.map(Damaged::named).transpose()?;
+        if only.is_none() {
             verifier.count(0);
             self.check_modules(&catalog, &mut verifier)?;
-            let mut logs = check_objects(self.log_disk)?;
-            if !self.is_log_in_use {
-                logs.extend(check_files(self.log_disk, &mut logged)?);
-            }
-            logs.into_iter().try_for_each(|checked| verifier.note(checked, None))?;
         }
+        let mut logs = matches!(only, None | Some(Damaged::Log(_)))
+            .then(|| LogCheck::new([self.disk, self.log_disk], &catalog, self.is_log_in_use))
+            .transpose()?;
         // A region that has been replaced meanwhile has left its files to new ones.
         let mut seen = HashSet::new();
         loop {
             let mut subjects = Subject::all(&catalog);
             subjects.retain(|subject| seen.insert(subject.region.id));
             if subjects.is_empty() {
-                return Ok(verifier.finish());
+                break;
             }
             for subject in &subjects {
-                self.check_region(subject, logged.get(&subject.region.id), &mut verifier)?;
+                self.check_region(subject, only, logs.as_mut(), &mut verifier)?;
             }
             catalog = self.catalog()?;
         }
+        for (log, Hole { path, detail, .. }) in logs.iter().flat_map(LogCheck::holes) {
+            if only.is_none_or(|only| only == Damaged::Log(log)) {
+                verifier.add(path.clone(), detail.clone(), None);
+            }
+        }
+        Ok(verifier.finish())
     }
 
     fn catalog(&self) -> Result<Catalog> {
@@ -192,10 +194,15 @@ impl Root<'_> {
     fn check_region(
         &self,
         subject: &Subject,
-        logged: Option<&BTreeSet<u64>>,
+        only: Option<Damaged>,
+        logs: Option<&mut LogCheck>,
         verifier: &mut Verifier,
     ) -> Result<()> {
-        let RegionSpec { id, ref table, .. } = subject.region;
+        let RegionSpec { id, ref table, ref range, .. } = subject.region;
+        let checks_manifest = only.is_none_or(|only| only == Damaged::Manifest(id));
+        if !checks_manifest && matches!(only, Some(Damaged::Manifest(_) | Damaged::Catalog)) {
+            return Ok(());
+        }
         let exists = || Ok::<_, Error>(self.catalog()?.region_ids().contains(&id));
         // Looking for the manifest of a region that is gone would raise an alert.
         let names = self.disk.names(&layout::region_folder(id))?;
@@ -204,12 +211,30 @@ impl Root<'_> {
         }
         let listing = match Listing::read(self.disk, id) {
             Ok(listing) => listing.of_table(table),
-            Err(_) if self.only.is_some() || !exists()? => return Ok(()),
-            Err(error) => return verifier.note(Err(error), Some(subject)),
+            Err(_) if !checks_manifest || !exists()? => return Ok(()),
+            Err(Error::Damaged { file, detail }) => {
+                let loses_rows = !manifest::repair::is_salvageable(self.disk, id)?;
+                let keys = loses_rows.then(|| range.clone()).into_iter().collect();
+                verifier.count(0);
+                verifier.add(file, detail, Some(subject.holder(None, keys)));
+                return Ok(());
+            }
+            Err(error) => return Err(error),
         };
-        if self.only.is_none() {
-            let checked = self.check_log_of(subject, &listing, logged, &mut verifier.logs);
-            verifier.note(checked, Some(subject))?;
+        if checks_manifest {
+            verifier.count(0);
+        }
+        // A snapshot's regions need no log.
+        if let Some(logs) = logs.filter(|_| subject.within.is_none()) {
+            let losses = match logs.losses(id, &listing) {
+                Err(_) if !exists()? => return Ok(()),
+                losses => losses?,
+            };
+            for (log, Hole { path, detail, .. }) in losses {
+                if only.is_none_or(|only| only == Damaged::Log(log)) {
+                    verifier.add(path, detail, Some(subject.holder(None, vec![range.clone()])));
+                }
+            }
         }
         let is_wanted = |file: &FileInfo| self.only.is_none_or(|name| name == file.name);
         let mut is_sound = true;
@@ -229,39 +254,5 @@ impl Root<'_> {
             }
         }
         Ok(())
-    }
-
-    /// That the log has what the manifest leaves to it.
-    fn check_log_of(
-        &self,
-        subject: &Subject,
-        listing: &Listing,
-        logged: Option<&BTreeSet<u64>>,
-        present: &mut HashSet<ServerId>,
-    ) -> Result<u64> {
-        let (disk, first) = (self.log_disk, listing.sequence() + 1);
-        let later = logged.into_iter().flat_map(|logged| logged.range(first..));
-        if let Some((missing, _)) = (first..).zip(later).find(|(due, found)| due != *found) {
-            let detail = format!("record {missing} of region {} is missing", subject.region.id);
-            return Err(format::damaged(&disk.describe(layout::LOG_FOLDER), detail));
-        }
-        for &log in listing.logs() {
-            let folder = layout::log_folder(log);
-            // Not even a log that is no longer needed goes without leaving a seal.
-            if !present.contains(&log) && disk.names(&folder)?.is_empty() {
-                let detail = "it is missing, unless the cluster has another log_root";
-                return Err(format::damaged(&disk.describe(&folder), detail));
-            }
-            // A listing is not of one moment, and a live log changes.
-            if !present.contains(&log)
-                && let Some(name) = missing_object(disk, log)?
-                && missing_object(disk, log)?.as_ref() == Some(&name)
-                && Listing::read(self.disk, subject.region.id)?.logs().contains(&log)
-            {
-                return Err(format::damaged(&disk.describe(&name), "it is missing"));
-            }
-            present.insert(log);
-        }
-        Ok(0)
     }
 }

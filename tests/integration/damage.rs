@@ -31,7 +31,7 @@ async fn stored_table() -> Files {
     eventually("the log is marked as synced", async || is_vouched(&rig.disk.files())).await;
     rig.stop(Ending::Killed);
     let mut files = rig.disk.files();
-    files.retain(|name, _| !name.ends_with("reserve"));
+    files.retain(|name, _| !name.ends_with("reserve") && !name.ends_with("watermark"));
     // The zeros that the log writes ahead hold nothing to flip.
     files.values_mut().for_each(|bytes| bytes.truncate(2048));
     files
@@ -75,7 +75,8 @@ async fn a_missing_or_shortened_file_is_damage_and_nothing_is_deleted() {
             };
             assert!(matches!(read, Err(Error::Damaged { .. })), "{name}, {keep:?}: {read:?}");
             // Without a store file, the region opens and flushes its log.
-            let (left, has_opened) = (disk.files(), name.ends_with("store"));
+            let (mut left, has_opened) = (disk.files(), name.ends_with("store"));
+            left.retain(|name, _| !name.ends_with("watermark"));
             let mut kept = files.iter().filter(|(it, _)| !has_opened || it.ends_with("store"));
             assert!(kept.all(|(it, _)| left.contains_key(it)), "{name}, {keep:?}");
             assert!(has_opened || left.len() == files.len(), "{name}, {keep:?}");
@@ -94,7 +95,7 @@ async fn a_missing_log_file_is_damage() {
     let (mut files, logs) = (rig.disk.files(), rig.files(".log"));
     files.remove(&logs[0]);
     let error = read_everything(files).await.unwrap_err();
-    assert!(matches!(&error, Error::Damaged { file, .. } if *file == logs[1]), "{error}");
+    assert!(matches!(&error, Error::Damaged { file, .. } if *file == logs[0]), "{error}");
 }
 
 #[tokio::test]

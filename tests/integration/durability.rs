@@ -69,17 +69,21 @@ async fn a_power_cut_at_any_operation_loses_nothing_acknowledged() {
 }
 
 #[tokio::test]
-async fn a_log_cut_at_any_byte_gives_the_writes_before_the_cut() {
+async fn a_log_torn_at_any_byte_gives_the_writes_before_the_tear() {
     let mut rig = Rig::with(|config| config.tick *= 10_000).await;
     let table = rig.create("f").await;
+    let mut watermarks = rig.disk.files();
+    watermarks.retain(|name, _| name.ends_with("watermark"));
     for row in ["a", "b", "c"] {
         table.put(put(row, row)).await.unwrap();
     }
     rig.stop(Ending::Killed);
-    let (files, name) = (rig.disk.files(), rig.files(".log").remove(0));
+    let (mut files, name) = (rig.disk.files(), rig.files(".log").remove(0));
+    // As if the power had gone before any of the writes was synced.
+    files.extend(watermarks);
     let used = files[&name].iter().rposition(|byte| *byte != 0).unwrap() + 16;
     let mut counts = Vec::new();
-    for len in 0..used {
+    for len in minke::storage::format::STAMP_LEN..used {
         let mut files = files.clone();
         files.get_mut(&name).unwrap().truncate(len);
         let mut rig = Rig::on(SimulatedDisk::from_files(files), config()).await.unwrap();

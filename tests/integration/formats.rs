@@ -12,6 +12,7 @@ use minke::{
     Server, TableSchema,
 };
 
+use crate::backup::commands::minke;
 use crate::rig::{Ending, Rig, config, keys, put, versions};
 
 pub fn fixtures(kind: &str) -> PathBuf {
@@ -57,8 +58,11 @@ async fn build() -> Rig {
     table.delete(Delete::row("gone in log")).await.unwrap();
     table.put(at("versions", 4, "d")).await.unwrap();
     rig.admin().create_table(TableSchema::new("off").family("f")).await.unwrap();
+    rig.connection.table("off").put(at("r", 6, "evicted")).await.unwrap();
+    rig.admin().flush("off").await.unwrap();
     rig.connection.table("off").put(at("r", 7, "kept")).await.unwrap();
     rig.admin().disable_table("off").await.unwrap();
+    rig.admin().modify_family("off", FamilySchema::new("f").versions(2)).await.unwrap();
     rig.admin().create_namespace(Namespace::new("sea")).await.unwrap();
     rig.stop(Ending::Killed);
     rig
@@ -128,6 +132,25 @@ async fn every_stored_fixture_opens_whole() {
             admin.flush("t").await.unwrap();
             admin.major_compact("t").await.unwrap();
         }
+    }
+}
+
+/// Each folder in `tests/fixtures/backup` is `minke backup` of the stored fixture of its name.
+#[tokio::test]
+async fn every_fixture_of_a_backup_restores_whole() {
+    let names = std::fs::read_dir(fixtures("backup")).unwrap().map(|it| it.unwrap().file_name());
+    let names: Vec<_> = names.collect();
+    assert!(!names.is_empty());
+    for name in names {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        copy_folder(&fixtures("backup").join(&name), &folder.join("place"));
+        copy_folder(&fixtures("stored").join(&name), &folder.join("original"));
+        minke(folder, "restore place --data restored").await.succeeded();
+        let export =
+            async |data| minke(folder, format!("export t --data {data} --format jsonl")).await;
+        let restored = export("restored").await.succeeded().stdout;
+        assert_eq!((restored.lines().count(), restored), (64, export("original").await.stdout));
     }
 }
 

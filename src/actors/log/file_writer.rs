@@ -111,7 +111,7 @@ impl FileLogWriter {
             } else if self.quiet_ticks > 0 {
                 Log::settle
             } else {
-                |log| log.commit(true)
+                |log| log.commit(true).map(|()| log.update_watermark())
             };
         // `commit_by` has dealt with a failure.
         let _ = self.commit_by(step);
@@ -169,13 +169,16 @@ impl Handler<ToLog> for FileLogWriter {
                 self.log.release(region, sequence);
                 self.quiet_ticks = self.quiet_ticks.min(1);
             }
-            ToLog::Regions(reply) => answer(reply, Ok(self.log.regions())),
+            ToLog::Regions(reply) => {
+                self.log.note_catalog(self.node.catalog.load().version);
+                answer(reply, Ok(self.log.regions()));
+            }
             ToLog::Drain(regions, reply) => {
                 let synced = self.commit_by(|log| log.commit(true));
-                // A region with nothing in a stopped log can open all the same.
-                let is_involved = !self.log.regions().is_disjoint(&regions);
+                // A region whose records are all durable can open although the log has stopped.
+                let is_involved = self.log.unsynced_regions().any(|it| regions.contains(&it));
                 let synced = if is_involved { synced } else { Ok(()) };
-                answer(reply, synced.map(|()| self.log.extents(&regions)));
+                answer(reply, synced.map(|()| self.log.extent(&regions)));
             }
             ToLog::Close(reply) => {
                 answer(reply, self.commit_by(Log::close));

@@ -22,10 +22,10 @@ pub enum ToLog {
     Appended,
     /// A region no longer needs its records up to this one.
     Release(RegionId, u64),
-    /// Which regions have records that they have not released.
+    /// Which regions have records that they have not released. It follows each new catalog.
     Regions(Reply<BTreeSet<RegionId>>),
     /// Makes what these regions have sent durable, and says where their records are.
-    Drain(BTreeSet<RegionId>, Reply<Vec<LogExtent>>),
+    Drain(BTreeSet<RegionId>, Reply<LogExtent>),
     Close(Reply<()>),
     Commit,
 }

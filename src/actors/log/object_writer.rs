@@ -19,6 +19,7 @@ use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
 use crate::model::Error;
 use crate::storage::catalog::RegionId;
 use crate::storage::disk::DiskExt;
+use crate::storage::log::watermark::Watermark;
 use crate::storage::log::{Creation, LogExtent, ObjectLog};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -27,8 +28,17 @@ const CROWD_CHECK: u64 = 64;
 
 enum Waiter {
     Region(Addr<Region>, u64),
-    Drain(BTreeSet<RegionId>, Reply<Vec<LogExtent>>),
+    Drain(BTreeSet<RegionId>, Reply<LogExtent>),
     Close(Reply<()>),
+}
+
+#[derive(Default)]
+struct Watermarks {
+    /// The last that is known to be stored.
+    stored: Watermark,
+    /// The serial numbers of those that may be in storage, oldest first.
+    serials: Vec<u64>,
+    is_storing: bool,
 }
 
 pub struct ObjectLogWriter {
@@ -42,6 +52,7 @@ pub struct ObjectLogWriter {
     /// Flushed objects that wait their turn to be deleted.
     garbage: Vec<String>,
     is_deleting: bool,
+    watermarks: Watermarks,
     _life: Arc<Life>,
 }
 
@@ -56,6 +67,7 @@ impl ObjectLogWriter {
             last_failure: None,
             garbage: Vec::new(),
             is_deleting: false,
+            watermarks: Watermarks::default(),
             _life: life,
         }
     }
@@ -117,7 +129,7 @@ impl ObjectLogWriter {
         for waiter in waiters {
             match waiter {
                 Waiter::Region(region, sequence) => region.post(ToRegion::Logged(sequence)),
-                Waiter::Drain(regions, reply) => answer(reply, Ok(vec![self.log.extent(&regions)])),
+                Waiter::Drain(regions, reply) => answer(reply, Ok(self.log.extent(&regions))),
                 Waiter::Close(reply) => {
                     self.node.engine.log_disk.discard_all(&self.garbage);
                     answer(reply, Ok(()));
@@ -138,6 +150,32 @@ impl ObjectLogWriter {
         context.spawn(deleting.into_actor(self).map(|left, writer, _| {
             writer.is_deleting = false;
             writer.garbage.extend(left.unwrap_or_default());
+        }));
+    }
+
+    /// Stores how far the log has got, if that has changed.
+    fn store_watermark(&mut self, context: &mut Context<Self>) {
+        let (Watermarks { stored, serials, is_storing }, mut watermark) =
+            (&mut self.watermarks, self.log.watermark());
+        (watermark.serial, watermark.catalog) = (stored.serial, self.node.catalog.load().version);
+        if watermark == *stored || std::mem::replace(is_storing, true) {
+            return;
+        }
+        let (engine, earlier) = (self.node.engine.clone(), serials.clone());
+        watermark.serial = serials.last().map_or(1, |last| last + 1);
+        serials.push(watermark.serial);
+        let storing = off_thread(move || {
+            watermark.store(&*engine.disk, engine.server, &earlier).map(|()| watermark)
+        });
+        context.spawn(storing.into_actor(self).map(|stored, writer, _| {
+            let watermarks = &mut writer.watermarks;
+            watermarks.is_storing = false;
+            match stored {
+                Ok(stored) => {
+                    (watermarks.serials, watermarks.stored) = (vec![stored.serial], stored)
+                }
+                Err(error) => tracing::warn!(%error, "the log's watermark cannot be written"),
+            }
         }));
     }
 
@@ -163,6 +201,8 @@ impl Actor for ObjectLogWriter {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.run_interval(self.node.config.tick, Self::tick);
+        // A little under a tick, so that with storage's latency it lags by less than a second.
+        context.run_interval(self.node.config.tick * 3 / 4, Self::store_watermark);
     }
 }
 
@@ -194,7 +234,7 @@ impl Handler<ToLog> for ObjectLogWriter {
             ToLog::Release(region, sequence) => self.log.release(region, sequence),
             ToLog::Regions(reply) => answer(reply, Ok(self.log.regions())),
             ToLog::Drain(regions, reply) if self.log.regions().is_disjoint(&regions) => {
-                answer(reply, Ok(Vec::new()));
+                answer(reply, Ok(self.log.extent(&regions)));
             }
             ToLog::Drain(regions, reply) => {
                 self.append(None, Waiter::Drain(regions, reply), context)

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::Office;
 use super::commit::Effects;
@@ -19,6 +19,16 @@ use crate::storage::catalog::{
     Catalog, Heritage, IndexState, RegionId, RegionSpec, TableEntry, by_owner,
 };
 use crate::storage::reserve;
+
+/// The table whose regions a change closes, and whose rows it keeps.
+fn closed_by(request: &AdminRequest) -> Option<&str> {
+    match request {
+        AdminRequest::Disable(table) | AdminRequest::Alter { table, .. } => Some(table),
+        AdminRequest::Modify(schema) => Some(&schema.name),
+        AdminRequest::CreateIndex(column) => Some(&column.table),
+        _ => None,
+    }
+}
 
 impl Office {
     pub async fn change_for(
@@ -111,6 +121,9 @@ impl Office {
             }
             _ => None,
         };
+        if !is_retry {
+            self.prepare_closing(&request).await?;
+        }
         self.commit_schema(id, request, modules).await?;
         match index {
             // The index exists by now, so a failure must not say that nothing has changed.
@@ -124,8 +137,31 @@ impl Office {
         }
     }
 
+    /// Refuses a change that closes regions, while one of them could not close without a loss.
+    async fn prepare_closing(&self, request: &AdminRequest) -> Result<()> {
+        let Some(table) = closed_by(request) else { return Ok(()) };
+        // The change itself will say what is wrong with the name.
+        let Ok(table) = self.catalog().enabled_table(table).cloned() else { return Ok(()) };
+        let reopens = !matches!(request, AdminRequest::Disable(_));
+        let owned = by_owner(table.entries().iter().map(|it| (it.owner, it.id)));
+        let ask = |(owner, regions)| {
+            self.peers.call(owner, PeerRequest::PrepareClose { regions, reopens })
+        };
+        try_join_all(owned.into_iter().map(ask)).await.map(drop)
+    }
+
+    /// The table whose `VERSIONS`, `MIN_VERSIONS` or `TTL` a request changes so that its files must
+    /// remember the old ones.
+    fn retention_changed_by(&self, request: &AdminRequest) -> Option<String> {
+        let (AdminRequest::Alter { .. } | AdminRequest::Modify(_)) = request else { return None };
+        let mut catalog = Catalog::clone(&self.catalog());
+        let old = catalog.table(closed_by(request)?).ok()?.spec.clone();
+        self.apply(&mut catalog, request.clone()).ok()?;
+        (!catalog.former_retention(&old, 0).is_empty()).then(|| old.name.clone())
+    }
+
     async fn commit_schema(
-        &self,
+        self: &Rc<Self>,
         id: u128,
         request: AdminRequest,
         modules: Vec<(u64, Bytes)>,
@@ -133,6 +169,8 @@ impl Office {
         use AdminRequest::*;
         // A disable may be the first half of a drop, which needs what room there is.
         let is_disabling = matches!(request, Disable(_));
+        let (closed, renewed) =
+            (closed_by(&request).map(String::from), self.retention_changed_by(&request));
         let frees_space = matches!(
             request,
             Disable(_)
@@ -146,11 +184,12 @@ impl Office {
                 | Storage(StorageRequest::Unpin(_))
         );
         let (mut dropped, mut frees_modules) = (Vec::new(), false);
-        self.commit(Some(id), |catalog| {
+        let edit = |catalog: &mut Catalog| {
             let before = catalog.region_ids();
+            let old = closed.as_ref().and_then(|name| Some(catalog.table(name).ok()?.spec.clone()));
             let mut present = catalog.modules();
             present.extend(modules.iter().map(|(id, _)| id));
-            let heritage = match request {
+            let mut heritage = match request {
                 CloneSnapshot { snapshot, table } => catalog.clone_snapshot(&snapshot, &table)?,
                 RestoreSnapshot(snapshot) => catalog.restore_snapshot(&snapshot)?,
                 Storage(StorageRequest::FinishRestore { pin, table, replace }) => {
@@ -158,14 +197,30 @@ impl Office {
                 }
                 request => self.apply(catalog, request).map(|()| Heritage::default())?,
             };
+            if let Some(old) = old {
+                // The regions are closed, so nothing has been read or compacted at a later time.
+                heritage.former_retention =
+                    catalog.former_retention(&old, self.node.engine.clock.now());
+                if renewed.is_some() {
+                    catalog.renew(&old.name, |_| true, &mut heritage);
+                } else if !heritage.former_retention.is_empty() {
+                    return Err(Error::Unavailable("the table has been altered meanwhile".into()));
+                }
+            }
             check_modules(catalog, &present)?;
             frees_modules = catalog.modules() != present;
             let after = catalog.region_ids();
             dropped.extend(before.difference(&after));
             let newborn = self.place_newborn(catalog, after.difference(&before).copied().collect());
             Ok(Effects { newborn, heritage, modules, frees_space, ..Effects::default() })
-        })
-        .await?;
+        };
+        match &renewed {
+            None => drop(self.commit(Some(id), edit).await?),
+            Some(table) => {
+                let choose = |catalog: &Catalog| Ok(catalog.table(table)?.regions().collect());
+                self.renew_with_effects(Some(id), choose, edit).await?;
+            }
+        }
 
         let obeyed = self.order_all().await;
         self.state.borrow_mut().duties.wants_balance = true;
@@ -180,6 +235,7 @@ impl Office {
         match obeyed {
             // A server that has yet to hear of it could acknowledge a write to a dropped region.
             Err(error) if disk.is_shared() => return Err(Error::Interrupted(error.to_string())),
+            Err(error @ Error::OutcomeUnknown(_)) if closed.is_some() => return Err(error),
             // The change stands, and the region server keeps trying.
             Err(error) => tracing::error!("regions cannot be opened: {error}"),
             Ok(()) => {}

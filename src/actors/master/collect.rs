@@ -167,7 +167,7 @@ impl Office {
         let enrolled: Vec<_> = catalog.servers.enrolled.keys().copied().collect();
         let lister = engine.clone();
         let mut logs = off_thread(move || {
-            let logs = used_logs(&*lister.log_disk)?;
+            let logs = used_logs(&lister)?;
             // A successor's servers would look dead from here.
             check_held(&lister, &catalog).map(|()| logs)
         })
@@ -181,7 +181,7 @@ impl Office {
         let is_last_pass = logs.iter().all(|log| !needed.contains(log));
         for log in logs.into_iter().filter(|log| !needed.contains(log)) {
             let engine = engine.clone();
-            off_thread(move || delete_log(&*engine.log_disk, log)).await?;
+            off_thread(move || delete_log(&engine, log)).await?;
             let collection = &mut self.state.borrow_mut().collection;
             collection.enrolled.remove(&log);
             collection.deleted_logs.insert(log);

@@ -17,7 +17,7 @@ use super::snapshots::Pins;
 use crate::actors::peers::Peers;
 use crate::actors::{Node, off_thread};
 use crate::cluster::{Member, Placement};
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::rpc::peer::{HandedLock, Obeyed, Orders, Report, STANDALONE, ServerId};
 use crate::storage::catalog::{Catalog, History, RegionId};
 use crate::storage::disk::DiskExt;
@@ -169,6 +169,15 @@ impl Office {
         let obeyed = join_all(members.iter().map(|member| self.order(member.id))).await;
         let live = self.members();
         let mut outcomes = members.iter().zip(obeyed).filter(|(member, _)| live.contains(member));
-        outcomes.try_for_each(|(_, obeyed)| obeyed.map(drop))
+        outcomes.try_for_each(|(_, obeyed)| {
+            // A transition deals with the regions that it withholds.
+            let withheld = &self.state.borrow().withheld;
+            let refusal = obeyed?.refusals.into_iter().find(|(id, _)| !withheld.contains(id));
+            refusal.map_or(Ok(()), |(id, cause)| {
+                Err(Error::OutcomeUnknown(format!(
+                    "the change is stored, but region {id} goes on as before until it can flush: {cause}"
+                )))
+            })
+        })
     }
 }

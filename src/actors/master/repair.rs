@@ -1,14 +1,20 @@
-//! Replaces a damaged store file, or sets it aside.
+//! Replaces a damaged store file, or sets aside a store file, a manifest or the damage in a log.
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
+
+use futures::future::join_all;
 
 use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
-use crate::storage::catalog::{Catalog, Heritage, RegionId};
-use crate::storage::{layout, repair};
+use crate::rpc::peer::{PeerRequest, ServerId};
+use crate::storage::catalog::{Catalog, Heritage, RegionEntry, RegionId, RegionSpec};
+use crate::storage::log::{LogCheck, used_logs};
+use crate::storage::manifest::{self, Listing};
+use crate::storage::repair::Damaged;
+use crate::storage::{Engine, layout, repair};
 
 impl Office {
     /// The file keeps its name, so every table and snapshot that shares it is whole again.
@@ -31,9 +37,88 @@ impl Office {
         self.announce().await
     }
 
+    pub async fn set_aside(self: &Rc<Self>, id: u128, file: String) -> Result<()> {
+        match Damaged::named(&file)? {
+            Damaged::StoreFile => self.set_aside_store_file(id, file).await,
+            Damaged::Manifest(region) => self.set_aside_manifest(region).await,
+            Damaged::Log(log) => self.set_aside_log(log).await,
+            Damaged::Catalog => Err(Error::Invalid(
+                "the catalog is repaired while no server runs, with --data or --config".into(),
+            )),
+        }
+    }
+
+    /// The regions that need the damaged parts of the log open without them.
+    async fn set_aside_log(&self, log: ServerId) -> Result<()> {
+        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
+        let concerned = off_thread(move || {
+            let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], &catalog, true)?;
+            let Some(audit) = check.audit(log)? else { return Ok(Vec::new()) };
+            audit.holes().try_for_each(|hole| repair::keep_copy(&*engine.log_disk, &hole.name))?;
+            Ok(catalog.entries().filter(|it| audit.concerns(it.id)).cloned().collect())
+        });
+        // A region that is open has its writes in memory, and loses none. One that is closed fails.
+        let flush = |region: &RegionEntry| {
+            self.peers.call(region.owner, PeerRequest::Flush(vec![region.id]))
+        };
+        join_all(concerned.await?.iter().map(flush)).await;
+
+        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
+        let losers = off_thread(move || regions_that_need_damage(&engine, &catalog, log)).await?;
+        self.rebuild_indexes_of(&losers).await?;
+        let engine = self.node.engine.clone();
+        off_thread(move || {
+            losers.iter().try_for_each(|it| manifest::repair::accept_loss(&engine, it.id))
+        })
+        .await?;
+        self.announce().await
+    }
+
+    async fn set_aside_manifest(&self, id: RegionId) -> Result<()> {
+        // Garbage is judged by manifests, and this one may be about to name fewer files.
+        let _turn = self.garbage.lock().await;
+        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
+        let tables = catalog.tables.values().chain(catalog.frozen_tables());
+        let region = tables.flat_map(|table| table.regions()).find(|region| region.id == id);
+        let (region, disk) = (region.ok_or(Error::RegionNotFound(id))?, engine.disk.clone());
+        let is_salvageable = off_thread(move || match Listing::read(&*disk, id) {
+            Err(Error::Damaged { .. }) => manifest::repair::is_salvageable(&*disk, id).map(Some),
+            read => read.map(|_| None),
+        });
+        match is_salvageable.await? {
+            // An earlier attempt has done it.
+            None => return self.announce().await,
+            Some(true) => {}
+            Some(false) if catalog.region(id).is_err() => {
+                return Err(Error::Invalid("only snapshots have the region; delete those".into()));
+            }
+            Some(false) => self.rebuild_indexes_of(std::slice::from_ref(&region)).await?,
+        }
+        off_thread(move || {
+            manifest::repair::rewrite(&engine, &region, || dead_logs_of(&engine, &catalog, id))
+        })
+        .await?;
+        self.state.borrow_mut().collection.wants_files = true;
+        self.announce().await
+    }
+
+    /// Comes before the regions open: an index cannot be built until they have, so it is never taken
+    /// for ready in between.
+    async fn rebuild_indexes_of(&self, regions: &[RegionSpec]) -> Result<()> {
+        let families = regions.iter().flat_map(|RegionSpec { table, .. }| {
+            table.families.iter().map(|family| (&table.name, &family.schema.name))
+        });
+        let families: BTreeSet<_> = families.collect();
+        let rebuild = |catalog: &mut Catalog| {
+            families.into_iter().for_each(|(table, family)| catalog.rebuild_indexes(table, family));
+            Ok(Effects { frees_space: true, ..Effects::default() })
+        };
+        self.commit(None, rebuild).await.map(drop)
+    }
+
     /// The regions that have it make way for new ones, which have its sound rows in its place.
     /// Snapshots never change, and keep the file.
-    pub async fn set_aside(self: &Rc<Self>, id: u128, file: String) -> Result<()> {
+    async fn set_aside_store_file(self: &Rc<Self>, id: u128, file: String) -> Result<()> {
         // Until the commit, the file of sound rows would be taken for garbage.
         let _turn = self.garbage.lock().await;
         if self.catalog().has_change(id) {
@@ -80,4 +165,32 @@ impl Office {
         };
         self.renew(Some(id), choose, edit).await
     }
+}
+
+fn regions_that_need_damage(
+    engine: &Engine,
+    catalog: &Catalog,
+    log: ServerId,
+) -> Result<Vec<RegionSpec>> {
+    let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], catalog, true)?;
+    let mut regions = Vec::new();
+    for region in catalog.tables.values().flat_map(|table| table.regions()) {
+        let losses = match Listing::read(&*engine.disk, region.id) {
+            Err(Error::Damaged { .. }) => continue,
+            listing => check.losses(region.id, &listing?)?,
+        };
+        regions.extend(losses.iter().any(|(lossy, _)| *lossy == log).then_some(region));
+    }
+    Ok(regions)
+}
+
+/// The logs of servers that have left which hold records of a region, oldest first.
+fn dead_logs_of(engine: &Engine, catalog: &Catalog, region: RegionId) -> Result<Vec<ServerId>> {
+    let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], catalog, true)?;
+    let mut logs = BTreeSet::new();
+    for log in used_logs(engine)?.into_iter().filter(|log| !catalog.is_enrolled(*log)) {
+        let last = check.audit(log)?.map_or(0, |audit| audit.last_read(region));
+        logs.extend((last > 0).then_some((last, log)));
+    }
+    Ok(logs.into_iter().map(|(_, log)| log).collect())
 }

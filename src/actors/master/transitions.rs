@@ -45,12 +45,21 @@ struct Outcome {
     descent: Descent,
 }
 
+/// How the owners have answered the order to release some regions.
+struct Withheld {
+    released: Vec<RegionSpec>,
+    locks: Vec<HandedLock>,
+    /// Why one of the others could not flush.
+    refusal: Option<Error>,
+}
+
 enum Descent {
     /// They are the same regions.
     Same,
     /// They divide the keys of all the released regions among them.
     Reshaped,
-    Renewed(Box<Heritage>),
+    /// Each has the keys of its source in the heritage of these effects.
+    Renewed(Box<Effects>),
 }
 
 fn changed_meanwhile(id: RegionId) -> Error {
@@ -242,6 +251,17 @@ impl Office {
         choose: impl Fn(&Catalog) -> Result<Vec<RegionSpec>>,
         edit: impl FnOnce(&mut Catalog) -> Result<Heritage>,
     ) -> Result<()> {
+        let edit =
+            |catalog: &mut Catalog| Ok(Effects { heritage: edit(catalog)?, ..Effects::default() });
+        self.renew_with_effects(request, choose, edit).await
+    }
+
+    pub async fn renew_with_effects(
+        self: &Rc<Self>,
+        request: Option<u128>,
+        choose: impl Fn(&Catalog) -> Result<Vec<RegionSpec>>,
+        edit: impl FnOnce(&mut Catalog) -> Result<Effects>,
+    ) -> Result<()> {
         let ids = |regions: &[RegionSpec]| regions.iter().map(|it| it.id).collect::<Vec<_>>();
         let (reserved, regions) = loop {
             if self.is_done(request) {
@@ -260,10 +280,11 @@ impl Office {
             if let Some(id) = held {
                 return Err(Error::Unavailable(format!("region {id} cannot be closed")));
             }
-            let heritage = edit(catalog)?;
+            let effects = edit(catalog)?;
             let regions = catalog.tables.values().flat_map(|table| table.regions());
-            let successors = regions.filter(|it| heritage.sources.contains_key(&it.id)).collect();
-            Ok(Outcome { successors, descent: Descent::Renewed(heritage.into()) })
+            let successors =
+                regions.filter(|it| effects.heritage.sources.contains_key(&it.id)).collect();
+            Ok(Outcome { successors, descent: Descent::Renewed(effects.into()) })
         };
         let renewed = self.transition(request, reserved, &regions, edit).await;
         self.state.borrow_mut().collection.suspect(ids(&regions));
@@ -294,29 +315,36 @@ impl Office {
         let mut involved: HashSet<_> = owned.keys().copied().collect();
         let (mut heirs, mut handed) = (Vec::new(), Vec::new());
         let committed = async {
-            let (released, locks) = self.withhold(regions, &involved).await?;
+            let Withheld { released, locks, refusal } = self.withhold(regions, &involved).await?;
             self.commit(request, |catalog| {
                 let mut changed: HashSet<_> = released.iter().map(|it| (it.id, it.epoch)).collect();
                 catalog.entries().for_each(|it| _ = changed.remove(&(it.id, it.epoch)));
                 changed.into_iter().try_for_each(|(id, _)| Err(changed_meanwhile(id)))?;
-                let Outcome { successors, descent } = edit(catalog, &released)?;
+                let Outcome { successors, descent } =
+                    edit(catalog, &released).map_err(|error| refusal.unwrap_or(error))?;
                 involved.extend(successors.iter().map(|region| region.owner));
                 heirs.extend(successors.iter().map(|region| region.id));
                 handed.extend(locks.into_iter().filter_map(|lock| {
                     let holds = |it: &&RegionSpec| match &descent {
                         Descent::Same => it.id == lock.region,
                         Descent::Reshaped => it.range.contains(&lock.row),
-                        Descent::Renewed(heritage) => heritage.sources[&it.id] == lock.region,
+                        Descent::Renewed(effects) => {
+                            effects.heritage.sources[&it.id] == lock.region
+                        }
                     };
                     Some(HandedLock { region: successors.iter().find(holds)?.id, ..lock })
                 }));
                 let released: Vec<_> = released.iter().map(|region| region.id).collect();
-                let (newborn, parents, heritage) = match descent {
-                    Descent::Same => Default::default(),
-                    Descent::Reshaped => (successors, released.clone(), Heritage::default()),
-                    Descent::Renewed(heritage) => (successors, Vec::new(), *heritage),
-                };
-                Ok(Effects { newborn, parents, heritage, released, ..Effects::default() })
+                Ok(match descent {
+                    Descent::Same => Effects { released, ..Effects::default() },
+                    Descent::Reshaped => {
+                        let (newborn, parents) = (successors, released.clone());
+                        Effects { newborn, parents, released, ..Effects::default() }
+                    }
+                    Descent::Renewed(effects) => {
+                        Effects { newborn: successors, released, ..*effects }
+                    }
+                })
             })
             .await
         };
@@ -337,13 +365,13 @@ impl Office {
         &self,
         regions: &[RegionSpec],
         owners: &HashSet<ServerId>,
-    ) -> Result<(Vec<RegionSpec>, Vec<HandedLock>)> {
+    ) -> Result<Withheld> {
         {
             let state = &mut *self.state.borrow_mut();
             state.withheld.extend(regions.iter().map(|region| region.id));
             state.serial += 1;
         }
-        let (mut released, mut locks) = (Vec::new(), Vec::new());
+        let (mut released, mut locks, mut refusals) = (Vec::new(), Vec::new(), HashMap::new());
         for (owner, obeyed) in
             join_all(owners.iter().map(async |it| (*it, self.order(*it).await))).await
         {
@@ -352,8 +380,10 @@ impl Office {
             let is_released = |it: &&RegionSpec| it.owner == owner && ids.contains(&it.id);
             released.extend(regions.iter().filter(is_released).cloned());
             locks.extend(obeyed.locks);
+            refusals.extend(obeyed.refusals);
         }
         locks.retain(|lock| released.iter().any(|region| region.id == lock.region));
-        Ok((released, locks))
+        let refusal = regions.iter().find_map(|region| refusals.remove(&region.id));
+        Ok(Withheld { released, locks, refusal })
     }
 }

@@ -17,7 +17,7 @@ use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
 use crate::actors::{Reply, answer_all, ask};
 use crate::coprocessor::chain::{Lifecycle, report};
-use crate::model::{Error, Result};
+use crate::model::{Durability, Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::Engine;
 use crate::storage::file::StoreFile;
@@ -45,6 +45,8 @@ struct Flush {
     checkpoint: Option<Checkpoint>,
     is_writing: bool,
     is_last: bool,
+    /// Of the writes in the frozen memstore.
+    weakest: Durability,
     replies: Vec<Reply<()>>,
 }
 
@@ -57,6 +59,12 @@ pub struct Files {
     is_committing: bool,
     /// Once set, others may act on the manifest, and no commit may land after it.
     is_released: bool,
+    /// Set while storage may hold a manifest that names no log, although the region goes on. A write
+    /// that was logged meanwhile would not be replayed.
+    pub is_release_in_doubt: bool,
+    pub is_disk_failing: bool,
+    /// Of the writes in the active memstore.
+    pub weakest: Durability,
     flush: Option<Flush>,
     /// Those who wait for a flush that has yet to start.
     next_flush: Vec<Reply<()>>,
@@ -72,6 +80,9 @@ impl Files {
             uncommitted: None,
             is_committing: false,
             is_released: false,
+            is_release_in_doubt: false,
+            is_disk_failing: false,
+            weakest: Durability::FsyncWal,
             flush: None,
             next_flush: Vec::new(),
             is_next_flush_observed: false,
@@ -84,6 +95,24 @@ impl Files {
 
     pub fn is_flushing(&self) -> bool {
         self.flush.is_some()
+    }
+
+    /// The weakest durability among the writes that are in no file.
+    pub fn weakest_unflushed(&self) -> Durability {
+        self.flush.as_ref().map_or(self.weakest, |flush| flush.weakest.min(self.weakest))
+    }
+
+    /// Turns a last flush that has failed into an ordinary one, which names these logs.
+    pub fn withdraw_release(&mut self, logs: Vec<ServerId>) {
+        self.is_released = false;
+        if let Some(flush) = &mut self.flush {
+            flush.is_last = false;
+            flush.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.logs.clone_from(&logs));
+        }
+        if self.manifest.checkpoint.logs.is_empty() && !logs.is_empty() {
+            (self.manifest.checkpoint.logs, self.is_release_in_doubt) = (logs, true);
+            self.uncommitted.get_or_insert_default();
+        }
     }
 }
 
@@ -103,14 +132,15 @@ impl Region {
         if self.dirty_since.take().is_none() {
             return answer_all(replies, &Ok(()));
         }
-        let is_last = self.is_releasing && matches!(self.closing, Some(None));
+        let is_last = self.is_releasing();
         let checkpoint = Some(Checkpoint {
             logs: if is_last { Vec::new() } else { self.node.engine.own_logs() },
             sequence: self.read_point,
             timestamp_floor: self.stamps.floor(),
             outcomes: self.ledger.encode(self.groups.completed_number()).into(),
         });
-        self.files.flush = Some(Flush { checkpoint, is_writing: false, is_last, replies });
+        let weakest = std::mem::replace(&mut self.files.weakest, Durability::FsyncWal);
+        self.files.flush = Some(Flush { checkpoint, is_writing: false, is_last, weakest, replies });
         let hooks = self.hooks().filter(|it| it.chain.observes_regions && !is_observed).cloned();
         self.reviewed_at = 0;
         let active = Memstore::new(&self.node.engine.memstores);
@@ -213,6 +243,8 @@ impl Region {
             store.post(ToStore::Committed { files: files.clone(), with_flush: has_flush });
         }
         let previous = self.published.clone();
+        self.files.is_release_in_doubt &= manifest.checkpoint.logs.is_empty();
+        self.files.is_disk_failing &= !has_flush && self.files.is_flushing();
         self.files.inherited_logs = manifest.inherited_logs(&self.node.engine);
         self.publish(|view| {
             view.files = manifest.files;
@@ -251,6 +283,11 @@ impl Region {
         // A region that is closing may have been dropped, and its manifests deleted.
         if matches!(error, Error::Superseded(_)) && self.closing.is_none() {
             self.node.give_up(error.clone());
+        }
+        if matches!(error, Error::Storage(_))
+            && !std::mem::replace(&mut self.files.is_disk_failing, true)
+        {
+            self.publish(|_| {});
         }
         let (table, region) = (&self.spec.table.name, self.spec.id);
         tracing::error!(table, region, %error, "a region cannot write its files");

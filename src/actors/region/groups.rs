@@ -30,7 +30,7 @@ pub struct Group {
     pub rows: RowMap,
     pub replies: Vec<JobId>,
     /// The strongest that any of its writes asks for.
-    durability: Option<Durability>,
+    pub durability: Option<Durability>,
     outcomes: Vec<u8>,
     last_contact: Option<Contact>,
 }
@@ -140,6 +140,11 @@ impl Groups {
         group.sequence = self.sequence;
         self.submitted.push_back(group);
         submission
+    }
+
+    /// Whether the log has yet to confirm a record.
+    pub fn awaits_log(&self) -> bool {
+        self.sequence > self.logged
     }
 
     pub fn confirm(&mut self, sequence: u64) {

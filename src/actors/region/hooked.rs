@@ -18,7 +18,7 @@ use crate::actors::host::{Attachment, Hooks};
 use crate::actors::node::not_serving;
 use crate::coprocessor::chain::{Lifecycle, Logging, report};
 use crate::coprocessor::{LogEntry, Verdict};
-use crate::model::{Edit, EditKind, Mutation, Outcome, Result, Timestamp};
+use crate::model::{Edit, EditKind, Mutation, Result, Timestamp};
 use crate::storage::catalog::TableSpec;
 use crate::storage::entry::{self, Kind};
 use crate::storage::evaluate::Effect;
@@ -262,7 +262,7 @@ impl Region {
                 match verdict {
                     Ok(Verdict::Proceed) => region.queue.resume(Write { mutation, ..write }),
                     Ok(Verdict::Answer(outcome)) => {
-                        region.conclude(write, 0, Ok(without_effect(outcome)))
+                        region.conclude(write, 0, Ok(Effect::without_changes(outcome)))
                     }
                     Err(error) => region.conclude(write, 0, Err(error)),
                 }
@@ -328,7 +328,7 @@ impl Region {
                 (verdict == Ok(Verdict::Proceed)).then_some(entry);
             let effect = verdict.map(|verdict| match verdict {
                 Verdict::Proceed => effect,
-                Verdict::Answer(()) => without_effect(effect.outcome),
+                Verdict::Answer(()) => Effect::without_changes(effect.outcome),
             });
             region.conclude(write, timestamp, effect);
             Some(())
@@ -365,10 +365,6 @@ impl Region {
             self.schedule(context);
         }
     }
-}
-
-fn without_effect(outcome: Outcome) -> Effect {
-    Effect { changes: RowState::default(), outcome }
 }
 
 /// The changes to a row, as edits that would make them.

@@ -254,6 +254,8 @@ impl Region {
             table,
             terms: terms.clone(),
             max_cell_size: self.node.config.max_cell_size,
+            region: self.spec.id,
+            newest_with_ttl: self.newest_with_ttl,
         };
         let part = Part {
             load,

@@ -1,6 +1,7 @@
 //! One key range of one table. It orders the writes, and it alone publishes the view that reads
 //! use. If it panics, its server opens it again from storage.
 
+mod closing;
 mod files;
 mod groups;
 mod hooked;
@@ -15,10 +16,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
-};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
 use bytes::Bytes;
+pub use closing::{Closed, Purpose};
 use files::Files;
 pub use files::Replacement;
 use futures::future::try_join_all;
@@ -38,9 +38,8 @@ use super::node::Published;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
-use crate::coprocessor::chain::Lifecycle;
 use crate::memory::Charge;
-use crate::model::Error;
+use crate::model::{Error, Timestamp};
 use crate::rpc::message::{Answer, LoadResponse, LoadStep, LockId};
 use crate::storage::catalog::{FamilyId, RegionSpec};
 use crate::storage::ledger::Ledger;
@@ -91,12 +90,12 @@ pub enum ToRegion {
     /// Replies once it is serving.
     Ping(Reply<()>),
     Tick,
-    /// Finishes the writes under way, flushes and stops. If it is to be released, that flush also
-    /// says that no log is needed.
-    Close {
-        release: bool,
-        reply: Reply<()>,
-    },
+    /// Reads have been passing many tombstones or expired cells.
+    PurgeIfDue,
+    /// Fails if closing for this purpose would fail now.
+    PrepareClose(Purpose, Reply<()>),
+    /// Finishes the writes under way, flushes and stops.
+    Close(Purpose, Reply<Closed>),
     /// Stops at once. What it has not flushed is in the log.
     Abandon,
 }
@@ -127,6 +126,8 @@ pub struct Region {
     is_scheduled: bool,
     groups: Groups,
     stamps: Stamps,
+    /// The greatest timestamp of any put here that has a TTL of its own.
+    newest_with_ttl: Option<Timestamp>,
     ledger: Ledger,
     ledger_charge: Charge,
     nonce_charges: [Charge; 2],
@@ -143,14 +144,22 @@ pub struct Region {
     /// Set once the region serves.
     store_hooks: Arc<OnceLock<Option<Hooks>>>,
     /// Set once it is closing. The reply is taken when the last flush starts.
-    closing: Option<Option<Reply<()>>>,
-    is_releasing: bool,
+    closing: Option<(Purpose, Option<Reply<Closed>>)>,
     life: Arc<Life>,
 }
 
 impl Region {
     pub fn new(recovered: Recovered, around: Surroundings, context: &mut Context<Self>) -> Self {
-        let Recovered { spec, manifest, memstore, ledger, sequence, timestamp_floor } = recovered;
+        let Recovered {
+            spec,
+            manifest,
+            memstore,
+            ledger,
+            sequence,
+            timestamp_floor,
+            newest_with_ttl,
+            ..
+        } = recovered;
         let Surroundings { node, log, workers, life } = around;
         let hooked = Attachment::of(&node, &spec).map(|it| Box::new(Hooked::new(it)));
         let store_hooks =
@@ -189,6 +198,7 @@ impl Region {
                 view,
                 address: parent.region,
                 is_stalled: false,
+                cannot_flush: false,
                 heat: node.new_heat(spec.table.id),
                 usage: node.engine.usage.of_region(&spec.table),
                 hooks: None,
@@ -200,6 +210,7 @@ impl Region {
             is_scheduled: false,
             groups: Groups::after(sequence, &node.engine),
             stamps: Stamps::after(timestamp_floor),
+            newest_with_ttl,
             ledger_charge: node.ledgers.charge(ledger.memory()),
             nonce_charges: [&node.nonce_memory, &node.engine.memstores]
                 .map(|pool| pool.charge(ledger.spent_memory())),
@@ -210,7 +221,6 @@ impl Region {
             files: Files::new(manifest, &node.engine),
             parts: Parts::default(),
             closing: None,
-            is_releasing: false,
             hooked,
             store_hooks,
             spec,
@@ -223,10 +233,13 @@ impl Region {
     fn publish(&mut self, change: impl FnOnce(&mut View)) {
         let mut view = self.published.view.clone();
         change(&mut view);
+        let stored = view.files.iter().flatten().map(|it| it.info.lifetimes.newest_with_ttl());
+        self.newest_with_ttl = stored.fold(self.newest_with_ttl, Ord::max);
         self.published = Arc::new(Published {
             view,
             address: self.published.address.clone(),
             is_stalled: !self.stalled_families.is_empty(),
+            cannot_flush: self.files.is_disk_failing,
             heat: self.published.heat.clone(),
             usage: self.published.usage.clone(),
             hooks: self.hooks().cloned(),
@@ -252,42 +265,7 @@ impl Region {
             self.review();
         }
         self.advance_parts(context);
-        if self.queue.is_empty()
-            && let Some(reply) = self.closing.as_mut().and_then(Option::take)
-        {
-            if self.is_releasing && self.node.engine.disk.is_shared() {
-                self.mark_dirty();
-            }
-            let flushing = ask(&context.address(), ToRegion::Flush);
-            let hooks = self.hooks().cloned();
-            let flushing = async move {
-                let flushed = flushing.await;
-                if let Some(hooks) = hooks {
-                    hooks.announce_briefly(Lifecycle::AfterClose).await;
-                }
-                flushed
-            };
-            context.spawn(flushing.into_actor(self).map(|result, _, context| {
-                answer(reply, result);
-                context.stop();
-            }));
-        }
-    }
-
-    fn close(&mut self, release: bool, reply: Reply<()>, context: &mut Context<Self>) {
-        (self.closing, self.is_releasing) = (Some(Some(reply)), release);
-        self.advance(context);
-        self.give_up_closing_without_log(context);
-    }
-
-    /// A region that is closing does not wait for a log that has stopped.
-    fn give_up_closing_without_log(&mut self, context: &mut Context<Self>) {
-        if let Some(error) = self.node.log_failure.load().as_deref()
-            && let Some(reply) = self.closing.as_mut().and_then(Option::take)
-        {
-            answer(reply, Err(error.clone()));
-            context.stop();
-        }
+        self.advance_closing(context);
     }
 
     fn mark_dirty(&mut self) {
@@ -311,6 +289,12 @@ impl Region {
         self.parts.sweep(uptime);
         self.published.heat.measure(uptime, self.node.config.split_load);
         self.advance_files(context);
+        if self.dirty_since.is_some()
+            && let Some(prune) = self.files.manifest().take_pruning()
+        {
+            let (disk, life) = (self.node.engine.disk.clone(), self.life.clone());
+            tokio::task::spawn_blocking(move || (prune(&*disk), life));
+        }
         self.purge_if_due(context);
         self.review();
     }
@@ -386,16 +370,9 @@ impl Handler<ToRegion> for Region {
             }
             ToRegion::Ping(reply) => answer(reply, Ok(())),
             ToRegion::Tick => self.tick(context),
-            ToRegion::Close { release, reply } => match self.hooks() {
-                None => self.close(release, reply, context),
-                Some(hooks) => {
-                    let announcing =
-                        hooks.announce_briefly(Lifecycle::BeforeClose).into_actor(self);
-                    context.spawn(announcing.map(move |(), region, context| {
-                        region.close(release, reply, context);
-                    }));
-                }
-            },
+            ToRegion::PurgeIfDue => self.purge_if_due(context),
+            ToRegion::PrepareClose(purpose, reply) => self.prepare_close(purpose, reply, context),
+            ToRegion::Close(purpose, reply) => self.close(purpose, reply, context),
             ToRegion::Abandon => context.stop(),
         }
     }

@@ -1,4 +1,5 @@
-//! Rids a region of its tombstones once reads have spent about as much on passing them as that costs.
+//! Rids a region of its tombstones and expired cells once reads have spent about as much on passing
+//! them as that costs.
 
 use std::sync::atomic::Ordering;
 

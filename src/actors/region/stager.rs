@@ -92,7 +92,12 @@ fn serve(inbox: &mpsc::Receiver<Command>, mut entries: Entries<'_>) -> bool {
                 let appended = match writer.as_mut().filter(|_| chunk == chunks) {
                     Some(writer) => {
                         chunks += 1;
-                        let appended = writer.append(&rows, &mut |row, it| entries.add(row, it));
+                        let appended =
+                            entries.node.region(entries.plan.region).and_then(|region| {
+                                writer.append(&rows, &region.view, &mut |row, it| {
+                                    entries.add(row, it)
+                                })
+                            });
                         writer.last_row().clone_into(&mut last_row);
                         appended.and_then(|()| entries.write())
                     }

@@ -82,7 +82,7 @@ impl Region {
     }
 
     fn check_accepting(&self) -> Result<()> {
-        if self.closing.is_some() {
+        if self.closing.is_some() || self.files.is_release_in_doubt {
             return Err(not_serving(self.spec.id));
         }
         self.parts.check_unpaused()?;
@@ -189,7 +189,9 @@ impl Region {
             });
             return 0;
         };
-        let moment = Moment { timestamp, now, max_cell_size: self.node.config.max_cell_size };
+        let (max_cell_size, newest_with_ttl) =
+            (self.node.config.max_cell_size, self.newest_with_ttl);
+        let moment = Moment { timestamp, now, max_cell_size, newest_with_ttl };
         let mut access = Access::INLINE;
         let judged = if table.read_only {
             Err(Error::Invalid(format!("table '{}' is read-only", table.name)).into())
@@ -203,6 +205,7 @@ impl Region {
             Err(Halt::WouldBlock) => self.judge_slowly(write, moment, context),
             judged => self.conclude_hooked(write, timestamp, judged.map_err(Error::from)),
         }
+        self.published.heat.note_tombstones(access.take_tombstones());
         access.spent()
     }
 
@@ -214,7 +217,9 @@ impl Region {
         let unpublished = self.groups.unpublished(mutation.row());
         let judge = move || {
             let (view, mut access) = (&published.view, Access::BLOCKING);
-            Ok(evaluate(view, &|| unpublished.clone(), &mutation, moment, &mut access)?)
+            let effect = evaluate(view, &|| unpublished.clone(), &mutation, moment, &mut access)?;
+            published.heat.note_tombstones(access.take_tombstones());
+            Ok(effect)
         };
         let is_filtered = write.mutation.condition().is_some_and(|it| it.query.filter.is_some());
         let hooks = self.hooks().filter(|hooks| is_filtered && hooks.chain.has_filters).cloned();
@@ -237,7 +242,8 @@ impl Region {
         // A write that changed nothing is logged only if more of its batch follows: judged again
         // after a restart, it could otherwise take effect behind them.
         let mut durability = (job.unjudged > 1).then_some(Durability::AsyncWal);
-        let result = judged.map(|Effect { changes, outcome }| {
+        let result = judged.map(|Effect { changes, outcome, newest_with_ttl }| {
+            self.newest_with_ttl = self.newest_with_ttl.max(newest_with_ttl);
             if outcome.applied {
                 self.stamps.note(mutation, table, timestamp, group);
                 self.published.usage.note_write(&changes);
@@ -295,6 +301,9 @@ impl Region {
         while let Some(group) = self.groups.take_completed() {
             if group.has_writes() {
                 self.mark_dirty();
+            }
+            if let Some(durability) = group.durability.filter(|_| !group.rows.is_empty()) {
+                self.files.weakest = self.files.weakest.min(durability);
             }
             self.published.view.memstores[0].apply(group.rows, &self.spec.table);
             self.read_point = group.sequence;

@@ -11,7 +11,7 @@ use super::{Assignment, RegionServer, ToServer};
 use crate::actors::life::Life;
 use crate::actors::log::{FileLogWriter, Inbox, LogAddress, ObjectLogWriter, ToLog};
 use crate::actors::mailbox::Post;
-use crate::actors::region::{Region, Surroundings, ToRegion};
+use crate::actors::region::{Closed, Purpose, Region, Surroundings, ToRegion};
 use crate::actors::workers::Workers;
 use crate::actors::{Node, ask, off_thread};
 use crate::meters::actors::ActorKind;
@@ -19,7 +19,6 @@ use crate::model::{Error, Result};
 use crate::rpc::peer::Obeyed;
 use crate::storage::catalog::{RegionId, RegionSpec};
 use crate::storage::log::Log;
-use crate::storage::parallel::overlapped;
 use crate::storage::recovery::{Recovered, recover};
 
 /// The threads that children run on.
@@ -58,18 +57,20 @@ pub struct Children {
     log: Option<Child<LogAddress>>,
     regions: HashMap<RegionId, Child<Addr<Region>>>,
     tenures: HashMap<RegionId, Tenure>,
+    /// The regions that could not be closed or released in the last round, and why.
+    refusals: Vec<(RegionId, Error)>,
     started: usize,
 }
 
 impl Children {
     pub fn new(node: Arc<Node>, threads: Threads, parent: Addr<RegionServer>) -> Self {
-        let (workers, (regions, tenures)) = (Workers::start(&node), Default::default());
-        Self { node, threads, workers, parent, log: None, regions, tenures, started: 0 }
+        let (workers, (regions, tenures, refusals)) = (Workers::start(&node), Default::default());
+        Self { node, threads, workers, parent, log: None, regions, tenures, refusals, started: 0 }
     }
 
     /// Gives the errors of the regions that it could not open or release.
     pub async fn converge(&mut self, assignment: &Assignment) -> Result<Vec<Error>> {
-        let log = self.running_log().await?;
+        let log = self.running_log(assignment).await?;
         let Assignment { serving, resting, withheld, .. } = assignment;
         let owned: HashMap<_, _> = serving.iter().chain(resting).map(|it| (it.id, it)).collect();
         let resting_ids: HashSet<_> = resting.iter().map(|spec| spec.id).collect();
@@ -84,10 +85,17 @@ impl Children {
         // Writers are turned away while a region closes, so most of its flush is done before.
         let reopening = closing.iter().filter(|id| is_serving(id));
         join_all(reopening.map(|id| ask(&self.regions[id].address, ToRegion::Flush))).await;
-        if let Err(error) = self.close_regions(|id| closing.contains(&id), true).await {
+        let purpose = |id| match id {
+            _ if !closing.contains(&id) => None,
+            _ if !owned.contains_key(&id) => Some(Purpose::Drop),
+            _ if withheld.contains(&id) => Some(Purpose::HandOver),
+            _ => Some(if is_serving(&id) { Purpose::Reopen } else { Purpose::Disable }),
+        };
+        if let Err(error) = self.close_regions(purpose).await {
             tracing::warn!(%error, "a region closed without flushing; its writes stay in the log");
         }
-        self.node.regions.retain(|id, _| is_serving(id));
+        let mut failures: Vec<_> = self.refusals.iter().map(|(_, error)| error.clone()).collect();
+        self.node.regions.retain(|id, _| is_serving(id) || self.regions.contains_key(id));
         self.node
             .kept_locks
             .retain(|id, _| owned.contains_key(id) && (is_serving(id) || withheld.contains(id)));
@@ -97,14 +105,14 @@ impl Children {
             log.post(ToLog::Release(*dropped, u64::MAX));
         }
         let untidy = resting.iter().filter(|it| self.is_untidy(it, &logged, withheld));
-        let missing = serving.iter().filter(|spec| !self.regions.contains_key(&spec.id));
-        let specs: Vec<_> = missing.chain(untidy).cloned().collect();
+        let due = serving.iter().chain(untidy).filter(|it| !self.regions.contains_key(&it.id));
+        let specs: Vec<_> = due.cloned().collect();
         if specs.is_empty() {
-            return Ok(Vec::new());
+            return Ok(failures);
         }
         self.take_over_locks(assignment, is_serving);
 
-        let (mut started, mut failures) = (Vec::new(), Vec::new());
+        let mut started = Vec::new();
         for (id, recovered) in self.recover(specs, resting_ids.clone(), &log).await? {
             match recovered {
                 Ok(recovered) => {
@@ -120,6 +128,7 @@ impl Children {
                         tracing::error!(table, region = id, %error, "a region cannot open");
                     }
                     self.node.regions.insert(id, Err(error.clone()));
+                    self.refusals.extend(withheld.contains(&id).then(|| (id, error.clone())));
                     failures.push(error);
                 }
             }
@@ -166,7 +175,7 @@ impl Children {
         let uptime = self.node.engine.clock.uptime();
         let kept = released.iter().filter_map(|id| self.node.kept_locks.get(id));
         let locks = kept.flat_map(|locks| locks.hand_over(*locks.key(), uptime)).collect();
-        Obeyed { released, locks }
+        Obeyed { released, locks, refusals: self.refusals.clone() }
     }
 
     async fn recover(
@@ -176,7 +185,7 @@ impl Children {
         log: &LogAddress,
     ) -> Result<BTreeMap<RegionId, Result<Recovered>>> {
         let ids = specs.iter().map(|spec| spec.id).collect();
-        let extents = ask(log, |reply| ToLog::Drain(ids, reply)).await?;
+        let extent = ask(log, |reply| ToLog::Drain(ids, reply)).await?;
         let attempt = |spec: RegionSpec| {
             let tenure =
                 Tenure { epoch: spec.epoch, revision: spec.table.revision, is_released: false };
@@ -184,19 +193,17 @@ impl Children {
             (spec, is_first)
         };
         let (specs, engine) = (specs.into_iter().map(attempt).collect(), self.node.engine.clone());
-        off_thread(move || {
-            let mut regions = recover(&engine, specs, &extents);
-            let (ids, opened): (Vec<_>, Vec<_>) =
-                regions.extract_if(.., |id, _| resting.contains(id)).unzip();
-            let released = overlapped(&*engine.disk, opened, |region| region?.release(&engine));
-            regions.extend(ids.into_iter().zip(released));
-            Ok(regions)
-        })
-        .await
+        let regions = off_thread(move || Ok(recover(&engine, specs, &resting, &extent))).await?;
+        let repaired = regions.values().flatten().filter(|region| region.has_accepted_loss);
+        if repaired.inspect(|it| log.post(ToLog::Release(it.spec.id, u64::MAX))).count() > 0 {
+            // Their new records must not reach the log writer first, or they would be released too.
+            ask(log, ToLog::Regions).await?;
+        }
+        Ok(regions)
     }
 
     /// Without its log writer, no region knows which of its writes are durable: all start again.
-    async fn running_log(&mut self) -> Result<LogAddress> {
+    async fn running_log(&mut self, assignment: &Assignment) -> Result<LogAddress> {
         let (node, disk) = (self.node.clone(), self.node.engine.log_disk.clone());
         match self.log.as_mut().map(|log| (log.has_ended(), log.address.clone())) {
             Some((false, log)) => return Ok(log),
@@ -218,7 +225,9 @@ impl Children {
             )
         } else {
             let file_size = node.config.log_file_size();
-            let log = off_thread(move || Log::open(disk, file_size)).await?;
+            let owned = assignment.serving.iter().chain(&assignment.resting);
+            let regions: Vec<_> = owned.map(|region| region.id).collect();
+            let log = off_thread(move || Log::open(disk, file_size, &regions)).await?;
             self.start(
                 &self.threads.log,
                 |life, _| FileLogWriter::new(log, own_inbox, node, life),
@@ -255,12 +264,9 @@ impl Children {
         self.regions.entry(id).insert_entry(child).get().address.clone()
     }
 
-    /// Also forgets the regions that have ended by themselves.
-    async fn close_regions(
-        &mut self,
-        should_close: impl Fn(RegionId) -> bool,
-        release: bool,
-    ) -> Result<()> {
+    /// Closes the regions for which there is a purpose, and forgets those that have ended by
+    /// themselves. It fails if one has stopped without flushing.
+    async fn close_regions(&mut self, purpose: impl Fn(RegionId) -> Option<Purpose>) -> Result<()> {
         self.regions.retain(|id, region| {
             let has_ended = region.has_ended();
             if has_ended {
@@ -270,21 +276,36 @@ impl Children {
             }
             !has_ended
         });
-        let closing = self.regions.extract_if(|id, _| should_close(*id));
-        let closing = closing.map(|(id, region)| async move {
-            let closed = ask(&region.address, |reply| ToRegion::Close { release, reply }).await;
-            let _ = region.ended.await;
-            closed.map(|()| id)
+        let closing = self.regions.iter_mut().filter_map(|(&id, region)| {
+            let purpose = purpose(id)?;
+            Some(async move {
+                let closed = ask(&region.address, |reply| ToRegion::Close(purpose, reply)).await;
+                if !matches!(closed, Ok(Closed::Refused(_))) {
+                    let _ = (&mut region.ended).await;
+                }
+                (id, closed)
+            })
         });
-        let closed = join_all(closing).await;
-        for id in closed.iter().flatten() {
-            self.tenures.entry(*id).and_modify(|tenure| tenure.is_released = release);
+        let (closed, mut result) = (join_all(closing).await, Ok(()));
+        self.refusals.clear();
+        for (id, closed) in closed {
+            match closed {
+                Ok(Closed::Refused(error)) => {
+                    self.refusals.push((id, error));
+                    continue;
+                }
+                Ok(Closed::Flushed) => {
+                    _ = self.tenures.entry(id).and_modify(|it| it.is_released = true)
+                }
+                Err(error) => result = Err(error),
+            }
+            self.regions.remove(&id);
         }
-        closed.into_iter().try_for_each(|closed| closed.map(drop))
+        result
     }
 
     pub async fn shut_down(mut self) -> Result<()> {
-        let closed = self.close_regions(|_| true, false).await;
+        let closed = self.close_regions(|_| Some(Purpose::Shutdown)).await;
         match &self.log {
             Some(log) => closed.and(ask(&log.address, ToLog::Close).await),
             None => closed,

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use super::pins::{CutRow, Pins};
 use super::{Router, guarding, now_for, observed};
 use crate::actors::Node;
+use crate::actors::mailbox::Post;
 use crate::actors::node::Published;
+use crate::actors::region::ToRegion;
 use crate::model::limits::MAX_WHOLE_ROW;
 use crate::model::packed::Packed;
 use crate::model::{Error, KeyRange, Result, Row};
@@ -126,7 +128,7 @@ pub struct Walked {
 #[inline]
 pub fn walk(
     node: &Node,
-    Published { view, heat, usage, .. }: &Published,
+    Published { view, address, heat, usage, .. }: &Published,
     request: &ScanRequest,
     access: Access,
     mut visit: impl FnMut(&mut FilteredReader) -> Step<bool>,
@@ -153,7 +155,9 @@ pub fn walk(
     let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
     let after = Rest { range: unread, progress: rows.progress() };
     check_readable(node, &view.region.table, *origin)?;
-    heat.note_tombstones(rows.reader.access().take_tombstones());
+    if heat.note_tombstones(rows.reader.access().take_tombstones()) {
+        address.post(ToRegion::PurgeIfDue);
+    }
     usage.note_page(rows.reader.families(), rows_read);
     Ok(Walked { rows, range, after, rows_read })
 }

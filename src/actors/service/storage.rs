@@ -70,7 +70,6 @@ fn answer(
         }
         StorageRequest::Verify(only) => {
             let (log_disk, only) = (&*engine.log_disk, only.as_deref());
-            only.map(repair::place_of).transpose()?;
             let root = Root { disk, log_disk, is_log_in_use: true, only, cancelled };
             Response::Verified(root.verify()?)
         }

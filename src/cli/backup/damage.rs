@@ -13,8 +13,9 @@ use crate::backup::Source;
 use crate::cli::target::Target;
 use crate::rpc::message::{Fault, Holder, StorageRequest, Verification};
 use crate::storage::disk::Disk;
-use crate::storage::layout;
+use crate::storage::repair::Damaged;
 use crate::storage::verify::Root;
+use crate::storage::{catalog, layout};
 use crate::{Config, Escaped, KeyRange, Services};
 
 #[derive(clap::Args)]
@@ -37,14 +38,17 @@ pub struct Verify {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("remedy").required(true)))]
 pub struct Repair {
-    /// The damaged store file, as an error or `minke verify` names it
+    /// The damaged store file, manifest, log or catalog, as an error or `minke verify` names it
     file: String,
-    /// Replace it with its copy among the backups in this place. Nothing is lost
+    /// Replace a store file with its copy among the backups in this place. Nothing is lost
     #[arg(long, value_name = "PLACE", group = "remedy")]
     from: Option<String>,
-    /// Go on without its damaged rows, and keep the file under damaged/
+    /// Go on without what is damaged in it, and keep the file under damaged/
     #[arg(long, group = "remedy")]
     set_aside: bool,
+    /// For a catalog, the settings of a server that name its directory or root
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["connect", "data"])]
+    config: Option<PathBuf>,
     #[command(flatten)]
     storage: Storage,
     #[command(flatten)]
@@ -68,16 +72,19 @@ impl Verify {
             self.target.check_exists()?;
             return with_source(&self.target, |source| report(source.verify(None)?));
         };
-        let [root, log_root]: [Arc<dyn Disk>; 2] = match config.cluster {
-            Some(_) => Services::open(&config).map(|it| [it.root, it.log_root])?,
-            None => {
-                ensure!(config.data.is_dir(), "{} is not a directory", config.data.display());
-                let root = Arc::new(place::directory(&config.data)?);
-                [root.clone(), root]
-            }
-        };
+        let [root, log_root] = roots(&config)?;
         verify_root(&*root, &*log_root)
     }
+}
+
+/// The root and the log's root that a server's settings name.
+fn roots(config: &Config) -> Result<[Arc<dyn Disk>; 2]> {
+    if config.cluster.is_some() {
+        return Ok(Services::open(config).map(|it| [it.root, it.log_root])?);
+    }
+    ensure!(config.data.is_dir(), "{} is not a directory", config.data.display());
+    let root = Arc::new(place::directory(&config.data)?);
+    Ok([root.clone(), root])
 }
 
 fn verify_root(disk: &dyn Disk, log_disk: &dyn Disk) -> Result<()> {
@@ -120,12 +127,64 @@ fn rows(KeyRange { start, end }: &KeyRange) -> String {
     }
 }
 
+/// The name below the root that a path or URL ends with, and what that is.
+fn locate(path: &str) -> Result<(&str, Damaged)> {
+    let path = path.trim().trim_end_matches('/');
+    let mut names = path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]);
+    match names.find_map(|name| Some((name, Damaged::named(name).ok()?))) {
+        Some(found) => Ok(found),
+        None => Ok((path, Damaged::named(path)?)),
+    }
+}
+
 impl Repair {
     pub fn run(self) -> Result<()> {
-        let (file, folder) = (self.file.trim(), format!("{}/", layout::REGIONS_FOLDER));
-        let file = file.rfind(&folder).map_or(file, |at| &file[at..]);
-        let archive = self.from.as_ref().map(|place| self.storage.existing(place)).transpose()?;
+        let (file, damaged) = locate(&self.file)?;
+        ensure!(
+            self.from.is_none() || damaged == Damaged::StoreFile,
+            "only a store file can be replaced from a backup; use --set-aside, or minke restore"
+        );
+        ensure!(
+            self.config.is_none() || damaged == Damaged::Catalog,
+            "--config is only for the catalog; use --connect or --data"
+        );
         self.target.check_exists()?;
+        match damaged {
+            Damaged::StoreFile => self.repair_store_file(file),
+            Damaged::Catalog => self.repair_catalog(),
+            _ => {
+                with_source(&self.target, |source| set_aside_log_or_manifest(source, file, damaged))
+            }
+        }
+    }
+
+    /// No server starts on a damaged catalog, so this works on the root itself.
+    fn repair_catalog(&self) -> Result<()> {
+        let config = match (&self.config, self.target.directory()) {
+            (Some(path), _) => Config::from_file(path)?,
+            (None, Some(data)) => Config::embedded(data),
+            (None, None) => bail!("the catalog is repaired with --data DIR or --config FILE"),
+        };
+        ensure!(
+            config.cluster.is_some() || config.data.is_dir(),
+            "{} is not a directory",
+            config.data.display()
+        );
+        let Some(lost) = catalog::repair(&*Services::open(&config)?.root)? else {
+            return say(REWRITTEN);
+        };
+        say(format_args!(
+            "The catalog has been set back, and its last {} change(s) are lost: tables, \
+             alterations, snapshots or rights.\nSo is all that was written to regions which they \
+             made. {} store file(s) of those are kept under {}/ in the storage root.",
+            lost.count,
+            lost.files,
+            layout::DAMAGED_FOLDER
+        ))
+    }
+
+    fn repair_store_file(&self, file: &str) -> Result<()> {
+        let archive = self.from.as_ref().map(|place| self.storage.existing(place)).transpose()?;
         with_source(&self.target, |source| {
             let Verification { files, mut faults, .. } = source.verify(Some(file))?;
             ensure!(files > 0, "no table or snapshot has the file {file}");
@@ -145,6 +204,33 @@ impl Repair {
             }
         })
     }
+}
+
+const REWRITTEN: &str =
+    "It has been written again from the sound copy within it, and nothing is lost";
+
+fn set_aside_log_or_manifest(source: &Source, file: &str, damaged: Damaged) -> Result<()> {
+    let faults = source.verify(Some(file))?.faults;
+    ensure!(!faults.is_empty(), "{file} is not damaged, or no table needs it");
+    faults.iter().try_for_each(show)?;
+    source.ask(StorageRequest::SetAside(file.into()))?;
+    let loses_rows = faults.iter().flat_map(|it| &it.holders).any(|it| !it.keys.is_empty());
+    let loss = match (damaged, loses_rows) {
+        (Damaged::Log(_), false) => {
+            return say("No table needs the damaged part, and nothing is lost");
+        }
+        (_, false) => return say(REWRITTEN),
+        (Damaged::Log(_), true) => {
+            "The writes to those rows that were in the damaged part are lost, unless a running \
+             server still had them. Earlier and later writes are kept."
+        }
+        (_, true) => "Those rows are lost, but for the writes that were still in a log.",
+    };
+    say(format_args!(
+        "It has been set aside, and what there is of it is kept under {}/ in the storage root.\n\
+         {loss}\nIndexes that depend on it are being built again.",
+        layout::DAMAGED_FOLDER
+    ))
 }
 
 fn set_aside(source: &Source, file: &str, fault: &Fault) -> Result<()> {

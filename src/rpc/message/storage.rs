@@ -51,7 +51,7 @@ pub enum StorageRequest {
         pin: u64,
         module: u64,
     },
-    /// Checks everything, or one store file.
+    /// Checks everything, or one store file, manifest or log.
     Verify(Option<String>),
     /// One part of a sound copy of a store file.
     Stage {

@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Catalog, FamilyId, TableEntry, shortened};
-use crate::model::{Error, Result, TableChange, TableSchema};
+use super::{Catalog, FamilyId, TableEntry, TableSpec, shortened};
+use crate::model::{Error, Result, TableChange, TableSchema, Timestamp};
+use crate::storage::read::Retention;
 
 impl Catalog {
     /// Applies all of the changes, in order, or none.
@@ -72,6 +73,19 @@ impl Catalog {
         let table = self.user_table(&schema.name)?.clone();
         let kept = family_ids(&table);
         self.revise(table, schema, &kept, default_versions)
+    }
+
+    /// What the families of a table kept under `old`, for those whose files must remember that.
+    pub fn former_retention(
+        &self,
+        old: &TableSpec,
+        now: Timestamp,
+    ) -> HashMap<FamilyId, Retention> {
+        let new = |id| self.tables.get(&old.name)?.spec.family_by_id(id);
+        let changed = old.families.iter().filter(|family| {
+            new(family.id).is_some_and(|new| Retention::is_changed(&family.schema, &new.schema))
+        });
+        changed.map(|family| (family.id, Retention::of(family, now))).collect()
     }
 
     fn revise(

@@ -12,8 +12,9 @@ use super::{
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::{Series, Writer};
+use crate::storage::document::{Document, Series, Writer};
 use crate::storage::lease::Lease;
+use crate::storage::log::watermark;
 use crate::storage::parallel::overlapped;
 use crate::storage::{Engine, format, layout};
 
@@ -153,16 +154,17 @@ pub struct History {
     weight: Option<usize>,
 }
 
-fn series(names: &[String]) -> Series {
+pub(super) fn series(names: &[String]) -> Series {
     Series::among(names, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)
 }
 
 /// Reads back from a version to a checkpoint, or to a version that is known already.
-fn read_version(
+pub(super) fn read_version(
     disk: &dyn Disk,
     version: u64,
     mut master: Option<ServerId>,
     known: Option<&Catalog>,
+    read: impl Fn(u64) -> Result<Document> + Sync,
 ) -> Result<Catalog> {
     let (series, mut deltas, mut next) = (series(&[]), Vec::<Delta>::new(), version);
     let known = known.filter(|it| Some(it.master) == master && it.version <= version);
@@ -173,9 +175,7 @@ fn read_version(
             break known.cloned().ok_or_else(lost)?;
         }
         let width = if disk.is_shared() { 1 + 4 * deltas.len() } else { 1 };
-        for document in
-            overlapped(disk, (stop + 1..=next).rev().take(width), |it| series.read(disk, it))
-        {
+        for document in overlapped(disk, (stop + 1..=next).rev().take(width), &read) {
             let document = document?;
             // A master that was deposed can still create an object whose number has been freed.
             if *master.get_or_insert(document.writer) != document.writer {
@@ -195,7 +195,7 @@ fn read_version(
 impl Catalog {
     /// The version that a master has announced.
     pub fn follow(&self, disk: &dyn Disk, master: ServerId, version: u64) -> Result<Self> {
-        read_version(disk, version, Some(master), Some(self))
+        read_version(disk, version, Some(master), Some(self), |it| series(&[]).read(disk, it))
     }
 
     /// The newest version in storage, or an empty catalog in a root that holds no data.
@@ -206,10 +206,19 @@ impl Catalog {
 
 impl History {
     fn read(disk: &dyn Disk) -> Result<(Catalog, Series)> {
+        // Before the listing, so that a running master can only have added to what is expected.
+        let obeyed = watermark::newest_catalog(disk)?;
         let (series, names) =
             Series::list(disk, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)?;
-        if let Some(newest) = series.newest() {
-            return Ok((read_version(disk, newest, None, None)?, series));
+        if series.newest().unwrap_or(0) < obeyed {
+            // One listing can miss an object that is being replaced.
+            return Err(match self::series(&disk.names(layout::CATALOG_FOLDER)?).newest() {
+                Some(newest) if newest >= obeyed => Error::Superseded("the catalog changed".into()),
+                _ => format::damaged(&disk.describe(&series.name(obeyed)), "it is missing"),
+            });
+        } else if let Some(newest) = series.newest() {
+            let catalog = read_version(disk, newest, None, None, |it| series.read(disk, it))?;
+            return Ok((catalog, series));
         }
         if names.iter().any(|name| name == layout::RESTORE_MARK) {
             let root = disk.describe("");

@@ -143,22 +143,12 @@ impl Catalog {
         });
     }
 
-    /// An index goes with its family. It is built again if hidden versions may show, since those
-    /// need have no entries.
+    /// An index goes with its family.
     pub(super) fn carry_indexes(&mut self, old: &TableSpec, new: &TableSpec) {
         for index in &old.indexes {
-            let before = old.families.iter().find(|family| family.schema.name == index.family);
-            let Some((before, after)) =
-                before.and_then(|it| Some((&it.schema, &new.family_by_id(it.id)?.schema)))
-            else {
+            let family = old.families.iter().find(|family| family.schema.name == index.family);
+            if family.is_none_or(|family| new.family_by_id(family.id).is_none()) {
                 self.remove_index(new, index);
-                continue;
-            };
-            let may_reveal = after.max_versions() > before.max_versions()
-                || after.min_versions > before.min_versions
-                || after.ttl_seconds.unwrap_or(u32::MAX) > before.ttl_seconds.unwrap_or(u32::MAX);
-            if may_reveal && self.index_state(old, index) != Some(IndexState::Dropping) {
-                self.set_index_state(&old.index_table(index), IndexState::Building(new.revision));
             }
         }
     }

@@ -19,6 +19,7 @@ use crate::model::namespace::{canonical, check_snapshot_name};
 use crate::model::{Error, Namespace, Result, Scope, TableSchema, Timestamp};
 use crate::rpc::peer::STANDALONE;
 use crate::storage::file::FileInfo;
+use crate::storage::read::Retention;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -62,6 +63,8 @@ pub struct Heritage {
     pub replaced: Vec<RegionId>,
     /// A damaged file that they do without, and what could be saved of it.
     pub set_aside: Option<(String, Option<FileInfo>)>,
+    /// What the families that are being altered have kept until now.
+    pub former_retention: HashMap<FamilyId, Retention>,
 }
 
 impl Catalog {

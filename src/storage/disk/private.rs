@@ -19,12 +19,13 @@ pub const OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 /// The entries that any root may have.
-const COMMON_ENTRIES: [&str; 9] = [
+const COMMON_ENTRIES: [&str; 10] = [
     "LOCK",
     "lost+found",
     layout::CLUSTER_ID,
     layout::CATALOG_FOLDER,
     layout::LOGS_FOLDER,
+    layout::WATERMARKS_FOLDER,
     layout::MODULES_FOLDER,
     layout::REGIONS_FOLDER,
     layout::DAMAGED_FOLDER,

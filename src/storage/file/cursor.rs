@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Block, StoreFile};
+use super::{Block, FileInfo, StoreFile};
 use crate::storage::entry;
 use crate::storage::read::{Access, Step};
 
@@ -26,6 +26,10 @@ struct Place {
 impl FileCursor {
     pub fn new(file: Arc<StoreFile>) -> Self {
         Self { file, place: None }
+    }
+
+    pub fn info(&self) -> &FileInfo {
+        &self.file.info
     }
 
     /// The row of the current run.

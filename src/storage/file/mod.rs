@@ -33,7 +33,7 @@ use super::catalog::Family;
 use super::disk::DiskExt;
 use super::format::{self, STAMP_LEN};
 use super::open_files::Hold;
-use super::read::{Access, Step};
+use super::read::{Access, Retention, Step};
 use super::usage::FamilyUsage;
 use crate::memory::Charge;
 use crate::model::{Error, KeyRange, Result, Timestamp};
@@ -73,6 +73,12 @@ pub struct FileInfo {
     /// No row of the file is outside.
     #[serde(default)]
     pub keys: KeyRange,
+    /// The most puts that any one column has. Older files do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deepest_column: Option<u64>,
+    /// What its family kept just before each alteration since it was written, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_retention: Vec<Retention>,
 }
 
 impl FileInfo {
@@ -99,9 +105,22 @@ pub struct Lifetimes {
     /// The last moments of those with a TTL of their own, and their number.
     pub deadlines: Option<(Timestamp, Timestamp)>,
     pub puts_with_ttl: u64,
+    /// The greatest timestamp of those, expired or not. Older files do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    newest_with_ttl: Option<Timestamp>,
 }
 
 impl Lifetimes {
+    /// No put with a TTL of its own has a greater timestamp.
+    pub fn newest_with_ttl(&self) -> Option<Timestamp> {
+        self.newest_with_ttl.or(self.deadlines.map(|(_, greatest)| greatest))
+    }
+
+    /// For a put with a TTL of its own, even one that has expired and only holds its place.
+    pub fn note_own_ttl(&mut self, timestamp: Timestamp) {
+        self.newest_with_ttl = self.newest_with_ttl.max(Some(timestamp));
+    }
+
     #[inline]
     pub fn note(&mut self, timestamp: Timestamp, is_protected: bool, ttl: Option<u64>) {
         let widen = |pair: &mut Option<(u64, u64)>, at: u64| {
@@ -113,6 +132,7 @@ impl Lifetimes {
         if let Some(ttl) = ttl {
             widen(&mut self.deadlines, timestamp.saturating_add(ttl));
             self.puts_with_ttl += 1;
+            self.note_own_ttl(timestamp);
         }
     }
 }

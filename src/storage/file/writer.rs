@@ -59,6 +59,7 @@ pub struct FileWriter<'a> {
     row: Vec<u8>,
     row_hash: u64,
     qualifier: Vec<u8>,
+    column_puts: u64,
     run: RunWriter,
     run_limit: usize,
     block: BlockWriter,
@@ -146,6 +147,7 @@ impl<'a> FileWriter<'a> {
             row: Vec::new(),
             row_hash: 0,
             qualifier: Vec::new(),
+            column_puts: 0,
             run: RunWriter::default(),
             run_limit: RUN_BYTES,
             block: BlockWriter::default(),
@@ -173,14 +175,16 @@ impl<'a> FileWriter<'a> {
             }
             self.info.rows += 1;
         }
+        let same_column = same_row && entry.qualifier == self.qualifier;
+        self.column_puts =
+            u64::from(entry.kind == Kind::Put) + if same_column { self.column_puts } else { 0 };
+        self.info.deepest_column = self.info.deepest_column.max(Some(self.column_puts));
         // A row or column that spans partitions is in the filter of each.
         let starts_filter = self.hashes.is_empty();
         if self.schema.bloom_filter != BloomFilter::None && (!same_row || starts_filter) {
             self.hashes.push(self.row_hash);
         }
-        if self.schema.bloom_filter == BloomFilter::RowCol
-            && (!same_row || starts_filter || entry.qualifier != self.qualifier)
-        {
+        if self.schema.bloom_filter == BloomFilter::RowCol && (!same_column || starts_filter) {
             self.hashes.push(bloom::column_hash(self.row_hash, entry.qualifier));
         }
         entry.qualifier.clone_into(&mut self.qualifier);

@@ -1,69 +1,87 @@
-//! Checks logs and changes nothing in them.
+//! Finds the damage in the logs of a root, whose servers may be running. It changes nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 
-use super::{frame, object};
+use super::audit::{Audit, Hole};
+use super::survey::Survey;
+use super::watermark::LocalWatermark;
+use super::{LogExtent, Parts, folder, seal};
 use crate::model::Result;
-use crate::rpc::peer::ServerId;
-use crate::storage::catalog::RegionId;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::layout;
-use crate::storage::parallel::overlapped;
+use crate::rpc::peer::{STANDALONE, ServerId};
+use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::disk::Disk;
+use crate::storage::manifest::Listing;
 
-/// The numbers of each region's records.
-pub type Sequences = BTreeMap<RegionId, BTreeSet<u64>>;
+/// Reads each log once, when a region first needs it.
+pub struct LogCheck<'a> {
+    disk: &'a dyn Disk,
+    log_disk: &'a dyn Disk,
+    /// `None` for a log of which nothing is left.
+    audits: HashMap<ServerId, Option<Audit>>,
+}
 
-/// The size of each file of a standalone server's log, which must not be in use, or its fault.
-pub fn check_files(disk: &dyn Disk, sequences: &mut Sequences) -> Result<Vec<Result<u64>>> {
-    let names = disk.names(layout::LOG_FOLDER)?;
-    let number = |name| Some((layout::number_of(name, layout::LOG_FILE)?, name));
-    let files: BTreeMap<_, _> = names.iter().map(String::as_str).filter_map(number).collect();
-    let check = |(number, name): (&u64, &&str)| {
-        let (bytes, path) = (disk.read_all(name)?, disk.describe(name));
-        let is_last = files.keys().next_back() == Some(number);
-        if is_last && (bytes.len() as u64) < frame::START {
-            return Ok(0);
-        }
-        let end = frame::parse(&bytes, *number, &path, |record| {
-            sequences.entry(record.region).or_default().insert(record.sequence);
+impl<'a> LogCheck<'a> {
+    /// Of a standalone server that `is_running`, it reads only as far as the last watermark.
+    pub fn new(
+        [disk, log_disk]: [&'a dyn Disk; 2],
+        catalog: &Catalog,
+        is_running: bool,
+    ) -> Result<Self> {
+        let audit = audit(log_disk, || {
+            let watermark = LocalWatermark::load(disk)?;
+            if !is_running {
+                let regions = catalog.entries().map(|region| region.id);
+                return Ok(Some(Survey::take(log_disk, &watermark, regions)?.into_extent()));
+            }
+            let (parts, last_records) =
+                (Parts::Files(watermark.summary.files), watermark.summary.last_records);
+            Ok(Some(LogExtent { parts, last_records }))
         })?;
-        if is_last || end.is_closed {
-            Ok(end.offset)
-        } else {
-            Err(frame::damaged_at(&path, end.offset))
-        }
-    };
-    Ok(files.iter().map(check).collect())
-}
-
-/// The same of the objects of a cluster's logs, which may come and go meanwhile.
-pub fn check_objects(disk: &dyn Disk) -> Result<Vec<Result<u64>>> {
-    let names = disk.names(layout::LOGS_FOLDER)?;
-    let place = |name| layout::log_of(name).zip(layout::number_of(name, layout::LOG_OBJECT));
-    Ok(overlapped(disk, names.iter().map(String::as_str).filter_map(place), |(log, number)| {
-        let name = object::name(log, number);
-        let Some(bytes) = disk.read_if_present(&name)? else { return Ok(0) };
-        object::parse(&bytes, (log, number), &disk.describe(&name), |_| {})?;
-        Ok(bytes.len() as u64)
-    }))
-}
-
-/// The name of an object that a recovery of this log would need, and not find.
-pub fn missing_object(disk: &dyn Disk, log: ServerId) -> Result<Option<String>> {
-    let names = disk.names(&layout::log_folder(log))?;
-    let numbers: BTreeSet<_> =
-        names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect();
-    for &newest in numbers.iter().rev() {
-        let name = object::name(log, newest);
-        // It has been trimmed, or is damaged and has been reported as that.
-        let Some(bytes) = disk.read_if_present(&name)? else { break };
-        let Ok(header) = object::parse(&bytes, (log, newest), &disk.describe(&name), |_| {}) else {
-            break;
-        };
-        if let Some(header) = header {
-            let missing = (header.floor..=header.confirmed).find(|it| !numbers.contains(it));
-            return Ok(missing.map(|number| object::name(log, number)));
-        }
+        Ok(Self { disk, log_disk, audits: [(STANDALONE, audit)].into() })
     }
-    Ok(None)
+
+    /// `None` if nothing is left of the log.
+    pub fn audit(&mut self, log: ServerId) -> Result<Option<&Audit>> {
+        if !self.audits.contains_key(&log) {
+            let audit = audit(self.log_disk, || seal::unsealed(self.disk, self.log_disk, log))?;
+            self.audits.insert(log, audit);
+        }
+        Ok(self.audits[&log].as_ref())
+    }
+
+    /// The holes in the logs that have been read, each with its log.
+    pub fn holes(&self) -> impl Iterator<Item = (ServerId, &Hole)> {
+        let audits = self.audits.iter().filter_map(|(log, audit)| Some((*log, audit.as_ref()?)));
+        audits.flat_map(|(log, audit)| audit.holes().map(move |hole| (log, hole)))
+    }
+
+    /// The holes that a region needs, each with its log. Its manifest must have been read after
+    /// this check was made, since a running server deletes what a later manifest has flushed.
+    pub fn losses(&mut self, region: RegionId, listing: &Listing) -> Result<Vec<(ServerId, Hole)>> {
+        if !listing.logs().iter().all(|log| self.audits.contains_key(log)) {
+            listing.logs().iter().try_for_each(|log| self.audit(*log).map(drop))?;
+            return self.losses(region, &Listing::read(self.disk, region)?);
+        }
+        let (mut losses, mut flushed) = (Vec::new(), listing.sequence());
+        for &log in [STANDALONE].iter().chain(listing.logs()) {
+            let Some(audit) = &self.audits[&log] else {
+                let detail = "it is missing, unless the cluster has another log_root".into();
+                losses.push((log, Hole::of_folder(self.log_disk.describe(&folder(log)), detail)));
+                continue;
+            };
+            losses.extend(audit.losses(region, flushed).into_iter().map(|hole| (log, hole)));
+            flushed = flushed.max(audit.last_read(region));
+        }
+        Ok(losses)
+    }
+}
+
+fn audit(disk: &dyn Disk, extent: impl Fn() -> Result<Option<LogExtent>>) -> Result<Option<Audit>> {
+    let Some(before) = extent()? else { return Ok(None) };
+    let mut audit = before.read(disk, |_, _| {})?;
+    if audit.holes().next().is_some() {
+        let Some(after) = extent()? else { return Ok(None) };
+        audit.excuse_trimmed(|part| after.contains(part));
+    }
+    Ok(Some(audit))
 }

@@ -1,29 +1,24 @@
 //! A standalone server's log: numbered local files.
 //!
 //! Every file but the last ends with a close mark. A file goes once each region that has records
-//! in it has flushed them, whether or not older files remain.
+//! in it has flushed them, whether or not older files remain. The watermark stops listing a file
+//! before it goes, so a listed file that is absent has been lost.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
 use super::appender::{Appender, MOST_UNSYNCED};
 use super::frame::{self, Tag};
-use super::{LogExtent, Record};
+use super::survey::{FileUse, Survey, Tail, file_name};
+use super::watermark::{LocalWatermark, Position, Watermark, WatermarkWriter};
+use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::Result;
 use crate::storage::catalog::RegionId;
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::{format, layout, reserve};
 
 const MOST_SPARES: usize = 8;
-
-#[derive(Default)]
-struct FileUse {
-    end: u64,
-    size: u64,
-    /// The last record of each region here that has not flushed it.
-    needed: HashMap<RegionId, u64>,
-}
 
 pub struct Log {
     disk: Arc<dyn Disk>,
@@ -37,48 +32,29 @@ pub struct Log {
     /// That of the last appender, since fresh memory costs a fault for each page.
     spare_buffer: Vec<u8>,
     queued: VecDeque<(RegionId, u64, Vec<u8>)>,
-}
-
-fn file_name(number: u64) -> String {
-    layout::numbered(layout::LOG_FOLDER, number, layout::LOG_FILE)
-}
-
-/// Visits the records of a file up to `end`, with its path.
-pub fn read(
-    disk: &dyn Disk,
-    number: u64,
-    end: u64,
-    mut visit: impl FnMut(Record<'_>, &str),
-) -> Result<()> {
-    let name = file_name(number);
-    let (mut bytes, path) = (disk.read_all(&name)?, disk.describe(&name));
-    bytes.truncate(end as usize);
-    match frame::parse(&bytes, number, &path, |record| visit(record, &path))?.offset {
-        good if good < end => Err(frame::damaged_at(&path, good)),
-        _ => Ok(()),
-    }
+    /// The records that the appender has and has yet to sync.
+    unsynced: Vec<(RegionId, u64)>,
+    /// The last synced record of each region that has not released it.
+    last_records: LastRecords,
+    watermark: WatermarkWriter,
 }
 
 impl Log {
-    /// Checks every file, and closes the last where its good records end.
-    pub fn open(disk: Arc<dyn Disk>, file_size: u64) -> Result<Self> {
-        let mut numbers = BTreeSet::new();
+    /// Checks every file, and closes the last where its good records end. Damage is left as it is,
+    /// for the regions that need it to find. `regions` are all that can have records.
+    pub fn open(disk: Arc<dyn Disk>, file_size: u64, regions: &[RegionId]) -> Result<Self> {
+        // Numbering starts again if the watermark is gone, and a spare could hold such frames.
         for name in disk.names(layout::LOG_FOLDER)? {
-            numbers.extend(layout::number_of(&name, layout::LOG_FILE));
-            // Numbering may start again, and a spare could hold frames with those numbers.
             if layout::number_of(&name, layout::SPARE_FILE).is_some() {
                 disk.delete(&name).map_err(|error| disk.failure(&name, &error))?;
             }
         }
-        let last_number = numbers.last().copied().unwrap_or(0);
-        let mut files = BTreeMap::new();
-        for number in numbers {
-            files.extend(
-                recover_file(&*disk, number, number == last_number)?.map(|it| (number, it)),
-            );
-        }
-        let (spares, spare_buffer, queued) = Default::default();
-        Ok(Self {
+        let watermark = LocalWatermark::load(&*disk)?;
+        let Survey { files, last_records, tail, last_number } =
+            Survey::take(&*disk, &watermark, regions.iter().copied())?;
+        let (spares, spare_buffer, queued, unsynced) = Default::default();
+        let mut log = Self {
+            watermark: WatermarkWriter::new(disk.clone(), watermark),
             disk,
             file_size,
             files,
@@ -87,7 +63,33 @@ impl Log {
             spares,
             spare_buffer,
             queued,
-        })
+            unsynced,
+            last_records,
+        };
+        if let Some(tail) = tail {
+            log.close_tail(tail)?;
+        }
+        log.update_watermark();
+        Ok(log)
+    }
+
+    /// What was just read may be only in the page cache, and is about to be relied on.
+    fn close_tail(&mut self, Tail { number, synced, unsynced }: Tail) -> Result<()> {
+        let (disk, name) = (self.disk.clone(), file_name(number));
+        let failure = |error| disk.failure(&name, &error);
+        let mut appender =
+            Appender::new(number, disk.open_log(&name).map_err(failure)?, synced, unsynced);
+        reserve::spending(&*disk, || appender.sync().map_err(failure))?;
+        self.watermark.advance(Position {
+            file: number,
+            end: appender.end(),
+            ..self.watermark.position
+        });
+        // With no room for the close mark, reads go on, and the next commit tries again.
+        if reserve::spending(&*disk, || appender.vouch(Tag::Closed).map_err(failure)).is_err() {
+            self.appender = Some(appender);
+        }
+        Ok(())
     }
 
     /// Queues a record for the next commit.
@@ -116,8 +118,52 @@ impl Log {
             appender.push(Tag::Record, Record { region, sequence, payload: &payload });
             file.needed.insert(region, sequence);
             file.end = appender.end();
+            self.unsynced.push((region, sequence));
         }
-        if sync || appender.unsynced() > MOST_UNSYNCED { appender.sync() } else { appender.write() }
+        if !sync && appender.unsynced() <= MOST_UNSYNCED {
+            return appender.write();
+        }
+        appender.sync().map(|()| self.note_synced())
+    }
+
+    /// Takes note that the current file is synced up to its last record.
+    fn note_synced(&mut self) {
+        self.last_records.extend(self.unsynced.drain(..));
+        if let Some((&file, &FileUse { end, .. })) = self.files.last_key_value() {
+            self.watermark.advance(Position { file, end, ..self.watermark.position });
+        }
+    }
+
+    /// Takes note that the server goes by this version of the catalog.
+    pub fn note_catalog(&mut self, version: u64) {
+        let position = self.watermark.position;
+        self.watermark.advance(Position { catalog: version.max(position.catalog), ..position });
+    }
+
+    /// Brings the watermark's summary up to date, if there is room for it.
+    pub fn update_watermark(&mut self) {
+        if let Err(error) = self.watermark.summarize(&self.summary(|_| true)) {
+            tracing::warn!(%error, "the log's watermark cannot be written");
+        }
+    }
+
+    fn summary(&self, is_listed: impl Fn(u64) -> bool) -> Watermark {
+        let (current, position) = (self.current(), self.watermark.position);
+        let synced_end = |(&number, file): (&u64, &FileUse)| match Some(number) == current {
+            false => (number, file.end),
+            true if number == position.file => (number, position.end),
+            true => (number, frame::START),
+        };
+        Watermark {
+            next_part: current.unwrap_or(self.last_number + 1),
+            files: self.files.iter().filter(|it| is_listed(*it.0)).map(synced_end).collect(),
+            last_records: self.last_records.clone(),
+            ..Watermark::default()
+        }
+    }
+
+    fn current(&self) -> Option<u64> {
+        self.appender.as_ref().map(|appender| appender.number)
     }
 
     /// Makes everything durable and marks it so. With nothing left to flush, no file remains.
@@ -126,6 +172,7 @@ impl Log {
         if self.files.values().all(|file| file.needed.is_empty()) {
             self.close_file().map_err(|error| self.failure(&error))?;
         }
+        self.update_watermark();
         let vouched = self.appender.as_mut().map_or(Ok(()), |it| it.vouch(Tag::Synced));
         vouched.map_err(|error| self.failure(&error))
     }
@@ -140,16 +187,20 @@ impl Log {
     pub fn close(&mut self) -> Result<()> {
         self.commit(true)?;
         self.close_file().map_err(|error| self.failure(&error))?;
+        self.update_watermark();
         self.drop_spares();
         Ok(())
     }
 
     /// Takes note that a region no longer needs its records up to `sequence`.
     pub fn release(&mut self, region: RegionId, sequence: u64) {
-        self.queued.retain(|(owner, number, _)| *owner != region || *number > sequence);
-        for file in self.files.values_mut() {
-            if file.needed.get(&region).is_some_and(|last| *last <= sequence) {
-                file.needed.remove(&region);
+        let stays = |owner: &RegionId, number: &u64| *owner != region || *number > sequence;
+        self.queued.retain(|(owner, number, _)| stays(owner, number));
+        self.unsynced.retain(|(owner, number)| stays(owner, number));
+        let needs = self.files.values_mut().map(|file| &mut file.needed);
+        for needed in needs.chain([&mut self.last_records]) {
+            if needed.get(&region).is_some_and(|last| *last <= sequence) {
+                needed.remove(&region);
             }
         }
         self.trim();
@@ -157,15 +208,20 @@ impl Log {
 
     /// The regions that have records here which they have not released.
     pub fn regions(&self) -> BTreeSet<RegionId> {
-        let written = self.files.values().flat_map(|file| file.needed.keys().copied());
-        written.chain(self.queued.iter().map(|(region, ..)| *region)).collect()
+        self.last_records.keys().copied().chain(self.unsynced_regions()).collect()
     }
 
-    /// Where those records of these regions are, in order.
-    pub fn extents(&self, regions: &BTreeSet<RegionId>) -> Vec<LogExtent> {
-        let needed = |file: &FileUse| file.needed.keys().any(|it| regions.contains(it));
-        let files = self.files.iter().filter(|(_, file)| needed(file));
-        files.map(|(&number, file)| LogExtent::File { number, end: file.end }).collect()
+    /// The regions that have records which are not yet durable.
+    pub fn unsynced_regions(&self) -> impl Iterator<Item = RegionId> {
+        self.unsynced.iter().map(|it| it.0).chain(self.queued.iter().map(|it| it.0))
+    }
+
+    /// Where the durable records of these regions are.
+    pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
+        let is_needed = |number| self.files[&number].needed.keys().any(|it| regions.contains(it));
+        let Watermark { files, mut last_records, .. } = self.summary(is_needed);
+        last_records.retain(|region, _| regions.contains(region));
+        LogExtent { parts: Parts::Files(files), last_records }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -191,6 +247,7 @@ impl Log {
             appender.vouch(Tag::Closed)?;
             self.files.entry(appender.number).or_default().size = appender.allocated();
             self.spare_buffer = self.appender.take().map_or(Vec::new(), Appender::into_buffer);
+            self.note_synced();
             self.trim();
         }
         Ok(())
@@ -217,11 +274,17 @@ impl Log {
     }
 
     fn trim(&mut self) {
-        let current = self.appender.as_ref().map(|appender| appender.number);
-        self.files.retain(|&number, file| {
-            if !file.needed.is_empty() || Some(number) == current {
-                return true;
-            }
+        let stays =
+            |number| !self.files[&number].needed.is_empty() || Some(number) == self.current();
+        if self.files.keys().copied().all(stays) {
+            return;
+        }
+        // Deleting files is the way out of a full disk, so the summary may draw on the reserve.
+        let summary = self.summary(stays);
+        if let Err(error) = reserve::spending(&*self.disk, || self.watermark.summarize(&summary)) {
+            return tracing::warn!(%error, "log files are kept until the watermark can be written");
+        }
+        for (number, file) in self.files.extract_if(.., |it, _| !summary.files.contains_key(it)) {
             let name = file_name(number);
             let spare = layout::numbered(layout::LOG_FOLDER, number, layout::SPARE_FILE);
             let is_worth_keeping = file.size >= self.file_size && self.spares.len() < MOST_SPARES;
@@ -230,35 +293,6 @@ impl Log {
             } else {
                 self.disk.discard(&name);
             }
-            false
-        });
+        }
     }
-}
-
-/// `None` for a last file that was cut too short to hold anything.
-fn recover_file(disk: &dyn Disk, number: u64, is_last: bool) -> Result<Option<FileUse>> {
-    let name = file_name(number);
-    let (mut bytes, path) = (disk.read_all(&name)?, disk.describe(&name));
-    let size = bytes.len() as u64;
-    if is_last && size < frame::START {
-        return disk.delete(&name).map(|()| None).map_err(|error| disk.failure(&name, &error));
-    }
-    let mut needed = HashMap::new();
-    let end = frame::parse(&bytes, number, &path, |record| {
-        needed.insert(record.region, record.sequence);
-    })?;
-    if !is_last && !end.is_closed {
-        return Err(frame::damaged_at(&path, end.offset));
-    }
-    if is_last {
-        // What was just read may be only in the page cache, and is about to be relied on.
-        bytes.resize(end.offset as usize, 0);
-        let tail = bytes.split_off(end.synced as usize);
-        reserve::spending(disk, || {
-            let appender = |file| Appender::new(number, file, end.synced, tail.clone());
-            let closed = disk.open_log(&name).and_then(|file| appender(file).vouch(Tag::Closed));
-            closed.map_err(|error| disk.failure(&name, &error))
-        })?;
-    }
-    Ok(Some(FileUse { end: end.offset, size, needed }))
 }

@@ -2,9 +2,12 @@
 //!
 //! Files are used again without being wiped, so each checksum covers the file's number and the
 //! frame's offset. Each frame also says how much of the file was synced when it was written. A bad
-//! frame is damage if any later one says that it had been synced, and is otherwise where the log
-//! ends.
+//! frame is damage if a later one, or the watermark, says that it had been synced. Otherwise it is
+//! where the log ends.
 
+use std::ops::Range;
+
+use super::LastRecords;
 use crate::model::{Error, Result};
 use crate::storage::catalog::RegionId;
 use crate::storage::format::{self, STAMP_LEN};
@@ -85,37 +88,70 @@ pub struct End {
     pub is_closed: bool,
 }
 
-pub fn damaged_at(path: &str, offset: u64) -> Error {
-    format::damaged(path, format!("the record at byte {offset} was synced, but fails its checksum"))
+pub enum Item<'a> {
+    Record(Record<'a>),
+    Gap(Gap),
 }
 
-/// Visits the records of file number `file`, in order.
+/// Damaged bytes among the frames that were synced.
+pub struct Gap {
+    pub bytes: Range<u64>,
+    /// What they held, if that is known.
+    pub records: Option<LastRecords>,
+}
+
+/// Visits the records and gaps of file number `file` in order. It is known to be synced up to
+/// `vouched`.
 pub fn parse<'a>(
     bytes: &'a [u8],
     file: u64,
     path: &str,
-    mut visit: impl FnMut(Record<'a>),
+    mut vouched: u64,
+    mut visit: impl FnMut(Item<'a>),
 ) -> Result<End> {
-    format::LOG.check(bytes.get(..STAMP_LEN).unwrap_or_default(), path)?;
-    let (mut at, mut synced) = (STAMP_LEN, START);
-    while let Some(header) = header_at(bytes, file, at)
-        && let Some(payload) = bytes.get(at + HEADER_LEN..at + HEADER_LEN + header.len)
-        && format::checksum(0, payload) == header.payload_checksum
-    {
-        synced = synced.max(header.synced);
-        match header.tag {
-            Tag::Record => {
-                visit(Record { region: header.region, sequence: header.sequence, payload })
+    let gap = |bytes: Range<usize>, records| {
+        Item::Gap(Gap { bytes: bytes.start as u64..bytes.end as u64, records })
+    };
+    match bytes.get(..STAMP_LEN).map(|stamp| format::LOG.check(stamp, path)) {
+        Some(Err(Error::Damaged { .. })) => visit(gap(0..STAMP_LEN, Some(LastRecords::new()))),
+        checked => drop(checked.transpose()?),
+    }
+    let headers_from = |start| {
+        let offsets = (start..bytes.len()).step_by(ALIGNMENT);
+        offsets.filter_map(move |at| Some((at, header_at(bytes, file, at)?)))
+    };
+    let (mut at, mut synced, mut has_looked_ahead) = (STAMP_LEN, START, false);
+    loop {
+        let header = header_at(bytes, file, at);
+        let end = header.as_ref().map(|header| at + HEADER_LEN + header.len);
+        if let Some((header, end)) = header.as_ref().zip(end)
+            && let Some(payload) = bytes.get(at + HEADER_LEN..end)
+            && format::checksum(0, payload) == header.payload_checksum
+        {
+            synced = synced.max(header.synced);
+            let Header { region, sequence, .. } = *header;
+            match header.tag {
+                Tag::Record => visit(Item::Record(Record { region, sequence, payload })),
+                Tag::Synced => {}
+                Tag::Closed => return Ok(End { offset: at as u64, synced, is_closed: true }),
             }
-            Tag::Synced => {}
-            Tag::Closed => return Ok(End { offset: at as u64, synced, is_closed: true }),
+            at = end.next_multiple_of(ALIGNMENT);
+            continue;
         }
-        at = (at + HEADER_LEN + header.len).next_multiple_of(ALIGNMENT);
+        if !std::mem::replace(&mut has_looked_ahead, true) {
+            vouched = headers_from(at).fold(vouched, |most, (_, header)| most.max(header.synced));
+        }
+        let next = end.map(|end| end.next_multiple_of(ALIGNMENT));
+        let next = next.or_else(|| Some(headers_from(at).next()?.0));
+        let Some(next) = next.filter(|_| (at as u64) < vouched) else {
+            return Ok(End { offset: at as u64, synced, is_closed: false });
+        };
+        let records = match header {
+            Some(header) => Some([(header.region, header.sequence)].into()),
+            // Only a mark is this short.
+            None => (next - at == HEADER_LEN).then(LastRecords::new),
+        };
+        visit(gap(at..next, records));
+        at = next;
     }
-    let mut later =
-        (at..bytes.len()).step_by(ALIGNMENT).filter_map(|at| header_at(bytes, file, at));
-    if later.any(|header| header.synced > at as u64) {
-        return Err(damaged_at(path, at as u64));
-    }
-    Ok(End { offset: at as u64, synced, is_closed: false })
 }

@@ -4,12 +4,13 @@
 //! Objects are deleted only below the floor that a confirmed object states, and that object stays.
 //! So the newest object always tells a successor which others there must be.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::object::{self, Header};
-use super::{LogExtent, Record};
+use super::watermark::Watermark;
+use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::catalog::RegionId;
@@ -42,7 +43,7 @@ struct Live {
     number: u64,
     bytes: u64,
     /// The last record of each region here that has not flushed it.
-    needed: HashMap<RegionId, u64>,
+    needed: LastRecords,
 }
 
 /// An object to create, as often as it takes.
@@ -83,6 +84,8 @@ pub struct ObjectLog<W> {
     live: VecDeque<Live>,
     /// The floor that the newest object states.
     stated_floor: u64,
+    /// What the newest object holds.
+    newest_records: LastRecords,
     deletable: Range<u64>,
 }
 
@@ -90,7 +93,8 @@ impl ObjectLog<()> {
     /// Makes the first object, which holds no record. No manifest names a log before that, so a
     /// log that is missing cannot pass for an empty one.
     pub fn begin(disk: &dyn Disk, server: ServerId) -> Result<()> {
-        let bytes = object::encode(server, 1, Some(Header { confirmed: 0, floor: 2 }), &[]).into();
+        let header = Header { floor: 2, ..Header::default() };
+        let bytes = object::encode(server, 1, Some(header), &[]).into();
         Creation { number: 1, records: 0, name: object::name(server, 1), bytes }.attempt(disk)
     }
 }
@@ -98,9 +102,19 @@ impl ObjectLog<()> {
 impl<W> ObjectLog<W> {
     /// Goes on from [`ObjectLog::begin`].
     pub fn begun(server: ServerId) -> Self {
-        let (queued, pending, live) = Default::default();
+        let (queued, pending, live, newest_records) = Default::default();
         let (confirmed, stated_floor, deletable) = (1, 2, 1..1);
-        Self { server, queued, queued_bytes: 0, pending, confirmed, live, stated_floor, deletable }
+        Self {
+            server,
+            queued,
+            queued_bytes: 0,
+            pending,
+            confirmed,
+            live,
+            stated_floor,
+            newest_records,
+            deletable,
+        }
     }
 
     pub fn append(&mut self, record: Option<(RegionId, u64, Vec<u8>)>, waiter: W) {
@@ -143,7 +157,8 @@ impl<W> ObjectLog<W> {
         }
         self.queued_bytes -= bytes;
         let number = self.next_number();
-        let needed = taken.iter().map(|(region, sequence, _)| (*region, *sequence)).collect();
+        let needed: LastRecords = taken.iter().map(|it| (it.0, it.1)).collect();
+        let previous = Some(std::mem::replace(&mut self.newest_records, needed.clone()));
         self.live.push_back(Live { number, bytes: bytes as u64, needed });
         self.forget_unneeded();
         self.stated_floor = self.live.front().map_or(number + 1, |oldest| oldest.number);
@@ -161,7 +176,7 @@ impl<W> ObjectLog<W> {
                 payload,
             })
             .collect();
-        let header = Header { confirmed: self.confirmed, floor: self.stated_floor };
+        let header = Header { confirmed: self.confirmed, floor: self.stated_floor, previous };
         let bytes = object::encode(self.server, number, Some(header), &records).into();
         Creation { number, records: records.len(), name: object::name(self.server, number), bytes }
     }
@@ -207,12 +222,25 @@ impl<W> ObjectLog<W> {
         written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
     }
 
+    fn confirmed_objects(&self) -> impl Iterator<Item = &Live> {
+        self.live.iter().take_while(|object| object.number <= self.confirmed)
+    }
+
+    /// What a successor must find in the log, as of now.
+    pub fn watermark(&self) -> Watermark {
+        let needed = self.confirmed_objects().flat_map(|object| &object.needed);
+        let mut last_records = LastRecords::new();
+        last_records.extend(needed);
+        let (next_part, floor) = (self.confirmed + 1, self.floor().min(self.confirmed + 1));
+        Watermark { next_part, floor, last_records, ..Watermark::default() }
+    }
+
     /// Where the confirmed records of these regions are.
     pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        let objects = self.live.iter().filter(|object| {
-            object.number <= self.confirmed && object.needed.keys().any(|it| regions.contains(it))
-        });
-        LogExtent::Objects { log: self.server, numbers: objects.map(|it| it.number).collect() }
+        let is_needed = |object: &&Live| object.needed.keys().any(|it| regions.contains(it));
+        let numbers = self.confirmed_objects().filter(is_needed).map(|it| it.number).collect();
+        let parts = Parts::Objects { log: self.server, numbers, covered: self.confirmed };
+        LogExtent { parts, last_records: self.watermark().last_records }
     }
 
     pub fn bytes(&self) -> u64 {

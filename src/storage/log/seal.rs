@@ -8,29 +8,53 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::object::{self, Header};
+use super::object::{self, Header, SEAL_LEN};
+use super::watermark::{self, Watermark};
+use super::{LogExtent, Parts};
 use crate::model::{Error, Result};
 use crate::rpc::peer::ServerId;
 use crate::storage::disk::{Disk, DiskExt};
 use crate::storage::{Engine, format, layout};
 
 const ATTEMPTS: u32 = 24;
+/// The first object of a log holds no record.
+const FIRST_WITH_RECORDS: u64 = 2;
 
 /// The logs that one recovery has sealed.
 #[derive(Default)]
-pub struct Seals(Mutex<HashMap<ServerId, Result<Range<u64>>>>);
+pub struct Seals(Mutex<HashMap<ServerId, Result<LogExtent>>>);
 
 impl Seals {
     /// Gives the objects that hold every record that is acknowledged and not flushed.
-    pub fn seal(&self, engine: &Engine, log: ServerId) -> Result<Range<u64>> {
+    pub fn seal(&self, engine: &Engine, log: ServerId) -> Result<LogExtent> {
         let disk = &*engine.log_disk;
         let missing = || format::damaged(&disk.describe(&layout::log_folder(log)), "it is missing");
-        self.0.lock().entry(log).or_insert_with(|| seal(disk, log)?.ok_or_else(missing)).clone()
+        let seal = || {
+            let watermark = Watermark::load(&*engine.disk, log)?;
+            let numbers = find_end(disk, log, &watermark, true)?.ok_or_else(missing)?;
+            Ok(extent(log, numbers, watermark))
+        };
+        self.0.lock().entry(log).or_insert_with(seal).clone()
+    }
+}
+
+/// The objects that sealing the log would give now. `None` if the log has nothing of its writer's.
+pub fn unsealed(disk: &dyn Disk, log_disk: &dyn Disk, log: ServerId) -> Result<Option<LogExtent>> {
+    let watermark = Watermark::load(disk, log)?;
+    Ok(find_end(log_disk, log, &watermark, false)?.map(|numbers| extent(log, numbers, watermark)))
+}
+
+fn extent(log: ServerId, numbers: Range<u64>, watermark: Watermark) -> LogExtent {
+    let (numbers, covered) = (numbers.collect(), watermark.next_part.saturating_sub(1));
+    LogExtent {
+        parts: Parts::Objects { log, numbers, covered },
+        last_records: watermark.last_records,
     }
 }
 
 enum Object {
-    Written(Header),
+    /// By the log's writer. It has no header if it is damaged.
+    Written(Option<Header>),
     Seal,
     Absent,
 }
@@ -38,8 +62,13 @@ enum Object {
 fn look_at(disk: &dyn Disk, log: ServerId, number: u64) -> Result<Object> {
     let name = object::name(log, number);
     let Some(bytes) = disk.read_if_present(&name)? else { return Ok(Object::Absent) };
-    let header = object::parse(&bytes, (log, number), &disk.describe(&name), |_| {})?;
-    Ok(header.map_or(Object::Seal, Object::Written))
+    match object::parse(&bytes, (log, number), &disk.describe(&name)) {
+        Ok(Some((header, _))) => Ok(Object::Written(Some(header))),
+        Ok(None) => Ok(Object::Seal),
+        Err(Error::Damaged { .. }) if bytes.len() == SEAL_LEN => Ok(Object::Seal),
+        Err(Error::Damaged { .. }) => Ok(Object::Written(None)),
+        Err(error) => Err(error),
+    }
 }
 
 fn numbers(disk: &dyn Disk, log: ServerId) -> Result<BTreeSet<u64>> {
@@ -47,60 +76,87 @@ fn numbers(disk: &dyn Disk, log: ServerId) -> Result<BTreeSet<u64>> {
     Ok(names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect())
 }
 
-/// `None` if the log has nothing of its writer's.
+/// Gives the objects from the log's floor to its first gap, which it `seals` if asked to. `None` if
+/// the log has nothing of its writer's.
 ///
 /// A seal may land on a number that the writer has used and deleted. The newest object then says
 /// that the writer is past it, so a seal counts only when a later look finds it to be the first gap.
-fn seal(disk: &dyn Disk, log: ServerId) -> Result<Option<Range<u64>>> {
+/// An absent object that the watermark has seen is no gap: it is lost, and reading will say so.
+fn find_end(
+    disk: &dyn Disk,
+    log: ServerId,
+    watermark: &Watermark,
+    seals: bool,
+) -> Result<Option<Range<u64>>> {
     let place = |number| {
         disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
     };
     'attempt: for attempt in 0..ATTEMPTS {
         let present = numbers(disk, log)?;
-        let mut descending = present.iter().rev();
-        let (newest, header @ Header { confirmed, floor }) = loop {
-            let Some(&number) = descending.next() else { return Ok(None) };
+        let (mut newest, mut header) = (None, Header::default());
+        for &number in present.iter().rev() {
             match look_at(disk, log, number)? {
-                Object::Written(header) => break (number, header),
+                Object::Written(found) => {
+                    newest.get_or_insert(number);
+                    let Some(found) = found else { continue };
+                    header = found;
+                    break;
+                }
                 Object::Seal => {}
                 Object::Absent => continue 'attempt,
             }
-        };
-        let mut end = confirmed + 1;
+        }
+        let Some(newest) = newest else { return Ok(None) };
+        let mut floor = header.floor.max(watermark.floor);
+        if floor == 0 {
+            floor = present.first().map_or(0, |first| *first).max(FIRST_WITH_RECORDS);
+        }
+        let mut end = (header.confirmed + 1).max(watermark.next_part).max(FIRST_WITH_RECORDS);
+        if header.floor == 0 {
+            // No header is sound, and the writer may have deleted any number of earlier objects.
+            end = end.max(newest);
+        }
         while present.contains(&end) {
-            match if end == newest { Object::Written(header) } else { look_at(disk, log, end)? } {
+            match if end == newest { Object::Written(None) } else { look_at(disk, log, end)? } {
                 Object::Written(_) => end += 1,
                 Object::Seal => return Ok(Some(floor.min(end)..end)),
                 Object::Absent => continue 'attempt,
             }
         }
-        if attempt > 0 {
+        if !seals {
+            return Ok(Some(floor.min(end)..end));
+        } else if attempt > 0 {
             // A busy writer could stay ahead for ever, but cannot pass a seal that lies in its way.
-            place(newest + (16 << attempt))?;
+            place(newest.max(end) + (16 << attempt))?;
         }
         place(end)?;
     }
     Err(Error::Busy(format!("{} is still being written", disk.describe(&layout::log_folder(log)))))
 }
 
-/// The logs that have more than one object.
-pub fn used_logs(disk: &dyn Disk) -> Result<BTreeSet<ServerId>> {
-    let mut counts = BTreeMap::<_, usize>::new();
-    for log in disk.names(layout::LOGS_FOLDER)?.iter().filter_map(|name| layout::log_of(name)) {
-        *counts.entry(log).or_default() += 1;
+/// The logs that have more than one object, or a watermark.
+pub fn used_logs(engine: &Engine) -> Result<BTreeSet<ServerId>> {
+    let (names, mut counts) = (engine.log_disk.names(layout::LOGS_FOLDER)?, BTreeMap::new());
+    for log in names.iter().filter_map(|name| layout::log_of(name)) {
+        *counts.entry(log).or_insert(0) += 1;
     }
-    Ok(counts.into_iter().filter(|(_, count)| *count > 1).map(|it| it.0).collect())
+    let used = counts.into_iter().filter(|(_, count)| *count > 1).map(|it| it.0);
+    Ok(used.chain(watermark::logs(&*engine.disk)?).collect())
 }
 
 /// Deletes all but the seals of a log that no manifest names.
-pub fn delete_log(disk: &dyn Disk, log: ServerId) -> Result<()> {
-    let Some(Range { end, .. }) = seal(disk, log)? else { return Ok(()) };
-    let mut garbage = Vec::new();
-    for number in numbers(disk, log)? {
-        // An earlier deletion that was cut short can make the end seem sooner than it is.
-        if number < end || matches!(look_at(disk, log, number)?, Object::Written(_)) {
-            garbage.push(object::name(log, number));
+pub fn delete_log(engine: &Engine, log: ServerId) -> Result<()> {
+    let (disk, watermark) = (&*engine.log_disk, Watermark::load(&*engine.disk, log)?);
+    if let Some(Range { end, .. }) = find_end(disk, log, &watermark, true)? {
+        let mut garbage = Vec::new();
+        for number in numbers(disk, log)? {
+            // An earlier deletion that was cut short can make the end seem sooner than it is.
+            if number < end || matches!(look_at(disk, log, number)?, Object::Written(_)) {
+                garbage.push(object::name(log, number));
+            }
         }
+        disk.delete_all(&garbage)
+            .map_err(|error| disk.failure(&layout::log_folder(log), &error))?;
     }
-    disk.delete_all(&garbage).map_err(|error| disk.failure(&layout::log_folder(log), &error))
+    watermark::delete(&*engine.disk, log)
 }

@@ -40,7 +40,11 @@ pub(super) fn claim(
 
         let mut logs = Vec::new();
         for &log in found.stored.logs.iter().filter(|log| **log != engine.server) {
-            logs.extend((!seals.seal(engine, log)?.is_empty()).then_some(log));
+            match seals.seal(engine, log) {
+                // Nothing is left of it.
+                Err(Error::Damaged { .. }) if found.stored.accepts_loss => {}
+                sealed => logs.extend((!sealed?.is_empty()).then_some(log)),
+            }
         }
         logs.push(engine.server);
         found.stored.logs = logs;

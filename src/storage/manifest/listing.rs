@@ -104,11 +104,13 @@ impl Listing {
         };
         let stored = &mut self.stored;
         for (family, files) in std::mem::take(&mut stored.files) {
-            let files = files.into_iter().map(borrow).filter_map(substitute).collect();
+            let mut files: Vec<_> = files.into_iter().map(borrow).filter_map(substitute).collect();
+            let former = heritage.former_retention.get(&family);
+            files.iter_mut().for_each(|file| file.former_retention.extend(former));
             stored.files.extend(heritage.families.get(&family).map(|id| (*id, files)));
         }
         stored.loads.renumber(&heritage.families);
-        (stored.sequence, stored.last_file) = (0, 0);
+        (stored.sequence, stored.last_file, stored.accepts_loss) = (0, 0, false);
         stored.timestamp_floor = stored.timestamp_floor.max(timestamp_floor);
         stored.logs.extend((heir.owner != STANDALONE).then_some(heir.owner));
         if heritage.is_clone {

@@ -4,6 +4,7 @@ mod claim;
 mod lineage;
 mod listing;
 mod loads;
+pub mod repair;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -40,6 +41,9 @@ struct Stored {
     files: BTreeMap<FamilyId, Vec<FileInfo>>,
     #[serde(default, skip_serializing_if = "Loads::is_empty")]
     loads: Loads,
+    /// Set by a repair: the region opens without the records that its logs have lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    accepts_loss: bool,
 }
 
 /// The newest manifest of a region, and the names in its folder.
@@ -98,6 +102,10 @@ pub struct Manifest {
     pub loads: Loads,
     /// Whether storage's copy keeps files of other regions alive that this one has no use for.
     pub has_idle_references: bool,
+    /// Whether a repair has let the region open without the records that its logs have lost.
+    pub accepts_loss: bool,
+    /// Whether earlier manifests were there when the region opened.
+    has_predecessors: bool,
     /// Clones share it, so that a clone can be committed while the original takes more changes.
     series: Arc<Mutex<Series>>,
 }
@@ -132,7 +140,7 @@ impl Manifest {
         let scatter = if disk.is_shared() { fastrand::u64(..FILES_PER_EPOCH / 2) } else { 0 };
         let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + scatter);
         let last = Arc::new(numbers.fold(floor, u64::max).into());
-        let Stored { sequence, timestamp_floor, logs, loads, .. } = stored;
+        let Stored { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;
         let outcomes = document.attached.into();
         let manifest = Self {
             checkpoint: Checkpoint { sequence, timestamp_floor, outcomes, logs },
@@ -140,6 +148,8 @@ impl Manifest {
             names: FileNames { folder: layout::region_folder(region.id), last },
             loads,
             has_idle_references,
+            accepts_loss,
+            has_predecessors: series.count() > 1,
             series: Arc::new(series.into()),
         };
         manifest.delete_orphans(engine, present, region.epoch + 1);
@@ -154,6 +164,13 @@ impl Manifest {
                 && !self.files.iter().flatten().any(|file| file.info.name == *name)
         });
         engine.open_files.retire(&*engine.disk, names);
+    }
+
+    /// Gives, once, the work of deleting the manifests before the one that opened the region. They do
+    /// not name this server's log, so if that one were lost, its writes would vanish unnoticed.
+    pub fn take_pruning(&mut self) -> Option<impl FnOnce(&dyn Disk) + Send + use<>> {
+        let series = std::mem::take(&mut self.has_predecessors).then(|| self.series.clone())?;
+        Some(move |disk: &dyn Disk| series.lock().prune(disk))
     }
 
     /// The logs of earlier owners that it names.
@@ -204,6 +221,7 @@ impl Manifest {
             logs: logs.clone(),
             files: ids.zip(infos).collect(),
             loads: self.loads.clone(),
+            accepts_loss: self.accepts_loss,
         };
         let mut series = self.series.lock();
         let seen = series.append(

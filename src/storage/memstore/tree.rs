@@ -4,7 +4,7 @@
 //! keeps a row as it was by cloning one pointer, and a hot cell takes no more room than a cold one.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
@@ -29,6 +29,8 @@ pub struct Branch {
     children: Vec<Tree>,
     memory: usize,
     oldest: Timestamp,
+    /// Counted when first asked for, so that writes do not pay for it.
+    puts: OnceLock<u64>,
 }
 
 type Nodes = SmallVec<[Tree; 1]>;
@@ -116,6 +118,29 @@ impl Tree {
         }
     }
 
+    /// The puts of one column. It reads only the edges of the column, and what has changed since it
+    /// was last asked.
+    pub fn puts_in(&self, qualifier: &[u8]) -> u64 {
+        let children = match self {
+            Self::Leaf(run, _) => return count_puts(run, |it| it.qualifier == qualifier),
+            Self::Branch(branch) => &branch.children,
+        };
+        let start = children.partition_point(|child| child.first_position().0 < qualifier);
+        let end = children.partition_point(|child| child.first_position().0 <= qualifier);
+        let (before, within) = (children[..start].last(), &children[start..end]);
+        let edges = before.into_iter().chain(within.last()).map(|child| child.puts_in(qualifier));
+        edges.chain(within.iter().rev().skip(1).map(Self::puts)).sum()
+    }
+
+    fn puts(&self) -> u64 {
+        match self {
+            Self::Leaf(run, _) => count_puts(run, |_| true),
+            Self::Branch(branch) => {
+                *branch.puts.get_or_init(|| branch.children.iter().map(Self::puts).sum())
+            }
+        }
+    }
+
     pub fn memory(&self) -> usize {
         match self {
             Self::Leaf(run, _) => run.len() + run.len() / 8 + NODE_OVERHEAD,
@@ -136,6 +161,10 @@ impl Tree {
     }
 }
 
+fn count_puts(run: &[u8], counts: impl Fn(&Entry<'_>) -> bool) -> u64 {
+    entry::entries(run).filter(|entry| entry.kind == Kind::Put && counts(entry)).count() as u64
+}
+
 fn group(children: &[Tree], out: &mut Nodes) {
     let size = if children.len() > BRANCH_CHILDREN { BRANCH_CHILDREN / 2 } else { BRANCH_CHILDREN };
     out.extend(children.chunks(size).map(|children| match children {
@@ -143,7 +172,8 @@ fn group(children: &[Tree], out: &mut Nodes) {
         _ => {
             let memory = children.iter().map(Tree::memory).sum::<usize>() + NODE_OVERHEAD;
             let oldest = children.iter().map(Tree::oldest).min().unwrap_or(0);
-            Tree::Branch(Arc::new(Branch { children: children.to_vec(), memory, oldest }))
+            let (children, puts) = (children.to_vec(), OnceLock::new());
+            Tree::Branch(Arc::new(Branch { children, memory, oldest, puts }))
         }
     }));
 }

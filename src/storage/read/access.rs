@@ -95,7 +95,7 @@ impl Access {
         self.tombstones += 1;
     }
 
-    /// Tombstones of rows and columns passed since this was last called.
+    /// Tombstones and expired cells passed since this was last called.
     pub fn take_tombstones(&mut self) -> u64 {
         std::mem::take(&mut self.tombstones)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Access, Step};
+use super::{Access, Retention, Step};
 use crate::model::Timestamp;
 use crate::storage::entry::{Span, precedes};
 use crate::storage::file::FileCursor;
@@ -33,6 +33,13 @@ impl Lane {
     pub fn new(source: Source) -> Self {
         let bytes = None;
         Self { source, bytes, run_end: 0, head: None, family_tombstone: None, hidden_up_to: None }
+    }
+
+    pub fn former_retention(&self) -> &[Retention] {
+        match &self.source {
+            Source::File(cursor) => &cursor.info().former_retention,
+            Source::Memory(_) => &[],
+        }
     }
 
     #[inline]

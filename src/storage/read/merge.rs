@@ -4,6 +4,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::lane::{Lane, Source};
+use super::retention::Ranks;
 use super::{Access, Step};
 use crate::model::Timestamp;
 use crate::storage::entry::Kind;
@@ -26,6 +27,9 @@ pub struct Merge {
     large_value: Option<Bytes>,
     family_tombstone: Option<Timestamp>,
     column_tombstone: Option<Timestamp>,
+    /// The latest expiry that any file remembers from a former TTL. `None` if none was altered.
+    former_expiry: Option<Timestamp>,
+    ranks: Ranks,
 }
 
 impl Merge {
@@ -36,7 +40,25 @@ impl Merge {
 
     /// Adds a file that is older than every source so far.
     pub fn add_file(&mut self, cursor: FileCursor) {
+        let expiries = cursor.info().former_retention.iter().map(|former| former.expiry);
+        self.former_expiry = self.former_expiry.max(expiries.max());
         self.lanes.push(Lane::new(Source::File(cursor)));
+    }
+
+    /// Versions older than this may have expired under a former TTL.
+    #[inline]
+    pub fn former_expiry(&self) -> Timestamp {
+        self.former_expiry.unwrap_or(0)
+    }
+
+    /// At least as many as the files have puts in the current column.
+    pub fn most_stored_versions(&self) -> u64 {
+        let lanes = self.in_row.iter().map(|index| &self.lanes[*index as usize]);
+        let versions = lanes.map(|lane| match &lane.source {
+            Source::File(cursor) => cursor.info().deepest_column.unwrap_or(cursor.info().puts),
+            Source::Memory(_) => 0,
+        });
+        versions.sum()
     }
 
     pub fn files(&mut self) -> impl Iterator<Item = &mut FileCursor> {
@@ -89,6 +111,7 @@ impl Merge {
         }
         self.in_column.clear();
         (self.version, self.column_tombstone) = (None, None);
+        self.ranks.clear();
 
         if !from.is_empty() {
             for &index in &self.in_row {
@@ -131,6 +154,48 @@ impl Merge {
         access: &mut Access,
     ) -> Step<Option<(Kind, Timestamp)>> {
         self.large_value = None;
+        let mut found = self.next_stored_version(row, access)?;
+        while self.former_expiry.is_some()
+            && found.is_some_and(|(_, at)| !self.outlived_alterations(at))
+        {
+            found = self.next_stored_version(row, access)?;
+        }
+        if let Some((_, lane)) = self.version
+            && let Source::File(cursor) = &self.lanes[lane].source
+        {
+            self.large_value = cursor.large_value(access)?;
+        }
+        Ok(found)
+    }
+
+    /// Whether the newest entry at this timestamp was kept by every alteration that it has seen. An
+    /// older put at the same timestamp counts for the alterations before it was replaced.
+    #[cold]
+    fn outlived_alterations(&mut self, timestamp: Timestamp) -> bool {
+        let (mut replaced_after, mut newest_outlived) = (0, None);
+        for &index in &self.in_column {
+            let lane = &mut self.lanes[index as usize];
+            let head = lane.head.as_ref().filter(|it| it.timestamp == timestamp);
+            let Some(head) = head.filter(|_| Some(timestamp) > lane.hidden_up_to) else { continue };
+            let former = lane.former_retention();
+            let outlived =
+                head.kind != Kind::Put || self.ranks.count(former, replaced_after, timestamp);
+            replaced_after = former.len();
+            newest_outlived.get_or_insert(outlived);
+            if !outlived {
+                // Its older versions went with it.
+                lane.hidden_up_to = Some(timestamp);
+            }
+        }
+        newest_outlived.unwrap_or(true)
+    }
+
+    #[inline]
+    fn next_stored_version(
+        &mut self,
+        row: &[u8],
+        access: &mut Access,
+    ) -> Step<Option<(Kind, Timestamp)>> {
         if let Some((given, _)) = self.version.take() {
             let mut at = 0;
             while let Some(&index) = self.in_column.get(at) {
@@ -154,11 +219,6 @@ impl Merge {
                 found = Some((head.kind, head.timestamp));
                 self.version = Some((head.timestamp, index as usize));
             }
-        }
-        if let Some((_, lane)) = self.version
-            && let Source::File(cursor) = &self.lanes[lane].source
-        {
-            self.large_value = cursor.large_value(access)?;
         }
         Ok(found)
     }

@@ -6,6 +6,7 @@ mod lane;
 mod merge;
 mod plain;
 mod reader;
+mod retention;
 mod rows;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use access::{Access, Halt, Step};
 pub use filtered::FilteredReader;
 pub use merge::Merge;
 pub use reader::{Reader, Selection};
+pub use retention::Retention;
 pub use rows::RowMerge;
 
 use super::catalog::RegionSpec;

@@ -16,8 +16,14 @@ pub struct Shown<'a> {
 
 impl<'a> Shown<'a> {
     #[inline]
-    pub fn of(family: &'a Family, asked: TimeRange, now: Timestamp) -> Self {
-        Self { family: &family.schema.name, times: asked.start.max(family.expiry(now))..asked.end }
+    pub fn of(
+        family: &'a Family,
+        former_expiry: Timestamp,
+        asked: TimeRange,
+        now: Timestamp,
+    ) -> Self {
+        let start = asked.start.max(family.expiry(now)).max(former_expiry);
+        Self { family: &family.schema.name, times: start..asked.end }
     }
 
     /// `None` if only the general merge can tell.

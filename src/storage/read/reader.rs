@@ -143,7 +143,12 @@ impl Reader {
     pub fn skim(&mut self, mut take: impl FnMut(Cell<'_>) -> bool) -> Step<()> {
         let [(index, columns)] = &self.selection.families[..] else { return Ok(()) };
         let (family, wanted) = (&self.table.families[*index], columns.first());
-        let shown = Shown::of(family, self.selection.time, self.now);
+        let shown = Shown::of(
+            family,
+            self.rows.families[0].1.former_expiry(),
+            self.selection.time,
+            self.now,
+        );
         self.rows.skim(|run| {
             let mut entries = entry::entries(run);
             let first =
@@ -178,6 +183,7 @@ impl Reader {
             if !columns.is_empty() {
                 return None;
             }
+            let former_expiry = self.rows.families[place].1.former_expiry();
             let (family, runs) = (&self.table.families[*index], self.rows.only_runs(place)?);
             let bytes = runs.iter().map(|run| run.len()).sum::<usize>();
             work += bytes + runs.len() * RUN_COST;
@@ -186,7 +192,7 @@ impl Reader {
             }
             // A cell is larger than its entry by its family and timestamp.
             out.reserve(bytes + bytes / 2);
-            let shown = Shown::of(family, time, self.now);
+            let shown = Shown::of(family, former_expiry, time, self.now);
             let copy = |entry| shown.cell(entry).map(|cell| cell.write(out)).is_some();
             let wants_older = self.selection.versions.min(family.schema.max_versions()) > 1;
             if !newest_puts(&runs, wants_older, copy) {
@@ -265,6 +271,11 @@ impl Reader {
         (self.at.versions_seen - 1, self.rows.families[self.at.family].1.ttl())
     }
 
+    /// At least as many as all sources have puts in the column of that cell, hidden ones too.
+    pub fn most_stored_versions(&self) -> u64 {
+        self.rows.most_stored_versions(self.at.family)
+    }
+
     /// Says where the next cell is to come from.
     #[inline]
     pub fn skip(&mut self, to: Then) {
@@ -294,19 +305,27 @@ impl Reader {
                 while at.in_column {
                     let timestamp = match merge.next_version(key, access)? {
                         Some((Kind::Put, timestamp)) => timestamp,
-                        Some(_) => continue,
+                        Some(_) => {
+                            access.count_tombstone();
+                            continue;
+                        }
                         None => break,
                     };
                     // Versions are counted before the time range, or an evicted one would show.
                     at.versions_seen += 1;
                     let protected = at.versions_seen <= family.schema.min_versions;
-                    if timestamp < time.start || (timestamp < at.expiry && !protected) {
+                    if timestamp < at.expiry && !protected {
+                        access.count_tombstone();
+                        break;
+                    } else if timestamp < time.start {
                         break;
                     }
                     at.in_column = at.versions_seen < family.schema.max_versions();
                     let is_hidden = !self.selection.with_expired
                         && entry::has_expired(timestamp, merge.ttl(), self.now);
-                    if timestamp < time.end && !is_hidden {
+                    if is_hidden {
+                        access.count_tombstone();
+                    } else if timestamp < time.end {
                         at.versions_given += 1;
                         at.in_column &= at.versions_given < self.selection.versions;
                         at.timestamp = timestamp;

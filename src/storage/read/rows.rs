@@ -200,6 +200,13 @@ impl RowMerge {
         Some(runs)
     }
 
+    /// At least as many as all sources have puts in the current column of one family.
+    pub fn most_stored_versions(&self, index: usize) -> u64 {
+        let (id, merge) = &self.families[index];
+        let trees = self.in_memory.iter().filter_map(|state| state.family(*id));
+        trees.map(|tree| tree.puts_in(merge.column())).sum::<u64>() + merge.most_stored_versions()
+    }
+
     /// Starts on one family of the current row.
     pub fn start_family(&mut self, index: usize) -> Step<()> {
         let (id, merge) = &mut self.families[index];

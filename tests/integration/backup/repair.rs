@@ -1,15 +1,14 @@
 //! What goes on serving beside a damaged file, and the two ways to be rid of it.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 
-use minke::rpc::message::{Fault, StorageRequest};
+use minke::rpc::message::StorageRequest;
 use minke::storage::disk::{Disk, ReadAt, SimulatedDisk};
 use minke::storage::file::Forgiving;
-use minke::storage::verify::Root;
 use minke::{Error, FamilySchema, Get, KeyRange, Lookup, Scan, TableSchema};
 
 use super::{archive, flip, mend, refusal, set_aside, take, verify};
+use crate::loss::faults_when_stopped;
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
 use crate::snapshots::{contents, contents_of_snapshot};
 
@@ -35,12 +34,6 @@ async fn layered() -> (Rig, String) {
     (rig, file)
 }
 
-fn faults_when_stopped(disk: &SimulatedDisk) -> Vec<Fault> {
-    let cancelled = &AtomicBool::new(false);
-    let root = Root { disk, log_disk: disk, is_log_in_use: false, only: None, cancelled };
-    root.verify().unwrap().faults
-}
-
 #[tokio::test]
 async fn verify_finds_a_flipped_bit_in_any_byte_of_any_file_and_changes_nothing() {
     let mut rig = Rig::new().await;
@@ -53,7 +46,8 @@ async fn verify_finds_a_flipped_bit_in_any_byte_of_any_file_and_changes_nothing(
     let files = rig.disk.files();
     assert_eq!(faults_when_stopped(&rig.disk).len(), 0);
     assert!(rig.disk.files() == files);
-    for (name, bytes) in files.iter().filter(|(name, _)| !name.ends_with("reserve")) {
+    let holds_data = |name: &str| !name.ends_with("reserve") && !name.ends_with("watermark");
+    for (name, bytes) in files.iter().filter(|(name, _)| holds_data(name)) {
         for at in 0..bytes.len() {
             flip(&rig.disk, name, at);
             let found = faults_when_stopped(&rig.disk);
@@ -79,7 +73,7 @@ async fn verify_finds_damage_and_gaps_in_the_log_of_a_stopped_server() {
     flip(&rig.disk, &log, 100);
     assert!(faults_when_stopped(&rig.disk).iter().any(|fault| fault.file == log));
     rig.disk.delete(&log).unwrap();
-    assert!(faults_when_stopped(&rig.disk)[0].detail.starts_with("record 1 of region"));
+    assert!(faults_when_stopped(&rig.disk).iter().any(|fault| fault.file == log));
 }
 
 #[tokio::test]

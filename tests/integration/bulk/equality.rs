@@ -220,3 +220,19 @@ async fn a_sort_without_room_loads_nothing_and_leaves_nothing() {
     Ran::wait_for(roomy.env("TMPDIR", folder.path()).spawn().unwrap()).succeeded();
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[tokio::test]
+async fn a_cell_beneath_a_version_with_its_own_ttl_is_refused_unless_that_is_replaced_too() {
+    let (rig, table) = super::with_table(&[]).await;
+    let (at, ttl) = (crate::rig::EPOCH, std::time::Duration::from_secs(60));
+    table.put(minke::Put::new("r").cell_at("f", "q", at, "brief").ttl(ttl)).await.unwrap();
+    let load = |lines: String| {
+        super::import(&rig, "--bulk --columns HBASE_ROW_KEY,HBASE_TS_KEY,f:q", &lines)
+    };
+    load("r,5,beneath\n".into()).failed_with("with a TTL of its own; import without --bulk");
+    load(format!("other,5,x\nr,5,beneath\nr,{at},lasting\n")).succeeded();
+    assert_eq!(
+        crate::rig::versions(&table, "r").await,
+        [format!("lasting@{at}"), "beneath@5".into()]
+    );
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use minke::storage::Engine;
 use minke::storage::clock::ManualClock;
 use minke::storage::disk::{Disk, Operation, SimulatedDisk};
-use minke::storage::log::{self, Creation, LogExtent, ObjectLog, Seals, delete_log};
+use minke::storage::log::{Creation, ObjectLog, Seals, delete_log};
 use minke::{Error, Result, Scan};
 
 use super::Cluster;
@@ -49,12 +49,15 @@ impl Writer {
     }
 }
 
+fn engine(disk: &SimulatedDisk) -> Engine {
+    Engine::new(Arc::new(disk.clone()), Arc::new(ManualClock::default()), 0, 0)
+}
+
 /// Seals the log, and gives the records that a successor finds.
 fn replay(disk: &SimulatedDisk) -> Result<Vec<u64>> {
-    let engine = Engine::new(Arc::new(disk.clone()), Arc::new(ManualClock::default()), 0, 0);
-    let (numbers, mut found) = (Seals::default().seal(&engine, LOG)?.collect(), Vec::new());
-    log::read(&engine, &LogExtent::Objects { log: LOG, numbers }, |it, _| found.push(it.sequence))?;
-    Ok(found)
+    let (extent, mut found) = (Seals::default().seal(&engine(disk), LOG)?, Vec::new());
+    let audit = extent.read(disk, |record, _| found.push(record.sequence))?;
+    audit.holes().next().map_or(Ok(found), |hole| Err(hole.error()))
 }
 
 fn is_sealed<T>(result: Result<T>) -> bool {
@@ -133,7 +136,7 @@ fn a_seal_outlives_its_log() {
     let mut writer = Writer::new();
     (0..3).for_each(|_| drop(writer.write()));
     for _ in 0..2 {
-        delete_log(&writer.disk, LOG).unwrap();
+        delete_log(&engine(&writer.disk), LOG).unwrap();
         assert_eq!(writer.disk.list("logs").unwrap(), ["logs/0000000000000005/0000000005.wal"]);
     }
     assert!(is_sealed(writer.write()));

@@ -6,6 +6,7 @@ mod bulk;
 mod compaction;
 mod coprocessors;
 mod crashes;
+mod damage;
 mod failover;
 mod fencing;
 mod formats;

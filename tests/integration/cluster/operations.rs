@@ -232,7 +232,7 @@ async fn a_split_among_many_regions_writes_a_small_delta_that_a_new_master_reads
     for at in 0..30 {
         admin.split_table_at("t", format!("{at:03}x")).await.unwrap();
         let (files, newest) = (cluster.storage.files(), cluster.files("catalog").pop().unwrap());
-        checkpoints += usize::from(files[&newest].len() > 1000);
+        checkpoints += usize::from(files[&newest].len() > 2000);
     }
     assert!((1..=2).contains(&checkpoints), "{checkpoints}");
     assert!((2..25).contains(&cluster.files("catalog").len()));

@@ -1,5 +1,5 @@
-//! Seeded random operations, with flushes, compactions, splits, merges and restarts between them,
-//! must give the answers of the reference. `MINKE_SEEDS=1000` runs more seeds.
+//! Seeded random operations, with flushes, compactions, splits, merges, alterations and restarts
+//! between them, must give the answers of the reference. `MINKE_SEEDS=1000` runs more seeds.
 
 mod reference;
 
@@ -22,7 +22,6 @@ struct Shape {
     cells_per_put: usize,
     value_len: usize,
     steps: usize,
-    /// Rules out back-dated puts, which can tell when an expired cell was compacted away.
     cell_ttls: bool,
 }
 
@@ -34,22 +33,23 @@ struct Run {
     context: String,
 }
 
+fn with_retention(mut schema: FamilySchema, random: &mut Rng) -> FamilySchema {
+    let versions = random.choice([1, 2, 3, 100, 1000]).unwrap();
+    schema.ttl_seconds = random.choice([None, None, Some(1), Some(2)]).unwrap();
+    schema.versions(versions).min_versions(random.u32(..=versions.min(2)))
+}
+
 impl Run {
     async fn new(seed: u64, shape: Shape) -> Self {
         let mut random = Rng::with_seed(seed);
         let mut family = |name: &str, block_size| {
-            let versions = random.choice([1, 2, 3, 1000]).unwrap();
             let blooms = [BloomFilter::None, BloomFilter::Row, BloomFilter::RowCol];
             let schema = FamilySchema::new(name)
-                .versions(versions)
                 .block_size(block_size)
                 .bloom_filter(random.choice(blooms).unwrap())
                 .compression(random.choice([Compression::None, Compression::Snappy]).unwrap())
                 .in_memory(random.bool());
-            match random.bool() {
-                true => schema.ttl_seconds(1).min_versions(random.u32(..=versions.min(2))),
-                false => schema,
-            }
+            with_retention(schema, &mut random)
         };
         // Only a large block holds several runs of one row.
         let families = vec![family("a", 1024), family("b", 16 << 10)];
@@ -119,13 +119,12 @@ impl Run {
                     let (family, qualifier, value) =
                         (self.family(), self.qualifier(), self.value());
                     put = match self.random.u8(..4) {
-                        _ if self.shape.cell_ttls => put.cell(family, qualifier, value),
                         0 => put.cell(family, qualifier, value),
                         _ => put.cell_at(family, qualifier, self.timestamp(), value),
                     };
                 }
                 if self.shape.cell_ttls && self.random.bool() {
-                    put = put.ttl(std::time::Duration::from_millis(self.random.u64(..150)));
+                    put = put.ttl(std::time::Duration::from_millis(self.random.u64(..1500)));
                 }
                 put.into()
             }
@@ -249,17 +248,33 @@ impl Run {
         assert!(matches!(reshaped, Ok(()) | Err(Error::Unsplittable(_))), "{reshaped:?}");
     }
 
+    async fn alter(&mut self) {
+        let family = self.random.choice(&self.reference.families).unwrap().clone();
+        let schema = with_retention(family, &mut self.random);
+        self.rig.admin().modify_family("t", schema.clone()).await.unwrap();
+        self.reference.alter(schema, self.now());
+    }
+
+    /// While compactions are off, files stay as flushes and alterations have left them.
+    async fn compact(&mut self, is_major: bool) {
+        let admin = self.rig.admin();
+        admin.set_compaction(true).await.unwrap();
+        if is_major { admin.major_compact("t").await } else { admin.compact("t").await }.unwrap();
+        admin.set_compaction(self.random.bool()).await.unwrap();
+    }
+
     async fn step(&mut self) {
         // More than the one millisecond by which a restart moves a region's timestamps.
         self.rig.advance(self.random.choice([2, 2, 2, 30]).unwrap());
         match self.random.u8(..100) {
             0..55 => return self.mutate().await,
             55..75 => return self.get().await,
-            75..85 => return self.scan().await,
+            75..83 => return self.scan().await,
+            83..85 => self.alter().await,
             85..88 => self.reshape().await,
             88..95 => self.rig.flush().await,
-            95..97 => self.rig.admin().compact("t").await.unwrap(),
-            97 => self.rig.admin().major_compact("t").await.unwrap(),
+            95..97 => self.compact(false).await,
+            97 => self.compact(true).await,
             _ => {
                 let endings =
                     [Ending::Clean, Ending::Killed, Ending::PowerCut(self.random.u64(..))];

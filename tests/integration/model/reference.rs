@@ -27,14 +27,21 @@ fn visible(column: &Column, now: u64) -> impl Iterator<Item = (u64, &[u8], Optio
     versions.filter(move |(at, _, ttl)| ttl.is_none_or(|ttl| ttl > 0 && at + ttl >= now))
 }
 
-fn remove_visible(column: &mut Column, at: u64, now: u64) {
-    if visible(column, now).any(|version| version.0 == at) {
-        column.remove(&at);
-    }
-}
-
 impl Reference {
-    /// Drops the versions that `VERSIONS` has evicted or that have expired.
+    /// Gives a family new settings. What the old ones have dropped stays dropped.
+    pub fn alter(&mut self, schema: FamilySchema, now: u64) {
+        let mut rows = std::mem::take(&mut self.rows);
+        let index = self.families.iter().position(|it| it.name == schema.name).unwrap();
+        for schema in [self.families[index].clone(), schema] {
+            self.families[index] = schema;
+            let columns = rows.values_mut().flatten();
+            columns.for_each(|((family, _), column)| self.trim(family, column, now));
+        }
+        self.rows = rows;
+    }
+
+    /// Drops the versions that `VERSIONS` has evicted or that have expired. One whose own TTL has
+    /// passed stays, hidden, for as long as a live one is beneath it.
     fn trim(&self, family: &str, column: &mut Column, now: u64) {
         let schema = self.families.iter().find(|schema| schema.name == family).unwrap();
         let expiry = schema.ttl_seconds.map_or(0, |ttl| now - u64::from(ttl) * 1000);
@@ -44,6 +51,8 @@ impl Reference {
         {
             column.pop_first();
         }
+        let oldest_live = visible(column, now).last().map(|version| version.0);
+        column.retain(|at, _| oldest_live.is_some_and(|oldest| *at >= oldest));
     }
 
     /// `None` if it fails, which changes nothing.
@@ -70,10 +79,11 @@ impl Reference {
                     EditKind::DeleteRow => column.retain(|version, _| *version > at),
                     _ if family != edit.family => {}
                     EditKind::DeleteFamily => column.retain(|version, _| *version > at),
-                    EditKind::DeleteFamilyVersion => remove_visible(column, at, now),
+                    EditKind::DeleteFamilyVersion => drop(column.remove(&at)),
                     _ => {}
                 }
             }
+            row.iter_mut().for_each(|((family, _), column)| self.trim(family, column, now));
             if edit.kind == EditKind::DeleteRow {
                 continue;
             }
@@ -81,9 +91,7 @@ impl Reference {
             match edit.kind {
                 EditKind::Put => drop(column.insert(at, (edit.value.to_vec(), edit.ttl))),
                 EditKind::DeleteColumn => column.retain(|version, _| *version > at),
-                EditKind::DeleteVersion if edit.timestamp.is_some() => {
-                    remove_visible(column, at, now)
-                }
+                EditKind::DeleteVersion if edit.timestamp.is_some() => drop(column.remove(&at)),
                 EditKind::DeleteVersion => {
                     let newest = visible(column, now).next().map(|it| it.0);
                     column.retain(|version, _| Some(*version) != newest);

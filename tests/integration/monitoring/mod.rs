@@ -18,7 +18,7 @@ use minke::Config;
 use crate::rig::Rig;
 
 /// The status and the body.
-fn fetch(address: impl ToSocketAddrs, path: &str) -> (u16, String) {
+pub fn fetch(address: impl ToSocketAddrs, path: &str) -> (u16, String) {
     let mut socket = TcpStream::connect(address).unwrap();
     write!(socket, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
     let response = std::io::read_to_string(socket).unwrap();
@@ -57,6 +57,6 @@ impl Scrape {
     }
 }
 
-fn with_http(config: &mut Config) {
+pub fn with_http(config: &mut Config) {
     config.http = Some("127.0.0.1:0".into());
 }

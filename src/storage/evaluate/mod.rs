@@ -1,5 +1,7 @@
 //! Works out what a mutation does to a row, without applying it.
 
+mod versions;
+
 use smallvec::SmallVec;
 
 use super::entry::{self, Entry, Kind};
@@ -18,11 +20,21 @@ pub struct Moment {
     /// The clock, by which cells expire.
     pub now: Timestamp,
     pub max_cell_size: usize,
+    /// No put in the region that has a TTL of its own has a greater timestamp.
+    pub newest_with_ttl: Option<Timestamp>,
 }
 
 pub struct Effect {
     pub changes: RowState,
     pub outcome: Outcome,
+    /// As in [`Moment`], once the changes are applied.
+    pub newest_with_ttl: Option<Timestamp>,
+}
+
+impl Effect {
+    pub fn without_changes(outcome: Outcome) -> Self {
+        Self { changes: RowState::default(), outcome, newest_with_ttl: None }
+    }
 }
 
 /// The row's states that are ordered but not yet in the view, newest first.
@@ -52,8 +64,7 @@ pub fn evaluate(
     if let Some(condition) = &mutation.condition
         && !draft.meets(condition)?
     {
-        let outcome = Outcome { applied: false, row: None };
-        return Ok(Effect { changes: RowState::default(), outcome });
+        return Ok(Effect::without_changes(Outcome { applied: false, row: None }));
     }
 
     let mut computed = Vec::new();
@@ -78,7 +89,8 @@ pub fn evaluate(
         value,
     });
     let row = (!computed.is_empty()).then(|| Row::new(key, cells));
-    Ok(Effect { changes: draft.changes, outcome: Outcome { applied: true, row } })
+    let (outcome, newest_with_ttl) = (Outcome { applied: true, row }, draft.moment.newest_with_ttl);
+    Ok(Effect { changes: draft.changes, outcome, newest_with_ttl })
 }
 
 struct Version {
@@ -125,7 +137,12 @@ impl<'a> Draft<'a> {
         }
         let family = table.family_index(edit.family)?;
         match edit.kind {
-            EditKind::Put => self.queue(family, Entry::put(qualifier, timestamp, value, edit.ttl)),
+            EditKind::Put => {
+                let put = Entry::put(qualifier, timestamp, value, edit.ttl);
+                if self.admit(family, &put)? {
+                    self.queue(family, put);
+                }
+            }
             EditKind::DeleteRow | EditKind::DeleteFamily => self.queue(family, family_tombstone),
             EditKind::DeleteColumn => {
                 self.queue(family, Entry::tombstone(Kind::ColumnTombstone, qualifier, timestamp));
@@ -155,50 +172,10 @@ impl<'a> Draft<'a> {
             }
         };
         let version = Version { timestamp, value, ttl };
-        self.add(family, &[version.entry(edit.qualifier)]);
-        Ok(version)
-    }
-
-    /// Deletes the version at `timestamp`, or the newest, from one column or from each.
-    ///
-    /// This frees a place among the column's `VERSIONS` and `MIN_VERSIONS`. What a compaction may
-    /// already have dropped must not take it, so everything below the oldest visible version gets
-    /// a tombstone. And a version that moves up into `MIN_VERSIONS` is written again, since a
-    /// compaction of older sources alone would not know that it is now protected.
-    fn delete_version(
-        &mut self,
-        family: usize,
-        column: Option<&[u8]>,
-        timestamp: Option<Timestamp>,
-    ) -> Step<()> {
-        let protected = self.view.region.table.families[family].schema.min_versions;
-        let mut reader =
-            self.read(Selection::of_family(family, column, u32::MAX).with_expired())?;
-        let mut current = ColumnSurvey::default();
-        loop {
-            let cell = reader.advance()?.then(|| reader.cell());
-            if cell.is_none_or(|cell| cell.qualifier != current.qualifier) {
-                let finished = std::mem::take(&mut current);
-                self.add(family, &finished.entries());
-                let size = self.changes.memory();
-                limits::check_size("the record of the deleted versions", size, MOST_CHANGES)?;
-                current.qualifier = cell.map_or(Vec::new(), |cell| cell.qualifier.to_vec());
-            }
-            let Some(cell) = cell else { break };
-            // A version past its own TTL cannot be deleted, but holds its place like any other.
-            let (rank, ttl) = reader.rank_and_ttl();
-            let is_visible = !entry::has_expired(cell.timestamp, ttl, self.moment.now);
-            if is_visible && timestamp.map_or(current.versions == 0, |it| it == cell.timestamp) {
-                current.deleted = Some(cell.timestamp);
-            } else if current.deleted.is_some() && rank == protected {
-                current.promoted = Some(Version::at(&reader));
-            }
-            if is_visible {
-                (current.oldest, current.versions) = (cell.timestamp, current.versions + 1);
-            }
+        if self.admit(family, &version.entry(edit.qualifier))? {
+            self.add(family, &[version.entry(edit.qualifier)]);
         }
-        *self.access = *reader.access();
-        Ok(())
+        Ok(version)
     }
 
     fn meets(&mut self, condition: &Condition) -> Step<bool> {
@@ -253,32 +230,8 @@ impl<'a> Draft<'a> {
 
 /// What starting a read counts as, in bytes gone through.
 const READ_COST: usize = 1024;
-/// Deleting a version from a whole family leaves tombstones in each column that had it.
-const MOST_CHANGES: usize = 256 << 20;
 /// Bounds the memory that a mutation of millions of tiny edits takes beyond its own size.
 const MOST_QUEUED: usize = 64 << 10;
-
-/// What the deletion of a version needs to know of a column.
-#[derive(Default)]
-struct ColumnSurvey {
-    qualifier: Vec<u8>,
-    versions: u32,
-    oldest: Timestamp,
-    deleted: Option<Timestamp>,
-    promoted: Option<Version>,
-}
-
-impl ColumnSurvey {
-    fn entries(&self) -> SmallVec<[Entry<'_>; 3]> {
-        let qualifier = &self.qualifier[..];
-        let Some(deleted) = self.deleted else { return SmallVec::new() };
-        let gone = if deleted == self.oldest { Some(deleted) } else { self.oldest.checked_sub(1) };
-        let below = gone.map(|up_to| Entry::tombstone(Kind::ColumnTombstone, qualifier, up_to));
-        let exact = Entry::tombstone(Kind::VersionTombstone, qualifier, deleted);
-        let promoted = self.promoted.as_ref().map(|version| version.entry(qualifier));
-        [below, (deleted != self.oldest).then_some(exact), promoted].into_iter().flatten().collect()
-    }
-}
 
 fn add(counter: &[u8], edit: Edit<'_>) -> Result<[u8; 8], Error> {
     let column = || format!("{}:{}", edit.family, Escaped::brief(edit.qualifier));

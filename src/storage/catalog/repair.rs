@@ -1,0 +1,66 @@
+//! Writes the catalog again after damage. No server may be running.
+
+use super::Catalog;
+use super::history::{read_version, series};
+use crate::model::{Error, Result};
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::document::Document;
+use crate::storage::log::watermark;
+use crate::storage::repair::keep_copy;
+use crate::storage::{format, layout};
+
+/// More ids and epochs than any lost changes can have used.
+const LOST_IDS: u64 = 1 << 20;
+const LOST_EPOCHS: u64 = 1 << 10;
+
+/// What a repair of the catalog could not bring back.
+pub struct LostChanges {
+    pub count: u64,
+    /// The store files of the regions that they made, which are kept among the damaged ones.
+    pub files: usize,
+}
+
+/// Stores the newest version that can be read, from the sound copies within its objects, as a
+/// checkpoint after all others.
+pub fn repair(disk: &dyn Disk) -> Result<Option<LostChanges>> {
+    match Catalog::read(disk) {
+        Err(Error::Damaged { .. }) => {}
+        read => return read.and(Err(Error::Invalid("the catalog is not damaged".into()))),
+    }
+    let series = series(&disk.names(layout::CATALOG_FOLDER)?);
+    let newest = watermark::newest_catalog(disk)?.max(series.newest().unwrap_or(0));
+    let salvage = |number| {
+        let unreadable = || Error::Damaged { file: series.name(number), detail: String::new() };
+        series.salvage(disk, number)?.ok_or_else(unreadable)
+    };
+    let mut versions =
+        series.numbers().iter().rev().map(|it| read_version(disk, *it, None, None, salvage));
+    let beyond_repair = |cause: &str| Error::Invalid(format!("{cause}; restore a backup"));
+    let mut catalog = versions
+        .find(|read| !matches!(read, Err(Error::Damaged { .. } | Error::Superseded(_))))
+        .ok_or_else(|| beyond_repair("no version of the catalog can be read"))??;
+
+    let mut lost = None;
+    if catalog.version < newest {
+        let (names, known) = (disk.names(layout::REGIONS_FOLDER)?, catalog.region_ids());
+        let manifests = names.iter().filter(|it| layout::number_of(it, layout::MANIFEST).is_some());
+        let present: std::collections::HashSet<_> =
+            manifests.filter_map(|name| layout::region_of(name)).collect();
+        if !known.is_subset(&present) {
+            return Err(beyond_repair("the last readable catalog names regions that are gone"));
+        }
+        let unknown = names.iter().filter(|name| {
+            layout::place_of_store_file(name).is_some_and(|(region, _)| region > catalog.last_id)
+        });
+        let files = unknown.map(|name| keep_copy(disk, name)).collect::<Result<Vec<()>>>()?.len();
+        catalog.last_id += LOST_IDS;
+        catalog.last_epoch += if catalog.last_epoch > 0 { LOST_EPOCHS } else { 0 };
+        lost = Some(LostChanges { count: newest - catalog.version, files });
+    }
+    series.numbers().iter().try_for_each(|number| keep_copy(disk, &series.name(*number)))?;
+    let checkpoint = Document::encode(&format::CATALOG, 0, &catalog, &[]);
+    match disk.create_if_absent(&series.name(newest + 1), checkpoint)? {
+        true => Ok(lost),
+        false => Err(Error::Busy("a master is writing the catalog".into())),
+    }
+}

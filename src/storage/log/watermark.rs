@@ -1,0 +1,244 @@
+//! How far a log has got, stored outside the log so that the loss of its end can be told.
+//!
+//! A watermark is written only after what it describes is durable. So one that is out of date, or
+//! gone, hides damage at worst, and never reports damage that is not there.
+//!
+//! It also holds the newest version of the catalog that its server has obeyed, since the catalog is
+//! a series whose end could be lost as quietly.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::LastRecords;
+use crate::model::{Error, Result, varint};
+use crate::rpc::peer::{STANDALONE, ServerId};
+use crate::storage::disk::{Disk, DiskExt, LogFile};
+use crate::storage::format::{self, STAMP_LEN};
+use crate::storage::layout;
+
+/// Where the summary starts in a standalone server's file. The position has the first sector to
+/// itself, so a power cut cannot tear it.
+const SUMMARY_AT: usize = 512;
+const POSITION_LEN: usize = 3 * 8 + 4;
+/// The size of a new file, so that it seldom has to grow on a full disk.
+const INITIAL_LEN: usize = 16 << 10;
+
+/// What a log held at one moment.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Watermark {
+    /// Greater for each later one.
+    pub serial: u64,
+    pub catalog: u64,
+    /// It accounts for every part below this number.
+    pub(super) next_part: u64,
+    /// No object below this one was needed.
+    pub(super) floor: u64,
+    /// The files that were needed, and where their synced records ended.
+    pub(super) files: BTreeMap<u64, u64>,
+    /// Of the regions that had not flushed them.
+    pub(super) last_records: LastRecords,
+}
+
+impl Watermark {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        varint::put_bytes(out, &serde_json::to_vec(self).expect("plain data is JSON"));
+        format::append_checksum(out, start, 0);
+    }
+
+    /// Ignores what follows it.
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut rest = bytes;
+        let json = varint::take_bytes(&mut rest)?;
+        format::verified(bytes.get(..bytes.len() - rest.len() + 4)?, 0)?;
+        serde_json::from_slice(json).ok()
+    }
+
+    /// Stores a cluster node's watermark as a new object, and deletes the earlier ones.
+    pub fn store(&self, disk: &dyn Disk, log: ServerId, earlier: &[u64]) -> Result<()> {
+        let mut bytes = format::WATERMARK.stamp();
+        self.encode(&mut bytes);
+        disk.create_if_absent(&name(log, self.serial), bytes)?;
+        let earlier: Vec<_> = earlier.iter().map(|serial| name(log, *serial)).collect();
+        disk.delete_all(&earlier).map_err(|error| disk.failure(&folder(log), &error))
+    }
+
+    /// The newest of a cluster node's log. One that knows nothing stands in for one that is absent.
+    pub(super) fn load(disk: &dyn Disk, log: ServerId) -> Result<Self> {
+        // A running node replaces it about once a second.
+        for _ in 0..3 {
+            let Some(name) = disk.names(&folder(log))?.into_iter().max() else { break };
+            let Some(bytes) = disk.read_if_present(&name)? else { continue };
+            let watermark = content(&bytes, &disk.describe(&name))?.and_then(Self::decode);
+            return Ok(watermark.unwrap_or_else(|| unreadable(&disk.describe(&name))));
+        }
+        Ok(Self::default())
+    }
+}
+
+fn unreadable(path: &str) -> Watermark {
+    drop(format::damaged(path, "it is unreadable, so a loss at the end of its log would not show"));
+    Watermark::default()
+}
+
+/// What follows the stamp. `None` if that is damaged.
+fn content<'a>(bytes: &'a [u8], path: &str) -> Result<Option<&'a [u8]>> {
+    let (stamp, rest) = bytes.split_at(STAMP_LEN.min(bytes.len()));
+    match format::WATERMARK.check(stamp, path) {
+        Err(Error::Damaged { .. }) => Ok(None),
+        checked => checked.map(|_| Some(rest)),
+    }
+}
+
+fn folder(log: ServerId) -> String {
+    format!("{}/{log:016x}", layout::WATERMARKS_FOLDER)
+}
+
+fn name(log: ServerId, number: u64) -> String {
+    layout::numbered(&folder(log), number, layout::WATERMARK)
+}
+
+/// The logs of a cluster that have a watermark.
+pub(super) fn logs(disk: &dyn Disk) -> Result<Vec<ServerId>> {
+    let log_of = |name: &String| ServerId::from_str_radix(name.split('/').nth(1)?, 16).ok();
+    let names = disk.names(layout::WATERMARKS_FOLDER)?;
+    let mut logs: Vec<_> = names.iter().filter_map(log_of).filter(|it| *it != STANDALONE).collect();
+    logs.sort_unstable();
+    logs.dedup();
+    Ok(logs)
+}
+
+pub(super) fn delete(disk: &dyn Disk, log: ServerId) -> Result<()> {
+    disk.delete_all(&disk.names(&folder(log))?).map_err(|error| disk.failure(&folder(log), &error))
+}
+
+/// The newest version of the catalog that any server of this root is known to have obeyed.
+pub fn newest_catalog(disk: &dyn Disk) -> Result<u64> {
+    let standalone = LocalWatermark::load(disk)?.position.catalog;
+    let of_node = |newest: u64, log| Ok(newest.max(Watermark::load(disk, log)?.catalog));
+    logs(disk)?.into_iter().try_fold(standalone, of_node)
+}
+
+/// Whether a standalone server has left records that are in no store file.
+pub fn has_unflushed(disk: &dyn Disk) -> Result<bool> {
+    let LocalWatermark { summary, position } = LocalWatermark::load(disk)?;
+    Ok(!summary.last_records.is_empty() || position.file >= summary.next_part.max(1))
+}
+
+/// Where the synced records of a standalone server's log end.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Position {
+    pub file: u64,
+    pub end: u64,
+    pub catalog: u64,
+}
+
+impl Position {
+    fn encode(self) -> Vec<u8> {
+        let mut bytes = [self.file, self.end, self.catalog].map(u64::to_le_bytes).concat();
+        format::append_checksum(&mut bytes, 0, 0);
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (numbers, _) = format::verified(bytes.get(..POSITION_LEN)?, 0)?.as_chunks();
+        let [file, end, catalog] = [0, 1, 2].map(|at| u64::from_le_bytes(numbers[at]));
+        Some(Self { file, end, catalog })
+    }
+}
+
+/// A standalone server's watermark. The summary is rewritten about once a second. The position
+/// follows every sync of the log, and is not synced itself: the system keeps it when the process
+/// is killed, and only a power cut can set it back to the last summary.
+#[derive(Default)]
+pub(super) struct LocalWatermark {
+    pub summary: Watermark,
+    pub position: Position,
+}
+
+impl LocalWatermark {
+    pub fn load(disk: &dyn Disk) -> Result<Self> {
+        let (mut newest, mut files) = (Self::default(), 0);
+        for name in [1, 2].map(|number| name(STANDALONE, number)) {
+            let Some(bytes) = disk.read_if_present(&name)? else { continue };
+            files += 1;
+            let Some(content) = content(&bytes, &disk.describe(&name))? else { continue };
+            if let Some(position) = Position::decode(content) {
+                let (file, end) =
+                    (position.file, position.end).max((newest.position.file, newest.position.end));
+                let catalog = position.catalog.max(newest.position.catalog);
+                newest.position = Position { file, end, catalog };
+            }
+            let summary = bytes.get(SUMMARY_AT..).and_then(Watermark::decode);
+            if let Some(summary) = summary.filter(|it| it.serial > newest.summary.serial) {
+                newest.summary = summary;
+            }
+        }
+        if newest.summary.serial == 0 {
+            // Without a summary, the files that were trimmed would seem to be lost.
+            newest.position = Position { catalog: newest.position.catalog, ..Position::default() };
+            if files > 0 {
+                newest.summary = unreadable(&disk.describe(&folder(STANDALONE)));
+            }
+        }
+        Ok(newest)
+    }
+}
+
+/// Writes a [`LocalWatermark`] to two files in turn, so that a power cut leaves one summary whole.
+pub(super) struct WatermarkWriter {
+    disk: Arc<dyn Disk>,
+    pub position: Position,
+    /// The last summary that is durable.
+    summary: Watermark,
+    /// The file that has it, once this process has written one.
+    file: Option<Box<dyn LogFile>>,
+}
+
+impl WatermarkWriter {
+    pub fn new(disk: Arc<dyn Disk>, LocalWatermark { summary, position }: LocalWatermark) -> Self {
+        Self { disk, position, summary, file: None }
+    }
+
+    /// A failure is left for the next summary to make good.
+    pub fn advance(&mut self, position: Position) {
+        if std::mem::replace(&mut self.position, position) != position
+            && let Some(file) = &mut self.file
+            && let Err(error) = file.write_at(&position.encode(), STAMP_LEN as u64)
+        {
+            tracing::warn!(%error, "the log's watermark cannot be written");
+        }
+    }
+
+    /// Makes this summary durable, unless it is already.
+    pub fn summarize(&mut self, summary: &Watermark) -> Result<()> {
+        let (serial, catalog) = (self.summary.serial, self.position.catalog);
+        let mut summary = Watermark { serial, catalog, ..summary.clone() };
+        if summary == self.summary && self.file.is_some() {
+            return Ok(());
+        }
+        summary.serial += 1;
+        let mut bytes = [format::WATERMARK.stamp(), self.position.encode()].concat();
+        bytes.resize(SUMMARY_AT, 0);
+        summary.encode(&mut bytes);
+        let name = name(STANDALONE, 1 + summary.serial % 2);
+        let file = self.write(&name, bytes).map_err(|error| self.disk.failure(&name, &error))?;
+        (self.summary, self.file) = (summary, Some(file));
+        Ok(())
+    }
+
+    fn write(&self, name: &str, mut bytes: Vec<u8>) -> io::Result<Box<dyn LogFile>> {
+        if self.disk.open(name).is_err() {
+            bytes.resize(bytes.len().max(INITIAL_LEN), 0);
+            self.disk.create(name, bytes)?;
+            return self.disk.open_log(name);
+        }
+        let mut file = self.disk.open_log(name)?;
+        file.write_at(&bytes, 0)?;
+        file.sync().map(|()| file)
+    }
+}
