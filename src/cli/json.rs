@@ -14,9 +14,21 @@ const BASE64: &str = "base64";
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the settings of a family")]
 pub struct Retention {
+    #[serde(deserialize_with = "whole_number")]
     pub versions: u32,
+    #[serde(deserialize_with = "whole_number")]
     pub min_versions: u32,
+    #[serde(deserialize_with = "whole_number")]
     pub ttl_seconds: u32,
+}
+
+/// Takes `2.0` and `"2"` too, as other programs write numbers again.
+fn whole_number<'de, D: Deserializer<'de>>(json: D) -> Result<u32, D::Error> {
+    let value = serde_json::Value::deserialize(json)?;
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    let whole = number.filter(|number| f64::from(*number as u32) == *number);
+    let refusal = || Error::custom(format!("{value} is not a whole number up to {}", u32::MAX));
+    whole.map(|number| number as u32).ok_or_else(refusal)
 }
 
 /// Bytes, without loss: a string if they are UTF-8, and otherwise `{"base64": …}`.

@@ -50,7 +50,7 @@ enum Command {
     Export(export::Export),
     /// Copy a running database to a directory or bucket, sending only new files
     Backup(backup::Backup),
-    /// Make an empty directory or cluster root into the database of a backup
+    /// Restore a backup to an empty directory or cluster root, or one table to a running database
     Restore(backup::Restore),
     /// Check every checksum and reference of a database or of its backups
     Verify(backup::Verify),

@@ -30,8 +30,13 @@ impl Cell<'_> {
 
     #[inline]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        self.write_with_ttl(None, out);
+    }
+
+    #[inline]
+    pub(crate) fn write_with_ttl(&self, ttl: Option<u64>, out: &mut Vec<u8>) {
         let Self { family, qualifier, timestamp, value } = *self;
-        Item { tag: 0, family, qualifier, timestamp: Some(timestamp), ttl: None, value }.write(out);
+        Item { tag: 0, family, qualifier, timestamp: Some(timestamp), ttl, value }.write(out);
     }
 }
 
@@ -45,7 +50,7 @@ impl fmt::Debug for Cell<'_> {
 /// The cells read from one row: by family, then by qualifier, then newest first.
 ///
 /// The getters search from the start, so go through a very wide row with [`Row::cells`].
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
     pub(crate) key: Bytes,
     pub(crate) cells: Packed,
@@ -72,13 +77,30 @@ impl Row {
     }
 
     /// Every cell, with the TTL that it was [put with](super::Put::ttl), if any. That counts from
-    /// its timestamp.
+    /// its timestamp. Only the rows of gets and scans have TTLs.
     #[inline]
     pub fn cells_with_ttl(&self) -> impl Iterator<Item = (Cell<'_>, Option<Duration>)> + Clone {
         self.cells.iter().map(|Item { family, qualifier, timestamp, ttl, value, .. }| {
             let timestamp = timestamp.unwrap_or_default();
             (Cell { family, qualifier, timestamp, value }, ttl.map(Duration::from_millis))
         })
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn has_ttls(&self) -> bool {
+        self.cells.iter().any(|item| item.ttl.is_some())
+    }
+
+    /// Gives each cell the TTL that the same version has in `stored`.
+    #[cfg(feature = "server")]
+    pub(crate) fn take_ttls_of(&mut self, stored: &Self) {
+        let ttls = stored.cells.iter().map(|it| ((it.family, it.qualifier, it.timestamp), it.ttl));
+        let (ttls, mut packed) = (std::collections::HashMap::<_, _>::from_iter(ttls), Vec::new());
+        for item in self.cells.iter() {
+            let ttl = ttls.get(&(item.family, item.qualifier, item.timestamp)).copied().flatten();
+            Item { ttl, ..item }.write(&mut packed);
+        }
+        self.cells = Packed::from_written(packed);
     }
 
     /// The versions of one column, newest first.
@@ -117,6 +139,15 @@ impl Row {
         self.key.len() + self.cells.as_bytes().len()
     }
 }
+
+/// TTLs are left out, as they are of a [`Cell`].
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.partial == other.partial && self.cells().eq(other.cells())
+    }
+}
+
+impl Eq for Row {}
 
 impl fmt::Debug for Row {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

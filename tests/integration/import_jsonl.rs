@@ -1,11 +1,14 @@
 //! `minke import` of the JSON Lines that `minke export` writes.
 
-use minke::{FamilySchema, Put, Scan, TableSchema};
+use std::time::Duration;
+
+use minke::{CoprocessorSpec, FamilySchema, Get, Put, Scan, TableSchema};
 
 use crate::backup::commands::minke;
 use crate::import_export::gzip;
-use crate::rig::{Rig, keys, put};
+use crate::rig::{EPOCH, Rig, keys, put};
 use crate::tool::{Ran, Tool};
+use crate::wasm::wat::{self, CHANGE, module, reply};
 
 const CELL: &str = r#"{"family":"f","qualifier":"q","timestamp":1,"value":"v"}"#;
 
@@ -54,6 +57,19 @@ async fn layout_and_the_order_of_fields_do_not_matter() {
         tool.import_jsonl(&format!("t{index}"), file).succeeded();
         assert_eq!(tool.export_jsonl(&format!("t{index}")), clean);
     }
+}
+
+#[tokio::test]
+async fn ttls_and_settings_may_be_written_as_text_or_with_a_point() {
+    let tool = Tool::start().await;
+    let families = r#""families":{"f":{"versions":2,"min_versions":1,"ttl_seconds":60}},"cells""#;
+    let clean = row("a")
+        .replace(r#""cells""#, families)
+        .replace(r#","value""#, r#","ttl_ms":9000000000000,"value""#);
+    let file = clean.replace(":2,", ":2.0,").replace(":60", r#":"60""#).replace("000,", "000.0,");
+    tool.import_jsonl("t", file).succeeded();
+    assert_eq!(tool.export_jsonl("t"), clean);
+    tool.import_jsonl("u", clean.replace(":60", ":1.5")).failed_with("1.5 is not a whole number");
 }
 
 #[tokio::test]
@@ -115,6 +131,40 @@ async fn check_expiry(rig: &Rig, tables: &[&str], steps: &[(u64, &[&str])]) {
             assert_eq!(keys(&rig.connection.table(table), Scan::new()).await, *left, "{table}");
         }
     }
+}
+
+fn expiring(row: &str, ttl_ms: u64) -> Put {
+    Put::new(row).cell_at("f", "q", EPOCH, "v").ttl(Duration::from_millis(ttl_ms))
+}
+
+#[tokio::test]
+async fn cells_expire_in_a_copy_when_they_do_in_the_original() {
+    let rig = Rig::new().await;
+    let table = rig.create("f").await;
+    table.batch([expiring("flushed", 1000), put("lasting", "v")]).await;
+    rig.flush().await;
+    let wide = (0..3)
+        .fold(expiring("wide", 2000), |put, n| put.cell_at("f", [n], EPOCH, vec![b'v'; 700 << 10]));
+    table.put(wide).await.unwrap();
+    let filter = "ValueFilter(=, 'binary:v')".parse().unwrap();
+    let row = table.get(Get::new("flushed").filter(&filter)).await.unwrap().unwrap();
+    assert_eq!(row.cells_with_ttl().next().unwrap().1, Some(Duration::from_secs(1)));
+    copy(&rig, &["plain", "bulk --bulk"]).await;
+    let steps: [(_, &[_]); 3] =
+        [(1000, &["flushed", "lasting", "wide"]), (1, &["lasting", "wide"]), (1000, &["lasting"])];
+    check_expiry(&rig, &["t", "plain", "bulk"], &steps).await;
+}
+
+#[tokio::test]
+async fn a_cell_that_an_observer_writes_anew_keeps_its_ttl() {
+    let rig = Rig::new().await;
+    let code = module([("after_scan", reply(CHANGE, wat::row("k", "redacted")))]);
+    let schema = TableSchema::new("t").family("f").coprocessor(CoprocessorSpec::module("m", code));
+    rig.admin().create_table(schema).await.unwrap();
+    let ttl = Duration::from_millis(EPOCH + 1000);
+    rig.table().put(Put::new("k").cell_at("f", "q", 7, "v").ttl(ttl)).await.unwrap();
+    copy(&rig, &["u"]).await;
+    check_expiry(&rig, &["u"], &[(0, &["k"]), (2000, &[])]).await;
 }
 
 #[tokio::test]

@@ -136,7 +136,7 @@ pub fn read_cells(
     let mut cells = Vec::new();
     let mut found =
         !get.query.keys_only && reader.copy_row(&mut cells, most_bytes)? && !cells.is_empty();
-    while let Some(cell) = reader.next_cell()? {
+    while let Some((cell, ttl)) = reader.next_cell_with_ttl()? {
         found = true;
         if get.query.keys_only {
             break;
@@ -148,7 +148,7 @@ pub fn read_cells(
             return Ok(Err(cells.len() + cell.value.len()));
         }
         access.reserve(2 * (beside + cells.len() + cell.value.len()))?;
-        cell.write(&mut cells);
+        cell.write_with_ttl(ttl, &mut cells);
     }
     access.reserve(2 * (beside + cells.len()))?;
     heat.note_tombstones(reader.reader.access().take_tombstones());

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use futures::future::join_all;
 
 use super::authorize::Permit;
@@ -70,6 +71,24 @@ async fn whole_page(node: &Arc<Node>, request: ScanRequest) -> Result<(Page, Res
     }
 }
 
+/// The rows with TTLs among those that observers are shown. An observer that builds a row anew
+/// cannot give its cells their TTLs, and an export of them would then never expire.
+struct StoredTtls(HashMap<Bytes, Row>);
+
+impl StoredTtls {
+    fn of(rows: &[Row]) -> Self {
+        Self(
+            rows.iter().filter(|it| it.has_ttls()).map(|it| (it.key.clone(), it.clone())).collect(),
+        )
+    }
+
+    fn put_back(&self, rows: &mut [Row]) {
+        for row in rows {
+            self.0.get(&row.key).inspect(|stored| row.take_ttls_of(stored));
+        }
+    }
+}
+
 fn key_alone(row: Row) -> Row {
     Row::new(row.key(), [])
 }
@@ -113,7 +132,10 @@ async fn observed_get(
         Verdict::Answer(row) => row,
         Verdict::Proceed => {
             let mut row = whole_row(node, region, get.clone()).await?;
-            chain.after_get(at, &get, &mut row).await.map(|()| row)?
+            let ttls = StoredTtls::of(row.as_slice());
+            chain.after_get(at, &get, &mut row).await?;
+            ttls.put_back(row.as_mut_slice());
+            row
         }
     };
     Ok(if strips { row.map(key_alone) } else { row })
@@ -147,7 +169,9 @@ pub async fn page(
                 ..request
             };
             let (mut page, rest) = whole_page(node, request).await?;
+            let ttls = StoredTtls::of(&page.rows);
             chain.after_scan(&at, &scan, &mut page.rows).await?;
+            ttls.put_back(&mut page.rows);
             (page, rest)
         }
     };

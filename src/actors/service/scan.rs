@@ -197,14 +197,14 @@ pub fn read_piece(
         return Ok(None);
     }
     let access = *reader.reader.access();
-    while let Some(cell) = reader.next_cell()? {
+    while let Some((cell, ttl)) = reader.next_cell_with_ttl()? {
         access.reserve(2 * (out.len() + cell.value.len()))?;
         if out.len() > start && out.len() - start + cell.value.len() > most_bytes {
             let mut overflow = Vec::new();
-            cell.write(&mut overflow);
+            cell.write_with_ttl(ttl, &mut overflow);
             return Ok(Some(overflow));
         }
-        cell.write(out);
+        cell.write_with_ttl(ttl, out);
     }
     Ok(None)
 }

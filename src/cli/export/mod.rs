@@ -9,7 +9,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 
 use super::target::Target;
-use crate::Scan;
+use crate::{Error, Get, Scan, Table, TableSchema};
 
 /// Cells of a wide row that are handled at a time.
 const PIECE_CELLS: usize = 10_000;
@@ -53,6 +53,9 @@ impl Export {
             let written: Result<()> = database.runtime.block_on(async {
                 // A scan of an empty range asks the server nothing, and would hide a wrong name.
                 let schema = database.connection.admin().describe_table(&self.table).await?.schema;
+                if database.connection.admin().whoami().await?.is_some() {
+                    name_unreadable_families(&table, &schema).await?;
+                }
                 match self.format {
                     Format::Csv => csv::write(&table, scan, &mut out).await?,
                     Format::Jsonl => jsonl::write(&table, &schema, scan, &mut out).await?,
@@ -67,4 +70,15 @@ impl Export {
             })
         })
     }
+}
+
+/// A scan passes over the families that its user may not read, and does not say so.
+async fn name_unreadable_families(table: &Table, schema: &TableSchema) -> Result<()> {
+    for family in &schema.families {
+        let probe = Get::new([0u8]).family(&family.name);
+        if let Err(Error::Denied(cause)) = table.exists(probe).await {
+            writeln!(io::stderr(), "WARNING: family '{}' is left out: {cause}", family.name)?;
+        }
+    }
+    Ok(())
 }

@@ -169,8 +169,14 @@ impl FilteredReader {
 
     #[inline]
     pub fn next_cell(&mut self) -> Step<Option<Cell<'_>>> {
+        Ok(self.next_cell_with_ttl()?.map(|(cell, _)| cell))
+    }
+
+    #[inline]
+    pub fn next_cell_with_ttl(&mut self) -> Step<Option<(Cell<'_>, Option<u64>)>> {
         let Some(filter) = self.filter.as_mut().filter(|filter| filter.decides_cells()) else {
-            return self.reader.next_cell();
+            let is_found = self.reader.advance()?;
+            return Ok(is_found.then(|| (self.reader.cell(), self.reader.rank_and_ttl().1)));
         };
         while !filter.is_refused && filter.next_passing(&mut self.reader)? {
             if !filter.run.keeps(&self.reader.cell()) {
@@ -185,7 +191,7 @@ impl FilteredReader {
                     &filter.length
                 }
             };
-            return Ok(Some(Cell { value, ..cell }));
+            return Ok(Some((Cell { value, ..cell }, self.reader.rank_and_ttl().1)));
         }
         Ok(None)
     }

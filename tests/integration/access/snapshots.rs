@@ -4,6 +4,7 @@ use minke::storage::disk::SimulatedDisk;
 use minke::{CoprocessorSpec, Put, Rights, Scan, Scope, TableChange, TableSchema};
 
 use super::{Locked, denied, log_in, open, register_snoop};
+use crate::backup::commands::minke;
 use crate::backup::{archive, restore, restore_table, take};
 use crate::rig::Rig;
 
@@ -75,4 +76,16 @@ async fn only_an_admin_of_the_cluster_restores_a_table_and_one_that_is_replaced_
     restore_table(operator.admin(), &backups, "n:t").await.unwrap();
     assert_eq!(reader.count(Scan::new().family("open")).await, Ok(1));
     denied(reader.count(Scan::new().family("shut")).await);
+}
+
+#[tokio::test]
+async fn an_export_names_the_families_that_its_user_may_not_read() {
+    let (locked, folder) = (Locked::new().await, tempfile::tempdir().unwrap());
+    let token = locked.token("reader", &[(Rights::READ, open())]).await;
+    std::fs::write(folder.path().join("token"), token.reveal()).unwrap();
+    let address = locked.rig.server().address();
+    let export = format!("export n:t --format jsonl --token-file token --connect {address}");
+    let ran = minke(folder.path(), export).await.succeeded();
+    assert!(ran.stderr.starts_with("WARNING: family 'shut' is left out"), "{ran:?}");
+    assert_eq!((ran.stderr.lines().count(), ran.stdout.lines().count()), (1, 2));
 }

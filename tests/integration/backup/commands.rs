@@ -86,6 +86,9 @@ mod services {
         let connect = format!("--connect {}", node.address());
         let sent = minke(folder.path(), format!("backup {place} {connect}")).await.succeeded();
         assert!(sent.stdout.starts_with("Backup 4 has"), "{sent:?}");
+        let one_table = format!("restore {place} --table t --as u {connect}");
+        minke(folder.path(), one_table).await.succeeded();
+        assert_eq!(contents(&node.connect().await.unwrap().table("u")).await, rows(&alone).await);
         minke(folder.path(), "verify --config node.toml").await.succeeded();
     }
 }

@@ -28,7 +28,9 @@ impl Writer {
 
     pub fn row(&mut self, row: &Row) {
         self.bytes(&row.key);
-        self.bytes(row.cells.as_bytes());
+        // The cells of the ABI have no TTL.
+        let plain = row.has_ttls().then(|| Row::new("", row.cells()));
+        self.bytes(plain.as_ref().unwrap_or(row).cells.as_bytes());
     }
 
     pub fn rows<'a>(&mut self, rows: impl IntoIterator<Item = &'a Row>) {
