@@ -129,7 +129,11 @@ impl Store {
     fn review_files(&mut self, context: &mut Context<Self>) {
         let Node { config, engine, .. } = &*self.parent.node;
         let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
-        let sound = self.files.iter().take_while(is_sound).count();
+        let mut sound = self.files.iter().take_while(is_sound).count();
+        if sound < self.files.len() {
+            // Files that can be compacted only with the damaged one must not stall writes.
+            sound = self.files[..sound].iter().take_while(|it| !it.info.is_tied_to_older()).count();
+        }
         let crowd = config.crowd_of_files();
         // Writes would wait for ever for compactions that are off.
         let is_off = self.parent.node.catalog.load().servers.compaction.is_off;
@@ -146,8 +150,8 @@ impl Store {
         };
         let mut free: Vec<_> =
             self.files[..sound].iter().take_while(is_free).map(|it| &it.info).collect();
-        let (sees_all, altered) = (free.len() == self.files.len(), policy::altered(&free));
-        free.truncate(altered.as_ref().map_or(free.len(), |altered| altered.start));
+        let (sees_all, tied) = (free.len() == self.files.len(), policy::tied(&free));
+        free.truncate(tied.as_ref().map_or(free.len(), |tied| tied.start));
         let is_idle = self.compacting.is_empty();
         if is_idle && !self.requested.0.is_empty() {
             let (replies, major) = std::mem::take(&mut self.requested);
@@ -166,8 +170,8 @@ impl Store {
         }
         let threshold = config.compaction_threshold;
         let (sees_all, now) = (sees_all && is_idle, engine.clock.now());
-        let purges = sees_all && altered.is_none() && std::mem::take(&mut self.wants_purge);
-        let due = altered
+        let purges = sees_all && tied.is_none() && std::mem::take(&mut self.wants_purge);
+        let due = tied
             .filter(|_| sees_all)
             .or_else(|| policy::purge(&free, &self.family, now).filter(|_| purges))
             .or_else(|| policy::minor(&free, threshold))

@@ -222,6 +222,16 @@ impl<'a> PartWriter<'a> {
     }
 }
 
+/// For a part whose keys were given versions with their own TTL after its cells had been checked.
+/// No compaction then drops such a version without seeing what it hides in these files.
+pub fn mark_beneath_ttl(engine: &Engine, table: &TableSpec, files: PartFiles) -> Result<PartFiles> {
+    let mark = |(file, family): (Option<Arc<StoreFile>>, _)| {
+        let info = file.map(|file| FileInfo { is_beneath_ttl: true, ..file.info.clone() });
+        info.map(|info| StoreFile::open(engine, info, family)).transpose()
+    };
+    files.into_iter().zip(&table.families).map(mark).collect()
+}
+
 impl<'a> Output<'a> {
     fn start(engine: &Engine, plan: &'a Plan, family: usize) -> Result<Self> {
         let name = plan.names[family].as_ref();

@@ -52,10 +52,9 @@ pub fn purge(files: &[&FileInfo], family: &Family, now: Timestamp) -> Option<Ran
     files.iter().any(has_garbage).then_some(0..files.len())
 }
 
-/// The files from before an alteration of what the family keeps, and all beneath them. They can be
-/// compacted only together, since each may have evicted versions from the others.
-pub fn altered(files: &[&FileInfo]) -> Option<Range<usize>> {
-    Some(files.iter().position(|file| !file.former_retention.is_empty())?..files.len())
+/// The files that can be compacted only together: the first that is tied to the older ones, and those.
+pub fn tied(files: &[&FileInfo]) -> Option<Range<usize>> {
+    Some(files.iter().position(|file| file.is_tied_to_older())?..files.len())
 }
 
 /// Rewrites files for the sake of the deleted, overwritten or expired data in them: at once where

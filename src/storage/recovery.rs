@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::catalog::{RegionId, RegionSpec};
 use super::disk::DiskExt;
+use super::file::FileInfo;
 use super::ledger::Ledger;
 use super::log::{LogExtent, Record, Seals};
 use super::manifest::{Checkpoint, Manifest};
@@ -25,7 +26,7 @@ pub struct Recovered {
     /// Its last log record.
     pub sequence: u64,
     pub timestamp_floor: Timestamp,
-    /// Of the puts in the memstore that have a TTL of their own, the greatest timestamp.
+    /// No put with a TTL of its own has a greater timestamp, unless its file says so.
     pub newest_with_ttl: Option<Timestamp>,
     /// Whether it has just given up records that its log had lost.
     pub has_accepted_loss: bool,
@@ -164,6 +165,14 @@ impl Recovered {
             format::damaged(&folder, "the outcomes in its manifest are unreadable")
         })?;
         let memstore = Memstore::new(&engine.memstores);
+        // Before version 3, a manifest counted the expired puts that held a place among tombstones.
+        let hides_ttls = |it: &FileInfo| it.deepest_column.is_none() && it.column_tombstones > 0;
+        let newest_with_ttl = manifest
+            .files
+            .iter()
+            .flatten()
+            .any(|it| hides_ttls(&it.info))
+            .then(|| engine.clock.now());
         Ok(Self {
             spec,
             manifest,
@@ -171,7 +180,7 @@ impl Recovered {
             ledger,
             sequence,
             timestamp_floor,
-            newest_with_ttl: None,
+            newest_with_ttl,
             has_accepted_loss: false,
         })
     }

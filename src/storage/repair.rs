@@ -194,13 +194,14 @@ pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Optio
     }
     let saved =
         disk.upload(&new_name).and_then(|to| file::salvage(file, &lost, to, &family.schema));
-    let FileInfo { dirty_since, lifetimes, former_retention, .. } = info.clone();
+    let FileInfo { dirty_since, lifetimes, former_retention, is_beneath_ttl, .. } = info.clone();
     let saved = saved.map_err(|error| disk.failure(&info.name, &error))?;
     Ok(saved.map(|saved| FileInfo {
         name: new_name,
         dirty_since,
         lifetimes,
         former_retention,
+        is_beneath_ttl,
         ..saved
     }))
 }

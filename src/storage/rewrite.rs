@@ -40,7 +40,7 @@ impl Rewrite {
     }
 
     /// Of some neighbours among all the files of a store. They must include all of the files that
-    /// remember former settings, and all files beneath those, or else none of them.
+    /// [`policy::tied`](super::policy::tied) gives, or none of them.
     pub fn compaction(
         family: Family,
         files: &[Arc<StoreFile>],

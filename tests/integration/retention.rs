@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use minke::storage::disk::Operation;
+use minke::storage::disk::{Disk, Operation};
+use minke::storage::manifest::Listing;
 use minke::{Delete, FamilySchema, Get, Put, Scan, Table};
 
+use crate::backup::flip;
 use crate::rig::{EPOCH, Ending, Rig, eventually, put, text, versions};
 
 async fn put_at(table: &Table, timestamp: u64, value: &str) {
@@ -82,6 +84,38 @@ async fn a_put_beneath_an_expired_cell_shows_and_one_beneath_a_live_cell_never_d
         }
         assert_eq!(text(&table, "r").await.is_some(), is_expired, "compacted: {compacts}");
     }
+}
+
+#[tokio::test]
+async fn a_put_shows_beneath_an_expired_cell_of_which_an_older_manifest_says_nothing() {
+    let (mut rig, table) = rig(FamilySchema::new("f")).await;
+    table.put(put("other", "")).await.unwrap();
+    rig.flush().await;
+    table.put(put("r", "brief").ttl(Duration::from_secs(1))).await.unwrap();
+    rig.advance(2000);
+    let region = rig.admin().list_regions("t").await.unwrap()[0].id;
+    rig.stop(Ending::Clean);
+    let mut listing = Listing::read(&rig.disk, region).unwrap();
+    listing.files_mut().for_each(|it| (it.deepest_column, it.lifetimes) = Default::default());
+    rig.disk.delete_all(&rig.files("manifest")).unwrap();
+    listing.store(&rig.disk, region, 0).unwrap();
+    rig.start().await;
+    put_at(&rig.table(), EPOCH - 5, "beneath").await;
+    assert_eq!(text(&rig.table(), "r").await.as_deref(), Some("beneath"));
+}
+
+#[tokio::test]
+async fn altered_files_above_a_damaged_one_stall_no_write() {
+    let (rig, table) = rig(FamilySchema::new("f")).await;
+    for row in 0..34u32 {
+        table.put(put(row, "")).await.unwrap();
+        rig.flush().await;
+    }
+    flip(&rig.disk, &rig.files("store")[0], 3);
+    rig.admin().modify_family("t", FamilySchema::new("f").versions(2)).await.unwrap();
+    rig.admin().set_compaction(true).await.unwrap();
+    rig.admin().major_compact("t").await.unwrap_err();
+    table.put(put("later", "")).await.unwrap();
 }
 
 #[tokio::test]

@@ -198,7 +198,7 @@ impl Office {
                 request => self.apply(catalog, request).map(|()| Heritage::default())?,
             };
             if let Some(old) = old {
-                // The regions are closed, so nothing has been read or compacted at a later time.
+                // The regions are closed, so no read or compaction goes by the old TTL after this.
                 heritage.former_retention =
                     catalog.former_retention(&old, self.node.engine.clock.now());
                 if renewed.is_some() {

@@ -16,9 +16,9 @@ use crate::actors::node::not_serving;
 use crate::actors::{Reply, answer, ask, awaiting, off_thread};
 use crate::memory::Charge;
 use crate::model::limits::{self, MAX_ROW_KEY};
-use crate::model::{Error, KeyRange, Namespace, Quota, Result};
+use crate::model::{Edit, EditKind, Error, KeyRange, Mutation, Namespace, Quota, Result};
 use crate::rpc::message::{BeginPart, LoadResponse, LoadStep, PartId, PartTerms};
-use crate::storage::bulk::{PartFiles, Plan};
+use crate::storage::bulk::{PartFiles, Plan, mark_beneath_ttl};
 use crate::storage::manifest::{LoadId, Stretch};
 use crate::storage::read::Access;
 
@@ -50,6 +50,8 @@ struct Part {
     stager: Stager,
     phase: Phase,
     heard_at: Duration,
+    /// Whether one of its keys may have got a version with its own TTL since the part was begun.
+    is_beneath_ttl: bool,
     /// Of those who wait for it to be attached.
     replies: Vec<Reply<LoadResponse>>,
 }
@@ -74,6 +76,17 @@ impl Parts {
         match self.0.values().any(|part| rows.iter().any(|row| part.terms.keys.contains(row))) {
             true => Err(Error::Busy("a bulk load of these rows is under way".into())),
             false => Ok(()),
+        }
+    }
+
+    /// Takes note of a write in a region that has versions with their own TTL. An increment or append
+    /// passes such a TTL on.
+    pub fn note_write(&mut self, mutation: &Mutation) {
+        let may_have_ttl = |edit: Edit| {
+            edit.ttl.is_some() || matches!(edit.kind, EditKind::Increment | EditKind::Append)
+        };
+        for part in self.0.values_mut().filter(|it| it.terms.keys.contains(mutation.row())) {
+            part.is_beneath_ttl |= mutation.edits().any(may_have_ttl);
         }
     }
 
@@ -263,6 +276,7 @@ impl Region {
             stager: Stager::start(self.node.clone(), plan, memory, self.life.clone())?,
             phase: Phase::Open,
             heard_at: clock.uptime(),
+            is_beneath_ttl: false,
             replies: Vec::new(),
         };
         self.parts.0.insert(terms.part, part);
@@ -333,9 +347,14 @@ impl Region {
     ) -> impl Future<Output = Result<PartFiles>> + use<F> {
         let mut locked = self.locks.rows(self.node.engine.clock.uptime());
         locked.retain(|row| self.parts.0.get(&id).is_some_and(|it| it.terms.keys.contains(row)));
-        let region = context.address();
+        let (region, engine, table) =
+            (context.address(), self.node.engine.clone(), self.spec.table.clone());
+        let is_beneath_ttl = self.parts.0.get(&id).is_some_and(|part| part.is_beneath_ttl);
         async move {
-            let files = files.await?;
+            let mut files = files.await?;
+            if is_beneath_ttl {
+                files = off_thread(move || mark_beneath_ttl(&engine, &table, files)).await?;
+            }
             if !locked.is_empty() {
                 let files = files.clone();
                 off_thread(move || check_unlocked(&files, &locked)).await?;

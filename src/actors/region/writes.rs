@@ -246,6 +246,9 @@ impl Region {
             self.newest_with_ttl = self.newest_with_ttl.max(newest_with_ttl);
             if outcome.applied {
                 self.stamps.note(mutation, table, timestamp, group);
+                if self.newest_with_ttl.is_some() {
+                    self.parts.note_write(mutation);
+                }
                 self.published.usage.note_write(&changes);
                 self.groups.add_changes(mutation.row(), changes, table);
                 // A crash must not bring back a value whose index entry has been cleaned away.

@@ -79,9 +79,18 @@ pub struct FileInfo {
     /// What its family kept just before each alteration since it was written, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_retention: Vec<Retention>,
+    /// Set for a file of a bulk load, if its puts may be dated beneath ones in older files that have
+    /// a TTL of their own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_beneath_ttl: bool,
 }
 
 impl FileInfo {
+    /// Whether compacting it or any older file without all the others could change an answer.
+    pub fn is_tied_to_older(&self) -> bool {
+        self.is_beneath_ttl || !self.former_retention.is_empty()
+    }
+
     /// The bytes that are its region's.
     pub fn share(&self) -> u64 {
         self.bytes_in_range.unwrap_or(self.bytes)

@@ -381,3 +381,21 @@ async fn a_table_cannot_raise_the_size_of_parts_and_a_quota_lowers_it() {
     rig.admin().set_quota("default", Quota::Space, Some(1 << 20)).await.unwrap();
     assert_eq!(loader.begin(2).await.most_bytes, 64 << 10);
 }
+
+#[tokio::test]
+async fn a_cell_that_a_put_with_a_ttl_evicts_while_its_part_is_sent_never_shows() {
+    let (rig, table) = with_table(&[]).await;
+    let loader = Loader::of(&rig).await;
+    let terms = loader.staged(1, whole("1")).await;
+    rig.advance(5);
+    let brief = minke::Put::new("1").cell("g", "q", "brief").ttl(Duration::from_secs(1));
+    table.put(brief).await.unwrap();
+    loader.attach(&terms).await.unwrap();
+    rig.advance(2000);
+    eventually("only the file of `f` was left, or the evicted cell showed", async || {
+        let row = table.get(Get::new("1").family("g")).await.unwrap();
+        assert_eq!(row, None);
+        rig.admin().status().await.unwrap().store_files == 1
+    })
+    .await;
+}
