@@ -40,7 +40,7 @@ pub struct Config {
     pub tls: Option<TlsConfig>,
     /// Makes clients log in, and checks their rights.
     pub access: Option<AccessConfig>,
-    /// The budget for caches, memstores and requests together.
+    /// The budget for caches, memstores, requests and open regions together.
     #[serde(deserialize_with = "size")]
     pub memory: usize,
     /// The block cache's share of that.
