@@ -76,6 +76,12 @@ impl Config {
         )))
     }
 
+    /// The regions that one batch writes to, or that flush for lack of memory, at one time. Each
+    /// takes several kibibytes meanwhile, however little it has to write.
+    pub(crate) fn regions_at_once(&self) -> usize {
+        (self.memory >> 19).max(64)
+    }
+
     /// A request is in memory up to five times on its way to the log. There is always room for
     /// the largest cell or module.
     pub(crate) fn largest_request(&self) -> usize {

@@ -157,7 +157,12 @@ impl Groups {
         if group.durability > Some(Durability::AsyncWal) && group.sequence > self.logged {
             return None;
         }
-        self.submitted.pop_front()
+        let group = self.submitted.pop_front();
+        // Thousands of regions may be idle.
+        if self.submitted.is_empty() {
+            self.submitted = VecDeque::new();
+        }
+        group
     }
 
     /// Counts the groups against the memstores' budget.

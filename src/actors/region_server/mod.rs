@@ -136,6 +136,7 @@ impl RegionServer {
             .collect();
         let mut active: usize = regions.iter().map(|(bytes, _)| bytes).sum();
         regions.sort_unstable_by_key(|(bytes, _)| *bytes);
+        regions.drain(..regions.len().saturating_sub(self.node.config.regions_at_once()));
         while active > limit
             && let Some((bytes, region)) = regions.pop()
         {

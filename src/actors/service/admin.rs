@@ -168,7 +168,13 @@ impl Router {
         request: impl Fn(Vec<RegionId>) -> PeerRequest,
     ) -> Result<Response> {
         let owned = by_owner(table.entries().iter().map(|it| (it.owner, it.id)));
-        let asked = owned.into_iter().map(|(owner, ids)| self.peers.call(owner, request(ids)));
+        let request = &request;
+        let asked = owned.into_iter().map(|(owner, ids)| async move {
+            for part in ids.chunks(self.node.config.regions_at_once()) {
+                self.peers.call(owner, request(part.into())).await?;
+            }
+            Ok::<_, Error>(())
+        });
         try_join_all(asked).await.map(|_| Response::Done)
     }
 }

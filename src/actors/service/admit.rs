@@ -1,8 +1,8 @@
 //! Back-pressure: a write waits here while memory or files are short, and in the end is told
 //! "busy".
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -41,8 +41,14 @@ impl Router {
         self.node.config.check_room_for(tables.chain(new), self.node.members.borrow().len())
     }
 
-    /// Gives the region once it may take more writes.
-    pub(super) async fn admit(&self, region: RegionId, sender: &Sender) -> Result<Arc<Published>> {
+    /// Gives the region once it may take more writes. The regions of a batch share the time at
+    /// which the first of them had to wait.
+    pub(super) async fn admit(
+        &self,
+        region: RegionId,
+        sender: &Sender,
+        waits_since: &OnceLock<Instant>,
+    ) -> Result<Arc<Published>> {
         let memstores = &self.node.engine.memstores;
         let wait = LONGEST_WAIT.min(Duration::from_millis(sender.patience_ms / 2));
         let mut stall = None;
@@ -58,8 +64,8 @@ impl Router {
             // A waiting view would keep its memstores from being freed.
             drop(published);
             let histogram = if is_full { &MEMORY_STALLS } else { &COMPACTION_STALLS };
-            let stall = stall.get_or_insert_with(|| Stall { began: Instant::now(), histogram });
-            if stall.began.elapsed() >= wait {
+            stall.get_or_insert_with(|| Stall { began: Instant::now(), histogram });
+            if waits_since.get_or_init(Instant::now).elapsed() >= wait {
                 metrics::counter!("minke_busy_total").increment(1);
                 let cause = match self.node.catalog.load().servers.compaction.bytes_per_second {
                     _ if is_full => "memstores are full",

@@ -1,10 +1,12 @@
 //! A batch: its writes go to their regions, then its gets are read.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use actix::Addr;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::Instant;
 
 use super::authorize::Permit;
 use super::gets::Placed;
@@ -61,15 +63,22 @@ impl Router {
 
         let mut bytes = 0;
         if !shares.is_empty() {
-            let writing = shares.into_iter().map(|(region, Share { places, writes })| async move {
-                let count = writes.len();
-                let answers = self.write(region, sender, writes).await;
-                places
-                    .into_iter()
-                    .zip(answers.unwrap_or_else(|e| vec![Answer::Done(Err(e)); count]))
-            });
+            let waits_since = &OnceLock::new();
+            let mut writing =
+                shares.into_iter().map(|(region, Share { places, writes })| async move {
+                    let count = writes.len();
+                    let answers = self.write(region, sender, writes, waits_since).await;
+                    places
+                        .into_iter()
+                        .zip(answers.unwrap_or_else(|e| vec![Answer::Done(Err(e)); count]))
+                });
             let mut are_finished = true;
-            for (place, answer) in join_all(writing).await.into_iter().flatten() {
+            let mut written = Vec::new();
+            while writing.len() > 0 {
+                let some = writing.by_ref().take(self.node.config.regions_at_once());
+                written.append(&mut join_all(some).await);
+            }
+            for (place, answer) in written.into_iter().flatten() {
                 let size = answer.row().map_or(0, Row::size);
                 // The region remembers an outcome that does not fit, and the retry gets it.
                 if size == 0 || bytes == 0 || bytes + size <= RESPONSE_BYTES {
@@ -124,8 +133,9 @@ impl Router {
         region: RegionId,
         sender: Sender,
         writes: Vec<(u64, Mutation, Option<LockId>)>,
+        waits_since: &OnceLock<Instant>,
     ) -> Result<Vec<Answer>> {
-        let published = self.admit(region, &sender).await?;
+        let published = self.admit(region, &sender, waits_since).await?;
         if !writes
             .iter()
             .all(|(_, mutation, _)| published.view.region.range.contains(mutation.row()))

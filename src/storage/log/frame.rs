@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use super::LastRecords;
+use crate::model::buffer::make_room;
 use crate::model::{Error, Result};
 use crate::storage::catalog::RegionId;
 use crate::storage::format::{self, STAMP_LEN};
@@ -50,6 +51,7 @@ pub fn write(tail: &mut Vec<u8>, file: u64, synced: u64, tag: Tag, record: Recor
     }
     tail.extend(format::checksum(0, record.payload).to_le_bytes());
     format::append_checksum(tail, start, seed(file, synced + start as u64));
+    make_room(tail, record.payload.len());
     tail.extend_from_slice(record.payload);
     tail.resize(tail.len().next_multiple_of(ALIGNMENT), 0);
 }
