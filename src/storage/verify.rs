@@ -176,7 +176,9 @@ impl Root<'_> {
     fn check_modules(&self, catalog: &Catalog, verifier: &mut Verifier) -> Result<()> {
         for id in catalog.modules() {
             let checked = modules::read(self.disk, id).map(|code| code.len() as u64);
-            if checked.is_ok() || self.catalog()?.modules().contains(&id) {
+            if checked.is_ok() {
+                verifier.note(checked, None)?;
+            } else if self.catalog()?.modules().contains(&id) {
                 let mut users = Subject::all(catalog);
                 users.retain(|it| it.region.table.modules().any(|module| module == id));
                 verifier.note(checked.clone(), users.first())?;
