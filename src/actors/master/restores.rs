@@ -31,6 +31,9 @@ impl Office {
             let mut trial = catalog.clone();
             trial.finish_restore(pin, &table, replace)?;
             trial.check_growth(catalog)?;
+            let open = trial.tables.values().filter(|table| table.enabled);
+            let sizes = open.map(|table| (table.entries().len(), table.spec.families.len()));
+            self.node.config.check_room_for(sizes, self.members().len())?;
 
             let manifests = image.manifests_in(RestoreFolder::of(catalog, pin)?, ids)?;
             let tables = &catalog.restoring(pin)?.tables;

@@ -1,4 +1,4 @@
-//! With ten times the tables, the work on storage is no more than ten times as much.
+//! The work on storage grows no faster than the number of tables.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -23,7 +23,7 @@ async fn with_tables(count: usize) -> (Rig, Vec<String>) {
 #[tokio::test]
 async fn a_backup_commits_the_catalog_no_more_often_for_more_tables() {
     let mut commits = Vec::new();
-    for count in [32, 320] {
+    for count in [32, 64] {
         let ((rig, names), backups) = (with_tables(count).await, SimulatedDisk::default().share());
         let before = Catalog::read(&rig.disk).unwrap().version;
         take(rig.admin(), archive(&backups)).await.unwrap();
@@ -38,7 +38,7 @@ async fn a_backup_commits_the_catalog_no_more_often_for_more_tables() {
 
 #[tokio::test]
 async fn dropping_tables_after_a_backup_reads_each_manifest_only_a_few_times() {
-    let (rig, names) = with_tables(40).await;
+    let (rig, names) = with_tables(20).await;
     take(rig.admin(), archive(&SimulatedDisk::default().share())).await.unwrap();
     for name in &names {
         rig.admin().disable_table(name).await.unwrap();

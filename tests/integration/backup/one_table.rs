@@ -192,6 +192,18 @@ async fn a_damaged_backup_replaces_nothing_and_leaves_no_file() {
 }
 
 #[tokio::test]
+async fn a_table_whose_regions_do_not_fit_in_memory_is_refused() {
+    let rig = Rig::with(|config| config.memory = 16 << 20).await;
+    let families = (0..100).map(|number| FamilySchema::new(format!("f{number}")));
+    let schema = families.fold(TableSchema::new("t"), TableSchema::family);
+    rig.admin().create_split_table(schema, &Vec::from_iter(1..25u32)).await.unwrap();
+    let backups = SimulatedDisk::default().share();
+    take(rig.admin(), archive(&backups)).await.unwrap();
+    assert!(refusal(restore_table(rig.admin(), &backups, "u").await).contains("need memory"));
+    restore_table(rig.admin(), &backups, "t").await.unwrap();
+}
+
+#[tokio::test]
 async fn the_server_refuses_a_malformed_table_and_one_that_lacks_a_file() {
     let (rig, _) = filled().await;
     let admin = rig.admin();

@@ -94,6 +94,8 @@ async fn a_table_is_restored_although_the_master_dies_at_any_of_its_writes() {
     for step in 0.. {
         let (mut cluster, table) = Cluster::with_table_on(1).await;
         table.put(put("replaced", "v")).await.unwrap();
+        // An open region may write as it closes, which only the master's hourly survey would find.
+        cluster.admin().await.disable_table("t").await.unwrap();
         let (admin, mut is_cut) = (cluster.admin().await, super::crashes::doom(&cluster, 0, step));
         let mut restoring = std::pin::pin!(restore_table(admin, &backups, "t"));
         let is_over = tokio::select! {
@@ -105,6 +107,7 @@ async fn a_table_is_restored_although_the_master_dies_at_any_of_its_writes() {
         if !is_over {
             restoring.await.unwrap();
         }
+        cluster.admin().await.enable_table("t").await.unwrap();
         assert_eq!(contents(&table).await, contents(&rig.table()).await, "step {step}");
         cluster.until_tidy().await;
         assert_eq!(cluster.files("part"), [""; 0], "step {step}");
