@@ -145,6 +145,24 @@ fn hdfs_stores_objects() {
     assert_eq!(left.unwrap().iter().map(|it| &it.path).collect::<Vec<_>>(), [""; 0]);
 }
 
+#[tokio::test]
+#[ignore = "needs HDFS"]
+async fn hdfs_roots_are_private_even_if_they_were_not() {
+    for is_new in [true, false] {
+        let root = fresh(&variable("MINKE_TEST_HDFS"));
+        let path = &root[root.match_indices('/').nth(2).unwrap().0..];
+        let client = hdfs_native::ClientBuilder::new().with_url(&root).build().unwrap();
+        if !is_new {
+            client.mkdirs(&format!("{path}/regions"), 0o755, true).await.unwrap();
+        }
+        Remote::open(&root, &BTreeMap::new()).unwrap().create("regions/1/file", vec![1]).unwrap();
+        for (name, mode) in [("", 0o700), ("/regions/1/file", 0o600)] {
+            let status = client.get_file_info(&format!("{path}{name}")).await.unwrap();
+            assert_eq!(status.permission, mode, "{}", status.path);
+        }
+    }
+}
+
 fn member(id: u64) -> Member {
     Member { id, address: format!("node:{id}"), roots: ["root".into(), "log".into()], hbase: None }
 }
