@@ -34,7 +34,7 @@ use crate::storage::workspace::Workspace;
 /// Reads that wait for the disk or run long at one time.
 const SLOW_READS: usize = 16;
 /// Manifests that are written at one time, on a local disk and on shared storage.
-const COMMITS: [usize; 2] = [8, 64];
+const COMMITS: [usize; 2] = [4, 64];
 /// Roughly the memory of an idle region, and of each of its families.
 const REGION_OVERHEAD: usize = 6 << 10;
 const STORE_OVERHEAD: usize = 2 << 10;
@@ -63,6 +63,8 @@ pub struct Node {
     pub pools: Pools,
     /// For the reads that run on threads of their own.
     pub workspace: Arc<Workspace>,
+    /// What compactions take while they wait for their turn. When it is full, stores start no more.
+    pub compaction_queue: Arc<Pool>,
     pub ledgers: Arc<Pool>,
     pub lock_memory: Arc<Pool>,
     /// The part of the memstores' share that bulk loads may take.
@@ -170,6 +172,7 @@ impl Node {
             is_master: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
             ending: watch::Sender::default(),
+            compaction_queue: budget.pool(shares.compaction_queue),
             ledgers: budget.pool(shares.ledgers),
             lock_memory: budget.pool(shares.ledgers / 4),
             load_memory: Pool::new(shares.memstores / 4),
@@ -250,6 +253,12 @@ impl Node {
         let overhead = |it: &Arc<Published>| REGION_OVERHEAD + it.view.files.len() * STORE_OVERHEAD;
         self.region_charge.lock().set(regions.iter().map(overhead).sum());
         self.engine.budget.tick();
+    }
+
+    /// Whether store files are about to take more memory than the budget has, and compactions are
+    /// waiting that will make them fewer.
+    pub fn has_too_many_files(&self) -> bool {
+        self.engine.overhead.used() > self.config.memory / 5 * 4 && self.compaction_queue.used() > 0
     }
 
     /// How a read is first tried, on its connection's thread.

@@ -127,7 +127,7 @@ impl Store {
 
     /// Starts the compaction that is due, if any, and says whether writes must wait.
     fn review_files(&mut self, context: &mut Context<Self>) {
-        let Node { config, engine, .. } = &*self.parent.node;
+        let Node { config, engine, compaction_queue, .. } = &*self.parent.node;
         let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
         let mut sound = self.files.iter().take_while(is_sound).count();
         if sound < self.files.len() {
@@ -162,8 +162,9 @@ impl Store {
             };
         }
         // A request waits for the compactions under way, so only a crowd starts another before it.
-        let may_start =
-            self.compacting.len() < 2 && (self.requested.0.is_empty() || sound >= crowd);
+        // A store that finds the queue full tries again at the next tick.
+        let has_room = self.requested.0.is_empty() && !compaction_queue.is_full();
+        let may_start = self.compacting.len() < 2 && (has_room || sound >= crowd);
         if !may_start || self.parent.hooks.get().is_none() || engine.clock.uptime() < self.retry_at
         {
             return;

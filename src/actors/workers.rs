@@ -149,6 +149,7 @@ pub struct Workers {
     turns: [Semaphore; 2],
     large_compaction: u64,
     overhead: Arc<Pool>,
+    compaction_queue: Arc<Pool>,
 }
 
 impl Workers {
@@ -167,6 +168,7 @@ impl Workers {
             turns,
             large_compaction: 8 * node.config.flush_size as u64,
             overhead: node.engine.overhead.clone(),
+            compaction_queue: node.compaction_queue.clone(),
         })
     }
 
@@ -178,7 +180,7 @@ impl Workers {
     }
 
     pub async fn compact(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {
-        let _charge = self.overhead.charge(JOB_OVERHEAD);
+        let _charge = self.compaction_queue.charge(JOB_OVERHEAD);
         let waiting = ActorKind::Compactor.wait();
         let _turn =
             self.turns[usize::from(rewrite.bytes() > self.large_compaction)].acquire().await;

@@ -21,6 +21,7 @@ pub(crate) struct Shares {
     pub reads: usize,
     pub pinned_rows: usize,
     pub ledgers: usize,
+    pub compaction_queue: usize,
 }
 
 impl Config {
@@ -34,6 +35,7 @@ impl Config {
             reads: share(0.08),
             pinned_rows: share(0.04),
             ledgers: share(0.04),
+            compaction_queue: share(0.01),
         }
     }
 

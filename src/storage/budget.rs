@@ -68,7 +68,7 @@ impl Budget {
         let allowance = self.cache_share.saturating_add(self.memstore_share) / 8;
         let allowance = allowance.max(LEAST_ALLOWANCE);
         let excess = peaks[0].max(peaks[1]).saturating_sub(allowance);
-        let from_cache = excess.min(self.cache_share - self.cache_share / 8);
+        let from_cache = excess.min(self.cache_share - self.cache_share / 16);
         let from_memstores = (excess - from_cache).min(self.memstore_share / 3 * 2);
         self.cache.set_capacity(self.cache_share - from_cache);
         self.memstores.set_capacity(self.memstore_share - from_memstores);
@@ -88,14 +88,14 @@ mod tests {
         let shares = || (cache.capacity() / MIB, memstores.capacity() / MIB);
         let mut charge = budget.pool(MIB).charge(0);
         let pool = budget.pool(MIB);
-        for (used, left) in [(12, (48, 48)), (32, (28, 48)), (64, (6, 38)), (500, (6, 16))] {
+        for (used, left) in [(12, (48, 48)), (32, (28, 48)), (64, (3, 41)), (500, (3, 16))] {
             charge.set(used * MIB - MIB);
             let _other = pool.charge(MIB);
             assert_eq!(shares(), left);
         }
         drop(charge);
         (0..PEAK_TICKS).for_each(|_| budget.tick());
-        assert_eq!(shares(), (6, 16));
+        assert_eq!(shares(), (3, 16));
         (0..PEAK_TICKS).for_each(|_| budget.tick());
         assert_eq!(shares(), (48, 48));
     }

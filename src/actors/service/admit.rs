@@ -58,7 +58,8 @@ impl Router {
             // still refuses it if memory is far short.
             let is_full = memstores.is_full() && sender.origin != Origin::Index;
             self.relieve_if_changed();
-            if !is_full && !published.is_stalled {
+            let is_crowded = sender.origin != Origin::Index && self.node.has_too_many_files();
+            if !is_full && !published.is_stalled && !is_crowded {
                 return Ok(published);
             }
             // A waiting view would keep its memstores from being freed.
