@@ -49,7 +49,7 @@ async fn many_regions_share_the_budget() {
 
 #[tokio::test]
 async fn a_budget_that_is_too_small_for_its_regions_is_refused() {
-    let mut rig = Rig::with(|config| config.memory = 2 * BUDGET).await;
+    let mut rig = Rig::with(|it| (it.memory, it.tick) = (2 * BUDGET, Duration::from_secs(1))).await;
     let create = async |name: &str, regions: u32| {
         let families = (0..100).map(|number| FamilySchema::new(format!("f{number}")));
         let schema = families.fold(TableSchema::new(name), TableSchema::family);
