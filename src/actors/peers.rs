@@ -140,6 +140,13 @@ impl Peers {
                 regions.retain(|id| node.region(*id).is_ok());
                 self.ask_regions(regions, |reply| ToRegion::PrepareClose(purpose, reply)).await?
             }
+            PeerRequest::StoreManifest(id) => match node.region(id) {
+                Ok(region) => {
+                    ask(&region.address, ToRegion::StoreManifest).await?;
+                    PeerResponse::Changed(1)
+                }
+                Err(_) => PeerResponse::Changed(0),
+            },
             PeerRequest::SplitKey(id, key) => {
                 PeerResponse::SplitKey(self.split_key(id, key).await?)
             }

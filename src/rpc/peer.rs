@@ -50,6 +50,8 @@ pub enum PeerRequest {
         /// Whether they are to open again at once.
         reopens: bool,
     },
+    /// Has a region store its manifest again. The answer is 1 if it has, and 0 if it is not open.
+    StoreManifest(RegionId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::disk::{Disk, DiskExt};
+use super::file::read_forgivingly;
 use super::format::{self, Format, STAMP_LEN};
 use super::layout;
 use super::lease::Lease;
@@ -163,7 +164,7 @@ impl Series {
     /// A damaged object is an error: an older one would silently lack what was committed since.
     pub fn read(&self, disk: &dyn Disk, number: u64) -> Result<Document> {
         let (name, file) = (self.name(number), disk.describe(&self.name(number)));
-        match disk.read_if_present(&name)? {
+        match read_forgivingly(disk, &name)? {
             Some(bytes) => Document::decode(self.format, &bytes, file),
             None if disk.is_shared() => Err(Error::Superseded(format!("{file} is gone"))),
             // No alert, since its writer may just have replaced it.
@@ -175,7 +176,7 @@ impl Series {
     /// none, or is missing.
     pub fn salvage(&self, disk: &dyn Disk, number: u64) -> Result<Option<Document>> {
         let (name, file) = (self.name(number), disk.describe(&self.name(number)));
-        let Some(bytes) = disk.read_if_present(&name)? else { return Ok(None) };
+        let Some(bytes) = read_forgivingly(disk, &name)? else { return Ok(None) };
         match Document::decode(self.format, &bytes, file) {
             Err(Error::Damaged { file, .. }) => {
                 let [first, second] = copies(bytes.get(STAMP_LEN..).unwrap_or_default());

@@ -93,7 +93,9 @@ impl Office {
             Storage(StorageRequest::Pin(pin)) => self.pin(pin).await?,
             Storage(StorageRequest::RenewPin(pin)) => self.renew_pin(pin),
             Storage(StorageRequest::Replace(file)) => self.replace_file(file).await?,
-            Storage(StorageRequest::SetAside(file)) => self.set_aside(id, file).await?,
+            Storage(StorageRequest::SetAside(file)) => {
+                return self.set_aside(id, file).await.map(u64::from);
+            }
             request => self.change_observed(id, request).await?,
         }
         Ok(replaced)
@@ -222,7 +224,7 @@ impl Office {
             }
         }
 
-        let obeyed = self.order_all().await;
+        let obeyed = self.order_all_to_close(closed.as_deref()).await;
         self.state.borrow_mut().duties.wants_balance = true;
         if !dropped.is_empty() {
             self.state.borrow_mut().collection.suspect(dropped);
@@ -233,9 +235,9 @@ impl Office {
         }
         let disk = self.node.engine.disk.clone();
         match obeyed {
+            Err(error @ Error::OutcomeUnknown(_)) => return Err(error),
             // A server that has yet to hear of it could acknowledge a write to a dropped region.
             Err(error) if disk.is_shared() => return Err(Error::Interrupted(error.to_string())),
-            Err(error @ Error::OutcomeUnknown(_)) if closed.is_some() => return Err(error),
             // The change stands, and the region server keeps trying.
             Err(error) => tracing::error!("regions cannot be opened: {error}"),
             Ok(()) => {}

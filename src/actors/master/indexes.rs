@@ -124,7 +124,7 @@ impl Office {
             stands(&self.catalog()).filter(|it| it.1 != IndexState::Ready)
         {
             // After this, no region takes a write without its entry, and none answers a lookup.
-            self.order_all().await?;
+            self.order_all_to_close(Some(table)).await?;
             if state != IndexState::Dropping {
                 let indexer = self.node.host().indexer(&spec, index);
                 self.node.host().run(async move || indexer.backfill().await).await?;

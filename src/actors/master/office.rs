@@ -165,14 +165,21 @@ impl Office {
 
     /// Succeeds once no live server goes by older orders.
     pub async fn order_all(&self) -> Result<()> {
+        self.order_all_to_close(None).await
+    }
+
+    /// The same, and also fails if a region of this table has refused to close.
+    pub async fn order_all_to_close(&self, table: Option<&str>) -> Result<()> {
         let members = self.members();
         let obeyed = join_all(members.iter().map(|member| self.order(member.id))).await;
-        let live = self.members();
+        let (live, catalog) = (self.members(), self.catalog());
         let mut outcomes = members.iter().zip(obeyed).filter(|(member, _)| live.contains(member));
         outcomes.try_for_each(|(_, obeyed)| {
-            // A transition deals with the regions that it withholds.
-            let withheld = &self.state.borrow().withheld;
-            let refusal = obeyed?.refusals.into_iter().find(|(id, _)| !withheld.contains(id));
+            let is_of_table = |id| {
+                let entries = table.and_then(|name| catalog.table(name).ok()).map(|it| it.entries());
+                entries.into_iter().flatten().any(|region| region.id == id)
+            };
+            let refusal = obeyed?.refusals.into_iter().find(|(id, _)| is_of_table(*id));
             refusal.map_or(Ok(()), |(id, cause)| {
                 Err(Error::OutcomeUnknown(format!(
                     "the change is stored, but region {id} goes on as before until it can flush: {cause}"

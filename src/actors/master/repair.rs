@@ -9,7 +9,7 @@ use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
 use crate::model::{Error, Result};
-use crate::rpc::peer::{PeerRequest, ServerId};
+use crate::rpc::peer::{PeerRequest, PeerResponse, ServerId};
 use crate::storage::catalog::{Catalog, Heritage, RegionEntry, RegionId, RegionSpec};
 use crate::storage::log::{LogCheck, used_logs};
 use crate::storage::manifest::{self, Listing};
@@ -37,9 +37,10 @@ impl Office {
         self.announce().await
     }
 
-    pub async fn set_aside(self: &Rc<Self>, id: u128, file: String) -> Result<()> {
+    /// Says whether running regions still had all that the damaged log or manifest has lost.
+    pub async fn set_aside(self: &Rc<Self>, id: u128, file: String) -> Result<bool> {
         match Damaged::named(&file)? {
-            Damaged::StoreFile => self.set_aside_store_file(id, file).await,
+            Damaged::StoreFile => self.set_aside_store_file(id, file).await.map(|()| false),
             Damaged::Manifest(region) => self.set_aside_manifest(region).await,
             Damaged::Log(log) => self.set_aside_log(log).await,
             Damaged::Catalog => Err(Error::Invalid(
@@ -48,33 +49,41 @@ impl Office {
         }
     }
 
-    /// The regions that need the damaged parts of the log open without them.
-    async fn set_aside_log(&self, log: ServerId) -> Result<()> {
+    /// A region that is open has its writes in memory, and flushes them. One that is closed because
+    /// it needs the damaged parts of the log opens without them.
+    async fn set_aside_log(&self, log: ServerId) -> Result<bool> {
         let (engine, catalog) = (self.node.engine.clone(), self.catalog());
-        let concerned = off_thread(move || {
+        let (concerned, is_damaged) = off_thread(move || {
             let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], &catalog, true)?;
-            let Some(audit) = check.audit(log)? else { return Ok(Vec::new()) };
-            audit.holes().try_for_each(|hole| repair::keep_copy(&*engine.log_disk, &hole.name))?;
-            Ok(catalog.entries().filter(|it| audit.concerns(it.id)).cloned().collect())
-        });
-        // A region that is open has its writes in memory, and loses none. One that is closed fails.
-        let flush = |region: &RegionEntry| {
-            self.peers.call(region.owner, PeerRequest::Flush(vec![region.id]))
-        };
-        join_all(concerned.await?.iter().map(flush)).await;
-
-        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
-        let losers = off_thread(move || regions_that_need_damage(&engine, &catalog, log)).await?;
-        self.rebuild_indexes_of(&losers).await?;
-        let engine = self.node.engine.clone();
-        off_thread(move || {
-            losers.iter().try_for_each(|it| manifest::repair::accept_loss(&engine, it.id))
+            let audit = check.audit(log)?;
+            let holes: Vec<_> = audit.iter().flat_map(|audit| audit.holes()).collect();
+            holes.iter().try_for_each(|hole| repair::keep_copy(&*engine.log_disk, &hole.name))?;
+            let is_concerned =
+                |it: &&RegionEntry| audit.map_or(it.owner == log, |audit| audit.concerns(it.id));
+            let concerned: Vec<_> = catalog.entries().filter(is_concerned).cloned().collect();
+            Ok((concerned, !holes.is_empty()))
         })
         .await?;
-        self.announce().await
+        let flush = async |region: &RegionEntry| {
+            let flushed = self.peers.call(region.owner, PeerRequest::Flush(vec![region.id])).await;
+            flushed.is_ok().then_some(region.id)
+        };
+        let flushed: HashSet<_> =
+            join_all(concerned.iter().map(flush)).await.into_iter().flatten().collect();
+
+        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
+        let mut losers =
+            off_thread(move || regions_that_need_damage(&engine, &catalog, log)).await?;
+        losers.retain(|region| !flushed.contains(&region.id));
+        let (engine, is_lossless) = (self.node.engine.clone(), is_damaged && losers.is_empty());
+        self.rebuild_indexes_of(&losers).await?;
+        let accept =
+            move || losers.iter().try_for_each(|it| manifest::repair::accept_loss(&engine, it.id));
+        off_thread(accept).await?;
+        self.announce().await.map(|()| is_lossless)
     }
 
-    async fn set_aside_manifest(&self, id: RegionId) -> Result<()> {
+    async fn set_aside_manifest(&self, id: RegionId) -> Result<bool> {
         // Garbage is judged by manifests, and this one may be about to name fewer files.
         let _turn = self.garbage.lock().await;
         let (engine, catalog) = (self.node.engine.clone(), self.catalog());
@@ -85,21 +94,27 @@ impl Office {
             Err(Error::Damaged { .. }) => manifest::repair::is_salvageable(&*disk, id).map(Some),
             read => read.map(|_| None),
         });
-        match is_salvageable.await? {
-            // An earlier attempt has done it.
-            None => return self.announce().await,
-            Some(true) => {}
-            Some(false) if catalog.region(id).is_err() => {
-                return Err(Error::Invalid("only snapshots have the region; delete those".into()));
+        // If it is sound, an earlier attempt has repaired it.
+        let Some(is_salvageable) = is_salvageable.await? else {
+            return self.announce().await.map(|()| false);
+        };
+        self.state.borrow_mut().collection.wants_files = true;
+        if catalog.region(id).is_ok() {
+            // A region that is open has the whole manifest in memory.
+            let stored = self.peers.call(region.owner, PeerRequest::StoreManifest(id)).await?;
+            if matches!(stored, PeerResponse::Changed(1)) {
+                return Ok(true);
+            } else if !is_salvageable {
+                self.rebuild_indexes_of(std::slice::from_ref(&region)).await?;
             }
-            Some(false) => self.rebuild_indexes_of(std::slice::from_ref(&region)).await?,
+        } else if !is_salvageable {
+            return Err(Error::Invalid("only snapshots have the region; delete those".into()));
         }
         off_thread(move || {
             manifest::repair::rewrite(&engine, &region, || dead_logs_of(&engine, &catalog, id))
         })
         .await?;
-        self.state.borrow_mut().collection.wants_files = true;
-        self.announce().await
+        self.announce().await.map(|()| false)
     }
 
     /// Comes before the regions open: an index cannot be built until they have, so it is never taken

@@ -85,6 +85,8 @@ pub enum ToRegion {
         reply: Reply<()>,
     },
     Replace(Replacement, Reply<()>),
+    /// Commits the manifest although nothing has changed, since the stored one is damaged.
+    StoreManifest(Reply<()>),
     /// Whether a family has too many files.
     Stalled(usize, bool),
     /// Replies once it is serving.
@@ -363,6 +365,7 @@ impl Handler<ToRegion> for Region {
                 actix::spawn(async move { answer(reply, compacting.await.map(drop)) });
             }
             ToRegion::Replace(replacement, reply) => self.replace(replacement, reply, context),
+            ToRegion::StoreManifest(reply) => self.request_commit(reply, context),
             ToRegion::Stalled(family, is_stalled) => {
                 self.stalled_families.remove(&family);
                 self.stalled_families.extend(is_stalled.then_some(family));

@@ -11,7 +11,7 @@ use super::place::{self, Storage};
 use super::{say, with_source};
 use crate::backup::Source;
 use crate::cli::target::Target;
-use crate::rpc::message::{Fault, Holder, StorageRequest, Verification};
+use crate::rpc::message::{Fault, Holder, Response, StorageRequest, Verification};
 use crate::storage::disk::Disk;
 use crate::storage::repair::Damaged;
 use crate::storage::verify::Root;
@@ -175,7 +175,7 @@ impl Repair {
         };
         say(format_args!(
             "The catalog has been set back, and its last {} change(s) are lost: tables, \
-             alterations, snapshots or rights.\nSo is all that was written to regions which they \
+             alterations, snapshots or rights.\nSo is all that was written to regions and families which they \
              made. {} store file(s) of those are kept under {}/ in the storage root.",
             lost.count,
             lost.files,
@@ -213,21 +213,20 @@ fn set_aside_log_or_manifest(source: &Source, file: &str, damaged: Damaged) -> R
     let faults = source.verify(Some(file))?.faults;
     ensure!(!faults.is_empty(), "{file} is not damaged, or no table needs it");
     faults.iter().try_for_each(show)?;
-    source.ask(StorageRequest::SetAside(file.into()))?;
+    if matches!(source.ask(StorageRequest::SetAside(file.into()))?, Response::Changed(1)) {
+        return say("The running database had all that it needs, and nothing is lost");
+    }
     let loses_rows = faults.iter().flat_map(|it| &it.holders).any(|it| !it.keys.is_empty());
     let loss = match (damaged, loses_rows) {
-        (Damaged::Log(_), false) => {
-            return say("No table needs the damaged part, and nothing is lost");
+        (Damaged::Log(_), _) => {
+            "The writes to those rows that were in the damaged part are lost. Earlier and later \
+             writes are kept."
         }
         (_, false) => return say(REWRITTEN),
-        (Damaged::Log(_), true) => {
-            "The writes to those rows that were in the damaged part are lost, unless a running \
-             server still had them. Earlier and later writes are kept."
-        }
         (_, true) => "Those rows are lost, but for the writes that were still in a log.",
     };
     say(format_args!(
-        "It has been set aside, and what there is of it is kept under {}/ in the storage root.\n\
+        "It has been set aside, and what there is of it is kept under {}/ in its root.\n\
          {loss}\nIndexes that depend on it are being built again.",
         layout::DAMAGED_FOLDER
     ))

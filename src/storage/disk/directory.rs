@@ -129,10 +129,13 @@ impl Disk for Directory {
     }
 
     fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>> {
-        let folder = self.root.join(layout::LOG_FOLDER);
-        create_folder(&folder)?;
-        sync_parent(&folder)?;
-        Ok(Box::new(open_or_create(&self.root.join(name))?))
+        let path = self.root.join(name);
+        if !path.exists() {
+            let folder = self.root.join(layout::LOG_FOLDER);
+            create_folder(&folder)?;
+            sync_parent(&folder)?;
+        }
+        Ok(Box::new(open_or_create(&path)?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

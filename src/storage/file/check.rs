@@ -57,6 +57,24 @@ impl ReadAt for Forgiving<'_> {
     }
 }
 
+/// A whole file, with zeros for the sectors of a local disk that cannot be read, so that checksums
+/// tell what is lost. `None` if it is missing.
+pub fn read_forgivingly(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>> {
+    let read = match disk.get(name) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            disk.open(name).and_then(|file| {
+                let mut bytes = vec![0; file.size() as usize];
+                Forgiving(&*file).read_at(&mut bytes, 0).map(|()| bytes)
+            })
+        }
+        read => read,
+    };
+    match read {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(|error| disk.failure(name, &error)),
+    }
+}
+
 /// Whether the object `name` has the content that `info` describes.
 pub fn check(disk: &dyn Disk, name: &str, info: &FileInfo) -> Result<Checked> {
     match disk.open(name).and_then(|file| check_content(&Forgiving(&*file), info)) {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use block::Block;
 use block_writer::Extent;
 use bytes::Bytes;
-pub use check::{Flaw, Forgiving, check, check_content, part, parts, salvage};
+pub use check::{Flaw, Forgiving, check, check_content, part, parts, read_forgivingly, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
 use source::Source;

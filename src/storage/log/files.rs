@@ -281,7 +281,9 @@ impl Log {
         }
         // Deleting files is the way out of a full disk, so the summary may draw on the reserve.
         let summary = self.summary(stays);
-        if let Err(error) = reserve::spending(&*self.disk, || self.watermark.summarize(&summary)) {
+        if let Err(error) =
+            reserve::spending(&*self.disk, || self.watermark.summarize_twice(&summary))
+        {
             return tracing::warn!(%error, "log files are kept until the watermark can be written");
         }
         for (number, file) in self.files.extract_if(.., |it, _| !summary.files.contains_key(it)) {

@@ -1,7 +1,6 @@
 //! Reads the files of a standalone server's log, and changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 use super::audit::{Audit, Contents, Hole};
 use super::frame::{self, End, Gap, Item};
@@ -9,8 +8,8 @@ use super::watermark::LocalWatermark;
 use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::Result;
 use crate::storage::catalog::RegionId;
-use crate::storage::disk::{Disk, DiskExt, ReadAt};
-use crate::storage::file::Forgiving;
+use crate::storage::disk::{Disk, DiskExt};
+use crate::storage::file::read_forgivingly;
 use crate::storage::format::STAMP_LEN;
 use crate::storage::layout;
 
@@ -61,7 +60,7 @@ impl Survey {
         let mut audit = Audit::new(String::new(), summary.last_records.clone());
         let (mut files, mut tail, mut damaged) = (BTreeMap::new(), None, Vec::new());
         for number in numbers {
-            let bytes = read_bytes(disk, number)?;
+            let bytes = read_forgivingly(disk, &file_name(number))?;
             let covered = match summary.files.get(&number) {
                 _ if number < summary.next_part => u64::MAX,
                 listed => listed.copied().unwrap_or(0),
@@ -106,22 +105,6 @@ impl Survey {
     }
 }
 
-/// `None` if the file is missing. Sectors that cannot be read come as zeros.
-fn read_bytes(disk: &dyn Disk, number: u64) -> Result<Option<Vec<u8>>> {
-    let name = file_name(number);
-    let read = disk.open(&name).and_then(|file| {
-        let mut bytes = vec![0; file.size() as usize];
-        if !bytes.is_empty() {
-            Forgiving(&*file).read_at(&mut bytes, 0)?;
-        }
-        Ok(bytes)
-    });
-    match read {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|error| disk.failure(&name, &error)),
-    }
-}
-
 /// Visits the records of a file up to `end`, all of which are synced and accounted for.
 pub fn read_file(
     disk: &dyn Disk,
@@ -130,7 +113,7 @@ pub fn read_file(
     audit: &mut Audit,
     visit: impl FnMut(Record<'_>, &str),
 ) -> Result<()> {
-    let bytes = read_bytes(disk, number)?;
+    let bytes = read_forgivingly(disk, &file_name(number))?;
     let bytes = bytes.as_ref().map(|bytes| &bytes[..bytes.len().min(end as usize)]);
     let expected = Expected { synced: end, covered: u64::MAX, must_be_closed: false };
     audit_file(disk, number, bytes, expected, audit, visit).map(drop)

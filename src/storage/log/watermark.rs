@@ -16,6 +16,7 @@ use super::LastRecords;
 use crate::model::{Error, Result, varint};
 use crate::rpc::peer::{STANDALONE, ServerId};
 use crate::storage::disk::{Disk, DiskExt, LogFile};
+use crate::storage::file::read_forgivingly;
 use crate::storage::format::{self, STAMP_LEN};
 use crate::storage::layout;
 
@@ -72,7 +73,7 @@ impl Watermark {
         // A running node replaces it about once a second.
         for _ in 0..3 {
             let Some(name) = disk.names(&folder(log))?.into_iter().max() else { break };
-            let Some(bytes) = disk.read_if_present(&name)? else { continue };
+            let Some(bytes) = read_forgivingly(disk, &name)? else { continue };
             let watermark = content(&bytes, &disk.describe(&name))?.and_then(Self::decode);
             return Ok(watermark.unwrap_or_else(|| unreadable(&disk.describe(&name))));
         }
@@ -164,7 +165,7 @@ impl LocalWatermark {
     pub fn load(disk: &dyn Disk) -> Result<Self> {
         let (mut newest, mut files) = (Self::default(), 0);
         for name in [1, 2].map(|number| name(STANDALONE, number)) {
-            let Some(bytes) = disk.read_if_present(&name)? else { continue };
+            let Some(bytes) = read_forgivingly(disk, &name)? else { continue };
             files += 1;
             let Some(content) = content(&bytes, &disk.describe(&name))? else { continue };
             if let Some(position) = Position::decode(content) {
@@ -217,10 +218,17 @@ impl WatermarkWriter {
     /// Makes this summary durable, unless it is already.
     pub fn summarize(&mut self, summary: &Watermark) -> Result<()> {
         let (serial, catalog) = (self.summary.serial, self.position.catalog);
-        let mut summary = Watermark { serial, catalog, ..summary.clone() };
-        if summary == self.summary && self.file.is_some() {
-            return Ok(());
-        }
+        let summary = Watermark { serial, catalog, ..summary.clone() };
+        if summary == self.summary && self.file.is_some() { Ok(()) } else { self.store(summary) }
+    }
+
+    /// Makes it durable in both files. Whichever survives then lists no file that is deleted next.
+    pub fn summarize_twice(&mut self, summary: &Watermark) -> Result<()> {
+        self.summarize(summary)?;
+        self.store(self.summary.clone())
+    }
+
+    fn store(&mut self, mut summary: Watermark) -> Result<()> {
         summary.serial += 1;
         let mut bytes = [format::WATERMARK.stamp(), self.position.encode()].concat();
         bytes.resize(SUMMARY_AT, 0);

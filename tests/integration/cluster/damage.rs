@@ -140,3 +140,15 @@ async fn a_region_whose_release_fails_goes_on_and_its_later_writes_survive_its_n
         assert_eq!(rows_or_damage(&table).await, Ok(2));
     }
 }
+
+#[tokio::test]
+async fn a_live_node_whose_log_is_gone_flushes_when_that_is_set_aside() {
+    let (mut cluster, connection) = written().await;
+    until_watermarked(&cluster).await;
+    let id = cluster.id(1);
+    cluster.storage.delete_all(&cluster.log_of(id)).unwrap();
+    set_aside(&connection.admin(), &layout::log_folder(id)).await.unwrap();
+    eventually("the log had an object", async || !cluster.log_of(id).is_empty()).await;
+    cluster.kill(1);
+    assert_eq!(rows_or_damage(&connection.table("t")).await, Ok(20));
+}

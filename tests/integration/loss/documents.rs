@@ -1,7 +1,10 @@
 //! A manifest or the catalog is damaged or missing.
 
+use std::io::ErrorKind::InvalidData;
+
 use minke::storage::catalog;
-use minke::{Error, Server, TableSchema};
+use minke::storage::disk::{Disk, Operation};
+use minke::{Error, Put, Server, TableSchema};
 
 use super::{faults_when_stopped, rows_or_damage, spoil, summary};
 use crate::backup::{flip, set_aside, verify};
@@ -51,6 +54,57 @@ async fn without_its_manifest_a_region_goes_on_with_what_the_log_has() {
     // The log may or may not have let go of the row that was flushed.
     rows.retain(|row| row != "own");
     assert_eq!(rows, ["later", "logged"]);
+}
+
+#[tokio::test]
+async fn a_region_that_is_open_stores_its_lost_manifest_again() {
+    let (mut rig, _) = stopped().await;
+    rig.start().await;
+    rig.flush().await;
+    let folder = format!("regions/{}", rig.admin().list_regions("t").await.unwrap()[0].id);
+    let manifest = rig.files("manifest").into_iter().find(|it| it.starts_with(&folder)).unwrap();
+    spoil(&rig.disk, &manifest, |_| Some(Vec::new()));
+    set_aside(&rig.admin(), &manifest).await.unwrap();
+    rig.restart(Ending::Clean).await;
+    assert_eq!(rows_or_damage(&rig.table()).await, Ok(3));
+}
+
+#[tokio::test]
+async fn a_bad_sector_under_a_manifest_or_watermark_is_damage_like_any_other() {
+    let (mut rig, manifest) = stopped().await;
+    let unreadable = [manifest.clone(), rig.files("watermark").remove(0)];
+    rig.disk.intercept(move |operation, name| match operation {
+        Operation::Read if unreadable.iter().any(|it| it == name) => Err(InvalidData.into()),
+        _ => Ok(()),
+    });
+    rig.start().await;
+    assert_eq!(rows_or_damage(&rig.table()).await, Err(manifest.clone()));
+    set_aside(&rig.admin(), &manifest).await.unwrap();
+    assert!(rows_or_damage(&rig.table()).await.is_ok());
+}
+
+#[tokio::test]
+async fn setting_the_catalog_back_keeps_the_files_of_the_tables_and_families_that_it_forgets() {
+    for has_watermarks in [true, false] {
+        let mut rig = Rig::new().await;
+        let (admin, splits): (_, Vec<_>) = (rig.admin(), (1..100u32).collect());
+        admin.create_split_table(TableSchema::new("t").family("f"), &splits).await.unwrap();
+        let before = rig.files(".catalog");
+        admin.add_family("t", "g").await.unwrap();
+        admin.create_table(TableSchema::new("new").family("g")).await.unwrap();
+        for table in ["t", "new"] {
+            rig.connection.table(table).put(Put::new("r").cell("g", "q", "")).await.unwrap();
+        }
+        rig.stop(Ending::Clean);
+        let mut lost = rig.files(".catalog");
+        lost.retain(|name| !before.contains(name));
+        lost.extend(rig.files("watermark").into_iter().filter(|_| !has_watermarks));
+        rig.disk.delete_all(&lost).unwrap();
+        refusal_to_start(&rig);
+        assert_eq!(catalog::repair(&rig.disk).unwrap().unwrap().files, 2);
+        rig.start().await;
+        assert_eq!(rig.files("store").iter().filter(|it| it.starts_with("damaged/")).count(), 2);
+    }
 }
 
 fn refusal_to_start(rig: &Rig) -> String {

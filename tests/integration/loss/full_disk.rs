@@ -54,6 +54,7 @@ async fn a_change_that_would_drop_unlogged_rows_fails_and_keeps_them() {
 async fn unlogged_rows_that_arrive_during_a_change_are_kept_too() {
     let rig = Rig::new().await;
     let (table, admin) = (rig.create("f").await, rig.admin());
+    admin.create_table(TableSchema::new("other").family("f")).await.unwrap();
     let ((gate, state), alterer) = (Gate::new(), admin.clone());
     rig.disk.intercept(move |operation, name| match operation {
         Operation::Create if name.ends_with("store") => Err(std::io::ErrorKind::StorageFull.into()),
@@ -69,6 +70,7 @@ async fn unlogged_rows_that_arrive_during_a_change_are_kept_too() {
     drop(gate);
     assert!(matches!(altering.await.unwrap(), Err(Error::OutcomeUnknown(_))));
     assert_eq!(rows_or_damage(&table).await, Ok(1));
+    admin.disable_table("other").await.unwrap();
     rig.disk.stop_intercepting();
     rig.advance(11_000);
     let to_g = || minke::Put::new("s").cell("g", "q", "");

@@ -182,3 +182,18 @@ async fn a_power_cut_never_makes_a_sound_log_look_damaged() {
     }
     assert_eq!(rows_or_damage(&rig.table()).await, Ok((0..40).map(|it| it % 7).sum()));
 }
+
+#[tokio::test]
+async fn the_loss_of_one_watermark_file_closes_nothing() {
+    for file in 0..2 {
+        let mut rig = Rig::with(|config| config.tick *= 10_000).await;
+        written(&rig).await;
+        rig.restart(Ending::Killed).await;
+        rig.table().put(put("later", "")).await.unwrap();
+        rig.stop(Ending::Clean);
+        spoil(&rig.disk, &rig.files("watermark")[file], |_| None);
+        assert_eq!(summary(faults_when_stopped(&rig.disk)), []);
+        rig.start().await;
+        assert_eq!(rows_or_damage(&rig.table()).await, Ok(31));
+    }
+}
