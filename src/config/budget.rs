@@ -3,6 +3,7 @@
 use super::Config;
 use crate::model::limits::{MAX_FRAME, MAX_MODULE};
 use crate::model::{Error, Result};
+use crate::storage::catalog::Catalog;
 
 const LEAST_MEMORY: usize = 64 << 20;
 /// The copies of the largest cell that exist when one is being written, one read and one compacted,
@@ -22,6 +23,28 @@ pub(crate) struct Shares {
     pub pinned_rows: usize,
     pub ledgers: usize,
     pub compaction_queue: usize,
+}
+
+/// The memory that open regions take, which nothing can evict.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    regions: usize,
+    pub bytes: usize,
+}
+
+impl Footprint {
+    /// Of the enabled tables.
+    pub fn of(catalog: &Catalog) -> Self {
+        let enabled = catalog.tables.values().filter(|table| table.enabled);
+        enabled
+            .fold(Self::default(), |sum, it| sum.with(it.entries().len(), it.spec.families.len()))
+    }
+
+    /// Adds so many regions, each of so many families.
+    pub fn with(self, regions: usize, families: usize) -> Self {
+        let bytes = regions * (REGION_BYTES + families * STORE_BYTES);
+        Self { regions: self.regions + regions, bytes: self.bytes + bytes }
+    }
 }
 
 impl Config {
@@ -57,17 +80,9 @@ impl Config {
         Err(Error::Invalid(problem))
     }
 
-    /// Refuses more regions than the budgets of so many servers can keep open. Each table is given
-    /// as its numbers of regions and families.
-    pub(crate) fn check_room_for(
-        &self,
-        tables: impl Iterator<Item = (usize, usize)>,
-        servers: usize,
-    ) -> Result<()> {
-        let (regions, bytes) = tables.fold((0, 0), |(count, bytes), (regions, families)| {
-            (count + regions, bytes + regions * (REGION_BYTES + families * STORE_BYTES))
-        });
-        let needed = bytes / servers.max(1);
+    /// Refuses more regions than the budgets of so many servers can keep open.
+    pub(crate) fn check_room_for(&self, open: Footprint, servers: usize) -> Result<()> {
+        let (regions, needed) = (open.regions, open.bytes / servers.max(1));
         if needed <= self.memory {
             return Ok(());
         }

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use budget::Footprint;
 use bytesize::ByteSize;
 pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
 pub use hbase::HBaseConfig;

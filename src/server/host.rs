@@ -20,7 +20,7 @@ use crate::actors::region_server::{RegionServer, Threads, ToServer};
 use crate::actors::service::Router;
 use crate::actors::{Ending, Node, Peers, Security, ask, host, membership, watchdog};
 use crate::cluster::{Member, Session};
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::hbase::{Gateway, discovery};
 use crate::meters;
 use crate::model::{Error, Result};
@@ -183,7 +183,8 @@ impl Host {
                 self.config.cluster.as_ref().map_or(Duration::MAX, |it| 3 * it.session_timeout);
             let _ = timeout(patience, node.is_ready.subscribe().wait_for(|it| *it)).await;
             if !is_node {
-                service.check_room(&node.catalog.load(), None).map_err(Ending::Failed)?;
+                let open = Footprint::of(&node.catalog.load());
+                self.config.check_room_for(open, 1).map_err(Ending::Failed)?;
                 self.listen(node, &service, &threads, &drain).map_err(Ending::Failed)?;
             }
             let _ = started.send(());

@@ -58,6 +58,14 @@ async fn a_budget_that_is_too_small_for_its_regions_is_refused() {
     create("t", 50).await.unwrap();
     let error = create("more", 50).await.unwrap_err().to_string();
     assert!(error.contains("100 regions need memory to be at least 41 MiB"), "{error}");
+    let admin = rig.admin();
+    admin.snapshot("t", "s").await.unwrap();
+    let error = admin.clone_snapshot("s", "clone").await.unwrap_err().to_string();
+    assert!(error.contains("100 regions need memory"), "{error}");
+    admin.disable_table("t").await.unwrap();
+    create("more", 50).await.unwrap();
+    let error = admin.enable_table("t").await.unwrap_err().to_string();
+    assert!(error.contains("100 regions need memory"), "{error}");
     rig.stop(Ending::Clean);
     rig.config.memory = BUDGET;
     let error = Rig::on(rig.disk.clone(), rig.config.clone()).await.err().unwrap().to_string();

@@ -8,6 +8,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Office;
 use crate::actors::off_thread;
+use crate::config::Footprint;
 use crate::model::{Error, Result};
 use crate::storage::catalog::{Catalog, Heritage, History, RegionId, RegionSpec};
 use crate::storage::disk::{Disk, DiskExt};
@@ -63,7 +64,7 @@ impl Office {
             catalog.settle_snapshots();
             catalog.note_change(id);
         }
-        catalog.check_growth(&self.catalog())?;
+        self.check_growth(&catalog)?;
         self.state.borrow_mut().spent_id = catalog.last_id;
 
         let ids: Vec<_> = newborn.iter().map(|region| region.id).collect();
@@ -92,6 +93,18 @@ impl Office {
             Err(_) => collection.suspect(ids),
         }
         committed
+    }
+
+    /// Refuses a catalog that grows past a quota, or past the budget that the next start checks.
+    pub(super) fn check_growth(&self, next: &Catalog) -> Result<()> {
+        let current = self.catalog();
+        next.check_growth(&current)?;
+        let open = Footprint::of(next);
+        if open.bytes > Footprint::of(&current).bytes { self.check_room(open) } else { Ok(()) }
+    }
+
+    pub(super) fn check_room(&self, open: Footprint) -> Result<()> {
+        self.node.config.check_room_for(open, self.members().len())
     }
 
     /// Stores the catalog in use again, if another may be newer.

@@ -30,10 +30,7 @@ impl Office {
             // What would refuse the table in the end does so now, before any file is sent.
             let mut trial = catalog.clone();
             trial.finish_restore(pin, &table, replace)?;
-            trial.check_growth(catalog)?;
-            let open = trial.tables.values().filter(|table| table.enabled);
-            let sizes = open.map(|table| (table.entries().len(), table.spec.families.len()));
-            self.node.config.check_room_for(sizes, self.members().len())?;
+            self.check_growth(&trial)?;
 
             let manifests = image.manifests_in(RestoreFolder::of(catalog, pin)?, ids)?;
             let tables = &catalog.restoring(pin)?.tables;

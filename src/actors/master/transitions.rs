@@ -15,6 +15,7 @@ use super::commit::Effects;
 use crate::actors::off_thread;
 use crate::actors::peers::unfitting;
 use crate::cluster::Moves;
+use crate::config::Footprint;
 use crate::model::{Error, Namespace, Quota, Result};
 use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
 use crate::storage::catalog::{Catalog, Heritage, RegionId, RegionSpec, by_owner, no_such_server};
@@ -109,6 +110,7 @@ impl Office {
         }
         let parent = self.catalog().serving_region(id)?;
         self.catalog().check_room(Namespace::split(&parent.table.name).0, Quota::Regions, 1)?;
+        self.check_room(Footprint::of(&self.catalog()).with(1, parent.table.families.len()))?;
         key.iter().try_for_each(|key| parent.check_split_key(key))?;
         let key = match self.peers.call(parent.owner, PeerRequest::SplitKey(id, key)).await? {
             PeerResponse::SplitKey(Some(key)) => key,

@@ -46,12 +46,6 @@ impl Router {
             let spec = &catalog.table(table)?.spec;
             family.map(|name| Ok(spec.families[spec.family_index(&name)?].id)).transpose()
         };
-        // A retry may find its own table, and is then answered by the master.
-        if let AdminRequest::Create { schema, split_keys } = &request
-            && catalog.table(&schema.name).is_err()
-        {
-            self.check_room(&catalog, Some((split_keys.len() + 1, schema.families.len())))?;
-        }
         let user = caller.identity.user().map(String::from);
         Ok(match request {
             AdminRequest::WhoAmI => Response::User(user),

@@ -15,7 +15,7 @@ use crate::meters::Histogram;
 use crate::meters::work::{COMPACTION_STALLS, MEMORY_STALLS};
 use crate::model::{Error, Result};
 use crate::rpc::message::{Origin, Sender};
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::storage::catalog::RegionId;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(20);
@@ -33,14 +33,6 @@ impl Drop for Stall {
 }
 
 impl Router {
-    /// Refuses if the budget is too small for the regions that are enabled, and those of a new
-    /// table with so many regions and families.
-    pub fn check_room(&self, catalog: &Catalog, new: Option<(usize, usize)>) -> Result<()> {
-        let enabled = catalog.tables.values().filter(|table| table.enabled);
-        let tables = enabled.map(|table| (table.entries().len(), table.spec.families.len()));
-        self.node.config.check_room_for(tables.chain(new), self.node.members.borrow().len())
-    }
-
     /// Gives the region once it may take more writes. The regions of a batch share the time at
     /// which the first of them had to wait.
     pub(super) async fn admit(
