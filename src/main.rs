@@ -18,8 +18,8 @@ fn main() -> ExitCode {
         // The allocator reads its settings before `main`, so the process starts again with them.
         let error = env::current_exe()
             .map(|program| Command::new(program).args(env::args_os().skip(1)).envs(unset).exec());
-        eprintln!("ERROR: cannot start: {}", error.unwrap_or_else(|error| error));
-        return ExitCode::FAILURE;
+        let error = error.unwrap_or_else(|error| error);
+        eprintln!("WARNING: the allocator keeps its defaults, and may pass the budget: {error}");
     }
     minke::cli::run()
 }
