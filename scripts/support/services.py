@@ -105,7 +105,7 @@ class Minio(Daemon):
 
 
 class Hdfs(Daemon):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, block_report_delay_ms: int = 0) -> None:
         jars = fetch_jars(ROOT / "target" / "hdfs", HADOOP_ARTIFACTS)
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -118,6 +118,7 @@ class Hdfs(Daemon):
             # Otherwise closing a file can outrun the data nodes' reports, and is then retried
             # after 500 ms. It takes effect only with more than one replica.
             "dfs.namenode.file.close.num-committed-allowed": 1,
+            "dfs.blockreport.incremental.intervalMsec": block_report_delay_ms,
             # These two bring it back quickly after a kill.
             "dfs.heartbeat.interval": 1,
             "dfs.namenode.safemode.threshold-pct": 0,

@@ -1,6 +1,7 @@
 //! A directory in HDFS.
 
 mod draft;
+mod read;
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -12,9 +13,7 @@ use draft::{Draft, TEMPORARY};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
-use hdfs_native_object_store::HdfsObjectStore;
-use object_store::path::Path;
-use object_store::{GetOptions, GetResult, ObjectStore, PutPayload};
+use object_store::{GetOptions, GetResult, PutPayload};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
@@ -166,13 +165,7 @@ impl Backend for Hdfs {
     }
 
     async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult> {
-        let path = Path::parse(self.path(name)).map_err(io::Error::other)?;
-        HdfsObjectStore::new(self.client()).get_opts(&path, options).await.map_err(|error| {
-            match error {
-                object_store::Error::NotFound { .. } => ErrorKind::NotFound.into(),
-                error => root_cause(&error),
-            }
-        })
+        read::get(&self.client(), &self.path(name), options).await
     }
 
     async fn list(&self, folder: &str, _: &str) -> io::Result<Vec<String>> {
