@@ -58,7 +58,9 @@ fn elsewhere(disk: &SimulatedDisk) -> Arc<dyn Disk> {
 
 #[tokio::test]
 async fn a_node_with_the_wrong_root_is_refused_and_writes_nothing_to_it() {
-    let (mut cluster, other) = (Cluster::of(1).await, Cluster::of(1).await);
+    let (mut cluster, mut other) = (Cluster::of(1).await, Cluster::of(1).await);
+    // Its own node would write to that root meanwhile.
+    other.halt(0);
     for (root, expected) in [
         (&other.storage, "belongs to cluster "),
         (&SimulatedDisk::default(), "belongs to no cluster"),
