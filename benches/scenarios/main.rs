@@ -26,6 +26,9 @@ struct Options {
     address: Option<String>,
     #[command(subcommand)]
     scenario: Scenario,
+    /// Passed by `cargo bench`
+    #[arg(long, global = true, hide = true)]
+    bench: bool,
 }
 
 #[derive(Subcommand)]
@@ -52,7 +55,7 @@ enum Scenario {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Options { address, scenario } = Options::parse();
+    let Options { address, scenario, .. } = Options::parse();
     let connect = async || {
         let address = address.as_ref().context("this scenario needs the address of a server")?;
         anyhow::Ok(Connection::connect(address).await?)
