@@ -6,6 +6,8 @@ use super::retry::Retry;
 use super::seeds::Seeds;
 use super::sequence::Sequences;
 use super::{Admin, Table};
+#[cfg(feature = "server")]
+use crate::hbase::JoinedRows;
 use crate::model::namespace::canonical;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
@@ -78,8 +80,9 @@ pub(super) struct Inner {
     pub sequences: Sequences,
     pub seeds: Mutex<Seeds>,
     links: Links,
-    /// The most that it joins the pieces of a row to.
-    pub most_row_bytes: usize,
+    /// Bounds the rows that it joins from pieces, if that takes a server's memory.
+    #[cfg(feature = "server")]
+    pub joined_rows: Option<Arc<JoinedRows>>,
     pub locations: Mutex<HashMap<String, Arc<Locations>>>,
 }
 
@@ -113,7 +116,8 @@ impl Connection {
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(&address.to_string())?),
             links: Links::new(dialer),
-            most_row_bytes: usize::MAX,
+            #[cfg(feature = "server")]
+            joined_rows: None,
             locations: Mutex::default(),
         };
         let (seeds, mut failures) = (lock(&inner.seeds).given().to_vec(), Vec::new());
@@ -129,13 +133,17 @@ impl Connection {
 
     /// For use within the server that has this address.
     #[cfg(feature = "server")]
-    pub(crate) fn within(address: &str, links: Links, most_row_bytes: usize) -> Result<Self> {
+    pub(crate) fn within(
+        address: &str,
+        links: Links,
+        joined_rows: Option<Arc<JoinedRows>>,
+    ) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             options: ClientOptions::default(),
             sequences: Sequences::new(random_id()),
             seeds: Mutex::new(Seeds::parse(address)?),
             links,
-            most_row_bytes,
+            joined_rows,
             locations: Mutex::default(),
         })))
     }

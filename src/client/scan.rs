@@ -11,7 +11,7 @@ use super::Table;
 use super::connection::{lock, unexpected_response};
 use super::retry::Retry;
 use crate::model::packed::Packed;
-use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan, limits};
+use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
 use crate::rpc::message::{Next, Page, PieceId, RegionId, Request, Response, Rest, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
@@ -125,6 +125,22 @@ struct Position {
 
 impl Position {
     async fn fetch(&mut self) -> Result<Vec<Row>> {
+        #[cfg(feature = "server")]
+        if let Some(budget) = self.table.connection.0.joined_rows.clone() {
+            let mut joined = budget.begin();
+            while let Some((_, held)) = self.cut_row.as_ref().filter(|it| !it.1.is_empty()) {
+                budget.check_size(held.len())?;
+                joined.has_grown_to(held.len()).await;
+                let rows = self.fetch_page().await?;
+                if !rows.is_empty() || self.rest.range.is_empty() {
+                    return Ok(rows);
+                }
+            }
+        }
+        self.fetch_page().await
+    }
+
+    async fn fetch_page(&mut self) -> Result<Vec<Row>> {
         let connection = self.table.connection.0.clone();
         let (mut retry, mut stale) = (Retry::new(&connection.options), None);
         loop {
@@ -181,11 +197,6 @@ impl Position {
                 let (_, held) = self.cut_row.get_or_insert_with(|| (row.key.clone(), Vec::new()));
                 if !in_pieces {
                     held.extend_from_slice(row.cells.as_bytes());
-                    limits::check_size(
-                        "the row",
-                        held.len(),
-                        self.table.connection.0.most_row_bytes,
-                    )?;
                     continue;
                 }
             } else {

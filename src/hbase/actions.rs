@@ -261,7 +261,9 @@ impl Exchange {
         };
         let keys = KeyRange::between((row, true), (row, true));
         let mut pager = Pager::new((routed.region, keys.clone()), keys, false, query.clone());
+        let mut joined = self.gateway.joined_rows.begin();
         while !pager.is_done() {
+            joined.has_grown_to(pager.joined_bytes()).await;
             if let Some(row) = pager.next_rows(self, 1, false).await?.pop() {
                 return Ok(ActionResult::Read(Some(row)));
             }

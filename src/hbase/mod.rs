@@ -10,6 +10,7 @@ pub mod discovery;
 mod exception;
 mod exchange;
 mod filters;
+mod joined_rows;
 mod meta;
 mod pager;
 mod proto;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use exception::{Exception, Result};
+pub use joined_rows::JoinedRows;
 use tokio::net::TcpStream;
 
 use crate::actors::{Node, host};
@@ -51,6 +53,7 @@ pub struct Gateway {
     service: Arc<dyn Service>,
     /// Rows that have been read for scanners, and for responses that are not yet complete.
     results: Arc<Pool>,
+    joined_rows: Arc<JoinedRows>,
     intake: Intake,
     drain: Drain,
     scanners: scanners::Scanners,
@@ -71,9 +74,13 @@ impl Gateway {
         intake: Intake,
         drain: Drain,
     ) -> Arc<Self> {
-        let results = node.engine.budget.pool(node.config.shares().responses);
+        let [results, joining] =
+            [(); 2].map(|()| node.engine.budget.pool(node.config.shares().responses));
+        let joined_rows =
+            JoinedRows::new(joining, node.pools.responses.clone(), node.config.memory);
         let gateway = Arc::new(Self {
             region_history: region_history::RegionHistory::new(&node),
+            joined_rows,
             node,
             service,
             results,
@@ -113,7 +120,7 @@ impl Gateway {
             &self.node,
             Arc::downgrade(&self.service),
             caller.clone(),
-            crate::limits::MAX_WHOLE_ROW,
+            Some(self.joined_rows.clone()),
         )
     }
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 
 use super::exchange::Exchange;
 use super::{Exception, Result};
-use crate::model::limits::{self, MAX_WHOLE_ROW};
 use crate::model::packed::Packed;
 use crate::model::{Error, Escaped, KeyRange, Query, Row};
 use crate::rpc::message::{Next, Origin, Page, RegionId, Request, Response, Rest, ScanRequest};
@@ -54,7 +53,11 @@ impl Pager {
     }
 
     pub fn memory(&self) -> usize {
-        self.request.query.size() + self.cut_row.as_ref().map_or(0, |(_, held)| held.len())
+        self.request.query.size() + self.joined_bytes()
+    }
+
+    pub fn joined_bytes(&self) -> usize {
+        self.cut_row.as_ref().map_or(0, |(_, held)| held.len())
     }
 
     /// There may be none although more follow. A wide row comes whole unless it may be `in_pieces`.
@@ -92,7 +95,10 @@ impl Pager {
             let (_, held) = self.cut_row.get_or_insert_with(|| (piece.key.clone(), Vec::new()));
             if !in_pieces {
                 held.extend_from_slice(piece.cells.as_bytes());
-                limits::check_size("a row that is not read in pieces", held.len(), MAX_WHOLE_ROW)
+                exchange
+                    .gateway
+                    .joined_rows
+                    .check_size(held.len())
                     .map_err(|error| Exception::new("client.RowTooBigException", error))?;
                 rows.pop();
             }

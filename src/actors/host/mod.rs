@@ -23,6 +23,7 @@ use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Loaded, Role};
 use crate::coprocessor::index::Indexer;
 use crate::coprocessor::wasm::Sandbox;
+use crate::hbase::JoinedRows;
 use crate::model::{CoprocessorSpec, Result};
 use crate::rpc::links::Links;
 use crate::rpc::message::Origin;
@@ -92,7 +93,7 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connect = || connect(node, service.clone(), Caller::OWN, usize::MAX);
+        let connect = || connect(node, service.clone(), Caller::OWN, None);
         let (connection, index_connection) = (connect()?, connect()?);
         let host = node.host.get_or_init(|| Self {
             address: CoprocessorHost::start_in_arbiter(thread, create),
@@ -131,7 +132,7 @@ impl Host {
                 node,
                 self.service.clone(),
                 Caller { identity: Identity::User(user.clone()), ..Caller::OWN },
-                usize::MAX,
+                None,
             )
         };
         Ok(self.user_connections.entry(user.clone()).or_try_insert_with(connect)?.clone())
@@ -173,11 +174,11 @@ pub fn connect(
     node: &Node,
     service: Weak<dyn Service>,
     caller: Caller,
-    most_row_bytes: usize,
+    joined_rows: Option<Arc<JoinedRows>>,
 ) -> Result<Connection> {
     let (address, links) =
         (&node.member.address, Links::new(node.security.dialer(caller.identity.user())));
-    Connection::within(address, links.within(address.clone(), service, caller), most_row_bytes)
+    Connection::within(address, links.within(address.clone(), service, caller), joined_rows)
 }
 
 fn run<
