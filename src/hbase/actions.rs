@@ -261,14 +261,15 @@ impl Exchange {
         };
         let keys = KeyRange::between((row, true), (row, true));
         let mut pager = Pager::new((routed.region, keys.clone()), keys, false, query.clone());
-        let mut joined = self.gateway.joined_rows.begin();
-        while !pager.is_done() {
-            joined.has_grown_to(pager.joined_bytes()).await;
-            if let Some(row) = pager.next_rows(self, 1, false).await?.pop() {
-                return Ok(ActionResult::Read(Some(row)));
+        let scan = async {
+            while !pager.is_done() {
+                if let Some(row) = pager.next_rows(self, 1, false).await?.pop() {
+                    return Ok(ActionResult::Read(Some(row)));
+                }
             }
-        }
-        Ok(ActionResult::Read(None))
+            Ok(ActionResult::Read(None))
+        };
+        self.gateway.joined_rows.in_turn(scan).await
     }
 
     fn finish(&mut self, step: &mut Step, result: ActionResult) -> Result<Done> {

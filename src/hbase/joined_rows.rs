@@ -1,13 +1,15 @@
 //! Bounds the rows that are being joined from pieces, for clients that take them only whole.
 //!
 //! A row's size is known only at its end, and rows that all waited for each other's memory would
-//! never end. So one at a time may pass the share.
+//! never end. So one at a time may pass the share. A get knows that its row is wide before it has
+//! any of it, so it waits for its turn first, and a queue of gets holds no pieces.
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::timeout;
 
+use crate::actors::service::WIDE_ROW;
 use crate::memory::{Charge, Pool};
 use crate::model::Result;
 use crate::model::limits::{self, MAX_WHOLE_ROW};
@@ -21,6 +23,7 @@ pub struct JoinedRows {
     /// Where a finished row stays until its client has read it.
     responses: Arc<Pool>,
     overdraft: Mutex<()>,
+    turns: Semaphore,
     largest: usize,
 }
 
@@ -34,7 +37,14 @@ pub struct JoinedRow<'a> {
 impl JoinedRows {
     pub fn new(pool: Arc<Pool>, responses: Arc<Pool>, budget: usize) -> Arc<Self> {
         let largest = MAX_WHOLE_ROW.min(budget / 8);
-        Arc::new(Self { pool, responses, overdraft: Mutex::new(()), largest })
+        let turns = Semaphore::new((pool.capacity() / (COPIES * WIDE_ROW)).max(1));
+        Arc::new(Self { pool, responses, overdraft: Mutex::new(()), turns, largest })
+    }
+
+    /// Runs the scan that reads the row of a get, once the share has room for a wide row.
+    pub async fn in_turn<T>(&self, scan: impl Future<Output = T>) -> T {
+        let _turn = self.turns.acquire().await;
+        scan.await
     }
 
     pub fn check_size(&self, bytes: usize) -> Result<()> {
@@ -70,6 +80,8 @@ impl JoinedRow<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::future::{pending, ready};
+
     use futures::FutureExt;
 
     use super::*;
@@ -91,5 +103,17 @@ mod tests {
         drop(unsent);
         assert!(may_grow(&mut second, 500));
         assert!(rows.check_size(1000).is_ok() && rows.check_size(1001).is_err());
+    }
+
+    #[tokio::test]
+    async fn gets_beyond_the_share_wait_before_they_read_a_piece() {
+        let rows = JoinedRows::new(Pool::new(2 * COPIES * WIDE_ROW), Pool::new(100), 1 << 30);
+        let may_begin = || rows.in_turn(ready(())).now_or_never().is_some();
+        let mut first = Box::pin(rows.in_turn(pending::<()>()));
+        let mut second = Box::pin(rows.in_turn(pending::<()>()));
+        assert!(first.as_mut().now_or_never().is_none() && may_begin());
+        assert!(second.as_mut().now_or_never().is_none() && !may_begin());
+        drop(first);
+        assert!(may_begin());
     }
 }

@@ -56,12 +56,28 @@ impl Pager {
         self.request.query.size() + self.joined_bytes()
     }
 
-    pub fn joined_bytes(&self) -> usize {
+    fn joined_bytes(&self) -> usize {
         self.cut_row.as_ref().map_or(0, |(_, held)| held.len())
     }
 
     /// There may be none although more follow. A wide row comes whole unless it may be `in_pieces`.
     pub async fn next_rows(
+        &mut self,
+        exchange: &Exchange,
+        most: u32,
+        in_pieces: bool,
+    ) -> Result<Vec<Row>> {
+        let mut joined = exchange.gateway.joined_rows.begin();
+        loop {
+            joined.has_grown_to(self.joined_bytes()).await;
+            let rows = self.next_page(exchange, most, in_pieces).await?;
+            if !rows.is_empty() || self.joined_bytes() == 0 {
+                return Ok(rows);
+            }
+        }
+    }
+
+    async fn next_page(
         &mut self,
         exchange: &Exchange,
         most: u32,

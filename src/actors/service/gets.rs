@@ -14,7 +14,7 @@ use crate::storage::catalog::RegionId;
 use crate::storage::read::{Access, FilteredReader, Halt, Step};
 
 /// A larger row is left to a scan, which reads it in pieces.
-const WIDE_ROW: usize = 2 << 20;
+pub const WIDE_ROW: usize = 2 << 20;
 
 /// A get, with its place in the batch and its region.
 pub type Placed = (usize, RegionId, Get);

@@ -21,6 +21,7 @@ mod storage;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+pub use gets::WIDE_ROW;
 pub use observed::OwnRegion;
 
 use super::host::Hooks;

@@ -45,8 +45,12 @@ impl Encoder {
         self.bytes.len()
     }
 
+    pub fn make_room(&mut self, len: usize) {
+        make_room(&mut self.bytes, len);
+    }
+
     pub fn append(&mut self, values: Self) {
-        make_room(&mut self.bytes, values.bytes.len());
+        self.make_room(values.bytes.len());
         self.bytes.extend_from_slice(&values.bytes);
     }
 
@@ -64,7 +68,7 @@ impl Encoder {
     pub fn joined(&mut self, parts: &[&[u8]]) {
         let len = parts.iter().map(|part| part.len()).sum();
         self.length(len);
-        make_room(&mut self.bytes, len);
+        self.make_room(len);
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
     }
 

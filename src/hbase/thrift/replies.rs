@@ -13,6 +13,8 @@ use crate::rpc::message::{RegionInfo, TableInfo};
 const UNKNOWN_METHOD: i32 = 1;
 /// The field of a reply that holds what the call returns.
 const RESULT: u8 = 0;
+/// The most that a cell takes in a row's struct besides its names and value.
+const CELL_OVERHEAD: usize = 32;
 
 pub enum Reply {
     Done,
@@ -54,9 +56,11 @@ impl List {
     /// The cells go in a list if they must stay sorted, and otherwise in a map.
     pub fn push_row(&mut self, row: &Row, sorted: bool) -> Result<()> {
         check_size("the response", self.size() + row.size(), MAX_FRAME)?;
+        let count = row.cells().count();
+        // Growing by steps would have a wide row in memory a third time.
+        self.items.make_room(row.size() + count * CELL_OVERHEAD);
         self.items.structure(|out| {
             out.binary_field(1, row.key());
-            let count = row.cells().count();
             if sorted {
                 out.list_field(3, Kind::Struct, count)
             } else {
