@@ -7,12 +7,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// By default the allocator keeps freed memory for a second, which under a load of large cells
 /// comes to hundreds of mebibytes. With these it keeps it for 10 ms, and nothing over 4 MiB at all.
-const ALLOCATOR_SETTINGS: [(&str, &str); 2] =
-    [("MIMALLOC_PURGE_DELAY", "10"), ("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "4MiB")];
+fn allocator_settings() -> Vec<(&'static str, &'static str)> {
+    // A build that skips `.cargo/config.toml` has large pages. One that is laid over freed memory
+    // keeps all of it resident, so that memory must go back to the system at once.
+    let flags = option_env!("CFLAGS").unwrap_or_default();
+    let delay_ms = if flags.contains("-DMI_ENABLE_LARGE_PAGES=0") { "10" } else { "0" };
+    vec![("MIMALLOC_PURGE_DELAY", delay_ms), ("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "4MiB")]
+}
 
 fn main() -> ExitCode {
     let is_server = env::args_os().nth(1).is_some_and(|command| command == "serve");
-    let mut unset = ALLOCATOR_SETTINGS.to_vec();
+    let mut unset = allocator_settings();
     unset.retain(|(name, _)| env::var_os(name).is_none());
     if is_server && !unset.is_empty() {
         // The allocator reads its settings before `main`, so the process starts again with them.
