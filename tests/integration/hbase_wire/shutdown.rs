@@ -1,5 +1,7 @@
 //! A server that shuts down answers the calls that it has begun, on every port.
 
+use std::time::Duration;
+
 use minke::rpc::frame::{self, GREETING_LEN};
 use minke::rpc::message::{Origin, Request, Rest, ScanRequest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -7,6 +9,7 @@ use tokio::net::TcpStream;
 
 use super::rig;
 use super::wire::{Client, bytes, message, region};
+use crate::monitoring::{fetch, with_http};
 use crate::rig::{Ending, Rig, put};
 
 /// Reads the row "r", in Thrift's compact protocol.
@@ -72,4 +75,26 @@ async fn a_reply_that_is_half_sent_is_finished() {
         let stopping = tokio::task::spawn_blocking(move || rig.stop(Ending::Clean));
         tokio::join!(reading, stopping).1.unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_http_request_that_is_half_received_is_answered() {
+    let mut rig = Rig::with(with_http).await;
+    let http = rig.server().http_address().unwrap();
+    let mut idle = TcpStream::connect(http).await.unwrap();
+    let mut socket = TcpStream::connect(http).await.unwrap();
+    socket.write_all(b"GET /readyz HTTP/1.1\r\n").await.unwrap();
+    // One thread serves them in order, so it has read that line once it answers this.
+    assert_eq!(fetch(http, "/readyz").0, 200);
+    let asking = async move {
+        assert_eq!(idle.read(&mut [0]).await.unwrap(), 0);
+        // Long enough for a server that does not wait to be gone.
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        socket.write_all(b"Host: localhost\r\n\r\n").await.unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.contains("the server is shutting down"), "{reply:?}");
+    };
+    let stopping = tokio::task::spawn_blocking(move || rig.stop(Ending::Clean));
+    tokio::join!(asking, stopping).1.unwrap();
 }
