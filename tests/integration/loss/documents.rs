@@ -60,6 +60,8 @@ async fn without_its_manifest_a_region_goes_on_with_what_the_log_has() {
 async fn a_region_that_is_open_stores_its_lost_manifest_again() {
     let (mut rig, _) = stopped().await;
     rig.start().await;
+    // The flush makes a third file, whose compaction would replace the manifest at any moment.
+    rig.admin().set_compaction(false).await.unwrap();
     rig.flush().await;
     let folder = format!("regions/{}", rig.admin().list_regions("t").await.unwrap()[0].id);
     let manifest = rig.files("manifest").into_iter().find(|it| it.starts_with(&folder)).unwrap();
