@@ -6,10 +6,10 @@ use std::process::{Command, ExitCode};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// By default the allocator keeps freed memory for a second, which under a load of large cells
-/// comes to hundreds of mebibytes. With these it keeps it for 10 ms, and nothing over 4 MiB at all.
+/// comes to hundreds of mebibytes. These allow 10 ms at most, and no time for buffers over 4 MiB.
 fn allocator_settings() -> Vec<(&'static str, &'static str)> {
-    // A build that skips `.cargo/config.toml` has large pages. One that is laid over freed memory
-    // keeps all of it resident, so that memory must go back to the system at once.
+    // Without the flag in `.cargo/config.toml`, the allocator has pages of 4 MiB. Such a page keeps
+    // any freed memory that it reuses resident, so freed memory must go back to the system at once.
     let flags = option_env!("CFLAGS").unwrap_or_default();
     let delay_ms = if flags.contains("-DMI_ENABLE_LARGE_PAGES=0") { "10" } else { "0" };
     vec![("MIMALLOC_PURGE_DELAY", delay_ms), ("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "4MiB")]

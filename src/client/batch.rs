@@ -211,10 +211,10 @@ async fn attempt(
 
 async fn read_wide_row(table: &Table, get: &Get) -> Result<ActionResult> {
     let scan = Scan::new().start(get.row()).stop_inclusive(get.row()).with_query(get.query.clone());
-    let read = async { table.scan(scan).next().await.transpose().map(ActionResult::Read) };
     #[cfg(feature = "server")]
-    if let Some(joined_rows) = &table.connection.0.joined_rows {
-        return joined_rows.in_turn(read).await;
-    }
-    read.await
+    let _turn = match &table.connection.0.joined_rows {
+        Some(joined_rows) => Some(joined_rows.turn().await),
+        None => None,
+    };
+    table.scan(scan).next().await.transpose().map(ActionResult::Read)
 }

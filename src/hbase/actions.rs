@@ -261,15 +261,13 @@ impl Exchange {
         };
         let keys = KeyRange::between((row, true), (row, true));
         let mut pager = Pager::new((routed.region, keys.clone()), keys, false, query.clone());
-        let scan = async {
-            while !pager.is_done() {
-                if let Some(row) = pager.next_rows(self, 1, false).await?.pop() {
-                    return Ok(ActionResult::Read(Some(row)));
-                }
+        let _turn = self.gateway.joined_rows.turn().await;
+        while !pager.is_done() {
+            if let Some(row) = pager.next_rows(self, 1, false).await?.pop() {
+                return Ok(ActionResult::Read(Some(row)));
             }
-            Ok(ActionResult::Read(None))
-        };
-        self.gateway.joined_rows.in_turn(scan).await
+        }
+        Ok(ActionResult::Read(None))
     }
 
     fn finish(&mut self, step: &mut Step, result: ActionResult) -> Result<Done> {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard, Semaphore};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::actors::service::WIDE_ROW;
@@ -23,6 +23,7 @@ pub struct JoinedRows {
     /// Where a finished row stays until its client has read it.
     responses: Arc<Pool>,
     overdraft: Mutex<()>,
+    /// One for each of the smallest wide rows that fit in the share.
     turns: Semaphore,
     largest: usize,
 }
@@ -41,10 +42,9 @@ impl JoinedRows {
         Arc::new(Self { pool, responses, overdraft: Mutex::new(()), turns, largest })
     }
 
-    /// Runs the scan that reads the row of a get, once the share has room for a wide row.
-    pub async fn in_turn<T>(&self, scan: impl Future<Output = T>) -> T {
-        let _turn = self.turns.acquire().await;
-        scan.await
+    /// A get holds a turn while it reads its wide row.
+    pub async fn turn(&self) -> SemaphorePermit<'_> {
+        self.turns.acquire().await.expect("the semaphore is never closed")
     }
 
     pub fn check_size(&self, bytes: usize) -> Result<()> {
@@ -80,8 +80,6 @@ impl JoinedRow<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::future::{pending, ready};
-
     use futures::FutureExt;
 
     use super::*;
@@ -108,11 +106,11 @@ mod tests {
     #[tokio::test]
     async fn gets_beyond_the_share_wait_before_they_read_a_piece() {
         let rows = JoinedRows::new(Pool::new(2 * COPIES * WIDE_ROW), Pool::new(100), 1 << 30);
-        let may_begin = || rows.in_turn(ready(())).now_or_never().is_some();
-        let mut first = Box::pin(rows.in_turn(pending::<()>()));
-        let mut second = Box::pin(rows.in_turn(pending::<()>()));
-        assert!(first.as_mut().now_or_never().is_none() && may_begin());
-        assert!(second.as_mut().now_or_never().is_none() && !may_begin());
+        let may_begin = || rows.turn().now_or_never().is_some();
+        let first = rows.turn().await;
+        assert!(may_begin());
+        let _second = rows.turn().await;
+        assert!(!may_begin());
         drop(first);
         assert!(may_begin());
     }

@@ -84,7 +84,7 @@ async fn an_http_request_that_is_half_received_is_answered() {
     let mut idle = TcpStream::connect(http).await.unwrap();
     let mut socket = TcpStream::connect(http).await.unwrap();
     socket.write_all(b"GET /readyz HTTP/1.1\r\n").await.unwrap();
-    // One thread serves them in order, so it has read that line once it answers this.
+    // One thread serves the connections in order, so it has read that line before it answers a third.
     assert_eq!(fetch(http, "/readyz").0, 200);
     let asking = async move {
         assert_eq!(idle.read(&mut [0]).await.unwrap(), 0);
