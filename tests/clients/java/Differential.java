@@ -25,6 +25,8 @@ import org.apache.hadoop.hbase.client.ConnectionFactory;
 public final class Differential {
   private static final int ROUND_LENGTH = 2500;
   private static final int THREADS = 6;
+  /** How often a round is begun before a failure of HBase's own counts as a difference. */
+  private static final int ATTEMPTS = 3;
   /** With so many, every kind of table has come up, and so must all that the generator can make. */
   private static final int ROUNDS_FOR_EVERYTHING = 20;
 
@@ -43,18 +45,18 @@ public final class Differential {
     Map<String, Integer> counts = new TreeMap<>();
     int operations = 0, differences = 0;
     var threads = Executors.newFixedThreadPool(THREADS);
-    try (Connection hbase = connect(arguments[0]); Connection minke = connect(arguments[1])) {
-      List<DifferentialRound> played = new ArrayList<>();
-      List<Future<Boolean>> verdicts = new ArrayList<>();
+    try (Connection admin = connect(arguments[0], 7); Connection hbase = connect(arguments[0], 0);
+        Connection minke = connect(arguments[1], 7)) {
+      var databases = new DifferentialRound.Databases(admin, hbase, minke);
+      List<Future<DifferentialRound>> played = new ArrayList<>();
       for (int number = first; number < first + rounds; number++) {
-        DifferentialTable table = new DifferentialTable(seed, number, allowed);
-        played.add(new DifferentialRound(table, hbase, minke));
-        verdicts.add(threads.submit(play(played.get(number - first), table, "--seed " + seed + " --round " + number)));
+        played.add(threads.submit(play(databases, seed, number, allowed)));
       }
-      for (int at = 0; at < rounds; at++) {
-        differences += verdicts.get(at).get() ? 0 : 1;
-        operations += played.get(at).operations;
-        played.get(at).counts.forEach((what, count) -> counts.merge(what, count, Integer::sum));
+      for (Future<DifferentialRound> each : played) {
+        DifferentialRound round = each.get();
+        differences += round.isComplete ? 0 : 1;
+        operations += round.operations;
+        round.counts.forEach((what, count) -> counts.merge(what, count, Integer::sum));
       }
     } finally {
       threads.shutdownNow();
@@ -68,15 +70,24 @@ public final class Differential {
     System.exit(differences == 0 && missing.isEmpty() ? 0 : 1);
   }
 
-  /** Gives whether the databases agreed. */
-  private static Callable<Boolean> play(DifferentialRound round, DifferentialTable table, String replay) {
+  /** Plays a round, and begins it again on new tables if HBase leaves the outcome of a call unknown. */
+  private static Callable<DifferentialRound> play(
+      DifferentialRound.Databases databases, long seed, int number, Set<String> allowed) {
     return () -> {
-      try {
-        round.run(ROUND_LENGTH);
-        return true;
-      } catch (DifferentialRound.Difference difference) {
-        System.out.printf("DIFFERENT (%s; %s): %s%n%n", replay, table, difference.getMessage());
-        return false;
+      for (int attempt = 1; ; attempt++) {
+        DifferentialTable table = new DifferentialTable(seed, number, attempt, allowed);
+        DifferentialRound round = new DifferentialRound(table, databases);
+        try {
+          round.run(ROUND_LENGTH);
+          return round;
+        } catch (DifferentialRound.Difference difference) {
+          boolean isFinal = !difference.isUnknownInHBase || attempt == ATTEMPTS;
+          System.out.printf("%s (--seed %d --round %d; %s): %s%n%n",
+              isFinal ? "DIFFERENT" : "BEGUN AGAIN", seed, number, table, difference.getMessage());
+          if (isFinal) {
+            return round;
+          }
+        }
       }
     };
   }
@@ -91,10 +102,10 @@ public final class Differential {
         DifferentialFilters.COMPARATORS.stream().map(it -> it + " comparator")).flatMap(it -> it);
   }
 
-  static Connection connect(String clusterKey) throws Exception {
+  private static Connection connect(String clusterKey, int retries) throws Exception {
     Configuration settings = HBaseConfiguration.createClusterConf(HBaseConfiguration.create(), clusterKey);
     // So that a call that cannot succeed fails in moments, and a new table is noticed soon.
-    settings.setInt("hbase.client.retries.number", 7);
+    settings.setInt("hbase.client.retries.number", retries);
     settings.setInt("hbase.client.pause", 30);
     return ConnectionFactory.createConnection(settings);
   }

@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import org.apache.hadoop.hbase.Cell;
+import org.apache.hadoop.hbase.DoNotRetryIOException;
 import org.apache.hadoop.hbase.client.*;
 
 /** Sends the operations of one table to both databases, up to the first that they answer differently. */
@@ -13,11 +14,17 @@ import org.apache.hadoop.hbase.client.*;
 final class DifferentialRound {
   static final class Difference extends Exception {
     private static final long serialVersionUID = 1;
+    /** HBase failed in a way that its client would retry, so it may or may not have applied the call. */
+    final boolean isUnknownInHBase;
 
-    Difference(String report) {
+    Difference(String report, boolean isUnknownInHBase) {
       super(report);
+      this.isUnknownInHBase = isUnknownInHBase;
     }
   }
+
+  /** The connection `hbase` never retries: a put has no nonce, so sending it again can add a second version. */
+  record Databases(Connection hbaseAdmin, Connection hbase, Connection minke) {}
 
   private interface Call {
     Object on(Table table) throws Exception;
@@ -36,23 +43,25 @@ final class DifferentialRound {
   /** How often each kind of operation, filter, comparator and outcome came up. */
   final Map<String, Integer> counts = new TreeMap<>();
   int operations;
+  boolean isComplete;
   private final DifferentialTable table;
   private final DifferentialReads reads;
   private final DifferentialWrites writes;
-  private final Connection hbase, minke;
+  private final Connection hbaseAdmin, hbase, minke;
   private final Map<String, Long> lastWritten = new HashMap<>();
 
-  DifferentialRound(DifferentialTable table, Connection hbase, Connection minke) {
+  DifferentialRound(DifferentialTable table, Databases databases) {
     this.table = table;
-    this.hbase = hbase;
-    this.minke = minke;
+    hbaseAdmin = databases.hbaseAdmin;
+    hbase = databases.hbase;
+    minke = databases.minke;
     reads = new DifferentialReads(table);
     writes = new DifferentialWrites(table, reads);
   }
 
   void run(int length) throws Exception {
     byte[][] splits = table.splits.stream().map(DifferentialTable::bytes).toArray(byte[][]::new);
-    for (Connection connection : List.of(hbase, minke)) {
+    for (Connection connection : List.of(hbaseAdmin, minke)) {
       try (Admin admin = connection.getAdmin()) {
         admin.createTable(table.descriptor(), splits);
       }
@@ -77,10 +86,11 @@ final class DifferentialRound {
     }
     Scan everything = new Scan().readAllVersions();
     compare("scan", List.of(new Step(everything, null)), it -> scanned(it, everything));
+    isComplete = true;
   }
 
   private void flush() throws IOException {
-    for (Connection connection : List.of(hbase, minke)) {
+    for (Connection connection : List.of(hbaseAdmin, minke)) {
       try (Admin admin = connection.getAdmin()) {
         admin.flush(table.name);
       }
@@ -225,10 +235,17 @@ final class DifferentialRound {
         // One action that breaks HBase fails the others with it.
         String others = isInParts && (!written.isEmpty() || their instanceof Throwable) ? "\n  among " + steps : "";
         throw new Difference("operation " + operations + ", " + form + " " + shown + others
-            + report(their, our) + (shown.size() == 1 ? explain(shown.get(0)) : ""));
+            + report(their, our) + (shown.size() == 1 ? explain(shown.get(0)) : ""), isRetryable(their));
       }
       tally(steps.get(at), agreed);
     }
+  }
+
+  private static boolean isRetryable(Object answer) {
+    if (answer instanceof RetriesExhaustedWithDetailsException several) {
+      return several.getCauses().stream().anyMatch(DifferentialRound::isRetryable);
+    }
+    return answer instanceof Throwable && !(answer instanceof DoNotRetryIOException);
   }
 
   private Object answer(Connection connection, Call call) {

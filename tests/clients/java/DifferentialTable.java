@@ -59,10 +59,10 @@ final class DifferentialTable {
   long now = 3;
   boolean hasDeletes;
 
-  DifferentialTable(long seed, int round, Set<String> allowed) {
+  DifferentialTable(long seed, int round, int attempt, Set<String> allowed) {
     this.allowed = allowed;
     random = new Random(new Random(seed).nextLong() + 0x9E3779B97F4A7C15L * round);
-    name = TableName.valueOf("differential_" + seed + "_" + round);
+    name = TableName.valueOf("differential_" + seed + "_" + round + "_" + attempt);
     kind = List.of(Kind.HISTORY, Kind.CLOCK, Kind.HISTORY, Kind.EVICTING, Kind.CLOCK).get(round % 5);
     words = List.of(SMALL, TEXT, BINARY, NUMBERS).get(round % 4);
     families = List.of("f", "g", "h").subList(0, pick(1, 2, 2, 3));
