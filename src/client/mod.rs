@@ -18,7 +18,7 @@ mod lock;
 mod lookup;
 mod range_delete;
 mod regions;
-mod retry;
+pub(crate) mod retry;
 mod scan;
 mod seeds;
 mod sequence;

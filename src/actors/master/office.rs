@@ -144,6 +144,22 @@ impl Office {
 
     /// Sends a server the orders as they stand now.
     pub async fn order(&self, server: ServerId) -> Result<Obeyed> {
+        loop {
+            let announced = self.catalog().version;
+            let obeyed = self.order_once(server).await;
+            if !matches!(obeyed, Err(Error::Superseded(_))) {
+                return obeyed;
+            }
+            // A later commit, perhaps still under way, may have deleted the catalog that the orders
+            // named before the server read it. Orders that name the newer one will do.
+            let _history = self.history.lock().await;
+            if self.catalog().version == announced {
+                return obeyed;
+            }
+        }
+    }
+
+    async fn order_once(&self, server: ServerId) -> Result<Obeyed> {
         let (orders, catalog) = {
             let State { catalog, serial, withheld, doubt, locks, .. } = &*self.state.borrow();
             let orders = Orders {

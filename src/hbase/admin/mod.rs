@@ -12,6 +12,7 @@ use bytes::Bytes;
 use super::exchange::{Exchange, reply};
 use super::proto::{AlterStatus, Message, OneFlag, OneNumber};
 use super::{Exception, Result, discovery};
+use crate::client::retry::{Doubt, Retry};
 use crate::model::Escaped;
 use crate::rpc::message::{AdminRequest, Request, Response};
 
@@ -49,7 +50,21 @@ impl Exchange {
         } else {
             u128::from(group) << 64 | u128::from(nonce)
         };
-        self.call(Request::Admin { id, request }).await.map_err(Exception::of_admin)
+        let (mut retry, mut doubt) = (Retry::within(self.timeout, self.timeout), Doubt::default());
+        let guard = self.gateway.drain.guard();
+        loop {
+            let error = match self.call(Request::Admin { id, request: request.clone() }).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            // A change that may have been made is retried here, under the same id. HBase 1.2's
+            // client would take a new nonce, and be told that the table it created already exists.
+            doubt.note(&error);
+            let should_retry = doubt.exists() && error.is_transient() && !guard.is_draining();
+            if !should_retry || !retry.pause().await {
+                return Err(Exception::of_admin(error));
+            }
+        }
     }
 
     async fn change(&self, nonce: Nonce, request: AdminRequest) -> Result<Vec<u8>> {

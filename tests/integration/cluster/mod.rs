@@ -16,6 +16,7 @@ mod log;
 mod modules;
 mod operations;
 mod page;
+mod schema_changes;
 mod snapshots;
 
 use std::cell::Cell;

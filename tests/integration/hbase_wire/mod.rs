@@ -8,7 +8,7 @@ mod rpc;
 mod shutdown;
 mod stale_regions;
 mod thrift;
-mod wire;
+pub mod wire;
 
 use minke::{Config, HBaseConfig};
 

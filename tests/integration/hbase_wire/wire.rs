@@ -1,5 +1,6 @@
 //! A client of HBase's RPC that writes and reads protobuf by the numbers of its fields.
 
+use minke::Server;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -52,8 +53,12 @@ impl Client {
     }
 
     pub async fn with_header(rig: &Rig, fields: &[Vec<u8>]) -> Self {
+        Self::at(rig.server(), fields).await
+    }
+
+    pub async fn at(server: &Server, fields: &[Vec<u8>]) -> Self {
         let opening = [&OPENING[..6], &framed(&fields.concat())].concat();
-        let mut socket = TcpStream::connect(rig.server().hbase_address().unwrap()).await.unwrap();
+        let mut socket = TcpStream::connect(server.hbase_address().unwrap()).await.unwrap();
         socket.set_nodelay(true).unwrap();
         socket.write_all(&opening).await.unwrap();
         Self(socket)
