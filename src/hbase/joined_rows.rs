@@ -23,7 +23,7 @@ pub struct JoinedRows {
     /// Where a finished row stays until its client has read it.
     responses: Arc<Pool>,
     overdraft: Mutex<()>,
-    /// One for each of the smallest wide rows that fit in the share.
+    /// Admits as many gets at once as the pool has room for, if each reads the smallest wide row.
     turns: Semaphore,
     largest: usize,
 }

@@ -150,8 +150,8 @@ impl Office {
             if !matches!(obeyed, Err(Error::Superseded(_))) {
                 return obeyed;
             }
-            // A later commit, perhaps still under way, may have deleted the catalog that the orders
-            // named before the server read it. Orders that name the newer one will do.
+            // A later commit may have deleted the announced catalog before the server read it. The
+            // lock waits for that commit to end, so that the next orders announce its catalog.
             let _history = self.history.lock().await;
             if self.catalog().version == announced {
                 return obeyed;

@@ -25,7 +25,8 @@ import org.apache.hadoop.hbase.client.ConnectionFactory;
 public final class Differential {
   private static final int ROUND_LENGTH = 2500;
   private static final int THREADS = 6;
-  /** How often a round is begun before a failure of HBase's own counts as a difference. */
+  private static final int CLIENT_RETRIES = 7;
+  /** The most times that a round is played. On the last, an unknown outcome in HBase is a difference. */
   private static final int ATTEMPTS = 3;
   /** With so many, every kind of table has come up, and so must all that the generator can make. */
   private static final int ROUNDS_FOR_EVERYTHING = 20;
@@ -45,9 +46,10 @@ public final class Differential {
     Map<String, Integer> counts = new TreeMap<>();
     int operations = 0, differences = 0;
     var threads = Executors.newFixedThreadPool(THREADS);
-    try (Connection admin = connect(arguments[0], 7); Connection hbase = connect(arguments[0], 0);
-        Connection minke = connect(arguments[1], 7)) {
-      var databases = new DifferentialRound.Databases(admin, hbase, minke);
+    try (Connection hbaseAdmin = connect(arguments[0], CLIENT_RETRIES);
+        Connection hbase = connect(arguments[0], 0);
+        Connection minke = connect(arguments[1], CLIENT_RETRIES)) {
+      var databases = new DifferentialRound.Databases(hbaseAdmin, hbase, minke);
       List<Future<DifferentialRound>> played = new ArrayList<>();
       for (int number = first; number < first + rounds; number++) {
         played.add(threads.submit(play(databases, seed, number, allowed)));

@@ -41,6 +41,7 @@ async fn an_hbase_client_need_not_resend_a_change_that_was_interrupted_after_its
     on_free_ports(&mut cluster.config);
     cluster.grow(2).await;
     cluster.admin().await.set_balancer(false).await.unwrap();
+    // Node 1 fails its next few reads of the catalog, so the master's first orders to it fail.
     let reads = AtomicUsize::new(0);
     cluster.nodes[1].disk.intercept(move |operation, name| {
         let is_catalog = operation == Operation::Read && name.ends_with(CATALOG);
