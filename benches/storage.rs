@@ -1,6 +1,6 @@
 //! The storage engine alone, driven as `db_bench` drives RocksDB: one thread, no network and no
-//! actors, with flushes and compactions in the background. `scripts/bench` runs the two side by
-//! side. Each phase prints its name and its operations per second.
+//! actors, with flushes and compactions in the background. `scripts/bench/redis-rocksdb` runs the
+//! two side by side. Each phase prints its name and its operations per second.
 
 use std::hint::black_box;
 use std::path::PathBuf;

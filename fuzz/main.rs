@@ -1,4 +1,4 @@
-//! Coverage-guided fuzzing of what parses outside input. `scripts/fuzz` builds and runs it.
+//! Coverage-guided fuzzing of what parses outside input. `scripts/check/fuzz` builds and runs it.
 //! Whatever parses is also run on a few rows, since a request that is well formed can still be
 //! absurd.
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import ROOT
-from .cluster import Cluster, Node, cluster_table, running, three_nodes
-from .driver import Driver, Failure, driver_until_sigkill
-from .services import Hdfs, Minio, SharedDirectory, Storage, ZooKeeper
+from support import ROOT
+from support.clients.driver import Driver, Failure, driver_until_sigkill
+from support.cluster import Cluster, Node, cluster_table, running, three_nodes
+from support.services.backends import Hdfs, Minio, SharedDirectory, Storage, ZooKeeper
 
 MIB = 1 << 20
 

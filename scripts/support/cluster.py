@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .daemon import Daemon
-from .process import free_port
-from .services import Storage
+from support.daemon import Daemon
+from support.process import free_port
+from support.services.backends import Storage
 
 # What a configuration file holds.
 Settings = Mapping[str, Any]

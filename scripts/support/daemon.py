@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from .process import check_listeners
+from support.process import check_listeners
 
 START_SECONDS = 120
 

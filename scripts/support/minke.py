@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from . import ROOT
+from support import ROOT
 
 
 def build_all(*targets: str) -> dict[str, str]:

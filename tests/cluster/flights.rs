@@ -1,4 +1,4 @@
-//! The reads that `scripts/bench-coprocessors` times.
+//! The reads that `scripts/bench/coprocessors` times.
 
 use std::time::Instant;
 

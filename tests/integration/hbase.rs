@@ -6,7 +6,7 @@ use tempfile::tempdir;
 
 use crate::shell::{run_with_epoch, transcript};
 
-/// Without padding, and without the wording of an error, as `scripts/compare-hbase` compares.
+/// Without padding, and without the wording of an error, as `scripts/check/compare-hbase` compares.
 fn normalized(printed: &str) -> Vec<String> {
     let lines = printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     let mut lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();

@@ -1,5 +1,5 @@
 //! `minke import` of what real writers of Parquet make: see `tests/fixtures/parquet/make.py`.
-//! `scripts/import-postgres` tests queries.
+//! `scripts/check/import-postgres` tests queries.
 
 use std::collections::BTreeMap;
 use std::fs;

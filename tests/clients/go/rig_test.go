@@ -1,4 +1,4 @@
-// Every call of gohbase's Client and AdminClient. scripts/other-clients runs these tests.
+// Every call of gohbase's Client and AdminClient. scripts/check/other-clients runs these tests.
 package clients
 
 import (

@@ -14,8 +14,8 @@ import org.apache.hadoop.hbase.client.*;
 import org.apache.hadoop.hbase.util.Bytes;
 
 /**
- * The application whose table scripts/hbase-migration moves. It reads lines of a cluster key, a
- * table, a verb and its arguments, parted by tabs, and ends each answer with an empty line.
+ * The application whose table scripts/check/hbase-migration moves. It reads lines of a cluster key,
+ * a table, a verb and its arguments, parted by tabs, and ends each answer with an empty line.
  */
 public final class MigrationClient {
   private MigrationClient() {}

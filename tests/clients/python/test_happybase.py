@@ -1,4 +1,4 @@
-"""Every call of happybase, in each transport and protocol. `scripts/other-clients` runs it."""
+"""Every call of happybase, in each transport and protocol. scripts/check/other-clients runs it."""
 
 import os
 import struct

@@ -1,4 +1,4 @@
-//! The clients of `scripts/bench-cluster`. Times are in seconds.
+//! The clients of `scripts/bench/cluster`. Times are in seconds.
 
 mod keys;
 mod load;

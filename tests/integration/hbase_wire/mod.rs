@@ -1,5 +1,5 @@
 //! HBase's own protocols, in raw bytes, for what its clients cannot be made to send or to suffer.
-//! `scripts/java-clients` and `scripts/other-clients` run those clients.
+//! `scripts/check/java-clients` and `scripts/check/other-clients` run those clients.
 
 mod limits;
 mod old_clients;

@@ -1,4 +1,4 @@
-//! What HBase 1's clients would misread. `scripts/java-clients --only old` runs a real one.
+//! What HBase 1's clients would misread. `scripts/check/java-clients --only old` runs a real one.
 
 use minke::Put;
 

@@ -1,4 +1,4 @@
-//! The Thrift port, in raw bytes. `scripts/other-clients` tests it with happybase.
+//! The Thrift port, in raw bytes. `scripts/check/other-clients` tests it with happybase.
 
 use std::io::ErrorKind;
 use std::time::Duration;

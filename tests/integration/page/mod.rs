@@ -1,4 +1,4 @@
-//! The status page, over plain HTTP. `scripts/status-page` loads it in a browser.
+//! The status page, over plain HTTP. `scripts/check/status-page` loads it in a browser.
 
 mod heat;
 

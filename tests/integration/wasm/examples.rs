@@ -1,4 +1,4 @@
-//! The examples of `guest/`, which `scripts/modules` builds before it runs these.
+//! The examples of `guest/`, which `scripts/check/modules` builds before it runs these.
 
 use minke::{Append, Condition, CoprocessorSpec, Delete, Filter, Get, Put, Scan, TableSchema};
 
@@ -6,12 +6,12 @@ use super::{assert_fails, attach, configured, create, rig_with, spec};
 use crate::rig::{Rig, eventually, keys, put, text};
 
 fn built(example: &str) -> Vec<u8> {
-    let folder = std::env::var("MINKE_MODULES").expect("scripts/modules sets MINKE_MODULES");
+    let folder = std::env::var("MINKE_MODULES").expect("scripts/check/modules sets MINKE_MODULES");
     std::fs::read(format!("{folder}/{example}.wasm")).unwrap()
 }
 
 #[tokio::test]
-#[ignore = "scripts/modules runs it"]
+#[ignore = "scripts/check/modules runs it"]
 async fn the_observer_checks_hides_and_archives() {
     let rig = Rig::new().await;
     let (table, archive) = (create(&rig, "t").await, create(&rig, "archive").await);
@@ -36,7 +36,7 @@ async fn the_observer_checks_hides_and_archives() {
 }
 
 #[tokio::test]
-#[ignore = "scripts/modules runs it"]
+#[ignore = "scripts/check/modules runs it"]
 async fn the_endpoint_tallies_each_region() {
     let rig = Rig::new().await;
     let schema = TableSchema::new("t").family("f").coprocessor(spec(built("endpoint")));
@@ -51,7 +51,7 @@ async fn the_endpoint_tallies_each_region() {
 }
 
 #[tokio::test]
-#[ignore = "scripts/modules runs it"]
+#[ignore = "scripts/check/modules runs it"]
 async fn the_filter_passes_multiples_and_its_panic_is_reported() {
     let (_rig, table) = rig_with(built("filter")).await;
     for value in ["10", "12", "15", "many"] {
@@ -65,7 +65,7 @@ async fn the_filter_passes_multiples_and_its_panic_is_reported() {
 }
 
 #[tokio::test]
-#[ignore = "scripts/modules runs it"]
+#[ignore = "scripts/check/modules runs it"]
 async fn the_library_and_the_server_agree_on_the_other_hooks() {
     let (entry, _file) = configured(&built("every_hook"));
     let rig = Rig::with(|config| config.coprocessors.master.push(entry)).await;

@@ -1,0 +1,1 @@
+"""Other people's programs, which the scripts fetch, start on loopback and stop."""
