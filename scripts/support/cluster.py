@@ -8,7 +8,7 @@ from typing import Any
 
 from support.daemon import Daemon
 from support.process import free_port
-from support.services.backends import Storage
+from support.services.storage import Storage
 
 # What a configuration file holds.
 Settings = Mapping[str, Any]

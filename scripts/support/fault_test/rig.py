@@ -6,7 +6,8 @@ from pathlib import Path
 from support.clients.driver import Driver
 from support.cluster import Node, cluster_table
 from support.process import free_port
-from support.services.backends import Hdfs, Minio, ZooKeeper
+from support.services.storage import Hdfs, Minio
+from support.services.zookeeper import ZooKeeper
 
 NAME = "faults"
 # Small, so that regions flush, compact and split by themselves within seconds.

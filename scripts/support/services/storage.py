@@ -1,8 +1,7 @@
-"""Real ZooKeeper, MinIO and HDFS, each on free loopback ports with its data in a given folder."""
+"""A cluster's storage in a given folder: MinIO or HDFS on free loopback ports, or plain files."""
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,49 +9,16 @@ from pathlib import Path
 from support import ROOT
 from support.daemon import Daemon
 from support.process import free_port
+from support.services import JAVA
 from support.services.maven import fetch_jars, hadoop_site
 from support.services.s3 import BUCKET, KEY, REGION, create_bucket
 
-JAVA = ["java", "-Djava.net.preferIPv4Stack=true", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
-DEBIAN_JARS = Path("/usr/share/java")
 NAME_SERVICE = "localhost"
 HADOOP_VERSION = "3.4.1"
 HADOOP_ARTIFACTS = [
     f"org.apache.hadoop:hadoop-client-minicluster:{HADOOP_VERSION}",
     "org.slf4j:slf4j-simple:1.7.36",
 ]
-
-
-class ZooKeeper(Daemon):
-    def __init__(self, folder: Path) -> None:
-        jars = [DEBIAN_JARS / "zookeeper.jar", DEBIAN_JARS / "slf4j-simple.jar"]
-        if not jars[0].exists():
-            sys.exit("ZooKeeper is missing: install Debian's package zookeeper")
-        java = [*JAVA, "-Xmx256m", "-XX:TieredStopAtLevel=1", "-Dzookeeper.jmx.log4j.disable=true"]
-        java += ["-Dorg.slf4j.simpleLogger.showDateTime=true"]
-        java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
-        java += ["-cp", os.pathsep.join(map(str, jars))]
-        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
-        super().__init__(folder, [*java, main, "./zoo.cfg"], {})
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        settings = {
-            "tickTime": 2000,
-            "dataDir": folder.resolve(),
-            "clientPort": self.port,
-            "clientPortAddress": "127.0.0.1",
-            "maxClientCnxns": 0,
-            "admin.enableServer": "false",
-        }
-        (folder / "zoo.cfg").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-
-    def is_ready(self) -> bool:
-        try:
-            with socket.create_connection(("127.0.0.1", self.port), timeout=1) as connection:
-                connection.sendall(b"srvr")
-                return connection.recv(100).startswith(b"Zookeeper version")
-        except OSError:
-            return False
 
 
 def find_minio() -> str:
