@@ -1,6 +1,7 @@
 //! The storage engine alone, driven as `db_bench` drives RocksDB: one thread, no network and no
 //! actors, with flushes and compactions in the background. `scripts/bench/redis-rocksdb` runs the
 //! two side by side. Each phase prints its name and its operations per second.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 use std::hint::black_box;
 use std::path::PathBuf;
@@ -9,18 +10,20 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use clap::Parser;
-use minke::storage::cache::{BlockCache, Cached};
-use minke::storage::catalog::{Catalog, RegionSpec};
-use minke::storage::clock::SystemClock;
+use minke::catalog::Catalog;
+use minke::model::spec::RegionSpec;
+use minke::runtime::clock::SystemClock;
+use minke::storage::Engine;
+use minke::storage::compaction::policy;
+use minke::storage::compaction::rewrite::Rewrite;
 use minke::storage::disk::{Directory, DiskExt};
-use minke::storage::evaluate::{Moment, Unpublished, evaluate};
 use minke::storage::file::StoreFile;
-use minke::storage::log::Log;
+use minke::storage::log::{Log, record};
 use minke::storage::manifest::{Birth, Checkpoint, Manifest};
+use minke::storage::memory::cache::{BlockCache, Cached};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
-use minke::storage::rewrite::Rewrite;
-use minke::storage::{Engine, policy, record};
+use minke::storage::write::evaluate::{Moment, Unpublished, evaluate};
 use minke::{Config, FamilySchema, KeyRange, Put, Query, Result, TableSchema};
 use parking_lot::Mutex;
 

@@ -6,15 +6,15 @@
 
 use std::sync::{Arc, LazyLock};
 
+use minke::catalog::Catalog;
 use minke::rpc::frame::{HEADER_LEN, Header};
 use minke::rpc::message::{Request, Response};
+use minke::runtime::clock::ManualClock;
 use minke::storage::Engine;
-use minke::storage::catalog::Catalog;
-use minke::storage::clock::ManualClock;
 use minke::storage::disk::SimulatedDisk;
-use minke::storage::evaluate::{Effect, Moment, Unpublished, evaluate};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, FilteredReader, Step, View};
+use minke::storage::write::evaluate::{Effect, Moment, Unpublished, evaluate};
 use minke::{Action, FamilySchema, KeyRange, Mutation, Put, Query, Scan, TableSchema, codec};
 
 static VIEW: LazyLock<View> = LazyLock::new(|| {

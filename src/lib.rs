@@ -33,44 +33,51 @@
 //! # fn main() {}
 //! ```
 
+// Unit tests use real threads and clocks.
+#![cfg_attr(test, allow(clippy::disallowed_methods, clippy::disallowed_types))]
+
 pub mod client;
+#[cfg(feature = "server")]
+pub mod coprocessor;
 pub mod filter;
 pub mod model;
-#[doc(hidden)]
-pub mod rpc;
-mod suggest;
 
-#[cfg(feature = "server")]
-mod actors;
-// Public only for the project's own tests.
+// These are public only for the project's own tests and benchmarks.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod backup;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod catalog;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-// Public only for the project's own tests.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cluster;
 #[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod meters;
+#[doc(hidden)]
+pub mod rpc;
+#[doc(hidden)]
+pub mod runtime;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod storage;
+
+#[cfg(feature = "server")]
+mod actors;
+#[cfg(feature = "server")]
 mod config;
 #[cfg(feature = "server")]
-pub mod coprocessor;
-#[cfg(feature = "server")]
 mod hbase;
-#[cfg(feature = "server")]
-mod memory;
-#[cfg(feature = "server")]
-mod meters;
 #[cfg(feature = "server")]
 mod monitor;
 #[cfg(feature = "server")]
 mod server;
-// Public only for the project's own tests and benchmarks.
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod storage;
+mod service;
 
 pub use client::{Admin, ClientOptions, Connection, Lookup, RowLock, Table, keys};
 pub use model::*;

@@ -1,5 +1,6 @@
 //! What `scripts/bench-hbase` does with Minke's own client, other than YCSB's workloads. Each
 //! scenario runs against a server, checks what it reads, and prints its figures as lines of JSON.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod deletes;
 mod growth;

@@ -6,29 +6,29 @@
 //! change. Work under way is bounded where requests are admitted, not by mailboxes.
 
 pub mod host;
+pub mod joining;
 mod life;
 mod log;
-mod mailbox;
+pub mod mailbox;
 pub mod master;
-pub mod membership;
-mod node;
+pub mod node;
 mod pace;
-mod peers;
-mod region;
+pub mod peers;
+pub mod region;
 pub mod region_server;
 mod security;
-pub mod service;
 mod store;
 pub mod watchdog;
 mod workers;
 
 use mailbox::Post;
-pub use node::{Ending, Node};
+pub use node::Node;
 pub use peers::Peers;
 pub use security::Security;
 use tokio::sync::oneshot;
 
 use crate::model::{Error, Result};
+use crate::runtime::threads;
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -56,16 +56,16 @@ fn answer_all(replies: impl IntoIterator<Item = Reply<()>>, result: &Result<()>)
 }
 
 /// Runs work that may block or take long on a thread of its own.
-async fn off_thread<T: Send + 'static>(
+pub async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(interrupted()))
+    threads::spawn_blocking(work).await.unwrap_or_else(|| Err(interrupted()))
 }
 
 pub fn internal_failure() -> Error {
     Error::Unavailable("the server stopped after an internal failure".into())
 }
 
-fn interrupted() -> Error {
+pub fn interrupted() -> Error {
     Error::Interrupted("the part of the server that had it stopped".into())
 }

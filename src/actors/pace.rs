@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use super::Node;
 use super::life::Life;
 use crate::model::{Error, Result};
-use crate::storage::rewrite::closing;
+use crate::runtime::threads;
+use crate::storage::compaction::rewrite::closing;
 
 /// A waiting compaction looks this often for a change of the settings, or the end of its region.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -65,7 +66,7 @@ impl Pace {
                 return Ok(());
             }
             let sleep = Duration::from_secs_f64(owed / rate);
-            std::thread::sleep(sleep.clamp(LONGEST_SLEEP / 10, LONGEST_SLEEP));
+            threads::sleep(sleep.clamp(LONGEST_SLEEP / 10, LONGEST_SLEEP));
         }
     }
 }

@@ -7,22 +7,26 @@ use std::time::Duration;
 use actix::Addr;
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
-use tokio::time::Instant;
 
 use super::master::{Master, ToMaster};
 use super::region::{Purpose, ToRegion};
 use super::region_server::{RegionServer, ToServer};
 use super::{Node, Reply, ask, off_thread};
+use crate::catalog::Catalog;
 use crate::cluster::Member;
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::{Chain, report};
+use crate::model::heat::{TrafficQuery, TrafficReport};
+use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::rpc::links::{Limits, Links};
-use crate::rpc::message::{Request, Response, TrafficQuery, TrafficReport};
-use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report, ServerId};
-use crate::storage::catalog::{Catalog, RegionId};
-use crate::storage::midpoint::midpoint;
-use crate::storage::{layout, traffic};
+use crate::rpc::message::{Request, Response};
+use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report};
+use crate::runtime::time;
+use crate::runtime::time::Instant;
+use crate::storage::disk::layout;
+use crate::storage::read::key_sample;
+use crate::storage::read::midpoint::midpoint;
 
 /// In seconds.
 const WEEK: u64 = 7 * 24 * 3600;
@@ -68,10 +72,10 @@ pub async fn call_at(
 impl Peers {
     /// Ends when the other stops being a member, if not before.
     pub async fn call(&self, to: ServerId, request: PeerRequest) -> Result<PeerResponse> {
-        if to == self.node.member.id {
+        if to == self.node.membership.member.id {
             return Box::pin(self.answer(request)).await;
         }
-        let mut members = self.node.members.subscribe();
+        let mut members = self.node.membership.members.subscribe();
         let member = members.borrow().iter().find(|member| member.id == to).cloned();
         let absent = || Error::Unavailable("the server that is needed has left the cluster".into());
         let Member { address, .. } = member.ok_or_else(absent)?;
@@ -84,8 +88,8 @@ impl Peers {
     }
 
     pub async fn call_master(&self, request: PeerRequest) -> Result<PeerResponse> {
-        let master = self.node.members.borrow().first().map(|member| member.id);
-        self.call(master.unwrap_or(self.node.member.id), request).await
+        let master = self.node.membership.members.borrow().first().map(|member| member.id);
+        self.call(master.unwrap_or(self.node.membership.member.id), request).await
     }
 
     pub async fn order(
@@ -94,7 +98,7 @@ impl Peers {
         orders: Orders,
         catalog: Arc<Catalog>,
     ) -> Result<Obeyed> {
-        if to == self.node.member.id {
+        if to == self.node.membership.member.id {
             return ask(&self.server, |reply| ToServer::Obey(orders, catalog, reply)).await;
         }
         match self.call(to, PeerRequest::Orders(orders)).await? {
@@ -129,7 +133,7 @@ impl Peers {
             PeerRequest::Report => PeerResponse::Report(ask(&self.server, ToServer::Report).await?),
             PeerRequest::Roots => {
                 node.engine.lease.check()?;
-                PeerResponse::Roots(node.member.roots.clone())
+                PeerResponse::Roots(node.membership.member.roots.clone())
             }
             PeerRequest::Prepare(regions) => {
                 join_all(regions.into_iter().map(|region| self.flush_early(region))).await;
@@ -137,10 +141,10 @@ impl Peers {
             }
             PeerRequest::PrepareClose { mut regions, reopens } => {
                 let purpose = if reopens { Purpose::Reopen } else { Purpose::Disable };
-                regions.retain(|id| node.region(*id).is_ok());
+                regions.retain(|id| node.regions.get(*id).is_ok());
                 self.ask_regions(regions, |reply| ToRegion::PrepareClose(purpose, reply)).await?
             }
-            PeerRequest::StoreManifest(id) => match node.region(id) {
+            PeerRequest::StoreManifest(id) => match node.regions.get(id) {
                 Ok(region) => {
                     ask(&region.address, ToRegion::StoreManifest).await?;
                     PeerResponse::Changed(1)
@@ -152,7 +156,8 @@ impl Peers {
             }
             PeerRequest::AfterSplit(id) => {
                 let (hooks, key) = node
-                    .region(id)
+                    .regions
+                    .get(id)
                     .map(|it| (it.hooks.clone(), it.view.region.range.start.clone()))?;
                 if let Some(hooks) = hooks {
                     report(
@@ -190,38 +195,38 @@ impl Peers {
     async fn await_opening(&self, regions: Vec<RegionId>) {
         let node = &self.node;
         let is_opening = |id: &RegionId| {
-            !node.regions.contains_key(id)
+            !node.regions.states.contains_key(id)
                 && node
                     .catalog
                     .load()
                     .serving_region(*id)
-                    .is_ok_and(|it| it.owner == node.member.id)
+                    .is_ok_and(|it| it.owner == node.membership.member.id)
         };
         let waiting = async {
             for id in regions {
                 while is_opening(&id) {
-                    tokio::time::sleep(OPENING_POLL).await;
+                    time::sleep(OPENING_POLL).await;
                 }
             }
         };
-        let _ = tokio::time::timeout(node.config.coprocessors.timeout, waiting).await;
+        let _ = time::timeout(node.config.coprocessors.timeout, waiting).await;
     }
 
     async fn traffic(&self, query: TrafficQuery) -> Result<TrafficReport> {
         let node = self.node.clone();
         let report = move || {
-            let regions = node.open_regions().into_iter();
+            let regions = node.regions.all().into_iter();
             let regions = regions.filter(|it| it.view.region.table.id == query.table_id);
             let views: Vec<_> = regions.map(|it| it.view.clone()).collect();
-            let rows = traffic::rows::sample(&views, query.keys.into());
+            let rows = key_sample::sample(&views, query.keys.into());
             Ok(TrafficReport { columns: node.traffic.columns(&query), rows })
         };
-        self.node.read_slowly(report).await
+        self.node.blocking_reads.run(report).await
     }
 
     async fn split_key(&self, id: RegionId, key: Option<Bytes>) -> Result<Option<Bytes>> {
         self.flush_early(id).await;
-        let region = self.node.region(id)?;
+        let region = self.node.regions.get(id)?;
         let hooks = region.hooks.clone();
         let mut key = match key
             .or_else(|| region.hot_key().filter(|_| !region.is_too_large(&self.node.config)))
@@ -229,7 +234,8 @@ impl Peers {
             Some(key) => key,
             None => {
                 self.node
-                    .read_slowly(move || midpoint(&region.view)?.ok_or(Error::Unsplittable(id)))
+                    .blocking_reads
+                    .run(move || midpoint(&region.view)?.ok_or(Error::Unsplittable(id)))
                     .await?
             }
         };
@@ -242,7 +248,7 @@ impl Peers {
 
     async fn flush_asked(&self, id: RegionId) -> Result<()> {
         let (region, hooks) =
-            self.node.region(id).map(|it| (it.address.clone(), it.hooks.clone()))?;
+            self.node.regions.get(id).map(|it| (it.address.clone(), it.hooks.clone()))?;
         if let Some(hooks) = hooks
             && hooks.run(async |chain, at| chain.before_flush(&at, true).await).await?
                 != Verdict::Proceed
@@ -256,7 +262,7 @@ impl Peers {
     async fn flush_early(&self, id: RegionId) {
         for _ in 0..MOST_EARLY_FLUSHES {
             let large =
-                self.node.region(id).ok().filter(|it| it.memstore_bytes() > SMALL_REMAINDER);
+                self.node.regions.get(id).ok().filter(|it| it.memstore_bytes() > SMALL_REMAINDER);
             let Some(region) = large.map(|it| it.address.clone()) else { return };
             if ask(&region, ToRegion::Flush).await.is_err() {
                 return;
@@ -271,17 +277,17 @@ impl Peers {
     ) -> Result<PeerResponse> {
         let mut asked = Vec::new();
         for region in regions {
-            asked.push(ask(&self.node.region(region)?.address, &message));
+            asked.push(ask(&self.node.regions.get(region)?.address, &message));
         }
         try_join_all(asked).await.map(|_| PeerResponse::Done)
     }
 
     fn files_in_use(&self, folders: Vec<RegionId>) -> Vec<String> {
-        let mut names = match self.node.engine.disk.is_shared() {
+        let mut names = match !self.node.engine.disk.settings().reads_deleted_files {
             true => self.node.engine.open_files.names(),
             // A view that is no longer published reads on in a local file that is deleted.
             false => {
-                let regions = self.node.open_regions();
+                let regions = self.node.regions.all();
                 let files = regions.iter().flat_map(|region| region.view.files.iter().flatten());
                 files.map(|file| file.info.name.clone()).collect()
             }

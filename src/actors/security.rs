@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
+use crate::catalog::fingerprint;
 use crate::config::{Config, TlsConfig};
 use crate::model::access::check_user_name;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
-use crate::rpc::proof::{NodeKey, fingerprint};
+use crate::rpc::proof::NodeKey;
 use crate::rpc::socket::Socket;
 use crate::rpc::{Caller, Identity, Tls, tls};
-use crate::storage::catalog::Access;
+use crate::runtime::net::Stream;
+use crate::runtime::time;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
@@ -29,8 +30,6 @@ pub struct Security {
     pub node_key: Option<NodeKey>,
     /// The fingerprint of the token of `root`.
     pub root_token: Option<String>,
-    /// What this node knew of users before it last gave up its membership.
-    pub former_access: Arc<Access>,
 }
 
 impl Security {
@@ -50,7 +49,6 @@ impl Security {
         Ok(Self {
             acceptor: config.tls.as_ref().map(acceptor).transpose()?,
             tls: config.tls.as_ref().filter(|_| config.cluster.is_some()).map(trust).transpose()?,
-            former_access: Arc::default(),
             node_key: node_secret.as_ref().map(NodeKey::new),
             root_token: root_token.as_ref().map(fingerprint),
         })
@@ -63,11 +61,10 @@ impl Security {
     }
 
     /// Gives the caller as far as TLS knows them.
-    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Socket, Caller)> {
-        tcp.set_nodelay(true)?;
-        let mut caller = Caller::stranger(tcp.peer_addr().ok());
+    pub async fn accept(&self, tcp: Stream) -> io::Result<(Socket, Caller)> {
+        let mut caller = Caller::stranger(Some(tcp.peer));
         let Some(acceptor) = &self.acceptor else { return Ok((Socket::plain(tcp), caller)) };
-        let stream = tokio::time::timeout(HANDSHAKE, acceptor.accept(tcp)).await??;
+        let stream = time::timeout(HANDSHAKE, acceptor.accept(tcp.joined())).await??;
         let connection = stream.get_ref().1;
         let certificate = connection.peer_certificates().and_then(<[_]>::first);
         if let Some(name) = certificate.and_then(|it| user_of(it)) {

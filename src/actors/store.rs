@@ -18,13 +18,14 @@ use super::{Node, Reply, answer, answer_all, ask};
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::report;
 use crate::meters::actors::ActorKind;
+use crate::model::ids::RegionId;
+use crate::model::spec::Family;
 use crate::model::{Error, Result};
-use crate::storage::catalog::{Family, RegionId};
+use crate::storage::compaction::policy;
+use crate::storage::compaction::rewrite::Rewrite;
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::FileNames;
 use crate::storage::memstore::Memstore;
-use crate::storage::policy;
-use crate::storage::rewrite::Rewrite;
 
 /// How long a store waits after a compaction has failed or was not let through.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -127,7 +128,8 @@ impl Store {
 
     /// Starts the compaction that is due, if any, and says whether writes must wait.
     fn review_files(&mut self, context: &mut Context<Self>) {
-        let Node { config, engine, compaction_queue, .. } = &*self.parent.node;
+        let Node { config, engine, memory, .. } = &*self.parent.node;
+        let compaction_queue = &memory.compaction_queue;
         let is_sound = |file: &&Arc<StoreFile>| Some(&file.info.name) != self.damaged.as_ref();
         let mut sound = self.files.iter().take_while(is_sound).count();
         if sound < self.files.len() {

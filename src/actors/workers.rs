@@ -3,23 +3,25 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
 
-use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
+use actix::{Actor, Addr, Context, Handler, Message};
 use tokio::sync::Semaphore;
 
 use super::life::Life;
 use super::mailbox::counted;
+use super::off_thread;
 use super::pace::{Pace, switched_off};
 use super::{Node, Reply, answer, ask, interrupted};
-use crate::memory::Pool;
 use crate::meters::Histogram;
 use crate::meters::actors::ActorKind;
 use crate::meters::work::{COMPACTION_TIME, FLUSH_TIME};
 use crate::model::Result;
+use crate::runtime::memory::Pool;
+use crate::runtime::threads::{Priority, ThreadPool};
+use crate::runtime::time::Instant;
+use crate::storage::compaction::rewrite::{Rewrite, closing};
 use crate::storage::file::StoreFile;
-use crate::storage::rewrite::{Rewrite, closing};
-use crate::storage::workspace::Workspace;
+use crate::storage::memory::workspace::Workspace;
 
 pub type Output = Option<Arc<StoreFile>>;
 
@@ -57,13 +59,13 @@ static COMPACTIONS: Books = Books {
 impl Job {
     /// What it holds of its output until storage has taken it.
     fn upload_bytes(&self, node: &Node) -> usize {
-        let most = if node.engine.disk.is_shared() { 32 << 20 } else { 1 << 20 };
+        let most = node.engine.disk.settings().upload_bytes as u64;
         self.rewrite.bytes().min(most) as usize
     }
 
     fn run(self, node: &Node, books: &Books, pace: &dyn Fn(u64) -> Result<()>) {
         let (engine, task, started) = (&node.engine, self.rewrite.describe(), Instant::now());
-        node.tasks.insert(task.clone(), engine.clock.uptime());
+        let running = node.tasks.begin(task.clone());
         // A panic would take the thread with it, and nothing would start another.
         let run = AssertUnwindSafe(|| self.rewrite.run_paced(engine, &self.life.cancelled, pace));
         // It never waits for memory, since writes wait for it. The cache makes room instead.
@@ -75,7 +77,7 @@ impl Job {
             books.actor.restarts().increment(1);
             Err(interrupted())
         });
-        node.tasks.remove(&task);
+        drop(running);
         match &result {
             Ok(output) => {
                 metrics::counter!(books.done).increment(1);
@@ -91,10 +93,14 @@ impl Job {
     }
 }
 
-pub struct Flusher(Arc<Node>);
+/// Writes frozen memstores to files, on a pool of threads.
+pub struct Flusher {
+    node: Arc<Node>,
+    threads: ThreadPool,
+}
 
 impl Actor for Flusher {
-    type Context = SyncContext<Self>;
+    type Context = Context<Self>;
 }
 
 counted!(Flusher, Job, Flusher);
@@ -103,21 +109,24 @@ impl Handler<Job> for Flusher {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        job.run(&self.0, &FLUSHES, &|_| Ok(()));
+        let (node, waiting) = (self.node.clone(), ActorKind::Flusher.wait());
+        self.threads.run(move || {
+            drop(waiting);
+            job.run(&node, &FLUSHES, &|_| Ok(()));
+        });
     }
 }
 
-pub struct Compactor(Arc<Node>, Arc<Pace>);
+/// Merges files, on threads of low priority. If requests leave them too little processor time,
+/// files pile up and writes stall until it is enough.
+pub struct Compactor {
+    node: Arc<Node>,
+    pace: Arc<Pace>,
+    threads: ThreadPool,
+}
 
 impl Actor for Compactor {
-    type Context = SyncContext<Self>;
-
-    /// A compaction takes the processor time that requests leave. If that is too little, files
-    /// pile up and writes stall until it is enough.
-    #[cfg(target_os = "linux")]
-    fn started(&mut self, _: &mut Self::Context) {
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
-    }
+    type Context = Context<Self>;
 }
 
 counted!(Compactor, Job, Compactor);
@@ -126,8 +135,9 @@ impl Handler<Job> for Compactor {
     type Result = ();
 
     fn handle(&mut self, job: Job, _: &mut Self::Context) {
-        let (Self(node, pace), life) = (&*self, job.life.clone());
-        job.run(node, &COMPACTIONS, &|bytes| pace.wait(node, &life, bytes));
+        let (node, pace, life) = (self.node.clone(), self.pace.clone(), job.life.clone());
+        self.threads
+            .run(move || job.run(&node, &COMPACTIONS, &|bytes| pace.wait(&node, &life, bytes)));
     }
 }
 
@@ -137,7 +147,6 @@ const FLUSHERS: usize = 2;
 /// Flushes up to this size have threads of their own: the last flush of a region that is paused
 /// must not wait behind a large one, and on shared storage they mostly wait.
 const SMALL_FLUSH: u64 = 8 << 20;
-const SMALL_FLUSHERS: [usize; 2] = [1, 8];
 
 /// Jobs wait for their turn in their stores, not in a mailbox, so that a region that closes
 /// need not wait behind the compactions of others.
@@ -148,6 +157,7 @@ pub struct Workers {
     /// One turn for small compactions and one for large, so that the small keep up meanwhile.
     turns: [Semaphore; 2],
     large_compaction: u64,
+    commits: Semaphore,
     overhead: Arc<Pool>,
     compaction_queue: Arc<Pool>,
 }
@@ -155,21 +165,31 @@ pub struct Workers {
 impl Workers {
     pub fn start(node: &Arc<Node>) -> Arc<Self> {
         let flushers = |threads| {
-            let node = node.clone();
-            SyncArbiter::start(threads, move || Flusher(node.clone()))
+            let threads = ThreadPool::new("minke-flush-", threads, Priority::Normal);
+            Flusher { node: node.clone(), threads }.start()
         };
-        let (for_compactors, pace) = (node.clone(), Arc::<Pace>::default());
-        let compactor = move || Compactor(for_compactors.clone(), pace.clone());
         let turns = [Semaphore::new(1), Semaphore::new(1)];
+        let threads = ThreadPool::new("minke-compact-", turns.len(), Priority::Low);
         Arc::new(Self {
             flushers: flushers(FLUSHERS),
-            small_flushers: flushers(SMALL_FLUSHERS[usize::from(node.engine.disk.is_shared())]),
-            compactors: SyncArbiter::start(turns.len(), compactor),
+            small_flushers: flushers(node.engine.disk.settings().small_flushers),
+            compactors: Compactor { node: node.clone(), pace: Arc::default(), threads }.start(),
             turns,
+            commits: Semaphore::new(node.engine.disk.settings().commits_at_once),
             large_compaction: 8 * node.config.flush_size as u64,
             overhead: node.engine.overhead.clone(),
-            compaction_queue: node.compaction_queue.clone(),
+            compaction_queue: node.memory.compaction_queue.clone(),
         })
+    }
+
+    /// Commits a manifest. Thousands of regions may flush at once, and each commit takes a thread
+    /// and descriptors.
+    pub async fn commit_manifest<T: Send + 'static>(
+        self: Arc<Self>,
+        commit: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.commits.acquire().await;
+        off_thread(commit).await
     }
 
     pub async fn flush(self: Arc<Self>, rewrite: Rewrite, life: Arc<Life>) -> Result<Output> {

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use super::claim::Purpose;
 use super::{FILES_FOLDER, Record, digest_of, file_object, file_prefix, module_object};
+use crate::catalog::verify::{Subject, Verifier};
+use crate::model::verification::Verification;
 use crate::model::{Error, Result};
-use crate::rpc::message::Verification;
-use crate::storage::clock::Clock;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::{Document, Series};
+use crate::runtime::clock::Clock;
+use crate::storage::disk::document::{Document, Series};
+use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::{self, FileInfo, Flaw};
-use crate::storage::verify::{Subject, Verifier};
-use crate::storage::{format, layout};
 
 pub(super) const RECORDS_FOLDER: &str = "backups";
 const RECORD: &str = "backup";

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Archive;
 use crate::model::{Result, Timestamp};
+use crate::runtime::random;
 use crate::storage::disk::DiskExt;
 
 const FOLDER: &str = "claims";
@@ -33,12 +34,16 @@ impl Archive {
         renew: impl Fn() + Send,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let owner = fastrand::u64(..);
+        let owner = random::rng().u64(..);
         let claim = || {
             let name = format!("{FOLDER}/{purpose:?}-{owner:x}-{}", self.clock.now());
             self.disk.create_if_absent(&name, Vec::new()).map(|_| name)
         };
         let (mut held, (working, has_ended)) = (claim()?, channel::<()>());
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "a backup is a tool, which no simulation runs"
+        )]
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 while has_ended.recv_timeout(RENEWED_EVERY) == Err(RecvTimeoutError::Timeout) {

@@ -5,11 +5,9 @@
 //! after each of them has been read from the place and found sound: until then it does not exist.
 
 mod archive;
-mod checked_copy;
 mod claim;
 mod restore;
 mod restore_table;
-mod table_upload;
 mod take;
 
 use std::collections::BTreeMap;
@@ -18,11 +16,12 @@ pub use archive::Archive;
 use parking_lot::Mutex;
 pub use restore_table::TableChoice;
 use serde::{Deserialize, Serialize};
-pub use table_upload::{RestoreFolder, TableImage};
 pub use take::{Source, Taken};
 
+use crate::catalog::Catalog;
+use crate::model::ids::RegionId;
 use crate::model::{Error, Result, Timestamp};
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::runtime::threads;
 use crate::storage::file::{Digest, FileInfo};
 use crate::storage::manifest::Listing;
 use crate::storage::repair;
@@ -107,7 +106,7 @@ fn for_each_file<T: Send>(
     work: impl Fn(&str, T, &FileInfo, &dyn Fn(u64)) -> Result<()> + Sync,
 ) -> Result<()> {
     let total = files.iter().map(|(_, (_, info))| info.bytes).sum();
-    let (queue, done) = (Mutex::new(files), Mutex::new(0));
+    let (queue, done, failure) = (Mutex::new(files), Mutex::new(0), Mutex::new(None));
     let advance = |bytes| {
         let done = &mut *done.lock();
         *done += bytes;
@@ -115,12 +114,12 @@ fn for_each_file<T: Send>(
     };
     let take_turns = || {
         while let Some((object, (known, info))) = { queue.lock().pop() } {
-            work(&object, known, info, &advance).inspect_err(|_| queue.lock().clear())?;
+            if let Err(error) = work(&object, known, info, &advance) {
+                queue.lock().clear();
+                failure.lock().get_or_insert(error);
+            }
         }
-        Ok(())
     };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..COPIES_AT_ONCE).map(|_| scope.spawn(take_turns)).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("a copy does not panic"))
-    })
+    threads::run_on_threads(COPIES_AT_ONCE, &take_turns);
+    failure.into_inner().map_or(Ok(()), Err)
 }

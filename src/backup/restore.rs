@@ -5,14 +5,15 @@
 use std::collections::HashSet;
 
 use super::archive::RECORDS_FOLDER;
-use super::checked_copy::CheckedCopy;
 use super::{Archive, Progress, Record, counted, for_each_file};
+use crate::catalog::modules;
 use crate::model::{Error, Result};
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::Document;
+use crate::storage::disk::document::Document;
+use crate::storage::disk::parallel::overlapped;
+use crate::storage::disk::{Disk, DiskExt, format, layout};
+use crate::storage::file::checked_copy::CheckedCopy;
 use crate::storage::file::{self, Forgiving};
-use crate::storage::parallel::overlapped;
-use crate::storage::{format, layout, modules, repair};
+use crate::storage::repair;
 
 impl Archive {
     /// A repetition keeps the files that an earlier attempt has copied.

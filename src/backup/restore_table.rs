@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Archive, Progress, Record, Source, TableImage, counted, file_object, for_each_file};
+use super::{Archive, Progress, Record, Source, counted, file_object, for_each_file};
+use crate::catalog::table_upload::TableImage;
 use crate::model::{CoprocessorSpec, Error, Module, Result};
 use crate::rpc::message::{PIN_LEASE, StorageRequest, TableRestore};
-use crate::storage::disk::DiskExt;
+use crate::runtime::{random, time};
+use crate::storage::disk::{DiskExt, format};
 use crate::storage::file::{self, Digest, FileInfo};
-use crate::storage::format;
 
 pub struct TableChoice<'a> {
     /// The number of the backup.
@@ -30,7 +31,7 @@ impl Archive {
         let record = self.record(choice.backup)?;
         let image = image_of(&record, choice)?;
         // Observers of the master are shown it in JSON, whose readers may round a larger number.
-        let pin = fastrand::u64(..1 << 53);
+        let pin = random::rng().u64(..1 << 53);
         let (table, replace) = (choice.new_name.to_owned(), choice.replace);
         database.ask(StorageRequest::BeginRestore(TableRestore {
             pin,
@@ -41,9 +42,13 @@ impl Archive {
         }))?;
 
         let admin = database.admin.clone();
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "a restore is a tool, which no simulation runs"
+        )]
         let renewing = database.runtime.spawn(async move {
             loop {
-                tokio::time::sleep(PIN_LEASE / 15).await;
+                time::sleep(PIN_LEASE / 15).await;
                 // A pin that has ended is noticed by the next request that needs it.
                 let _ = admin.storage(StorageRequest::RenewPin(pin)).await;
             }

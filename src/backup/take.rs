@@ -8,15 +8,18 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::checked_copy::CheckedCopy;
 use super::claim::Purpose;
 use super::{Archive, Progress, Record, counted, digest_of, for_each_file, module_object};
+use crate::catalog::Catalog;
 use crate::client::Admin;
+use crate::model::limits::FILE_PART;
+use crate::model::verification::Verification;
 use crate::model::{Error, Result};
-use crate::rpc::message::{FILE_PART, Response, StorageRequest, Verification};
-use crate::storage::catalog::Catalog;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::{file, layout};
+use crate::rpc::message::{Response, StorageRequest};
+use crate::runtime::random;
+use crate::storage::disk::{Disk, DiskExt, layout};
+use crate::storage::file;
+use crate::storage::file::checked_copy::CheckedCopy;
 
 const MANIFESTS_AT_ONCE: usize = 16;
 
@@ -111,7 +114,7 @@ impl Source {
 impl Archive {
     /// After a failure, the next backup finds the files that this one has sent.
     pub fn take(&self, source: &Source, progress: Progress) -> Result<Taken> {
-        let (pin, place) = (fastrand::u64(..), self.disk.describe(""));
+        let (pin, place) = (random::rng().u64(..), self.disk.describe(""));
         if !self.disk.names(layout::CATALOG_FOLDER)?.is_empty() {
             return Err(Error::Invalid(format!("{place} holds a database, and takes no backups")));
         }

@@ -7,7 +7,7 @@ use tokio::runtime::Runtime;
 
 use super::credentials::Credentials;
 use crate::config::DEFAULT_ADDRESS;
-use crate::storage::layout::CATALOG_FOLDER;
+use crate::storage::disk::layout::CATALOG_FOLDER;
 use crate::{ClientOptions, Config, Connection, Server};
 
 #[derive(clap::Args)]

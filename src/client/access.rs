@@ -1,9 +1,11 @@
 //! Users, their rights, and the quotas of namespaces.
 
 use super::Admin;
-use super::connection::{random_id, unexpected_response};
+use super::connection::unexpected_response;
+use crate::model::access::AccessChange;
 use crate::model::{Grant, Quota, QuotaUse, Result, Rights, Scope, Secret, TokenInfo};
-use crate::rpc::message::{AccessChange, AdminRequest, Response};
+use crate::rpc::message::{AdminRequest, Response};
+use crate::runtime::random::unique_id;
 
 impl Admin {
     /// The user that this connection is logged in as. `None` if the server asks nobody to log in.
@@ -34,7 +36,7 @@ impl Admin {
 
     /// Makes a token with which a user can log in. The database keeps only its hash.
     pub async fn create_token(&self, user: &str) -> Result<Secret> {
-        let token = Secret::new(&format!("minke_{:032x}{:032x}", random_id(), random_id()));
+        let token = Secret::new(&format!("minke_{:032x}{:032x}", unique_id(), unique_id()));
         let change = AccessChange::AddToken { user: user.into(), token: token.clone() };
         self.change_access(change).await.map(|()| token)
     }

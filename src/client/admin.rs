@@ -1,12 +1,14 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Connection;
-use super::connection::{random_id, unexpected_response};
+use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
 use crate::model::{Error, FamilySchema, Namespace, Result, TableChange, TableSchema, ToBytes};
 use crate::rpc::message::{AdminRequest, Request, Response, Status, TableInfo};
+use crate::runtime::random::unique_id;
+use crate::runtime::time::Instant;
 
 /// Creates and manages tables and namespaces. Each call returns when its work is done.
 #[derive(Clone, Debug)]
@@ -247,7 +249,7 @@ impl Admin {
         let connection = &self.connection.0;
         let is_change = request.is_change();
         let unhurried = request.is_unhurried().then(|| Retry::within(Duration::MAX, Duration::MAX));
-        let request = Request::Admin { id: random_id(), request };
+        let request = Request::Admin { id: unique_id(), request };
         let mut retry = Retry::new(&connection.options);
         let mut doubt = Doubt::default();
         loop {

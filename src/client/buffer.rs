@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::Table;
 use super::connection::lock;
 use crate::model::{Error, Escaped, Mutation};
+use crate::runtime::{self, time};
 
 /// Memory that a buffered write takes beyond its own bytes.
 const WRITE_OVERHEAD: usize = 128;
@@ -113,7 +114,7 @@ impl WriteBuffer {
         });
         let (commands, inbox) = mpsc::unbounded_channel();
         let worker = Worker { shared: shared.clone(), inbox, batch: Vec::new(), flush: None };
-        tokio::spawn(worker.run(options.max_delay));
+        runtime::spawn(worker.run(options.max_delay));
         Self { commands, shared }
     }
 
@@ -161,7 +162,7 @@ struct Worker {
 impl Worker {
     async fn run(mut self, max_delay: Duration) {
         while let Some(first) = self.inbox.recv().await {
-            let mut overdue = std::pin::pin!(tokio::time::sleep(max_delay));
+            let mut overdue = std::pin::pin!(time::sleep(max_delay));
             let (mut next, mut bytes) = (Some(first), 0);
             while let Some(command) = next {
                 match command {

@@ -11,10 +11,12 @@ use tokio::task::JoinHandle;
 use super::Table;
 use super::connection::unexpected_response;
 use super::retry::Retry;
+use crate::model::bulk::PartTerms;
 use crate::model::{Error, KeyRange, Result};
 use crate::rpc::message::{
-    BeginPart, LoadRequest, LoadResponse, LoadStep, Location, PartTerms, Request, Response,
+    BeginPart, LoadRequest, LoadResponse, LoadStep, Location, Request, Response,
 };
+use crate::runtime::{self, time};
 
 /// Operation timeouts for which a load that makes no headway waits for a busy server, since a
 /// compaction of large files takes minutes.
@@ -93,9 +95,9 @@ impl BulkLoad {
             (LoadResponse::Begun(terms), location, _) => {
                 let route = Route { load: self.clone(), location };
                 let (renewer, part) = (route.clone(), terms.part);
-                let renewing = tokio::spawn(async move {
+                let renewing = runtime::spawn(async move {
                     loop {
-                        tokio::time::sleep(RENEW_EVERY).await;
+                        time::sleep(RENEW_EVERY).await;
                         let _ = renewer.take(LoadStep::Renew { part }).await;
                     }
                 });
@@ -183,7 +185,7 @@ impl Part {
         self.settle().await?;
         let step = LoadStep::Append { part: self.terms.part, chunk: self.chunks, rows };
         let route = self.route.clone();
-        self.sending = Some(tokio::spawn(async move { route.take(step).await }));
+        self.sending = Some(runtime::spawn(async move { route.take(step).await }));
         self.chunks += 1;
         Ok(())
     }

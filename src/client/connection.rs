@@ -2,18 +2,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+#[cfg(feature = "server")]
+use super::joined_rows::JoinedRows;
 use super::retry::Retry;
 use super::seeds::Seeds;
 use super::sequence::Sequences;
 use super::{Admin, Table};
-#[cfg(feature = "server")]
-use crate::hbase::JoinedRows;
 use crate::model::namespace::canonical;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
 pub(super) use crate::rpc::links::lock;
 use crate::rpc::links::{Limits, Links};
 use crate::rpc::message::{Locations, Origin, Request, Response};
+use crate::runtime::random::unique_id;
 
 const LEAST_GREETING: Duration = Duration::from_secs(1);
 const MOST_GREETING: Duration = Duration::from_secs(60);
@@ -90,13 +91,6 @@ pub(super) fn unexpected_response() -> Error {
     Error::Incompatible("the server's response does not fit the request".into())
 }
 
-/// From the operating system, since a seeded generator could give two processes one id.
-pub(super) fn random_id() -> u128 {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
-    u128::from_le_bytes(bytes)
-}
-
 impl Connection {
     /// Connects to the server at `host:port`, or to the first that answers of several nodes of a
     /// cluster, separated by commas. Fails at once if there is none.
@@ -113,7 +107,7 @@ impl Connection {
         };
         let inner = Inner {
             options,
-            sequences: Sequences::new(random_id()),
+            sequences: Sequences::new(unique_id()),
             seeds: Mutex::new(Seeds::parse(&address.to_string())?),
             links: Links::new(dialer),
             #[cfg(feature = "server")]
@@ -140,7 +134,7 @@ impl Connection {
     ) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             options: ClientOptions::default(),
-            sequences: Sequences::new(random_id()),
+            sequences: Sequences::new(unique_id()),
             seeds: Mutex::new(Seeds::parse(address)?),
             links,
             joined_rows,

@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Table;
-use super::connection::{random_id, unexpected_response};
+use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
 use crate::model::{Error, KeyRange, Result, ToBytes, limits};
 use crate::rpc::message::{LockId, LockRequest, LockStep, Request, Response};
+use crate::runtime;
+use crate::runtime::random::unique_id;
 
 /// A lease on one row, from [`Table::lock_row`]. While it lasts, only writes made through
 /// [`RowLock::table`] or [`Table::under`] reach the row. Reads never wait.
@@ -35,7 +37,7 @@ impl Table {
         let row = Bytes::copy_from_slice(row.to_bytes().as_ref());
         limits::check_row_key(&row)?;
         let lease_ms = limits::check_lease(lease)?.as_millis() as u64;
-        let id = LockId { owner: random_id() as u64, attempt: 0 };
+        let id = LockId { owner: unique_id() as u64, attempt: 0 };
         // Made first, so that a call that is dropped or fails releases what it may have been granted.
         let mut lock = RowLock { table: self.clone(), row, id, needs_release: true };
         lock.id = send(self, &lock.row, id, LockStep::Take { lease_ms }).await?;
@@ -85,11 +87,9 @@ impl RowLock {
 
 impl Drop for RowLock {
     fn drop(&mut self) {
-        if self.needs_release
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
+        if self.needs_release && runtime::can_spawn() {
             let (table, row, id) = (self.table.clone(), self.row.clone(), self.id);
-            runtime.spawn(async move { send(&table, &row, id, LockStep::Release).await });
+            runtime::spawn(async move { send(&table, &row, id, LockStep::Release).await });
         }
     }
 }

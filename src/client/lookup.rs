@@ -4,8 +4,10 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Admin, Rows, Table};
-use crate::model::{Error, Escaped, Get, KeyRange, Query, Result, Row, Scan, ToBytes, index};
-use crate::rpc::message::{AdminRequest, IndexedColumn, Response};
+use crate::model::index::{self, IndexedColumn};
+use crate::model::{Error, Escaped, Get, KeyRange, Query, Result, Row, Scan, ToBytes};
+use crate::rpc::message::{AdminRequest, Response};
+use crate::runtime;
 
 /// Rows fetched at first, and at most, in one batch. The first is small in case they are large.
 const FIRST_BATCH: usize = 128;
@@ -171,7 +173,7 @@ impl Looking {
             };
             let admin = self.table.connection.admin();
             // Nothing depends on it.
-            tokio::spawn(async move { admin.run(request).await });
+            runtime::spawn(async move { admin.run(request).await });
         }
     }
 }

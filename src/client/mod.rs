@@ -8,10 +8,13 @@ mod admin;
 mod batch;
 mod buffer;
 #[cfg(feature = "cli")]
-pub(crate) mod bulk;
+#[doc(hidden)]
+pub mod bulk;
 mod compaction;
 mod connection;
 mod endpoint;
+#[cfg(feature = "server")]
+pub(crate) mod joined_rows;
 pub mod keys;
 mod locations;
 mod lock;
@@ -33,6 +36,6 @@ pub use lookup::Lookup;
 pub use scan::{Rows, ScanMetrics};
 pub use table::Table;
 
-pub use crate::rpc::message::{
-    RegionId, RegionInfo, ServerGroup, ServerStatus, SnapshotInfo, Status, TableInfo, Task,
-};
+pub use crate::model::ids::RegionId;
+pub use crate::model::server_group::ServerGroup;
+pub use crate::rpc::message::{RegionInfo, ServerStatus, SnapshotInfo, Status, TableInfo, Task};

@@ -4,8 +4,10 @@ use bytes::Bytes;
 
 use super::Admin;
 use super::connection::unexpected_response;
+use crate::model::ids::RegionId;
+use crate::model::server_group::{GroupChange, ServerGroup};
 use crate::model::{Error, Result, ToBytes};
-use crate::rpc::message::{AdminRequest, GroupChange, RegionId, RegionInfo, Response, ServerGroup};
+use crate::rpc::message::{AdminRequest, RegionInfo, Response};
 
 fn owned(key: impl ToBytes) -> Bytes {
     Bytes::copy_from_slice(key.to_bytes().as_ref())

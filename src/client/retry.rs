@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
-
 use super::ClientOptions;
 use crate::model::Error;
+use crate::runtime::random;
+use crate::runtime::time::{Instant, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// Gentle, so that the retries themselves add little to the pause of a split or a move.
@@ -66,7 +66,7 @@ impl Retry {
 
     /// Waits before the next attempt. False if there is no time for one.
     pub async fn pause(&mut self) -> bool {
-        let wake = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64());
+        let wake = Instant::now() + self.pause.mul_f64(0.5 + random::rng().f64());
         self.pause = self.pause.mul_f64(GROWTH).min(LONGEST_PAUSE);
         if wake >= self.last_start {
             return false;

@@ -10,9 +10,10 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use super::Table;
 use super::connection::{lock, unexpected_response};
 use super::retry::Retry;
+use crate::model::ids::RegionId;
 use crate::model::packed::Packed;
 use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
-use crate::rpc::message::{Next, Page, PieceId, RegionId, Request, Response, Rest, ScanRequest};
+use crate::rpc::message::{Next, Page, PieceId, Request, Response, Rest, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
 #[must_use = "a scan reads nothing until it is polled"]

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use super::connection::lock;
 use crate::rpc::message::Sender;
+use crate::runtime::time::Age;
 
 pub struct Sequences {
     client: u128,
@@ -25,8 +26,7 @@ pub struct Reservation<'a> {
     sequences: &'a Sequences,
     pub first: u64,
     lowest_held: u64,
-    /// The first stands still while the machine sleeps, and the second can be set back.
-    made_at: (Instant, SystemTime),
+    age: Age,
 }
 
 impl Sequences {
@@ -39,12 +39,7 @@ impl Sequences {
         let first = state.next;
         state.next += count.max(1) as u64;
         state.unanswered.insert(first);
-        Reservation {
-            sequences: self,
-            first,
-            lowest_held: first,
-            made_at: (Instant::now(), SystemTime::now()),
-        }
+        Reservation { sequences: self, first, lowest_held: first, age: Age::start() }
     }
 }
 
@@ -59,11 +54,10 @@ impl Reservation<'_> {
 
     pub fn sender(&self, patience: Duration) -> Sender {
         let lowest = lock(&self.sequences.state).unanswered.first().copied();
-        let age = self.made_at.0.elapsed().max(self.made_at.1.elapsed().unwrap_or_default());
         Sender {
             client: self.sequences.client,
             lowest_unanswered: lowest.unwrap_or(self.lowest_held),
-            age_ms: age.as_millis() as u64,
+            age_ms: self.age.elapsed().as_millis() as u64,
             patience_ms: patience.as_millis() as u64,
             ..Sender::default()
         }

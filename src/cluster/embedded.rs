@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Coordinator, Member, Session};
+use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
-use crate::rpc::peer::ServerId;
 
 /// Clones coordinate the same cluster. No session ends by itself.
 #[derive(Clone)]

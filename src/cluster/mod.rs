@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use zookeeper::ZooKeeper;
 
 use crate::model::Result;
-use crate::rpc::peer::ServerId;
+use crate::model::ids::ServerId;
 
 /// One start of a node. A node that loses its membership comes back as another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

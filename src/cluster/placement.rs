@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Error, Namespace, Result};
-use crate::rpc::peer::{Report, ServerId};
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec, TableId};
-
 use super::Member;
+use crate::catalog::Catalog;
+use crate::model::ids::{RegionId, ServerId, TableId};
+use crate::model::spec::RegionSpec;
+use crate::model::{Error, Namespace, Result};
+use crate::rpc::peer::Report;
 
 /// Fewer requests a second than this weigh less than their share, since they are mostly noise.
 const NOTABLE_REQUESTS: f64 = 1000.0;

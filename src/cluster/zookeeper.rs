@@ -21,6 +21,7 @@ use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 use super::{Board, Coordinator, Member, Session};
 use crate::model::{Error, Result};
 use crate::rpc::proof::NodeKey;
+use crate::runtime::time;
 
 /// A member that cannot leave in this time is left to expire.
 const LEAVING: Duration = Duration::from_secs(1);
@@ -141,7 +142,7 @@ impl ZooKeeper {
 
     async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.session_timeout.max(Duration::from_secs(2));
-        tokio::time::timeout(limit, call).await.map_err(|_| self.failure(&zk::Error::Timeout))?
+        time::timeout(limit, call).await.map_err(|_| self.failure(&zk::Error::Timeout))?
     }
 
     fn members_path(&self) -> String {
@@ -225,7 +226,7 @@ impl ZooKeeperSession {
                     Err(
                         ClientClosed | ConnectionLoss | Custom(_) | SessionExpired | SessionMoved,
                     ) => {
-                        tokio::time::sleep(Duration::from_millis(10)).await;
+                        time::sleep(Duration::from_millis(10)).await;
                     }
                     result => return result.map_err(|error| self.config.failure(&error)),
                 }
@@ -357,7 +358,7 @@ impl Session for ZooKeeperSession {
         if let Some(member) = self.member.take() {
             let path = self.config.member_path(&member);
             let delete = self.call(async |client| client.delete(&path, None).await);
-            drop(tokio::time::timeout(LEAVING, delete).await);
+            drop(time::timeout(LEAVING, delete).await);
         }
         self.end();
     }

@@ -1,9 +1,9 @@
 //! What follows from the setting `memory`.
 
 use super::Config;
+use crate::catalog::Catalog;
 use crate::model::limits::{MAX_FRAME, MAX_MODULE};
 use crate::model::{Error, Result};
-use crate::storage::catalog::Catalog;
 
 const LEAST_MEMORY: usize = 64 << 20;
 /// The copies of the largest cell that exist when one is being written, one read and one compacted,

@@ -19,8 +19,8 @@ pub use security::{AccessConfig, TlsConfig};
 use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
+use crate::model::spec::TableSpec;
 use crate::model::{Error, Result};
-use crate::storage::catalog::TableSpec;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
 

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::client::{Connection, Table};
+use crate::model::ids::RegionId;
 use crate::model::{Error, Get, KeyRange, Result, Row, Scan};
-use crate::rpc::message::{Origin, RegionId};
+use crate::rpc::message::Origin;
 
 /// A region as its coprocessors read it.
 #[async_trait]

@@ -9,11 +9,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::client::{Connection, Table};
 use crate::model::index::{self, FAMILY};
+use crate::model::spec::{Index, TableSpec};
 use crate::model::{
     Cell, Condition, Delete, EditKind, Get, KeyRange, Mutation, Put, Result, Row, Scan,
 };
 use crate::rpc::message::Origin;
-use crate::storage::catalog::{Index, TableSpec};
+use crate::runtime::random;
 
 const BATCH_ENTRIES: usize = 2000;
 const BATCH_BYTES: usize = 1 << 20;
@@ -30,7 +31,7 @@ pub struct Indexer {
 
 fn entry(value: &[u8], row: &[u8]) -> Put {
     let (key, qualifier) = index::place(value, row);
-    Put::new(key).cell(FAMILY, qualifier, fastrand::u64(..))
+    Put::new(key).cell(FAMILY, qualifier, random::rng().u64(..))
 }
 
 impl Indexer {

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::Environment;
+use crate::model::ids::RegionId;
 use crate::model::{Durability, Get, Mutation, Outcome, Result, Row, Scan, SchemaChange};
-use crate::rpc::message::RegionId;
 
 /// What a "before" hook makes of a request that it does not refuse.
 #[derive(Clone, Debug, PartialEq, Eq)]

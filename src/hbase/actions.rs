@@ -8,14 +8,14 @@ use super::pager::Pager;
 use super::proto::{self, ActionOutcome, RegionOutcomes, RowResult};
 use super::reads::{Selection, Trim};
 use super::{Exception, Result};
+use crate::model::ids::{NO_NONCE, NONCES, RegionId};
 use crate::model::limits::MAX_ACTIONS;
+use crate::model::spec::RegionSpec;
 use crate::model::{
     Action, ActionResult, Edit, EditKind, Error, Get, KeyRange, Mutation, Outcome, Row,
 };
-use crate::rpc::message::{
-    Answer, Batch, NO_NONCE, NONCES, RegionId, Request, Response, RoutedAction, Sender,
-};
-use crate::storage::catalog::RegionSpec;
+use crate::rpc::message::{Answer, Batch, Request, Response, RoutedAction, Sender};
+use crate::runtime::random;
 
 /// Bytes of rows after which the client is told to ask for the rest again.
 const RESPONSE_BYTES: usize = 16 << 20;
@@ -70,7 +70,7 @@ impl Step {
         let sequence = match nonce {
             Some(nonce) => xxhash_rust::xxh3::xxh3_64_with_seed(&nonce.to_le_bytes(), nonce_group),
             // Its result may be deferred, and is then asked for again.
-            None if accumulates => fastrand::u64(1..),
+            None if accumulates => random::rng().u64(1..),
             None => NO_NONCE,
         };
         let routed =

@@ -10,9 +10,10 @@ use super::proto::{self, Message, OneNumber, RegionInfo, ServerName};
 use super::reads::Bound;
 use super::regions::{name, parts};
 use super::{Exception, Result};
+use crate::catalog::{Catalog, RegionEntry, TableEntry};
+use crate::model::spec::RegionSpec;
 use crate::model::{Cell, Comparator, CompareOp, Comparison, Error, Filter, KeyRange, Query, Row};
 use crate::rpc::message::Request;
-use crate::storage::catalog::{Catalog, RegionEntry, RegionSpec, TableEntry};
 
 const MOST_ROWS: u32 = 1000;
 /// Clients ask for what is older than their own clock.
@@ -45,7 +46,7 @@ impl MetaScan {
             })) => text.into_bytes(),
             Some(_) => return Err(Exception::unsupported("this filter on hbase:meta")),
         };
-        let catalog = exchange.gateway.node.current_catalog()?;
+        let catalog = exchange.gateway.node.catalog.current()?;
         exchange.gateway.region_history.observe(&catalog);
         Ok(Self { catalog, low, high, reverse, query, needle, is_done: false })
     }
@@ -156,11 +157,11 @@ impl MetaScan {
         region: RegionSpec,
     ) -> Result<Row> {
         let node = &exchange.gateway.node;
-        let members = node.members.borrow().clone();
+        let members = node.membership.members.borrow().clone();
         // A client learns that a table is disabled only once a server has turned it away.
         let owner = match table.enabled {
             true => members.iter().find(|member| member.id == region.owner),
-            false => Some(&node.member),
+            false => Some(&node.membership.member),
         };
         let mut columns = vec![("regioninfo", tagged(&RegionInfo::of(&region)))];
         if let Some(owner) = owner {

@@ -10,7 +10,6 @@ pub mod discovery;
 mod exception;
 mod exchange;
 mod filters;
-mod joined_rows;
 mod meta;
 mod pager;
 mod proto;
@@ -28,17 +27,18 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use exception::{Exception, Result};
-pub use joined_rows::JoinedRows;
-use tokio::net::TcpStream;
 
 use crate::actors::{Node, host};
 use crate::client::Connection;
-use crate::memory::Pool;
+use crate::client::joined_rows::JoinedRows;
 use crate::model::Error;
+use crate::model::ids::RegionId;
 use crate::rpc::drain::Drain;
 use crate::rpc::intake::Intake;
 use crate::rpc::{Caller, Identity, Service};
-use crate::storage::catalog::RegionId;
+use crate::runtime::memory::Pool;
+use crate::runtime::net::Stream;
+use crate::runtime::{self, time};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -77,7 +77,7 @@ impl Gateway {
         let [results, joining] =
             [(); 2].map(|()| node.engine.budget.pool(node.config.shares().responses));
         let joined_rows =
-            JoinedRows::new(joining, node.pools.responses.clone(), node.config.memory);
+            JoinedRows::new(joining, node.memory.sessions.responses.clone(), node.config.memory);
         let gateway = Arc::new(Self {
             region_history: region_history::RegionHistory::new(&node),
             joined_rows,
@@ -91,9 +91,9 @@ impl Gateway {
             compacting: DashMap::new(),
         });
         let sweeper = gateway.clone();
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             loop {
-                tokio::time::sleep(sweeper.node.config.tick).await;
+                time::sleep(sweeper.node.config.tick).await;
                 sweeper.scanners.sweep(sweeper.node.engine.clock.uptime());
                 sweeper.region_history.observe(&sweeper.node.catalog.load());
             }
@@ -102,7 +102,7 @@ impl Gateway {
     }
 
     /// Serves a connection until it closes.
-    pub async fn serve(self: Arc<Self>, protocol: Protocol, tcp: TcpStream) -> io::Result<()> {
+    pub async fn serve(self: Arc<Self>, protocol: Protocol, tcp: Stream) -> io::Result<()> {
         let (socket, caller) = self.node.security.accept(tcp).await?;
         // The name that HBase's clients give is only a claim.
         let is_welcome = self.node.config.access.is_none() || caller.identity != Identity::Stranger;

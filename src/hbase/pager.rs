@@ -4,9 +4,10 @@ use bytes::Bytes;
 
 use super::exchange::Exchange;
 use super::{Exception, Result};
+use crate::model::ids::RegionId;
 use crate::model::packed::Packed;
 use crate::model::{Error, Escaped, KeyRange, Query, Row};
-use crate::rpc::message::{Next, Origin, Page, RegionId, Request, Response, Rest, ScanRequest};
+use crate::rpc::message::{Next, Origin, Page, Request, Response, Rest, ScanRequest};
 
 pub struct Pager {
     request: ScanRequest,

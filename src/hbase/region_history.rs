@@ -11,8 +11,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::actors::Node;
+use crate::catalog::Catalog;
 use crate::model::KeyRange;
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::model::ids::RegionId;
 
 /// The history may take the memory budget divided by this.
 const BUDGET_DIVISOR: usize = 256;

@@ -6,9 +6,10 @@ use md5::{Digest, Md5};
 use super::proto::{RegionInfo, RegionSpecifier, ServerName, TableName};
 use super::{Exception, Gateway};
 use crate::cluster::Member;
+use crate::model::ids::RegionId;
 use crate::model::namespace::canonical;
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Escaped, KeyRange, Namespace, Result};
-use crate::storage::catalog::{RegionId, RegionSpec};
 
 pub const META_TABLE: &str = "hbase:meta";
 const META_REGION: &[u8] = b"hbase:meta,,1";
@@ -99,7 +100,7 @@ impl Gateway {
     pub(super) fn open_region(&self, specifier: &RegionSpecifier) -> Result<RegionSpec> {
         let absent = || Error::Unavailable(unknown(&specifier.name));
         let (table, start, id) = parse(&specifier.name).ok_or_else(absent)?;
-        let region = self.node.region(id)?.view.region.clone();
+        let region = self.node.regions.get(id)?.view.region.clone();
         let is_same = region.table.name.as_bytes() == table && region.range.start == start;
         is_same.then_some(region).ok_or_else(absent)
     }
@@ -109,7 +110,7 @@ impl Gateway {
         &self,
         specifier: &RegionSpecifier,
     ) -> super::Result<(String, KeyRange)> {
-        let catalog = self.node.current_catalog()?;
+        let catalog = self.node.catalog.current()?;
         self.region_history.observe(&catalog);
         let forgotten = || {
             let name = Escaped::brief(&specifier.name);
@@ -131,7 +132,7 @@ impl Gateway {
 
     /// Any region of the database, by its name or the hash in that.
     pub(super) fn find_region(&self, specifier: &RegionSpecifier) -> super::Result<RegionSpec> {
-        let catalog = self.node.current_catalog().map_err(Exception::of_admin)?;
+        let catalog = self.node.catalog.current().map_err(Exception::of_admin)?;
         let is_meant = |region: &RegionSpec| {
             let name = name(&region.table.name, &region.range.start, region.id);
             specifier.name == name || specifier.name == name[name.len() + 1 - SUFFIX..][..32]

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
 
 use super::cells::Results;
 use super::client_version::ClientVersion;
@@ -20,6 +19,7 @@ use crate::rpc::Caller;
 use crate::rpc::frame::Header;
 use crate::rpc::session::{self, Call, Dialect};
 use crate::rpc::socket::Socket;
+use crate::runtime::time::timeout;
 
 const PREAMBLE: &[u8; 6] = b"HBas\x00\x50";
 /// Opens a connection whose one answer is the cluster's id.

@@ -1,7 +1,7 @@
 //! Scans. HBase's clients leave their position with the server, under a lease.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dashmap::DashMap;
 
@@ -11,9 +11,11 @@ use super::pager::Pager;
 use super::proto::{self, Count, ScanRequest, ScanResponse};
 use super::reads::{Selection, Trim};
 use super::{Exception, Result, cells};
-use crate::memory::Charge;
 use crate::model::{Row, limits};
 use crate::rpc::Identity;
+use crate::runtime::memory::Charge;
+use crate::runtime::random;
+use crate::runtime::time::Instant;
 
 pub const LEASE: Duration = Duration::from_secs(60);
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -117,7 +119,7 @@ impl Exchange {
     pub async fn scan(&mut self, mut request: ScanRequest) -> Result<ScanResponse> {
         let gateway = self.gateway.clone();
         let (id, mut scanner) = match request.scanner {
-            None => (fastrand::u64(1..1 << 63), self.open_scanner(&request)?),
+            None => (random::rng().u64(1..1 << 63), self.open_scanner(&request)?),
             Some(id) => {
                 match gateway.scanners.0.remove_if(&id, |_, it| it.owner == self.caller.identity) {
                     Some(found) => found,

@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+
+use crate::runtime::time::Instant;
 
 /// How long a file counts after it was last found damaged.
 const REMEMBERED: Duration = Duration::from_secs(3600);

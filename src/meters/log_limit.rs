@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{LazyLock, Once};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tracing::callsite::Identifier;
@@ -14,6 +14,9 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
+
+use crate::runtime::threads;
+use crate::runtime::time::Instant;
 
 /// The target of the lines that record who changed what. None of them is ever held back.
 pub const AUDIT: &str = "minke::audit";
@@ -55,12 +58,14 @@ impl LogLimit {
     pub fn start() -> Self {
         static REPORTER: Once = Once::new();
         REPORTER.call_once(|| {
-            std::thread::spawn(|| {
+            let report = || {
                 loop {
-                    std::thread::sleep(REPORT_EVERY);
+                    threads::sleep(REPORT_EVERY);
                     report_suppressed();
                 }
-            });
+            };
+            threads::Thread::<()>::spawn("minke-log-limit", report)
+                .expect("a thread can be started");
         });
         Self(())
     }

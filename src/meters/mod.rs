@@ -8,9 +8,12 @@ pub mod actors;
 pub mod coprocessors;
 pub mod damage;
 mod events;
+pub mod heat;
 mod histogram;
 pub mod log_limit;
 pub mod operations;
+pub mod traffic;
+pub mod usage;
 pub mod work;
 
 use std::sync::OnceLock;

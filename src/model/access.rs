@@ -239,3 +239,38 @@ pub(crate) fn check_user_name(name: &str) -> Result<()> {
         Escaped::brief(name.as_bytes())
     )))
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AccessChange {
+    Grant(Grant),
+    Revoke(Grant),
+    /// The client makes the token, so that a retry gives the same one.
+    AddToken {
+        user: String,
+        token: Secret,
+    },
+    /// All of the user's, or the one with this id.
+    RevokeTokens {
+        user: String,
+        id: Option<String>,
+    },
+}
+
+/// For the log, and so without the token.
+impl fmt::Display for AccessChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Grant(Grant { user, scope, rights }) => {
+                write!(out, "grant {rights} on {scope} to '{user}'")
+            }
+            Self::Revoke(Grant { user, scope, rights }) => {
+                write!(out, "revoke {rights} on {scope} from '{user}'")
+            }
+            Self::AddToken { user, .. } => write!(out, "create a token for '{user}'"),
+            Self::RevokeTokens { user, id: None } => write!(out, "revoke the tokens of '{user}'"),
+            Self::RevokeTokens { user, id: Some(id) } => {
+                write!(out, "revoke token {id} of '{user}'")
+            }
+        }
+    }
+}

@@ -79,3 +79,10 @@ pub fn keys_of(values: &KeyRange) -> KeyRange {
     });
     KeyRange { start: prefix(&values.start).into(), end }
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IndexedColumn {
+    pub table: String,
+    pub family: String,
+    pub qualifier: Bytes,
+}

@@ -86,3 +86,11 @@ pub(crate) fn check_lease(lease: Duration) -> Result<Duration> {
     }
     Ok(lease)
 }
+
+/// Backups and restores send files in parts of this size.
+#[doc(hidden)]
+pub const FILE_PART: usize = 4 << 20;
+
+/// A get reads a row that is larger than this in pieces.
+#[doc(hidden)]
+pub const WIDE_ROW: usize = 2 << 20;

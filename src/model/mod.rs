@@ -1,10 +1,13 @@
 //! Cells, schemas, mutations, queries and errors: plain data shared by client and server.
 
-pub(crate) mod access;
+#[doc(hidden)]
+pub mod access;
 mod action;
 mod aggregate;
 mod bounded;
 pub(crate) mod buffer;
+#[doc(hidden)]
+pub mod bulk;
 #[doc(hidden)]
 pub mod codec;
 mod condition;
@@ -12,7 +15,14 @@ mod coprocessor;
 mod error;
 mod escape;
 mod filter;
-pub(crate) mod index;
+#[doc(hidden)]
+pub mod heat;
+#[doc(hidden)]
+pub mod ids;
+#[doc(hidden)]
+pub mod index;
+#[doc(hidden)]
+pub mod key_sample;
 pub mod limits;
 mod mutation;
 pub(crate) mod namespace;
@@ -21,9 +31,16 @@ mod query;
 mod quota;
 mod row;
 mod schema;
+#[doc(hidden)]
+pub mod server_group;
+#[doc(hidden)]
+pub mod spec;
 mod splits;
+pub(crate) mod suggest;
 mod value;
 pub(crate) mod varint;
+#[doc(hidden)]
+pub mod verification;
 
 pub use access::{Grant, ROOT_USER, Rights, Scope, Secret, TokenInfo};
 pub use action::{Action, ActionResult, Outcome};

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{HeaderMap, Response, StatusCode, header};
 
-use crate::actors::service::Router;
 use crate::config::Config;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::message::Credential;
 use crate::rpc::{Caller, Identity, Service};
+use crate::service::Router;
 
 /// A token comes as a bearer's, or from a browser as the password of any name.
 fn token(headers: &HeaderMap) -> Option<Secret> {

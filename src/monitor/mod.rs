@@ -15,13 +15,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, header};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 use crate::actors::Node;
-use crate::actors::service::Router;
 use crate::model::Result;
 use crate::rpc::Caller;
 use crate::rpc::drain::Drain;
+use crate::runtime::net::Stream;
+use crate::runtime::time;
+use crate::service::Router;
 
 /// The longest that one connection, which has one request, may take.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn serve(self: Arc<Self>, socket: TcpStream) {
+    pub async fn serve(self: Arc<Self>, socket: Stream) {
         let Ok((socket, caller)) = self.node.security.accept(socket).await else { return };
         let service = service_fn(async |request| {
             let response = self.answer(&request, &caller).await;
@@ -54,7 +55,7 @@ impl Site {
             connection.await
         };
         // A client that breaks off is its own concern.
-        let _ = tokio::time::timeout(PATIENCE, serving).await;
+        let _ = time::timeout(PATIENCE, serving).await;
     }
 
     async fn answer(

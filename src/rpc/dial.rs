@@ -3,7 +3,6 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use super::message::{Credential, Request, Response};
@@ -11,6 +10,7 @@ use super::message::{Credential, Request, Response};
 use super::proof::{NodeKey, Side};
 use super::socket::Socket;
 use crate::model::{Error, Result, Secret, codec};
+use crate::runtime::net::Stream;
 
 /// How TLS begins an alert, which is its answer to a greeting in the clear.
 const TLS_ALERT: u8 = 21;
@@ -44,8 +44,8 @@ fn failure(address: &str, error: &io::Error) -> Error {
 impl Dialer {
     pub async fn dial(&self, address: &str) -> Result<Socket> {
         let failed = |error| failure(address, &error);
-        let tcp = TcpStream::connect(address).await.map_err(failed)?;
-        let is_local = tcp.peer_addr().map_err(failed)?.ip().to_canonical().is_loopback();
+        let tcp = Stream::connect(address).await.map_err(failed)?;
+        let is_local = tcp.peer.ip().to_canonical().is_loopback();
         let mut socket = self.secure(address, tcp).await.map_err(failed)?;
         greet(&mut socket, address).await?;
         match &self.login {
@@ -76,8 +76,7 @@ impl Dialer {
     }
 
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    async fn secure(&self, address: &str, tcp: TcpStream) -> io::Result<Socket> {
-        tcp.set_nodelay(true)?;
+    async fn secure(&self, address: &str, tcp: Stream) -> io::Result<Socket> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             return tls.connect(address, tcp).await;

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use tokio::time::timeout;
 
 use crate::model::{Error, Result};
+use crate::runtime::time::timeout;
 
 /// How long a client is given to close its end, once it has been sent everything.
 const LINGER: Duration = Duration::from_secs(1);

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use super::session::Pools;
-use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result};
+use crate::runtime::memory::{Charge, Pool};
+use crate::runtime::time::timeout;
 
 /// How long a large request waits for memory before it is answered with "busy".
 pub const LONGEST_WAIT: Duration = Duration::from_secs(2);

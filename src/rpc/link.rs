@@ -12,8 +12,10 @@ use tokio::task::AbortHandle;
 use super::dial::Dialer;
 use super::frame::{self, HEADER_LEN, Header};
 use super::message::{Origin, Request, Response};
-use super::socket::{Reader, Socket, Writer};
+use super::socket::Socket;
 use crate::model::{Error, Result, codec};
+use crate::runtime;
+use crate::runtime::net::{Reader, Writer};
 
 /// Frames that wait for the socket before callers do.
 const QUEUED_FRAMES: usize = 256;
@@ -70,7 +72,7 @@ impl Link {
         });
         let (frames, queued) = mpsc::channel(QUEUED_FRAMES);
         let closer = CloseOnDrop(shared.clone());
-        let task = tokio::spawn(async move {
+        let task = runtime::spawn(async move {
             tokio::select! {
                 biased;
                 _ = send_frames(writer, queued) => {}

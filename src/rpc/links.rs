@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout, timeout_at};
-
 use super::dial::Dialer;
 use super::link::Link;
 use super::message::{Request, Response};
 use super::{Caller, Service};
 use crate::model::{Error, Result};
+use crate::runtime::time;
+use crate::runtime::time::{Instant, timeout, timeout_at};
 
 /// For how long a server that could not be reached is passed over where another will do.
 const SUSPICION: Duration = Duration::from_secs(5);
@@ -137,7 +137,7 @@ impl Server {
         let Some(greeting) = greeting else { return std::future::pending().await };
         loop {
             let (responses, since) = (link.responses(), Instant::now());
-            tokio::time::sleep(greeting).await;
+            time::sleep(greeting).await;
             let mut greeted_at = self.greeted_at.lock().await;
             if link.responses() == responses && *greeted_at < Some(since) {
                 match timeout(greeting, Box::pin(Link::connect(dialer, address))).await {

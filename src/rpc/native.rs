@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
 
 use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
@@ -17,6 +16,7 @@ use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE};
 use super::socket::{Binding, Socket};
 use super::{Caller, Identity, Service};
 use crate::model::{Error, Result, codec};
+use crate::runtime::time::timeout;
 
 #[derive(Clone)]
 pub struct Endpoint {

@@ -3,13 +3,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::message::{AdminRequest, LockId, RegionId, Task, TrafficQuery, TrafficReport};
+use super::message::{AdminRequest, LockId, Task};
 use crate::model::Error;
-
-/// Names one start of a node, and its log.
-pub type ServerId = u64;
-/// The id of every standalone server. In a cluster, it stands for no server.
-pub const STANDALONE: ServerId = 0;
+use crate::model::heat::{TrafficQuery, TrafficReport};
+use crate::model::ids::RegionId;
+use crate::model::ids::ServerId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerRequest {

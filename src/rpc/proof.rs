@@ -1,6 +1,6 @@
 //! What the nodes of a cluster derive from the secret that they share. It is never sent itself.
 
-use aws_lc_rs::{digest, hmac};
+use aws_lc_rs::hmac;
 
 use super::message::Proof;
 use super::socket::Binding;
@@ -18,11 +18,6 @@ pub struct NodeKey(hmac::Key);
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// All that is kept of a token.
-pub fn fingerprint(token: &Secret) -> String {
-    hex(digest::digest(&digest::SHA256, token.reveal().as_bytes()).as_ref())
 }
 
 fn message(side: Side, binding: &Binding) -> Vec<u8> {

@@ -18,14 +18,16 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWrite, sink};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
 
 use super::drain::{Drain, linger};
 use super::frame::{self, Header};
 use super::intake::{Arrival, Intake, Lane, busy};
-use super::socket::{Reader, Socket, Writer};
-use crate::memory::{Charge, Pool};
+use super::socket::Socket;
 use crate::model::{Error, limits};
+use crate::runtime::memory::{Charge, Pool};
+use crate::runtime::net::{Reader, Writer};
+use crate::runtime::time::{Instant, timeout};
+use crate::runtime::{self, time};
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;
@@ -182,7 +184,7 @@ impl<D: Dialect> Session<D> {
 
     async fn until_unwelcome(&self) {
         if self.dialect.is_unwelcome() {
-            tokio::time::sleep(LOGIN_PATIENCE).await;
+            time::sleep(LOGIN_PATIENCE).await;
         }
         if !self.dialect.is_unwelcome() {
             std::future::pending().await
@@ -323,7 +325,7 @@ impl<D: Dialect> Session<D> {
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();
-        tokio::task::spawn_local(async move {
+        runtime::spawn_local(async move {
             let response = call.await;
             drop(charge);
             session.respond(header, response);

@@ -1,10 +1,9 @@
 //! A connection, encrypted or not.
 
+#[cfg(feature = "tls")]
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
-pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
-pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+use crate::runtime::net::{Reader, Stream, Writer};
 
 /// Bytes that only the two ends of one TLS connection know.
 pub type Binding = [u8; 32];
@@ -17,9 +16,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn plain(tcp: TcpStream) -> Self {
-        let (reader, writer) = tcp.into_split();
-        Self { reader: Box::new(reader), writer: Box::new(writer), binding: None }
+    pub fn plain(Stream { reader, writer, .. }: Stream) -> Self {
+        Self { reader, writer, binding: None }
     }
 
     #[cfg(feature = "tls")]

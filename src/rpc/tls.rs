@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ConnectionCommon, RootCertStore};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::socket::{Binding, Socket};
 use crate::model::{Error, Result};
+use crate::runtime::net::Stream;
 
 /// Whom a client trusts, and what it shows. Files are PEM.
 #[derive(Clone)]
@@ -120,10 +120,11 @@ impl Tls {
         verified.map(drop).map_err(|error| refused(&error))
     }
 
-    pub(super) async fn connect(&self, address: &str, tcp: TcpStream) -> std::io::Result<Socket> {
+    pub(super) async fn connect(&self, address: &str, tcp: Stream) -> std::io::Result<Socket> {
         let connector = TlsConnector::from(self.config.clone());
-        let stream =
-            connector.connect(server_name(address).map_err(std::io::Error::other)?, tcp).await?;
+        let stream = connector
+            .connect(server_name(address).map_err(std::io::Error::other)?, tcp.joined())
+            .await?;
         let binding = binding(stream.get_ref().1);
         Ok(Socket { binding, ..Socket::over(stream) })
     }

@@ -1,15 +1,17 @@
 //! The sockets of HBase's own protocols.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::listen::listen;
 use crate::config::Config;
 use crate::hbase::Protocol;
 use crate::model::{Error, Result};
+use crate::runtime::net;
 
 pub struct Listener {
     pub protocol: Protocol,
-    pub socket: TcpListener,
+    pub socket: Arc<dyn net::Listener>,
     pub address: SocketAddr,
 }
 

@@ -1,18 +1,17 @@
 //! Puts a server together: its threads, actors and listeners.
 
 mod hbase;
-mod host;
+mod lifecycle;
 mod listen;
 mod services;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
-use host::{Host, Stop};
+use lifecycle::{Lifecycle, Stop};
 use listen::listen;
 pub use services::Services;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::actors::{Security, internal_failure};
 use crate::client::Connection;
@@ -20,7 +19,8 @@ use crate::config::Config;
 use crate::hbase::Protocol;
 use crate::meters;
 use crate::model::{Error, Result};
-use crate::storage::clock::Clock;
+use crate::runtime::clock::Clock;
+use crate::runtime::threads::{Thread, block_on};
 use crate::storage::disk::Disk;
 
 /// A running server, on threads of its own. Dropping it shuts it down cleanly.
@@ -32,7 +32,7 @@ pub struct Server {
     hbase_addresses: Vec<(Protocol, SocketAddr)>,
     stop: watch::Sender<Option<Stop>>,
     running: watch::Receiver<()>,
-    thread: Option<JoinHandle<Result<()>>>,
+    thread: Option<Thread<Result<()>>>,
     _temporary: Option<tempfile::TempDir>,
 }
 
@@ -73,12 +73,13 @@ impl Server {
         let advertised = advertised(&config, address)?;
         let security = Security::load(&config, &advertised)?;
         let (stop, stopped) = watch::channel(None);
-        let (started, has_started) = std::sync::mpsc::channel();
+        let (started, has_started) = oneshot::channel();
         let (alive, running) = watch::channel(());
-        let host = Host {
-            config,
+        let lifecycle = Lifecycle {
+            config: config.into(),
             services,
-            security,
+            security: security.into(),
+            former_access: Arc::default(),
             address: advertised,
             clients,
             http,
@@ -87,9 +88,9 @@ impl Server {
             started: Some(started),
             stop: stopped,
         };
-        let thread = std::thread::Builder::new().name("minke".into()).spawn(move || {
+        let thread = Thread::spawn("minke", move || {
             let _alive = alive;
-            host.run()
+            lifecycle.run()
         });
         let thread = Some(thread.map_err(|error| Error::Unavailable(error.to_string()))?);
         let mut server = Self {
@@ -101,7 +102,7 @@ impl Server {
             thread,
             _temporary: None,
         };
-        match has_started.recv() {
+        match block_on(has_started) {
             Ok(()) => Ok(server),
             Err(_) => server.join().and(Err(internal_failure())),
         }
@@ -165,7 +166,7 @@ impl Server {
         self.stop.send_modify(|stop| *stop = stop.or(Some(Stop::Clean)));
         self.thread
             .take()
-            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(internal_failure())))
+            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|| Err(internal_failure())))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cluster::{Coordinator, Embedded};
 use crate::config::{ClusterConfig, Config};
 use crate::model::Result;
-use crate::storage::clock::{Clock, SystemClock};
+use crate::runtime::clock::{Clock, SystemClock};
 use crate::storage::disk::{Directory, Disk};
 
 #[derive(Clone)]

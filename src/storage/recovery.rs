@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::catalog::{RegionId, RegionSpec};
-use super::disk::DiskExt;
+use super::Engine;
+use super::compaction::rewrite::Rewrite;
+use super::disk::parallel::overlapped;
+use super::disk::{DiskExt, format, layout};
 use super::file::FileInfo;
-use super::ledger::Ledger;
-use super::log::{LogExtent, Record, Seals};
+use super::log::{LogExtent, Record, Seals, record};
 use super::manifest::{Checkpoint, Manifest};
 use super::memstore::Memstore;
-use super::parallel::overlapped;
-use super::rewrite::Rewrite;
-use super::{Engine, format, layout, record};
+use super::write::ledger::Ledger;
+use crate::model::ids::{RegionId, ServerId};
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result, Timestamp};
-use crate::rpc::peer::ServerId;
 
 /// A region with every durable write in place.
 pub struct Recovered {

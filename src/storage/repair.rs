@@ -5,15 +5,14 @@ use std::io;
 use std::io::ErrorKind::{AlreadyExists, NotFound};
 use std::sync::Arc;
 
-use super::catalog::{Family, RegionId, RegionSpec};
-use super::disk::{Disk, DiskExt, ReadAt};
+use super::disk::parallel::overlapped;
+use super::disk::{Disk, DiskExt, ReadAt, layout};
 use super::file::{self, FileInfo, Flaw, Forgiving};
-use super::layout;
 use super::manifest::Listing;
-use super::parallel::overlapped;
+use crate::model::ids::{RegionId, STANDALONE, ServerId};
+use crate::model::limits::FILE_PART;
+use crate::model::spec::{Family, RegionSpec};
 use crate::model::{Error, Escaped, KeyRange, Result};
-use crate::rpc::message::FILE_PART;
-use crate::rpc::peer::{STANDALONE, ServerId};
 
 /// What the name of a damaged file, or of its folder, stands for.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,6 +3,7 @@
 //!
 //! It reads a request in JSON from each line of standard input, and answers each with a line:
 //! `{"ok": ...}` or `{"error": "..."}`.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod faults;
 mod flights;

@@ -83,7 +83,7 @@ async fn a_log_torn_at_any_byte_gives_the_writes_before_the_tear() {
     files.extend(watermarks);
     let used = files[&name].iter().rposition(|byte| *byte != 0).unwrap() + 16;
     let mut counts = Vec::new();
-    for len in minke::storage::format::STAMP_LEN..used {
+    for len in minke::storage::disk::format::STAMP_LEN..used {
         let mut files = files.clone();
         files.get_mut(&name).unwrap().truncate(len);
         let mut rig = Rig::on(SimulatedDisk::from_files(files), config()).await.unwrap();

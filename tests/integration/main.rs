@@ -1,4 +1,5 @@
 //! Every test that drives a whole server, in one binary.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod access;
 mod admin;
@@ -21,6 +22,7 @@ mod import_export;
 mod import_jsonl;
 mod import_parquet;
 mod large;
+mod layers;
 mod limits;
 mod locks;
 mod loss;

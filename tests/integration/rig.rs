@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use minke::storage::clock::ManualClock;
+use minke::runtime::clock::ManualClock;
 use minke::storage::disk::SimulatedDisk;
 use minke::{Admin, Config, Connection, FamilySchema, Get, Put, Row, Server, Table, TableSchema};
 

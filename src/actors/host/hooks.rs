@@ -7,13 +7,14 @@ use actix::Addr;
 
 use super::{CoprocessorHost, ToHost};
 use crate::actors::mailbox::Post;
-use crate::actors::service::OwnRegion;
 use crate::actors::{Node, ask, interrupted};
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Lifecycle, report};
+use crate::coprocessor::wasm::Sandbox;
 use crate::model::Result;
+use crate::model::spec::{RegionSpec, TableSpec};
 use crate::rpc::message::Origin;
-use crate::storage::catalog::{RegionSpec, TableSpec};
+use crate::runtime::{self, time};
 
 pub const MOMENT: Duration = Duration::from_millis(500);
 
@@ -22,6 +23,7 @@ pub struct Hooks {
     pub chain: Arc<Chain>,
     environment: Environment,
     host: Addr<CoprocessorHost>,
+    sandbox: Arc<Sandbox>,
 }
 
 impl Hooks {
@@ -29,8 +31,9 @@ impl Hooks {
         chain: Arc<Chain>,
         environment: Environment,
         host: Addr<CoprocessorHost>,
+        sandbox: Arc<Sandbox>,
     ) -> Self {
-        Self { chain, environment, host }
+        Self { chain, environment, host, sandbox }
     }
 
     pub fn environment(&self, origin: Origin) -> Environment {
@@ -54,10 +57,10 @@ impl Hooks {
     /// or closes.
     pub fn announce_briefly(&self, event: Lifecycle) -> impl Future<Output = ()> + use<> {
         let announcing = self.chain.observes_regions.then(|| self.announce(event));
-        let announcing = announcing.map(|it| actix::spawn(async { report(it.await) }));
+        let announcing = announcing.map(|it| runtime::spawn_local(async { report(it.await) }));
         async {
             if let Some(announcing) = announcing {
-                let _ = tokio::time::timeout(MOMENT, announcing).await;
+                let _ = time::timeout(MOMENT, announcing).await;
             }
         }
     }
@@ -65,12 +68,11 @@ impl Hooks {
     /// Runs a read whose custom filters may take their time, at low priority and apart from others.
     pub async fn read_filtered<T: Send + 'static>(
         &self,
-        node: &Node,
         read: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let turn = self.chain.filtered_reads.clone().acquire_owned().await;
         let read = move || (read(), turn).0;
-        node.host().sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
+        self.sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
     }
 
     pub fn announce(&self, event: Lifecycle) -> impl Future<Output = Result<()>> + use<> {
@@ -101,18 +103,19 @@ impl Attachment {
     pub fn of(node: &Arc<Node>, region: &RegionSpec) -> Option<Self> {
         let table = &region.table;
         Self::is_needed(node, table).then(|| {
-            node.host().address.post(ToHost::Attach((table.id, table.revision)));
+            node.coprocessors.address.post(ToHost::Attach((table.id, table.revision)));
             Self { node: node.clone(), region: region.clone() }
         })
     }
 
     /// Loads the coprocessors if need be, and asks them whether the region may open.
     pub fn open(&self) -> impl Future<Output = Result<Hooks>> + use<> {
-        let (host, table) = (self.node.host().address.clone(), self.region.table.clone());
-        let environment = OwnRegion::environment(&self.node, &self.region);
+        let (host, table) = (self.node.coprocessors.address.clone(), self.region.table.clone());
+        let environment = (self.node.coprocessors.region_environment)(&self.node, &self.region);
+        let sandbox = self.node.coprocessors.sandbox.clone();
         async move {
             let chain = ask(&host, |reply| ToHost::Chain(table, reply)).await?;
-            let hooks = Hooks::new(chain, environment, host);
+            let hooks = Hooks::new(chain, environment, host, sandbox);
             hooks.announce(Lifecycle::BeforeOpen).await.map(|()| hooks)
         }
     }
@@ -121,6 +124,6 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         let table = &self.region.table;
-        self.node.host().address.post(ToHost::Detach((table.id, table.revision)));
+        self.node.coprocessors.address.post(ToHost::Detach((table.id, table.revision)));
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::actors::{Node, interrupted, off_thread};
+use crate::catalog::modules;
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Loaded, Role};
+use crate::model::spec::TableSpec;
 use crate::model::{CoprocessorSpec, Module, Result};
-use crate::storage::catalog::TableSpec;
-use crate::storage::modules;
 
 pub async fn start_system(node: &Arc<Node>) -> Result<Vec<Loaded>> {
     let lists = &node.config.coprocessors;
@@ -19,12 +19,12 @@ pub async fn start_system(node: &Arc<Node>) -> Result<Vec<Loaded>> {
             specs.push((entry.spec()?, role));
         }
     }
-    start_all(node, specs, &node.host().environment(None)).await
+    start_all(node, specs, &node.coprocessors.environment(None)).await
 }
 
 pub async fn start_table(node: &Arc<Node>, table: &TableSpec) -> Result<(Arc<Chain>, Environment)> {
     let (host, specs) =
-        (node.host(), table.coprocessors.iter().map(|it| (it.clone(), Role::Table)));
+        (&node.coprocessors, table.coprocessors.iter().map(|it| (it.clone(), Role::Table)));
     let environment = host.environment(Some(&table.name));
     let mut loaded = host.system.get().cloned().unwrap_or_default();
     loaded.extend(start_all(node, specs.collect(), &environment).await?);
@@ -58,7 +58,7 @@ pub async fn start_all(
 async fn load(node: Arc<Node>, spec: CoprocessorSpec, role: Role) -> Result<Loaded> {
     let (arguments, timeout) =
         (spec.arguments.iter().cloned().collect(), node.config.coprocessors.timeout);
-    let (disk, sandbox) = (node.engine.disk.clone(), node.host().sandbox.clone());
+    let (disk, sandbox) = (node.engine.disk.clone(), node.coprocessors.sandbox.clone());
     let code = match spec.module.clone() {
         None => {
             let registry = &node.config.coprocessors.registry;
@@ -68,5 +68,5 @@ async fn load(node: Arc<Node>, spec: CoprocessorSpec, role: Role) -> Result<Load
         Some(Module::Stored(id)) => off_thread(move || modules::read(&*disk, id)).await?.into(),
     };
     let compile = move || Loaded::new(&spec, role, timeout, || sandbox.load(&code, &arguments));
-    node.host().sandbox.run_blocking(compile).await.unwrap_or_else(|| Err(interrupted()))
+    node.coprocessors.sandbox.run_blocking(compile).await.unwrap_or_else(|| Err(interrupted()))
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, Weak};
 
-use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use dashmap::DashMap;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
@@ -19,19 +19,26 @@ use tokio::task::JoinHandle;
 use super::mailbox::{Post, counted};
 use super::{Node, Reply, answer, ask};
 use crate::client::Connection;
+use crate::client::joined_rows::JoinedRows;
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Loaded, Role};
 use crate::coprocessor::index::Indexer;
 use crate::coprocessor::wasm::Sandbox;
-use crate::hbase::JoinedRows;
+use crate::model::ids::TableId;
+use crate::model::spec::RegionSpec;
+use crate::model::spec::{Index, TableSpec};
 use crate::model::{CoprocessorSpec, Result};
 use crate::rpc::links::Links;
 use crate::rpc::message::Origin;
 use crate::rpc::{Caller, Identity, Service};
-use crate::storage::catalog::{Index, TableId, TableSpec};
+use crate::runtime;
+use crate::runtime::actor_system::ActorThread;
 
 /// Ticks for which coprocessors outlast their last region here, as they do in a split.
 const IDLE_TICKS: u32 = 3;
+
+/// Makes the environment through which coprocessors read their own region.
+pub type RegionEnvironment = fn(&Arc<Node>, &RegionSpec) -> Environment;
 
 /// A table and its revision.
 type Key = (TableId, u64);
@@ -64,10 +71,23 @@ struct CoprocessorHost {
     stopping: Vec<JoinHandle<()>>,
 }
 
-/// What the rest of a server has of the host.
+/// The handle through which the rest of a server uses coprocessors.
+#[derive(Default)]
+pub struct Coprocessors(OnceLock<Host>);
+
+impl std::ops::Deref for Coprocessors {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        self.0.get().expect("the host is launched before the node joins")
+    }
+}
+
 pub struct Host {
+    node: Weak<Node>,
     address: Addr<CoprocessorHost>,
     service: Weak<dyn Service>,
+    region_environment: RegionEnvironment,
     connection: Connection,
     /// For the endpoints that each user calls, which have no more rights than the user.
     user_connections: DashMap<Arc<str>, Connection>,
@@ -84,8 +104,9 @@ impl Host {
     /// Fails if a coprocessor of the config file cannot be loaded.
     pub async fn launch(
         node: &Arc<Node>,
-        thread: &ArbiterHandle,
+        thread: &ActorThread,
         service: Weak<dyn Service>,
+        region_environment: RegionEnvironment,
     ) -> Result<()> {
         let (hosted, limits) = (node.clone(), &node.config.coprocessors);
         let create = |_: &mut _| CoprocessorHost {
@@ -95,9 +116,11 @@ impl Host {
         };
         let connect = || connect(node, service.clone(), Caller::OWN, None);
         let (connection, index_connection) = (connect()?, connect()?);
-        let host = node.host.get_or_init(|| Self {
-            address: CoprocessorHost::start_in_arbiter(thread, create),
+        let host = node.coprocessors.0.get_or_init(|| Self {
+            node: Arc::downgrade(node),
+            address: thread.start(create),
             service,
+            region_environment,
             connection,
             user_connections: DashMap::new(),
             index_connection,
@@ -111,6 +134,20 @@ impl Host {
         });
         host.system.get_or_init(|| system);
         Ok(())
+    }
+
+    fn node(&self) -> Arc<Node> {
+        self.node.upgrade().expect("the host's actor holds the node")
+    }
+
+    /// Whether the table has a coprocessor or an index.
+    pub fn are_needed(&self, table: &TableSpec) -> bool {
+        Attachment::is_needed(&self.node(), table)
+    }
+
+    /// `None` if the region's table needs no coprocessor.
+    pub fn attach(&self, region: &RegionSpec) -> Option<Attachment> {
+        Attachment::of(&self.node(), region)
     }
 
     pub async fn stop(&self) -> Result<()> {
@@ -141,7 +178,7 @@ impl Host {
     /// `None` if the master has no observer.
     pub fn master_hooks(&self) -> Option<Hooks> {
         let chain = self.master.get()?.clone()?;
-        Some(Hooks::new(chain, self.environment(None), self.address.clone()))
+        Some(Hooks::new(chain, self.environment(None), self.address.clone(), self.sandbox.clone()))
     }
 
     /// Runs work on the host's thread, for as long as the future is kept.
@@ -157,15 +194,16 @@ impl Host {
     }
 
     /// Loads, starts and stops a coprocessor, to see that a table can have it.
-    pub async fn try_out(node: &Arc<Node>, table: &str, spec: CoprocessorSpec) -> Result<()> {
-        let (loader, environment) = (node.clone(), node.host().environment(Some(table)));
+    pub async fn try_out(&self, table: &str, spec: CoprocessorSpec) -> Result<()> {
+        let node = &self.node();
+        let (loader, environment) = (node.clone(), node.coprocessors.environment(Some(table)));
         let trying = async move || {
             let loaded =
                 loading::start_all(&loader, vec![(spec, Role::Table)], &environment).await?;
             Chain::new(loaded, Vec::new()).stop(|_| true, &environment).await;
             Ok(())
         };
-        node.host().run(trying).await
+        node.coprocessors.run(trying).await
     }
 }
 
@@ -177,7 +215,7 @@ pub fn connect(
     joined_rows: Option<Arc<JoinedRows>>,
 ) -> Result<Connection> {
     let (address, links) =
-        (&node.member.address, Links::new(node.security.dialer(caller.identity.user())));
+        (&node.membership.member.address, Links::new(node.security.dialer(caller.identity.user())));
     Connection::within(address, links.within(address.clone(), service, caller), joined_rows)
 }
 
@@ -204,7 +242,7 @@ impl CoprocessorHost {
     fn stop_tenants(&mut self, is_due: impl Fn(&Tenant) -> bool) {
         self.stopping.retain(|stopping| !stopping.is_finished());
         for (_, tenant) in self.tenants.extract_if(|_, tenant| is_due(tenant)) {
-            self.stopping.push(actix::spawn(async move {
+            self.stopping.push(runtime::spawn_local(async move {
                 // One that is still starting is waited for.
                 if let Ok((chain, environment)) =
                     tenant.chain.get_or_try_init(async || Err(())).await
@@ -237,9 +275,9 @@ impl Handler<ToHost> for CoprocessorHost {
     fn handle(&mut self, message: ToHost, _: &mut Context<Self>) {
         let node = self.node.clone();
         match message {
-            ToHost::Start(reply) => {
-                drop(actix::spawn(async move { answer(reply, loading::start_system(&node).await) }))
-            }
+            ToHost::Start(reply) => drop(runtime::spawn_local(async move {
+                answer(reply, loading::start_system(&node).await)
+            })),
             ToHost::Attach(key) => self.tenants.entry(key).or_default().regions += 1,
             ToHost::Detach(key) => {
                 self.tenants.entry(key).and_modify(|tenant| tenant.regions -= 1);
@@ -247,20 +285,20 @@ impl Handler<ToHost> for CoprocessorHost {
             ToHost::Chain(table, reply) => {
                 let cell =
                     self.tenants.entry((table.id, table.revision)).or_default().chain.clone();
-                actix::spawn(async move {
+                runtime::spawn_local(async move {
                     let loaded = cell.get_or_try_init(|| loading::start_table(&node, &table)).await;
                     answer(reply, loaded.map(|(chain, _)| chain.clone()));
                 });
             }
-            ToHost::Run(work) => drop(actix::spawn(work())),
+            ToHost::Run(work) => drop(runtime::spawn_local(work())),
             ToHost::Stop(reply) => {
                 self.stop_tenants(|_| true);
                 let stopping = std::mem::take(&mut self.stopping);
-                actix::spawn(async move {
+                runtime::spawn_local(async move {
                     join_all(stopping).await;
-                    let system = node.host().system.get().cloned().unwrap_or_default();
+                    let system = node.coprocessors.system.get().cloned().unwrap_or_default();
                     Chain::new(system, Vec::new())
-                        .stop(|_| true, &node.host().environment(None))
+                        .stop(|_| true, &node.coprocessors.environment(None))
                         .await;
                     answer(reply, Ok(()));
                 });

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 
@@ -14,6 +14,7 @@ use crate::actors::region::{Region, ToRegion};
 use crate::actors::{Node, answer};
 use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
 use crate::model::{Durability, Error, Result};
+use crate::runtime::time::Instant;
 use crate::storage::log::Log;
 
 /// Quiet ticks after which files are no longer kept for reuse.
@@ -35,7 +36,7 @@ pub struct FileLogWriter {
 
 impl FileLogWriter {
     pub fn new(log: Log, inbox: Inbox, node: Arc<Node>, life: Arc<Life>) -> Self {
-        node.log_failure.store(None);
+        node.log_status.failure.store(None);
         Self {
             log,
             inbox,
@@ -51,7 +52,7 @@ impl FileLogWriter {
     }
 
     fn has_stopped(&self) -> bool {
-        self.node.log_failure.load().is_some()
+        self.node.log_status.failure.load().is_some()
     }
 
     fn append(&mut self, append: Append, context: &mut Context<Self>) {
@@ -60,7 +61,7 @@ impl FileLogWriter {
             // This runs once the mailbox is empty.
             context.notify(ToLog::Commit);
         }
-        if let Some(error) = self.node.log_failure.load().as_deref() {
+        if let Some(error) = self.node.log_status.failure.load().as_deref() {
             sender.post(ToRegion::LogStopped(error.clone()));
         }
         self.waiting_bytes += payload.len();
@@ -78,7 +79,7 @@ impl FileLogWriter {
             Ok(()) => {
                 if self.has_stopped() {
                     tracing::warn!("the log has resumed");
-                    self.node.log_failure.store(None);
+                    self.node.log_status.failure.store(None);
                 }
                 self.must_sync = false;
                 if !self.waiting.is_empty() {
@@ -89,7 +90,7 @@ impl FileLogWriter {
                 }
             }
             Err(error) => {
-                if self.node.log_failure.swap(Some(Arc::new(error.clone()))).is_none() {
+                if self.node.log_status.failure.swap(Some(Arc::new(error.clone()))).is_none() {
                     tracing::error!(%error, "the log has stopped, and writes are refused");
                 }
                 self.log.drop_spares();
@@ -120,7 +121,7 @@ impl FileLogWriter {
             self.log.drop_spares();
         }
 
-        self.node.log_bytes.store(self.log.bytes(), Ordering::Relaxed);
+        self.node.log_status.unflushed_bytes.store(self.log.bytes(), Ordering::Relaxed);
         flush_holders(&self.node, self.log.holders_beyond(self.node.config.most_log_bytes()));
     }
 }
@@ -137,8 +138,8 @@ impl Actor for FileLogWriter {
 impl Drop for FileLogWriter {
     fn drop(&mut self) {
         let error = Error::Unavailable("the log writer has stopped".into());
-        self.node.log_failure.store(Some(Arc::new(error)));
-        self.node.open_regions().iter().for_each(|it| it.address.post(ToRegion::Abandon));
+        self.node.log_status.failure.store(Some(Arc::new(error)));
+        self.node.regions.all().iter().for_each(|it| it.address.post(ToRegion::Abandon));
     }
 }
 

@@ -11,7 +11,8 @@ use crate::actors::mailbox::{Post, Posted};
 use crate::actors::region::Region;
 use crate::meters::actors::ActorKind;
 use crate::model::Durability;
-use crate::storage::catalog::RegionId;
+use crate::model::ids::RegionId;
+use crate::runtime;
 
 pub struct Append {
     pub region: RegionId,
@@ -56,7 +57,7 @@ impl LogAddress {
         self.inbox.0.lock().appends.push(append);
         let log = self.clone();
         // This runs after the tasks that are ready now.
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             if log.inbox.claim_announcement() {
                 log.post(ToLog::Appended);
             }

@@ -14,7 +14,7 @@ pub use object_writer::ObjectLogWriter;
 use super::mailbox::Post;
 use super::region::ToRegion;
 use super::{Node, Reply};
-use crate::storage::catalog::RegionId;
+use crate::model::ids::RegionId;
 use crate::storage::log::LogExtent;
 
 pub enum ToLog {
@@ -36,7 +36,7 @@ impl Message for ToLog {
 
 /// Has the regions flush that keep a log from shrinking.
 fn flush_holders(node: &Node, holders: BTreeSet<RegionId>) {
-    for region in holders.into_iter().filter_map(|id| node.region(id).ok()) {
+    for region in holders.into_iter().filter_map(|id| node.regions.get(id).ok()) {
         region.address.post(ToRegion::FlushIfIdle);
     }
 }

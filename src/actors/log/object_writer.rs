@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture,
@@ -17,7 +17,8 @@ use crate::actors::region::{Region, ToRegion};
 use crate::actors::{Node, Reply, answer, off_thread};
 use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
 use crate::model::Error;
-use crate::storage::catalog::RegionId;
+use crate::model::ids::RegionId;
+use crate::runtime::time::Instant;
 use crate::storage::disk::DiskExt;
 use crate::storage::log::watermark::Watermark;
 use crate::storage::log::{Creation, LogExtent, ObjectLog};
@@ -108,7 +109,7 @@ impl ObjectLogWriter {
         let creating = creating.into_actor(self);
         context.spawn(creating.map(|result, writer, context| match result {
             Ok(()) => writer.created(creation.number, context),
-            Err(sealed @ Error::Superseded(_)) => writer.node.give_up(sealed),
+            Err(sealed @ Error::Superseded(_)) => writer.node.membership.give_up(sealed),
             Err(error) => {
                 if writer.last_failure.replace(error.clone()).is_none() {
                     tracing::warn!(%error, "writes wait for the log");
@@ -185,9 +186,11 @@ impl ObjectLogWriter {
         if waited > Some(config.storage_patience()) {
             let cause =
                 self.last_failure.as_ref().map_or("it does not answer".into(), Error::to_string);
-            self.node.give_up(Error::Unavailable(format!("the log cannot be written: {cause}")));
+            self.node
+                .membership
+                .give_up(Error::Unavailable(format!("the log cannot be written: {cause}")));
         }
-        self.node.log_bytes.store(self.log.bytes(), Ordering::Relaxed);
+        self.node.log_status.unflushed_bytes.store(self.log.bytes(), Ordering::Relaxed);
         flush_holders(&self.node, self.log.holders_beyond(config.most_log_bytes()));
         if let Some(mark) = self.log.next_mark() {
             self.create(mark, context);
@@ -209,8 +212,8 @@ impl Actor for ObjectLogWriter {
 /// A log belongs to one start, so there is no going on without its writer.
 impl Drop for ObjectLogWriter {
     fn drop(&mut self) {
-        if std::thread::panicking() || !self.node.is_leaving() {
-            self.node.give_up(Error::Unavailable("the log writer has stopped".into()));
+        if std::thread::panicking() || !self.node.membership.is_leaving() {
+            self.node.membership.give_up(Error::Unavailable("the log writer has stopped".into()));
         }
     }
 }

@@ -9,16 +9,16 @@ use futures::future::{join_all, try_join_all};
 use super::Office;
 use super::commit::Effects;
 use super::observed::check_modules;
-use crate::actors::host::Attachment;
 use crate::actors::off_thread;
+use crate::catalog::{Catalog, TableEntry, by_owner};
 use crate::meters::log_limit::AUDIT;
+use crate::model::ids::RegionId;
+use crate::model::spec::{IndexState, RegionSpec};
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, StorageRequest};
 use crate::rpc::peer::PeerRequest;
-use crate::storage::catalog::{
-    Catalog, Heritage, IndexState, RegionId, RegionSpec, TableEntry, by_owner,
-};
-use crate::storage::reserve;
+use crate::storage::disk::reserve;
+use crate::storage::manifest::Heritage;
 
 /// The table whose regions a change closes, and whose rows it keeps.
 fn closed_by(request: &AdminRequest) -> Option<&str> {
@@ -65,7 +65,7 @@ impl Office {
                     && it.entries() == table.entries()
             };
             table.enabled
-                && Attachment::is_needed(&self.node, &table.spec)
+                && self.node.coprocessors.are_needed(&table.spec)
                 && !before.tables.get(*name).is_some_and(is_same)
         });
         let owned =
@@ -237,7 +237,9 @@ impl Office {
         match obeyed {
             Err(error @ Error::OutcomeUnknown(_)) => return Err(error),
             // A server that has yet to hear of it could acknowledge a write to a dropped region.
-            Err(error) if disk.is_shared() => return Err(Error::Interrupted(error.to_string())),
+            Err(error) if disk.settings().has_other_writers => {
+                return Err(Error::Interrupted(error.to_string()));
+            }
             // The change stands, and the region server keeps trying.
             Err(error) => tracing::error!("regions cannot be opened: {error}"),
             Ok(()) => {}

@@ -10,12 +10,12 @@ use super::Office;
 use super::duties::Duty;
 use crate::actors::off_thread;
 use crate::actors::peers::unfitting;
+use crate::catalog::check_held;
+use crate::catalog::garbage::{Garbage, unknown_folders};
+use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
-use crate::rpc::peer::{PeerRequest, PeerResponse, ServerId};
-use crate::storage::catalog::{RegionId, check_held};
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::garbage::{Garbage, unknown_folders};
-use crate::storage::layout;
+use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::storage::disk::{Disk, DiskExt, layout};
 use crate::storage::log::{delete_log, used_logs};
 
 /// Ticks between two listings of everything, which find what a fenced server uploaded late.
@@ -116,7 +116,7 @@ impl Office {
         }
         let engine = self.node.engine.clone();
         self.on_garbage(garbage, move |it, disk| {
-            disk.is_shared().then(|| check_held(&engine, &catalog)).transpose()?;
+            disk.settings().has_other_writers.then(|| check_held(&engine, &catalog)).transpose()?;
             it.delete(disk, names)
         })
         .await

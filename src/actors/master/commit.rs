@@ -8,14 +8,15 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Office;
 use crate::actors::off_thread;
+use crate::catalog::garbage::unknown_folders;
+use crate::catalog::{Catalog, History, modules};
 use crate::config::Footprint;
+use crate::model::ids::RegionId;
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::storage::catalog::{Catalog, Heritage, History, RegionId, RegionSpec};
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::garbage::unknown_folders;
-use crate::storage::manifest::{Birth, Listing};
-use crate::storage::parallel::overlapped;
-use crate::storage::{layout, modules, reserve};
+use crate::storage::disk::parallel::overlapped;
+use crate::storage::disk::{Disk, DiskExt, layout, reserve};
+use crate::storage::manifest::{Birth, Heritage, Listing};
 
 /// What an edit of the catalog entails.
 #[derive(Default)]
@@ -136,12 +137,12 @@ impl Office {
         }
         let (node, catalog) = (self.node.clone(), self.catalog());
         let taken = off_thread(move || {
-            let (disk, members) = (&*node.engine.disk, node.members.borrow().clone());
+            let (disk, members) = (&*node.engine.disk, node.membership.members.borrow().clone());
             let birth = Birth::from(disk, &parents)?;
             let floor = Listing::timestamp_floor(disk, &heritage.replaced)?;
             let beget = |region: &RegionSpec| {
                 // A failover must not wait for thousands of these.
-                if members.iter().any(|member| !node.members.borrow().contains(member)) {
+                if members.iter().any(|member| !node.membership.members.borrow().contains(member)) {
                     return Err(Error::Unavailable("a server has left meanwhile".into()));
                 }
                 write(disk, frees_space, || match heritage.sources.get(&region.id) {
@@ -177,14 +178,15 @@ impl Office {
             Ok((history, stored.map(|()| new)))
         });
         // After a panic, nothing is known of what storage holds.
-        let (history, stored) = storing.await.inspect_err(|error| self.node.fail(error.clone()))?;
+        let (history, stored) =
+            storing.await.inspect_err(|error| self.node.membership.fail(error.clone()))?;
         let state = &mut *self.state.borrow_mut();
         let stored = stored.map(|new| {
             (state.catalog, state.doubt) = (Arc::new(new), None);
             state.serial += 1;
         });
         if let Err(fenced @ Error::Superseded(_)) = &stored {
-            self.node.give_up(fenced.clone());
+            self.node.membership.give_up(fenced.clone());
         }
         Ok((history, stored))
     }

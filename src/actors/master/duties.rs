@@ -8,12 +8,13 @@ use futures::future::join_all;
 
 use super::Office;
 use super::commit::Effects;
+use crate::catalog::Catalog;
 use crate::cluster::Member;
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::report;
+use crate::model::ids::{RegionId, STANDALONE, ServerId, TableId};
 use crate::model::{Error, Result};
-use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::catalog::{Catalog, RegionId, TableId};
+use crate::runtime;
 
 /// Ticks between two looks at the balance.
 const BALANCE_TICKS: u64 = 30;
@@ -68,7 +69,7 @@ impl Office {
             return;
         }
         let (running, work) = (Running(self.clone(), duty), work(self.clone()));
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             match work.await {
                 Err(error) if error.is_transient() => {
                     tracing::debug!("the master will try again: {error}")
@@ -156,7 +157,7 @@ impl Office {
             let (catalog, members) = (self.catalog(), self.members());
             let is_current = members.iter().all(|member| catalog.is_enrolled(member.id))
                 && catalog.servers.enrolled.len() == members.len();
-            self.node.member.id != STANDALONE && !is_current
+            self.node.membership.member.id != STANDALONE && !is_current
         };
         while is_due() {
             // So that no region goes to a server that cannot be told of it.
@@ -176,7 +177,7 @@ impl Office {
 
     /// Enrols exactly the members, and finds an owner for every region that then has none.
     pub fn adopt_orphans(&self, catalog: &mut Catalog) {
-        if self.node.member.id == STANDALONE {
+        if self.node.membership.member.id == STANDALONE {
             return;
         }
         let members = self.members();
@@ -235,7 +236,8 @@ impl Office {
     pub async fn balance(self: &Rc<Self>, is_asked: bool) -> Result<u64> {
         self.state.borrow_mut().duties.wants_balance = false;
         let is_idle = self.members().len() < 2 || self.catalog().servers.is_balancer_off;
-        let Some(hooks) = self.node.host().master_hooks().filter(|_| is_asked || !is_idle) else {
+        let Some(hooks) = self.node.coprocessors.master_hooks().filter(|_| is_asked || !is_idle)
+        else {
             return self.make_moves(is_asked).await;
         };
         if hooks.run(async |chain, at| chain.before_balance(&at).await).await? != Verdict::Proceed {

@@ -11,9 +11,11 @@ use tokio::sync::Mutex;
 use super::Office;
 use super::commit::Effects;
 use super::duties::Duty;
+use crate::catalog::Catalog;
+use crate::model::ids::{RegionId, TableId};
+use crate::model::index::IndexedColumn;
+use crate::model::spec::{Index, IndexState, TableSpec};
 use crate::model::{KeyRange, Result};
-use crate::rpc::message::IndexedColumn;
-use crate::storage::catalog::{Catalog, Index, IndexState, RegionId, TableId, TableSpec};
 
 /// An index is cleaned each time that it has doubled, and grown by this much.
 const NOTABLE_GROWTH: u64 = 1 << 20;
@@ -98,8 +100,12 @@ impl Office {
     }
 
     async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {
-        let indexer = self.node.host().indexer(table, index);
-        self.node.host().run(async move || indexer.clean(KeyRange::default()).await).await.map(drop)
+        let indexer = self.node.coprocessors.indexer(table, index);
+        self.node
+            .coprocessors
+            .run(async move || indexer.clean(KeyRange::default()).await)
+            .await
+            .map(drop)
     }
 
     /// Returns once the index of a column is ready or gone.
@@ -126,8 +132,8 @@ impl Office {
             // After this, no region takes a write without its entry, and none answers a lookup.
             self.order_all_to_close(Some(table)).await?;
             if state != IndexState::Dropping {
-                let indexer = self.node.host().indexer(&spec, index);
-                self.node.host().run(async move || indexer.backfill().await).await?;
+                let indexer = self.node.coprocessors.indexer(&spec, index);
+                self.node.coprocessors.run(async move || indexer.backfill().await).await?;
             }
             let mut dropped = Vec::new();
             self.commit(None, |catalog| {

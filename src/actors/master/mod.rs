@@ -29,10 +29,11 @@ use super::mailbox::{Post, counted};
 use super::peers::Peers;
 use super::region_server::RegionServer;
 use super::{Node, Reply, answer};
+use crate::model::ids::{STANDALONE, ServerId};
 use crate::model::{Error, Result};
 use crate::rpc::links::Links;
 use crate::rpc::message::AdminRequest;
-use crate::rpc::peer::{STANDALONE, ServerId};
+use crate::runtime;
 
 pub enum ToMaster {
     /// Replies with what it counted or replaced, if it is a change that says.
@@ -63,14 +64,14 @@ impl Master {
         let (context, mourner) = (Context::new(), node.clone());
         let links = Links::new(node.security.dialer(None)).into();
         let peers = Peers { node, server, master: context.address(), links };
-        let _life = Life::new(move || mourner.fail(super::internal_failure()));
+        let _life = Life::new(move || mourner.membership.fail(super::internal_failure()));
         context.run(Self { peers: peers.clone(), office: None, is_taking_office: false, _life });
         peers
     }
 
     fn take_office(&mut self, context: &mut Context<Self>) {
         let node = self.peers.node.clone();
-        let is_oldest = node.members.borrow().first() == Some(&node.member);
+        let is_oldest = node.membership.members.borrow().first() == Some(&node.membership.member);
         if !is_oldest
             || self.office.is_some()
             || std::mem::replace(&mut self.is_taking_office, true)
@@ -83,13 +84,15 @@ impl Master {
             match office {
                 Ok(office) => {
                     master.office.insert(office).members_changed();
-                    node.is_master.store(true, std::sync::atomic::Ordering::Relaxed);
-                    node.is_ready.send_modify(|is_ready| *is_ready |= node.member.id == STANDALONE);
+                    node.membership.is_master.store(true, std::sync::atomic::Ordering::Relaxed);
+                    node.membership.is_ready.send_modify(|is_ready| {
+                        *is_ready |= node.membership.member.id == STANDALONE
+                    });
                 }
                 Err(error) if error.is_transient() && node.config.cluster.is_some() => {
                     tracing::warn!("cannot take office as master yet: {error}");
                 }
-                Err(error) => node.fail(error),
+                Err(error) => node.membership.fail(error),
             }
         }));
     }
@@ -101,7 +104,7 @@ impl Master {
         work: impl FnOnce(Rc<Office>) -> F,
     ) {
         match self.office.clone().map(work) {
-            Some(work) => drop(actix::spawn(async move { answer(reply, work.await) })),
+            Some(work) => drop(runtime::spawn_local(async move { answer(reply, work.await) })),
             None => answer(reply, Err(Error::Unavailable("no master is in office".into()))),
         }
     }
@@ -115,9 +118,10 @@ impl Actor for Master {
             Some(office) => office.tick(),
             None => master.take_office(context),
         });
-        let (mut members, address) = (self.peers.node.members.subscribe(), context.address());
+        let (mut members, address) =
+            (self.peers.node.membership.members.subscribe(), context.address());
         members.mark_changed();
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             while members.changed().await.is_ok() {
                 address.post(ToMaster::MembersChanged);
             }

@@ -6,20 +6,21 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::Office;
-use crate::actors::host::Host;
 use crate::actors::off_thread;
+use crate::catalog::{Catalog, check_held, modules};
 use crate::cluster::Moves;
 use crate::coprocessor::chain::report;
 use crate::coprocessor::{RegionMove, Verdict};
+use crate::model::ids::ServerId;
+use crate::model::index::IndexedColumn;
 use crate::model::namespace::canonical;
+use crate::model::spec::RegionSpec;
 use crate::model::{
     CoprocessorSpec, Error, Module, Namespace, Result, SchemaChange, TableChange, TableSchema,
 };
-use crate::rpc::message::{AdminRequest, IndexedColumn, StorageRequest};
-use crate::rpc::peer::ServerId;
-use crate::storage::catalog::{Catalog, RegionSpec, check_held};
+use crate::rpc::message::{AdminRequest, StorageRequest};
+use crate::runtime::random;
 use crate::storage::disk::DiskExt;
-use crate::storage::modules;
 
 fn shown(request: AdminRequest, catalog: &Catalog) -> Result<Option<SchemaChange>> {
     use {AdminRequest as Request, SchemaChange::*};
@@ -126,7 +127,7 @@ fn difference(old: &TableSchema, new: TableSchema) -> Vec<TableChange> {
 impl Office {
     /// Makes a change of schema between its hooks.
     pub async fn change_observed(self: &Rc<Self>, id: u128, request: AdminRequest) -> Result<()> {
-        let hooks = self.node.host().master_hooks();
+        let hooks = self.node.coprocessors.master_hooks();
         let change =
             hooks.as_ref().map(|_| shown(request.clone(), &self.catalog())).transpose()?.flatten();
         let Some((hooks, mut change)) = hooks.zip(change) else {
@@ -170,7 +171,7 @@ impl Office {
 
     /// Where the region is to go after all, if anywhere.
     pub async fn before_move(&self, region: &RegionSpec, to: ServerId) -> Result<Option<ServerId>> {
-        let Some(hooks) = self.node.host().master_hooks() else { return Ok(Some(to)) };
+        let Some(hooks) = self.node.coprocessors.master_hooks() else { return Ok(Some(to)) };
         let mut planned = self.describe_move(region, to);
         let observing =
             hooks.run(async |chain, at| Ok((chain.before_move(&at, &mut planned).await?, planned)));
@@ -193,7 +194,7 @@ impl Office {
     }
 
     pub async fn after_move(&self, region: &RegionSpec, to: ServerId) {
-        if let Some(hooks) = self.node.host().master_hooks() {
+        if let Some(hooks) = self.node.coprocessors.master_hooks() {
             let made = self.describe_move(region, to);
             report(hooks.run(async move |chain, at| chain.after_move(&at, &made).await).await);
         }
@@ -231,9 +232,9 @@ impl Office {
             if matches!(spec.module, Some(Module::Stored(id)) if !catalog.modules().contains(&id)) {
                 return Err(no_module(&spec.name));
             }
-            Host::try_out(&self.node, canonical(table), spec.clone()).await?;
+            self.node.coprocessors.try_out(canonical(table), spec.clone()).await?;
             if let Some(Module::Code(code)) = spec.module.clone() {
-                modules.push((fastrand::u64(..1 << 53), code));
+                modules.push((random::rng().u64(..1 << 53), code));
                 spec.module = modules.last().map(|(id, _)| Module::Stored(*id));
             }
         }
@@ -249,7 +250,7 @@ impl Office {
         let (engine, catalog) = (self.node.engine.clone(), self.catalog());
         off_thread(move || {
             let unused = modules::unused(&*engine.disk, &catalog.modules())?;
-            (engine.disk.is_shared() && !unused.is_empty())
+            (engine.disk.settings().has_other_writers && !unused.is_empty())
                 .then(|| check_held(&engine, &catalog))
                 .transpose()?;
             engine.disk.discard_all(&unused);

@@ -16,13 +16,13 @@ use super::quotas::ClosedSizes;
 use super::snapshots::Pins;
 use crate::actors::peers::Peers;
 use crate::actors::{Node, off_thread};
+use crate::catalog::garbage::{Garbage, unknown_folders};
+use crate::catalog::{Catalog, History};
 use crate::cluster::{Member, Placement};
+use crate::model::ids::{RegionId, STANDALONE, ServerId};
 use crate::model::{Error, Result};
-use crate::rpc::peer::{HandedLock, Obeyed, Orders, Report, STANDALONE, ServerId};
-use crate::storage::catalog::{Catalog, History, RegionId};
-use crate::storage::disk::DiskExt;
-use crate::storage::garbage::{Garbage, unknown_folders};
-use crate::storage::layout;
+use crate::rpc::peer::{HandedLock, Obeyed, Orders, Report};
+use crate::storage::disk::{DiskExt, layout};
 
 pub struct Office {
     pub node: Arc<Node>,
@@ -72,10 +72,10 @@ impl Office {
         let (catalog, history) = off_thread(move || {
             let disk = &*claimant.engine.disk;
             let (catalog, history) =
-                History::claim(disk, claimant.member.id, claimant.engine.lease.clone())?;
+                History::claim(disk, claimant.membership.member.id, claimant.engine.lease.clone())?;
             let catalog = Arc::new(catalog);
             // In a cluster this takes long, and is left to the first pass over the garbage.
-            if !disk.is_shared() {
+            if !disk.settings().has_other_writers {
                 let folders = unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, &catalog)?;
                 disk.discard_all(
                     &folders
@@ -97,7 +97,7 @@ impl Office {
             node,
             peers,
         });
-        if office.node.member.id == STANDALONE {
+        if office.node.membership.member.id == STANDALONE {
             office.order(STANDALONE).await?;
             office.collect_files().await;
         } else {
@@ -111,7 +111,7 @@ impl Office {
     }
 
     pub fn members(&self) -> Arc<[Member]> {
-        self.node.members.borrow().clone()
+        self.node.membership.members.borrow().clone()
     }
 
     /// Whether a member answered when last asked, and could reach storage.
@@ -163,7 +163,7 @@ impl Office {
         let (orders, catalog) = {
             let State { catalog, serial, withheld, doubt, locks, .. } = &*self.state.borrow();
             let orders = Orders {
-                master: self.node.member.id,
+                master: self.node.membership.member.id,
                 number: (self.term, *serial),
                 catalog: catalog.version,
                 withheld: withheld.iter().chain(doubt.iter().flatten()).copied().collect(),

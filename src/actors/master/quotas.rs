@@ -8,9 +8,10 @@ use futures::future::join_all;
 use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
+use crate::catalog::Catalog;
+use crate::model::ids::RegionId;
 use crate::model::{Error, Quota, Result};
 use crate::rpc::peer::PeerRequest;
-use crate::storage::catalog::{Catalog, RegionId};
 use crate::storage::manifest::stored_bytes;
 
 /// The bytes of the regions of disabled tables, which no server reports.

@@ -8,13 +8,17 @@ use futures::future::join_all;
 use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
+use crate::catalog::{Catalog, RegionEntry};
+use crate::model::ids::{RegionId, ServerId};
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::rpc::peer::{PeerRequest, PeerResponse, ServerId};
-use crate::storage::catalog::{Catalog, Heritage, RegionEntry, RegionId, RegionSpec};
-use crate::storage::log::{LogCheck, used_logs};
-use crate::storage::manifest::{self, Listing};
-use crate::storage::repair::Damaged;
-use crate::storage::{Engine, layout, repair};
+use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::runtime::time;
+use crate::storage::Engine;
+use crate::storage::disk::layout;
+use crate::storage::log::used_logs;
+use crate::storage::manifest::{self, Heritage, Listing};
+use crate::storage::repair::{self, Damaged};
 
 impl Office {
     /// The file keeps its name, so every table and snapshot that shares it is whole again.
@@ -54,7 +58,7 @@ impl Office {
     async fn set_aside_log(&self, log: ServerId) -> Result<bool> {
         let (engine, catalog) = (self.node.engine.clone(), self.catalog());
         let (concerned, is_damaged) = off_thread(move || {
-            let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], &catalog, true)?;
+            let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
             let audit = check.audit(log)?;
             let holes: Vec<_> = audit.iter().flat_map(|audit| audit.holes()).collect();
             holes.iter().try_for_each(|hole| repair::keep_copy(&*engine.log_disk, &hole.name))?;
@@ -147,7 +151,7 @@ impl Office {
         .await?;
         let done = self.do_without(id, file, folder).await;
         while self.end_doubt().await.is_err() {
-            tokio::time::sleep(self.node.config.tick).await;
+            time::sleep(self.node.config.tick).await;
         }
         self.state.borrow_mut().collection.suspect([folder]);
         done?;
@@ -187,7 +191,7 @@ fn regions_that_need_damage(
     catalog: &Catalog,
     log: ServerId,
 ) -> Result<Vec<RegionSpec>> {
-    let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], catalog, true)?;
+    let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
     let mut regions = Vec::new();
     for region in catalog.tables.values().flat_map(|table| table.regions()) {
         let losses = match Listing::read(&*engine.disk, region.id) {
@@ -201,7 +205,7 @@ fn regions_that_need_damage(
 
 /// The logs of servers that have left which hold records of a region, oldest first.
 fn dead_logs_of(engine: &Engine, catalog: &Catalog, region: RegionId) -> Result<Vec<ServerId>> {
-    let mut check = LogCheck::new([&*engine.disk, &*engine.log_disk], catalog, true)?;
+    let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
     let mut logs = BTreeSet::new();
     for log in used_logs(engine)?.into_iter().filter(|log| !catalog.is_enrolled(*log)) {
         let last = check.audit(log)?.map_or(0, |audit| audit.last_read(region));

@@ -5,10 +5,10 @@ use bytes::Bytes;
 use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
-use crate::backup::{RestoreFolder, TableImage};
+use crate::catalog::Catalog;
+use crate::catalog::table_upload::{RestoreFolder, TableImage};
 use crate::model::{Error, Result};
 use crate::rpc::message::TableRestore;
-use crate::storage::catalog::Catalog;
 
 impl Office {
     /// Commits the hidden snapshot, with manifests that name the files which are yet to come.

@@ -10,9 +10,11 @@ use std::time::Duration;
 use super::Office;
 use super::commit::Effects;
 use super::duties::Duty;
+use crate::catalog::{Catalog, pinned_name};
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, PIN_LEASE, StorageRequest};
-use crate::storage::catalog::{Catalog, Heritage, pinned_name};
+use crate::runtime::random;
+use crate::storage::manifest::Heritage;
 
 /// The uptime at which each backup was last heard of.
 pub type Pins = HashMap<u64, Duration>;
@@ -85,7 +87,7 @@ impl Office {
                     "a backup or restore has gone silent, and its files are kept no longer"
                 );
                 let request = AdminRequest::Storage(StorageRequest::Unpin(pin));
-                office.change_schema(fastrand::u128(..), request).await
+                office.change_schema(random::rng().u128(..), request).await
             });
         }
     }

@@ -14,12 +14,15 @@ use super::Office;
 use super::commit::Effects;
 use crate::actors::off_thread;
 use crate::actors::peers::unfitting;
+use crate::catalog::{Catalog, by_owner, no_such_server};
 use crate::cluster::Moves;
 use crate::config::Footprint;
+use crate::model::ids::{RegionId, ServerId};
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Namespace, Quota, Result};
-use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse, ServerId};
-use crate::storage::catalog::{Catalog, Heritage, RegionId, RegionSpec, by_owner, no_such_server};
-use crate::storage::manifest::Listing;
+use crate::rpc::peer::{HandedLock, PeerRequest, PeerResponse};
+use crate::runtime::time;
+use crate::storage::manifest::{Heritage, Listing};
 
 const AFTER_SPLIT_ATTEMPTS: u32 = 200;
 
@@ -135,8 +138,7 @@ impl Office {
             };
             match self.peers.call(half.owner, PeerRequest::AfterSplit(half.id)).await {
                 Err(Error::Unavailable(_)) => {
-                    tokio::time::sleep(self.node.config.coprocessors.timeout / AFTER_SPLIT_ATTEMPTS)
-                        .await
+                    time::sleep(self.node.config.coprocessors.timeout / AFTER_SPLIT_ATTEMPTS).await
                 }
                 _ => return,
             }

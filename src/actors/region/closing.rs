@@ -37,7 +37,7 @@ impl Region {
         reply: Reply<()>,
         context: &mut Context<Self>,
     ) {
-        match self.node.log_failure.load().as_deref() {
+        match self.node.log_status.failure.load().as_deref() {
             _ if !self.must_flush_to_close(purpose) => answer(reply, Ok(())),
             Some(error) if purpose == Purpose::Reopen && self.groups.awaits_log() => {
                 answer(reply, Err(error.clone()));
@@ -55,7 +55,7 @@ impl Region {
             Purpose::Disable => false,
             // It could not open again until the log had synced its records.
             Purpose::Reopen => {
-                self.node.log_failure.load().is_some()
+                self.node.log_status.failure.load().is_some()
                     && (weakest < Durability::FsyncWal || self.groups.awaits_log())
             }
         }
@@ -86,7 +86,7 @@ impl Region {
     pub(super) fn advance_closing(&mut self, context: &mut Context<Self>) {
         let closing = self.closing.as_mut().filter(|_| self.queue.is_empty());
         let Some(reply) = closing.and_then(|(_, reply)| reply.take()) else { return };
-        if self.is_releasing() && self.node.engine.disk.is_shared() {
+        if self.is_releasing() && self.node.engine.disk.settings().has_other_writers {
             self.mark_dirty();
         }
         let flushing = ask(&context.address(), ToRegion::Flush).into_actor(self);
@@ -97,7 +97,7 @@ impl Region {
 
     /// A region that is closing does not wait for a log that has stopped.
     pub(super) fn give_up_closing_without_log(&mut self, context: &mut Context<Self>) {
-        if let Some(error) = self.node.log_failure.load_full()
+        if let Some(error) = self.node.log_status.failure.load_full()
             && let Some(reply) = self.closing.as_mut().and_then(|(_, reply)| reply.take())
         {
             self.end_closing(Err(Error::clone(&error)), reply, context);

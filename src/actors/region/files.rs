@@ -17,8 +17,9 @@ use crate::actors::store::ToStore;
 use crate::actors::workers::Output;
 use crate::actors::{Reply, answer_all, ask};
 use crate::coprocessor::chain::{Lifecycle, report};
+use crate::model::ids::ServerId;
 use crate::model::{Durability, Error, Result};
-use crate::rpc::peer::ServerId;
+use crate::runtime::{self, threads, time};
 use crate::storage::Engine;
 use crate::storage::file::StoreFile;
 use crate::storage::manifest::{Checkpoint, Manifest};
@@ -151,7 +152,7 @@ impl Region {
         flush.is_writing = true;
         let observing = hooks.run(async |chain, at| chain.before_flush(&at, false).await);
         // Other tables may be waiting for the memory.
-        let observing = tokio::time::timeout(MOMENT, observing).into_actor(self);
+        let observing = time::timeout(MOMENT, observing).into_actor(self);
         context.spawn(observing.map(|observed, region, context| {
             observed.into_iter().for_each(report);
             region.files.flush.iter_mut().for_each(|flush| flush.is_writing = false);
@@ -215,7 +216,7 @@ impl Region {
         // Inherited files are left to the master, since other regions may have them too.
         let own = sequel.obsolete.iter().filter(|file| file.info.range.is_none());
         let obsolete = own.map(|file| file.info.name.clone()).collect();
-        let committing = self.node.clone().commit_in_turn(move || {
+        let committing = self.workers.clone().commit_manifest(move || {
             let _life = life;
             manifest.commit(&engine, &spec)?;
             engine.open_files.retire(&*engine.disk, obsolete);
@@ -256,13 +257,13 @@ impl Region {
             self.log.post(ToLog::Release(self.spec.id, manifest.checkpoint.sequence));
         }
         // Freeing a memstore, or the disk space of a large file, takes tens of milliseconds.
-        let freeing = tokio::task::spawn_blocking(move || {
+        let freeing = threads::spawn_blocking(move || {
             obsolete.iter().for_each(|file| file.uncache());
             drop((previous, obsolete));
         });
         let announcing =
             self.hooks().filter(|_| has_flush).map(|it| it.announce_briefly(Lifecycle::AfterFlush));
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             let _ = freeing.await;
             if let Some(announcing) = announcing {
                 announcing.await;
@@ -282,7 +283,7 @@ impl Region {
     fn report_failure(&mut self, error: Error) {
         // A region that is closing may have been dropped, and its manifests deleted.
         if matches!(error, Error::Superseded(_)) && self.closing.is_none() {
-            self.node.give_up(error.clone());
+            self.node.membership.give_up(error.clone());
         }
         if matches!(error, Error::Storage(_))
             && !std::mem::replace(&mut self.files.is_disk_failing, true)

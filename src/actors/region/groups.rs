@@ -7,14 +7,15 @@
 use std::collections::VecDeque;
 
 use super::queue::JobId;
-use crate::memory::Charge;
+use crate::model::spec::TableSpec;
 use crate::model::{Durability, Outcome, Result, Timestamp};
+use crate::runtime::memory::Charge;
 use crate::storage::Engine;
-use crate::storage::catalog::TableSpec;
-use crate::storage::evaluate::Unpublished;
-use crate::storage::ledger::{self, Contact};
+use crate::storage::disk::LogKind;
+use crate::storage::log::record;
 use crate::storage::memstore::{RowKey, RowMap, RowState};
-use crate::storage::record;
+use crate::storage::write::evaluate::Unpublished;
+use crate::storage::write::ledger::{self, Contact};
 
 const GROUP_BYTES: usize = 2 << 20;
 /// Enough to keep the log busy. While this many are on their way, the open group grows instead.
@@ -65,7 +66,8 @@ pub struct Groups {
 impl Groups {
     /// Goes on after log record `sequence`. Group 0 stands for all that came before.
     pub fn after(sequence: u64, engine: &Engine) -> Self {
-        let (charge, is_log_remote) = (engine.memstores.charge(0), engine.log_disk.is_shared());
+        let (charge, is_log_remote) =
+            (engine.memstores.charge(0), engine.log_disk.settings().log == LogKind::Objects);
         let open = Group { number: 1, ..Group::default() };
         Self { open, submitted: VecDeque::new(), sequence, logged: sequence, charge, is_log_remote }
     }

@@ -18,11 +18,12 @@ use crate::actors::host::{Attachment, Hooks};
 use crate::actors::node::not_serving;
 use crate::coprocessor::chain::{Lifecycle, Logging, report};
 use crate::coprocessor::{LogEntry, Verdict};
+use crate::model::spec::TableSpec;
 use crate::model::{Edit, EditKind, Mutation, Result, Timestamp};
-use crate::storage::catalog::TableSpec;
+use crate::runtime;
 use crate::storage::entry::{self, Kind};
-use crate::storage::evaluate::Effect;
 use crate::storage::memstore::RowState;
+use crate::storage::write::evaluate::Effect;
 
 const BATCHES_AWAY: usize = 4;
 /// Those of a batch share one timeout, unless only their index entries are to be made.
@@ -133,16 +134,16 @@ impl Region {
                     region.store_hooks.get_or_init(|| Some(hooks.clone()));
                     hooked.hooks = Some(hooks);
                     region.publish(|view| view.filters = Some(filters));
-                    actix::spawn(
-                        async move { report(announcing.announce(Lifecycle::AfterOpen).await) },
-                    );
+                    runtime::spawn_local(async move {
+                        report(announcing.announce(Lifecycle::AfterOpen).await)
+                    });
                 }
                 (Ok(_), None) => {}
                 (Err(error), _) => {
                     let (id, table) = (region.spec.id, &region.spec.table.name);
                     tracing::error!(table, region = id, %error, "a region cannot open");
                     let wait = if error.is_transient() { Duration::ZERO } else { OPEN_AGAIN_AFTER };
-                    region.node.regions.insert(region.spec.id, Err(error));
+                    region.node.regions.states.insert(region.spec.id, Err(error));
                     region.open_hooked_at(region.node.engine.clock.uptime() + wait, context);
                 }
             },

@@ -14,13 +14,16 @@ use super::stager::Stager;
 use super::{Region, ToRegion, locks};
 use crate::actors::node::not_serving;
 use crate::actors::{Reply, answer, ask, awaiting, off_thread};
-use crate::memory::Charge;
+use crate::model::bulk::PartTerms;
+use crate::model::ids::PartId;
 use crate::model::limits::{self, MAX_ROW_KEY};
 use crate::model::{Edit, EditKind, Error, KeyRange, Mutation, Namespace, Quota, Result};
-use crate::rpc::message::{BeginPart, LoadResponse, LoadStep, PartId, PartTerms};
-use crate::storage::bulk::{PartFiles, Plan, mark_beneath_ttl};
+use crate::rpc::message::{BeginPart, LoadResponse, LoadStep};
+use crate::runtime::memory::Charge;
+use crate::runtime::{self, random};
 use crate::storage::manifest::{LoadId, Stretch};
 use crate::storage::read::Access;
+use crate::storage::write::bulk::{PartFiles, Plan, mark_beneath_ttl};
 
 /// How long a part outlasts the last word from its client.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -30,8 +33,6 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 const PART_FLUSHES: usize = 4;
 /// A quota counts a part only once it is attached, so one may be no more than this share of it.
 const PARTS_IN_QUOTA: u64 = 16;
-/// What writing one file takes, on a local disk and on shared storage.
-const FILE_MEMORY: [usize; 2] = [4 << 20, 32 << 20];
 
 enum Phase {
     Open,
@@ -190,7 +191,7 @@ impl Region {
             return answer(reply, response);
         }
         let committing = awaiting(|reply| self.request_commit(reply, context));
-        actix::spawn(async move { answer(reply, committing.await.and(response)) });
+        runtime::spawn_local(async move { answer(reply, committing.await.and(response)) });
     }
 
     fn check_holds(&self, row: &[u8]) -> Result<()> {
@@ -260,7 +261,7 @@ impl Region {
         let (memory, most_bytes) = self.admit_part(begin.families.len())?;
         let (clock, names) = (&self.node.engine.clock, &self.files.manifest().names);
         let timestamp = self.stamps.reserve(clock.now());
-        let terms = PartTerms { part: fastrand::u64(..), keys, timestamp, most_bytes };
+        let terms = PartTerms { part: random::rng().u64(..), keys, timestamp, most_bytes };
         let is_named = table.families.iter().map(|family| load.families.contains(&family.id));
         let plan = Plan {
             names: is_named.map(|is_named| is_named.then(|| names.fresh())).collect(),
@@ -285,7 +286,8 @@ impl Region {
 
     /// Gives the memory for a part with this many families, and the bytes that it may have.
     fn admit_part(&self, families: usize) -> Result<([Charge; 2], u64)> {
-        let (config, engine, pool) = (&self.node.config, &self.node.engine, &self.node.load_memory);
+        let (config, engine, pool) =
+            (&self.node.config, &self.node.engine, &self.node.memory.bulk_loads);
         // Loads stop well before the writes of others would.
         let files = self.published.view.files.iter().map(Vec::len).max().unwrap_or(0);
         let catalog = self.node.catalog.load();
@@ -293,7 +295,7 @@ impl Region {
         if is_compacting && files + self.parts.0.len() >= config.crowd_of_files() * 3 / 2 {
             return Err(Error::Busy("compactions are behind".into()));
         }
-        let needed = families.max(1) * FILE_MEMORY[usize::from(engine.disk.is_shared())];
+        let needed = families.max(1) * engine.disk.settings().bulk_file_bytes;
         let flush_size = config.flush_size_of(&self.spec.table).min(config.flush_size);
         let mut most_bytes = flush_size.saturating_mul(PART_FLUSHES);
         if let Some(space) = catalog.quota(Namespace::split(&self.spec.table.name).0, Quota::Space)

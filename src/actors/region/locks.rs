@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::memory::{Charge, Pool};
+use crate::model::ids::RegionId;
 use crate::model::{Error, Escaped, Result, limits};
-use crate::rpc::message::{LockId, RegionId};
+use crate::rpc::message::LockId;
 use crate::rpc::peer::HandedLock;
+use crate::runtime::memory::{Charge, Pool};
 
 const LEASE_OVERHEAD: usize = 128;
 

@@ -30,22 +30,25 @@ pub use locks::Locks;
 use queue::Queue;
 pub use queue::WriteBatch;
 
-use super::host::{Attachment, Hooks};
+use super::host::Hooks;
 use super::life::Life;
 use super::log::LogAddress;
 use super::mailbox::{Post, counted};
-use super::node::Published;
+use super::node::OnlineRegion;
 use super::store::{Parent, Store, ToStore};
 use super::workers::Workers;
 use super::{Node, Reply, answer, ask};
-use crate::memory::Charge;
+use crate::meters::heat::Heat;
+use crate::model::ids::FamilyId;
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Timestamp};
 use crate::rpc::message::{Answer, LoadResponse, LoadStep, LockId};
-use crate::storage::catalog::{FamilyId, RegionSpec};
-use crate::storage::ledger::Ledger;
+use crate::runtime::memory::Charge;
+use crate::runtime::{self, threads};
 use crate::storage::read::View;
 use crate::storage::recovery::Recovered;
-use crate::storage::stamps::Stamps;
+use crate::storage::write::ledger::Ledger;
+use crate::storage::write::timestamps::Stamps;
 
 pub enum ToRegion {
     Write(WriteBatch),
@@ -106,20 +109,26 @@ impl Message for ToRegion {
     type Result = ();
 }
 
-/// What a server gives each of its regions.
-pub struct Surroundings {
-    pub node: Arc<Node>,
-    pub log: LogAddress,
-    pub workers: Arc<Workers>,
-    pub life: Arc<Life>,
+/// What all the regions of a server share.
+pub struct RegionServices {
+    node: Arc<Node>,
+    workers: Arc<Workers>,
+}
+
+impl RegionServices {
+    /// Starts the flushers and the compactor.
+    pub fn start(node: &Arc<Node>) -> Arc<Self> {
+        Arc::new(Self { node: node.clone(), workers: Workers::start(node) })
+    }
 }
 
 pub struct Region {
     spec: RegionSpec,
     node: Arc<Node>,
     log: LogAddress,
+    workers: Arc<Workers>,
     stores: Vec<Addr<Store>>,
-    published: Arc<Published>,
+    published: Arc<OnlineRegion>,
     stalled_families: BTreeSet<usize>,
 
     queue: Queue,
@@ -151,7 +160,13 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn new(recovered: Recovered, around: Surroundings, context: &mut Context<Self>) -> Self {
+    pub fn new(
+        recovered: Recovered,
+        services: Arc<RegionServices>,
+        log: LogAddress,
+        life: Arc<Life>,
+        context: &mut Context<Self>,
+    ) -> Self {
         let Recovered {
             spec,
             manifest,
@@ -162,14 +177,14 @@ impl Region {
             newest_with_ttl,
             ..
         } = recovered;
-        let Surroundings { node, log, workers, life } = around;
-        let hooked = Attachment::of(&node, &spec).map(|it| Box::new(Hooked::new(it)));
+        let (node, workers) = (services.node.clone(), services.workers.clone());
+        let hooked = node.coprocessors.attach(&spec).map(|it| Box::new(Hooked::new(it)));
         let store_hooks =
             Arc::new(if hooked.is_some() { OnceLock::new() } else { OnceLock::from(None) });
         let parent = Parent {
             hooks: store_hooks.clone(),
             node: node.clone(),
-            workers,
+            workers: workers.clone(),
             region: context.address(),
             region_id: spec.id,
             table: spec.table.name[..].into(),
@@ -196,25 +211,30 @@ impl Region {
         };
         Self {
             stores: stores.collect(),
-            published: Arc::new(Published {
+            published: Arc::new(OnlineRegion {
                 view,
                 address: parent.region,
                 is_stalled: false,
                 cannot_flush: false,
-                heat: node.new_heat(spec.table.id),
+                heat: Heat::new(node.traffic.of(spec.table.id)).into(),
                 usage: node.engine.usage.of_region(&spec.table),
                 hooks: None,
                 inherited_logs,
             }),
             stalled_families: BTreeSet::new(),
             queue: Queue::default(),
-            locks: node.kept_locks.remove(&spec.id).map(|(_, locks)| locks).unwrap_or_default(),
+            locks: node
+                .regions
+                .kept_locks
+                .remove(&spec.id)
+                .map(|(_, locks)| locks)
+                .unwrap_or_default(),
             is_scheduled: false,
             groups: Groups::after(sequence, &node.engine),
             stamps: Stamps::after(timestamp_floor),
             newest_with_ttl,
-            ledger_charge: node.ledgers.charge(ledger.memory()),
-            nonce_charges: [&node.nonce_memory, &node.engine.memstores]
+            ledger_charge: node.memory.ledgers.charge(ledger.memory()),
+            nonce_charges: [&node.memory.nonces, &node.engine.memstores]
                 .map(|pool| pool.charge(ledger.spent_memory())),
             ledger,
             read_point: sequence,
@@ -228,6 +248,7 @@ impl Region {
             spec,
             node,
             log,
+            workers,
             life,
         }
     }
@@ -237,7 +258,7 @@ impl Region {
         change(&mut view);
         let stored = view.files.iter().flatten().map(|it| it.info.lifetimes.newest_with_ttl());
         self.newest_with_ttl = stored.fold(self.newest_with_ttl, Ord::max);
-        self.published = Arc::new(Published {
+        self.published = Arc::new(OnlineRegion {
             view,
             address: self.published.address.clone(),
             is_stalled: !self.stalled_families.is_empty(),
@@ -248,7 +269,7 @@ impl Region {
             inherited_logs: self.files.inherited_logs.clone(),
         });
         if self.store_hooks.get().is_some() {
-            self.node.regions.insert(self.spec.id, Ok(self.published.clone()));
+            self.node.regions.states.insert(self.spec.id, Ok(self.published.clone()));
         }
     }
 
@@ -276,7 +297,8 @@ impl Region {
 
     fn sweep_ledger(&mut self) {
         let clock = &self.node.engine.clock;
-        let fullness = self.node.ledgers.used() as f64 / self.node.ledgers.capacity() as f64;
+        let fullness =
+            self.node.memory.ledgers.used() as f64 / self.node.memory.ledgers.capacity() as f64;
         if self.ledger.sweep(clock.uptime(), clock.now(), fullness) {
             self.mark_dirty();
         }
@@ -295,7 +317,7 @@ impl Region {
             && let Some(prune) = self.files.manifest().take_pruning()
         {
             let (disk, life) = (self.node.engine.disk.clone(), self.life.clone());
-            tokio::task::spawn_blocking(move || (prune(&*disk), life));
+            drop(threads::spawn_blocking(move || (prune(&*disk), life)));
         }
         self.purge_if_due(context);
         self.review();
@@ -314,8 +336,8 @@ impl Actor for Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.node.regions.remove(&self.spec.id);
-        self.node.kept_locks.insert(self.spec.id, std::mem::take(&mut self.locks));
+        self.node.regions.states.remove(&self.spec.id);
+        self.node.regions.kept_locks.insert(self.spec.id, std::mem::take(&mut self.locks));
         self.life.cancel();
         self.stores.iter().for_each(|store| store.post(ToStore::Stop));
     }
@@ -362,7 +384,7 @@ impl Handler<ToRegion> for Region {
                 let stores = self.stores.iter().zip(&self.spec.table.families);
                 let chosen = stores.filter(|(_, it)| family.is_none_or(|id| id == it.id));
                 let compacting = try_join_all(chosen.map(|(store, _)| compact(store)));
-                actix::spawn(async move { answer(reply, compacting.await.map(drop)) });
+                runtime::spawn_local(async move { answer(reply, compacting.await.map(drop)) });
             }
             ToRegion::Replace(replacement, reply) => self.replace(replacement, reply, context),
             ToRegion::StoreManifest(reply) => self.request_commit(reply, context),

@@ -9,6 +9,7 @@ use super::{Region, ToRegion};
 use crate::actors::ask;
 use crate::actors::mailbox::Post;
 use crate::actors::store::ToStore;
+use crate::runtime;
 
 /// Passing a tombstone and what it hides counts as compacting this many bytes.
 const TOMBSTONE_COST: u64 = 512;
@@ -28,7 +29,7 @@ impl Region {
         }
         published.heat.tombstones.store(0, Ordering::Relaxed);
         let (flushing, stores) = (ask(&context.address(), ToRegion::Flush), self.stores.clone());
-        actix::spawn(async move {
+        runtime::spawn_local(async move {
             // The region has reported a failure, and reads will bring it here again.
             if flushing.await.is_ok() {
                 stores.iter().for_each(|store| store.post(ToStore::Purge));

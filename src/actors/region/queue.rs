@@ -13,7 +13,7 @@ use super::hooked::{Trace, Traced};
 use crate::actors::{Reply, answer};
 use crate::model::{Error, Mutation, Put, Row};
 use crate::rpc::message::{Answer, LockId, Origin, Sender};
-use crate::storage::ledger::{Contact, Fingerprint};
+use crate::storage::write::ledger::{Contact, Fingerprint};
 
 /// Writes judged on other threads at once. Their results are not known in advance, so their number
 /// is what bounds the memory that they take.

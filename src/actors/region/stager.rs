@@ -1,19 +1,20 @@
 //! The thread that writes one part of a bulk load, and its index entries. It lives as long as its
 //! handle, and then deletes the files unless the manifest has taken them.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{Either, select, try_join_all};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::actors::life::Life;
 use crate::actors::{Node, Reply, answer, awaiting, interrupted};
-use crate::memory::Charge;
 use crate::model::packed::Item;
 use crate::model::{Error, KeyRange, Mutation, Put, Result};
-use crate::storage::bulk::{PartFiles, PartWriter, Plan};
+use crate::runtime::memory::Charge;
+use crate::runtime::threads;
 use crate::storage::disk::DiskExt;
+use crate::storage::write::bulk::{PartFiles, PartWriter, Plan};
 
 /// Index entries that are written at once, by the bytes of their cells and this much for each.
 const ENTRY_BATCH_BYTES: usize = 1 << 20;
@@ -26,7 +27,7 @@ enum Command {
 }
 
 pub struct Stager {
-    commands: mpsc::Sender<Command>,
+    commands: mpsc::UnboundedSender<Command>,
     /// A region that closes waits for no index, which may be waiting for it.
     _stops_indexing: oneshot::Sender<()>,
 }
@@ -38,19 +39,19 @@ impl Stager {
         memory: [Charge; 2],
         life: Arc<Life>,
     ) -> Result<Self> {
-        let ((commands, inbox), (_stops_indexing, stopped)) = (mpsc::channel(), oneshot::channel());
+        let ((commands, mut inbox), (_stops_indexing, stopped)) =
+            (mpsc::unbounded_channel(), oneshot::channel());
         let run = move || {
             let (_life, _memory) = (life, memory);
             let names: Vec<_> = plan.names.iter().flatten().cloned().collect();
             let task = format!("Bulk loading '{}' into {}", plan.table.name, names.join(", "));
-            node.tasks.insert(task.clone(), node.engine.clock.uptime());
+            let _running = node.tasks.begin(task);
             let entries = Entries { node: &node, plan: &plan, stopped, puts: Vec::new(), bytes: 0 };
-            if !serve(&inbox, entries) {
+            if !serve(&mut inbox, entries) {
                 node.engine.disk.discard_all(&names);
             }
-            node.tasks.remove(&task);
         };
-        match std::thread::Builder::new().name("minke-load".into()).spawn(run) {
+        match threads::Thread::spawn("minke-load", run) {
             Ok(_) => Ok(Self { commands, _stops_indexing }),
             Err(error) => Err(Error::Busy(format!("no thread can be started: {error}"))),
         }
@@ -82,18 +83,18 @@ impl Stager {
 }
 
 /// Ends at the first error, and says whether the files are to be kept.
-fn serve(inbox: &mpsc::Receiver<Command>, mut entries: Entries<'_>) -> bool {
+fn serve(inbox: &mut mpsc::UnboundedReceiver<Command>, mut entries: Entries<'_>) -> bool {
     let mut writer = Some(PartWriter::new(&entries.node.engine, entries.plan));
     let (mut chunks, mut last_row, mut files) = (0, Vec::new(), PartFiles::new());
     let misfit = || Error::Invalid("the steps of the load do not fit together".into());
-    for command in inbox {
+    while let Some(command) = threads::block_on(inbox.recv()) {
         let is_sound = match command {
             Command::Append(chunk, rows, reply) => {
                 let appended = match writer.as_mut().filter(|_| chunk == chunks) {
                     Some(writer) => {
                         chunks += 1;
                         let appended =
-                            entries.node.region(entries.plan.region).and_then(|region| {
+                            entries.node.regions.get(entries.plan.region).and_then(|region| {
                                 writer.append(&rows, &region.view, &mut |row, it| {
                                     entries.add(row, it)
                                 })
@@ -153,12 +154,12 @@ impl Entries<'_> {
             return Ok(());
         }
         let (host, table, puts) =
-            (self.node.host(), &self.plan.table, std::mem::take(&mut self.puts));
+            (&self.node.coprocessors, &self.plan.table, std::mem::take(&mut self.puts));
         let indexers: Vec<_> = table.indexes.iter().map(|it| host.indexer(table, it)).collect();
         let writing = host.run(async move || {
             try_join_all(indexers.iter().map(|indexer| indexer.prepare(puts.iter()))).await
         });
-        match futures::executor::block_on(select(writing.boxed_local(), &mut self.stopped)) {
+        match threads::block_on(select(writing.boxed_local(), &mut self.stopped)) {
             Either::Left((Ok(_), _)) => Ok(()),
             Either::Left((Err(error @ (Error::Damaged { .. } | Error::Storage(_))), _)) => {
                 Err(error)

@@ -15,11 +15,12 @@ use crate::actors::log::Append;
 use crate::actors::node::not_serving;
 use crate::actors::{Node, Reply, answer};
 use crate::coprocessor::chain::is_overrun;
+use crate::model::ids::NONCES;
 use crate::model::{ActionResult, Durability, Error, Outcome, Result, Timestamp};
-use crate::rpc::message::{Answer, LockId, NONCES, Origin, RETRY_WINDOW};
-use crate::storage::evaluate::{Effect, Moment, evaluate};
-use crate::storage::ledger::{Contact, WriteId, fingerprint};
+use crate::rpc::message::{Answer, LockId, Origin, RETRY_WINDOW};
 use crate::storage::read::{Access, Halt};
+use crate::storage::write::evaluate::{Effect, Moment, evaluate};
+use crate::storage::write::ledger::{Contact, WriteId, fingerprint};
 
 /// Work after which the region lets others use its thread, in bytes of mutations and reads.
 const WORK_PER_TURN: usize = 1 << 20;
@@ -86,7 +87,7 @@ impl Region {
             return Err(not_serving(self.spec.id));
         }
         self.parts.check_unpaused()?;
-        self.node.log_failure.load().as_deref().map_or(Ok(()), |error| Err(error.clone()))
+        self.node.log_status.failure.load().as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     pub(super) fn schedule(&mut self, context: &mut Context<Self>) {
@@ -134,7 +135,7 @@ impl Region {
     fn judge(&mut self, mut write: Write, uptime: Duration, context: &mut Context<Self>) -> usize {
         let (job, row) = (self.queue.job(write.job), &write.mutation.row);
         if let Some((lease, id)) = job.lease.zip(write.lock).filter(|_| job.refusal.is_none()) {
-            let taken = self.locks.take(row, id, uptime, lease, &self.node.lock_memory);
+            let taken = self.locks.take(row, id, uptime, lease, &self.node.memory.row_locks);
             self.settle(&write, written(taken.map(|()| Outcome { applied: true, row: None })));
             return 0;
         }
@@ -145,7 +146,7 @@ impl Region {
             job.refusal = refusal(job, &self.node, uptime);
         }
         let id = WriteId { client: job.contact.client, sequence: write.sequence };
-        if id.client == NONCES && !id.is_nameless() && self.node.nonce_memory.is_full() {
+        if id.client == NONCES && !id.is_nameless() && self.node.memory.nonces.is_full() {
             job.refusal.get_or_insert(written(Err(Error::Busy("too many nonces are kept".into()))));
         }
         if job.tracer.is_some() {
@@ -225,8 +226,8 @@ impl Region {
         let hooks = self.hooks().filter(|hooks| is_filtered && hooks.chain.has_filters).cloned();
         let judging = async move {
             match hooks {
-                Some(hooks) => hooks.read_filtered(&node, judge).await,
-                None => node.read_slowly(judge).await,
+                Some(hooks) => hooks.read_filtered(judge).await,
+                None => node.blocking_reads.run(judge).await,
             }
         };
         context.spawn(judging.into_actor(self).map(move |judged, region, context| {
@@ -249,7 +250,8 @@ impl Region {
                 if self.newest_with_ttl.is_some() {
                     self.parts.note_write(mutation);
                 }
-                self.published.usage.note_write(&changes);
+                let written = changes.families().iter().map(|(id, tree)| (*id, tree.memory()));
+                self.published.usage.note_write(written);
                 self.groups.add_changes(mutation.row(), changes, table);
                 // A crash must not bring back a value whose index entry has been cleaned away.
                 let asked = mutation.durability.unwrap_or(table.durability);
@@ -325,7 +327,9 @@ fn refusal(job: &Job, node: &Node, uptime: Duration) -> Option<Answer> {
         too_old()
     } else if memstores.used() > memstores.capacity() + memstores.capacity() / 4 {
         Error::Busy("memstores are full".into())
-    } else if node.ledgers.used() > 2 * node.ledgers.capacity() + 4 * MOST_RESULT_BYTES {
+    } else if node.memory.ledgers.used()
+        > 2 * node.memory.ledgers.capacity() + 4 * MOST_RESULT_BYTES
+    {
         Error::Busy("too many outcomes await their clients".into())
     } else {
         return None;

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::rpc::peer::{Orders, ServerId};
-use crate::storage::catalog::{Catalog, RegionId, RegionSpec};
+use crate::catalog::Catalog;
+use crate::model::ids::{RegionId, ServerId};
+use crate::model::spec::RegionSpec;
+use crate::rpc::peer::Orders;
 
 /// Every region that the server owns. What its log holds of any other is garbage.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use actix::{Actor, Addr, ArbiterHandle, Context};
+use actix::{Actor, Addr, Context};
 use futures::future::join_all;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
@@ -11,22 +11,24 @@ use super::{Assignment, RegionServer, ToServer};
 use crate::actors::life::Life;
 use crate::actors::log::{FileLogWriter, Inbox, LogAddress, ObjectLogWriter, ToLog};
 use crate::actors::mailbox::Post;
-use crate::actors::region::{Closed, Purpose, Region, Surroundings, ToRegion};
-use crate::actors::workers::Workers;
+use crate::actors::region::{Closed, Purpose, Region, RegionServices, ToRegion};
 use crate::actors::{Node, ask, off_thread};
 use crate::meters::actors::ActorKind;
+use crate::model::ids::RegionId;
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::rpc::peer::Obeyed;
-use crate::storage::catalog::{RegionId, RegionSpec};
+use crate::runtime::actor_system::ActorThread;
+use crate::storage::disk::LogKind;
 use crate::storage::log::Log;
 use crate::storage::recovery::{Recovered, recover};
 
 /// The threads that children run on.
 #[derive(Clone)]
 pub struct Threads {
-    pub log: ArbiterHandle,
-    pub coprocessors: ArbiterHandle,
-    pub regions: Vec<ArbiterHandle>,
+    pub log: ActorThread,
+    pub coprocessors: ActorThread,
+    pub regions: Vec<ActorThread>,
 }
 
 struct Child<T> {
@@ -52,7 +54,7 @@ struct Tenure {
 pub struct Children {
     node: Arc<Node>,
     threads: Threads,
-    workers: Arc<Workers>,
+    services: Arc<RegionServices>,
     parent: Addr<RegionServer>,
     log: Option<Child<LogAddress>>,
     regions: HashMap<RegionId, Child<Addr<Region>>>,
@@ -64,8 +66,9 @@ pub struct Children {
 
 impl Children {
     pub fn new(node: Arc<Node>, threads: Threads, parent: Addr<RegionServer>) -> Self {
-        let (workers, (regions, tenures, refusals)) = (Workers::start(&node), Default::default());
-        Self { node, threads, workers, parent, log: None, regions, tenures, refusals, started: 0 }
+        let (services, (regions, tenures, refusals)) =
+            (RegionServices::start(&node), Default::default());
+        Self { node, threads, services, parent, log: None, regions, tenures, refusals, started: 0 }
     }
 
     /// Gives the errors of the regions that it could not open or release.
@@ -95,8 +98,9 @@ impl Children {
             tracing::warn!(%error, "a region closed without flushing; its writes stay in the log");
         }
         let mut failures: Vec<_> = self.refusals.iter().map(|(_, error)| error.clone()).collect();
-        self.node.regions.retain(|id, _| is_serving(id) || self.regions.contains_key(id));
+        self.node.regions.states.retain(|id, _| is_serving(id) || self.regions.contains_key(id));
         self.node
+            .regions
             .kept_locks
             .retain(|id, _| owned.contains_key(id) && (is_serving(id) || withheld.contains(id)));
 
@@ -127,7 +131,7 @@ impl Children {
                         let table = owned.get(&id).map(|spec| &spec.table.name);
                         tracing::error!(table, region = id, %error, "a region cannot open");
                     }
-                    self.node.regions.insert(id, Err(error.clone()));
+                    self.node.regions.states.insert(id, Err(error.clone()));
                     self.refusals.extend(withheld.contains(&id).then(|| (id, error.clone())));
                     failures.push(error);
                 }
@@ -152,7 +156,8 @@ impl Children {
             }
             Some(_) => true,
             None => {
-                let may_be_clean = !self.node.engine.disk.is_shared() && !is_withheld;
+                let may_be_clean =
+                    !self.node.engine.disk.settings().has_other_writers && !is_withheld;
                 !may_be_clean || logged.contains(&spec.id) || spec.table.revision > 0
             }
         }
@@ -160,11 +165,11 @@ impl Children {
 
     /// Only for a region that has yet to be opened, or a lock that has ended since could revive.
     fn take_over_locks(&self, assignment: &Assignment, is_serving: impl Fn(&RegionId) -> bool) {
-        let Node { kept_locks, engine, lock_memory, .. } = &*self.node;
+        let Node { regions, engine, memory, .. } = &*self.node;
         for lock in &assignment.orders.locks {
             if is_serving(&lock.region) && !self.tenures.contains_key(&lock.region) {
-                let mut locks = kept_locks.entry(lock.region).or_default();
-                locks.take_over(lock, engine.clock.uptime(), lock_memory);
+                let mut locks = regions.kept_locks.entry(lock.region).or_default();
+                locks.take_over(lock, engine.clock.uptime(), &memory.row_locks);
             }
         }
     }
@@ -173,7 +178,7 @@ impl Children {
         let is_released = |id: &&RegionId| self.tenures.get(id).is_some_and(|it| it.is_released);
         let released: Vec<_> = assignment.withheld.iter().filter(is_released).copied().collect();
         let uptime = self.node.engine.clock.uptime();
-        let kept = released.iter().filter_map(|id| self.node.kept_locks.get(id));
+        let kept = released.iter().filter_map(|id| self.node.regions.kept_locks.get(id));
         let locks = kept.flat_map(|locks| locks.hand_over(*locks.key(), uptime)).collect();
         Obeyed { released, locks, refusals: self.refusals.clone() }
     }
@@ -207,7 +212,9 @@ impl Children {
         let (node, disk) = (self.node.clone(), self.node.engine.log_disk.clone());
         match self.log.as_mut().map(|log| (log.has_ended(), log.address.clone())) {
             Some((false, log)) => return Ok(log),
-            Some((true, _)) if disk.is_shared() => return Err(crate::actors::interrupted()),
+            Some((true, _)) if disk.settings().log == LogKind::Objects => {
+                return Err(crate::actors::interrupted());
+            }
             Some((true, _)) => ActorKind::LogWriter.restarts().increment(1),
             None => {}
         }
@@ -217,7 +224,7 @@ impl Children {
         }
         let inbox = Inbox::default();
         let own_inbox = inbox.clone();
-        let child = if disk.is_shared() {
+        let child = if disk.settings().log == LogKind::Objects {
             self.start(
                 &self.threads.log,
                 |life, _| ObjectLogWriter::new(own_inbox, node, life),
@@ -239,7 +246,7 @@ impl Children {
 
     fn start<A: Actor<Context = Context<A>>, T>(
         &self,
-        arbiter: &ArbiterHandle,
+        thread: &ActorThread,
         create: impl FnOnce(Arc<Life>, &mut Context<A>) -> A + Send + 'static,
         address: impl FnOnce(Addr<A>) -> T,
     ) -> Child<T> {
@@ -248,18 +255,16 @@ impl Children {
             drop(alive);
             parent.post(ToServer::ChildEnded);
         });
-        let address = address(A::start_in_arbiter(arbiter, |context| create(life, context)));
+        let address = address(thread.start(|context| create(life, context)));
         Child { address, ended }
     }
 
     fn start_region(&mut self, recovered: Recovered, log: &LogAddress) -> Addr<Region> {
-        let (id, node, log) = (recovered.spec.id, self.node.clone(), log.clone());
-        let workers = self.workers.clone();
+        let (id, log) = (recovered.spec.id, log.clone());
+        let services = self.services.clone();
         self.started += 1;
         let thread = &self.threads.regions[self.started % self.threads.regions.len()];
-        let create = |life, context: &mut _| {
-            Region::new(recovered, Surroundings { node, log, workers, life }, context)
-        };
+        let create = |life, context: &mut _| Region::new(recovered, services, log, life, context);
         let child = self.start(thread, create, |address| address);
         self.regions.entry(id).insert_entry(child).get().address.clone()
     }

@@ -20,9 +20,10 @@ use super::life::Life;
 use super::mailbox::{Post, counted};
 use super::region::ToRegion;
 use super::{Node, Reply, answer, off_thread};
+use crate::catalog::Catalog;
 use crate::model::{Error, Result};
 use crate::rpc::peer::{Obeyed, Orders, Report};
-use crate::storage::catalog::Catalog;
+use crate::runtime;
 
 /// How long a region that failed to open waits for another try, unless the failure should pass.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -68,7 +69,7 @@ impl RegionServer {
             is_sweeping: false,
             shutdown: None,
             // Nothing restarts the actor that restarts all others.
-            _life: Life::new(move || mourner.fail(super::internal_failure())),
+            _life: Life::new(move || mourner.membership.fail(super::internal_failure())),
         })
     }
 
@@ -82,11 +83,11 @@ impl RegionServer {
         // Going by this catalog, it would take its log for garbage.
         if self.node.catalog.load().is_enrolled(server) && !catalog.is_enrolled(server) {
             let error = Error::Superseded("the master has given its regions to others".into());
-            self.node.give_up(error.clone());
+            self.node.membership.give_up(error.clone());
             return Err(error);
         }
         self.assignment = Arc::new(Assignment::of(server, orders, &catalog));
-        self.node.engine.usage.forget_dropped(&catalog);
+        self.node.engine.usage.retain(catalog.tables.values().map(|table| &*table.spec));
         self.node.catalog.store(catalog);
         Ok(())
     }
@@ -95,7 +96,7 @@ impl RegionServer {
         if let Some(reply) = self.shutdown.take_if(|_| self.children.is_some())
             && let Some(children) = self.children.take()
         {
-            actix::spawn(async move { answer(reply, children.shut_down().await) });
+            runtime::spawn_local(async move { answer(reply, children.shut_down().await) });
         }
         let Some(mut children) = self.children.take_if(|_| self.next_round.is_some()) else {
             return;
@@ -116,7 +117,7 @@ impl RegionServer {
                 server.children = Some(children);
                 // A standalone server is ready once its master is.
                 if server.node.config.cluster.is_some() {
-                    server.node.is_ready.send_replace(true);
+                    server.node.membership.is_ready.send_replace(true);
                 }
                 replies.into_iter().flatten().for_each(|reply| answer(reply, obeyed.clone()));
 
@@ -130,7 +131,8 @@ impl RegionServer {
         let limit = self.node.engine.memstores.capacity() / 2;
         let mut regions: Vec<_> = self
             .node
-            .open_regions()
+            .regions
+            .all()
             .into_iter()
             .map(|it| (it.view.memstores[0].memory(), it))
             .collect();
@@ -146,9 +148,10 @@ impl RegionServer {
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {
-        let regions = self.node.open_regions();
+        let regions = self.node.regions.all();
         regions.iter().for_each(|region| region.address.post(ToRegion::Tick));
-        self.node.keep_within_budget(&regions);
+        self.node.memory.charge_open_regions(&regions);
+        self.node.engine.budget.tick();
         self.relieve();
         let catalog = self.node.catalog.load();
         self.node.traffic.tick(&catalog.tables.values().map(|table| table.spec.id).collect());

@@ -10,13 +10,13 @@ use bytesize::ByteSize;
 use super::place::{self, Storage};
 use super::{say, with_source};
 use crate::backup::Source;
+use crate::catalog::verify::Root;
 use crate::cli::target::Target;
-use crate::rpc::message::{Fault, Holder, Response, StorageRequest, Verification};
-use crate::storage::disk::Disk;
+use crate::model::verification::{Fault, Holder, Verification};
+use crate::rpc::message::{Response, StorageRequest};
+use crate::storage::disk::{Disk, layout};
 use crate::storage::repair::Damaged;
-use crate::storage::verify::Root;
-use crate::storage::{catalog, layout};
-use crate::{Config, Escaped, KeyRange, Services};
+use crate::{Config, Escaped, KeyRange, Services, catalog};
 
 #[derive(clap::Args)]
 pub struct Verify {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::backup::Archive;
-use crate::storage::clock::SystemClock;
+use crate::runtime::clock::SystemClock;
 use crate::storage::disk::Remote;
 
 #[derive(clap::Args)]

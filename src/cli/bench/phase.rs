@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -15,6 +15,7 @@ use super::keys::{Chooser, Distribution, key};
 use super::report::Report;
 use super::values::Values;
 use super::workload::{MAX_SCAN_ROWS, Operation, Workload};
+use crate::runtime::time::Instant;
 use crate::{Durability, Get, Put, Scan, Table};
 
 pub struct Plan {

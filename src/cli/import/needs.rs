@@ -9,7 +9,7 @@ use super::jsonl::JsonLines;
 use super::load::Source;
 use crate::cli::json::Retention;
 use crate::limits::MAX_FAMILIES;
-use crate::storage::clock::{Clock, SystemClock};
+use crate::runtime::clock::{Clock, SystemClock};
 use crate::{Admin, Error, FamilySchema, Mutation, TableSchema, Timestamp};
 
 /// By family.

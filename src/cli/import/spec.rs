@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 
 const ROW_KEY: &str = "HBASE_ROW_KEY";
 const TIMESTAMP: &str = "HBASE_TS_KEY";

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::commands::Command;
 use super::value::{Column, Value};
 use crate::Escaped;
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 
 pub struct Arguments {
     command: &'static Command,

@@ -8,6 +8,7 @@ use super::commands;
 use super::lexer::{Lexer, Token};
 use super::value::Value;
 use crate::cli::target::Database;
+use crate::runtime::time;
 
 /// The keyboard is dead while Tab waits for the server.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ impl<'a> Completion<'a> {
 
     fn table_names(&self) -> Vec<String> {
         let admin = self.database.connection.admin();
-        let listing = async { tokio::time::timeout(PATIENCE, admin.list_tables()).await };
+        let listing = async { time::timeout(PATIENCE, admin.list_tables()).await };
         let tables = self.database.runtime.block_on(listing).into_iter().flatten().flatten();
         tables.map(|table| table.schema.name).collect()
     }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result, bail, ensure};
 use bigdecimal::num_bigint::BigInt;
 
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 use crate::{Cell, Escaped};
 
 /// Writing more as a decimal number takes too long.

@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow, bail};
 use super::value::Value;
 use crate::filter::language;
 use crate::model::EncodedFilter;
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 use crate::{Filter, ToBytes};
 
 const OPERATORS: [(&str, &str); 7] = [

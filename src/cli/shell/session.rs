@@ -1,7 +1,6 @@
 //! What commands work with, and the steps that all of them share.
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -11,7 +10,8 @@ use super::parser::Statement;
 use super::value::{Call, Value};
 use super::variables::Variables;
 use super::{commands, java};
-use crate::suggest::nearest;
+use crate::model::suggest::nearest;
+use crate::runtime::time::Instant;
 use crate::{Admin, Connection, Error, RowLock, Table};
 
 /// Lines that make Java's classes known to JRuby. Here they are known already.

@@ -1,12 +1,13 @@
 //! The custom filters of a table.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Chain, contain, no_such};
 use crate::filter::{CustomFilters, Judge};
 use crate::meters::coprocessors::Calls;
 use crate::model::{Cell, Result};
+use crate::runtime::time::Instant;
 
 /// Reading the clock can cost as much as a verdict, so after this many only one in this many is
 /// timed. A prime keeps out of step with the columns of rows.

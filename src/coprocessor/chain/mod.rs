@@ -7,7 +7,7 @@ mod region;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 pub use region::{Lifecycle, Logging};
@@ -20,6 +20,8 @@ use crate::filter::no_such;
 use crate::meters::coprocessors::{self, Calls};
 use crate::model::{CoprocessorSpec, Error, Escaped, Result};
 use crate::rpc::message::AGGREGATION;
+use crate::runtime::time;
+use crate::runtime::time::Instant;
 
 /// Reads with custom filters that one table has running at once.
 const FILTERED_READS: usize = 4;
@@ -127,7 +129,7 @@ impl Loaded {
     /// Outages that it meets stay what they are, so that the client waits for them to pass.
     async fn guard<T>(&self, hook: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
         let (name, started) = (&*self.name, Instant::now());
-        let ended = tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await;
+        let ended = time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await;
         self.calls.time.record_time(started.elapsed());
         match ended {
             Ok(Ok(Ok(value))) => Ok(value),

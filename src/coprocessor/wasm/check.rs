@@ -8,8 +8,7 @@ use super::abi::{Exports, Hook, IMPORTS, Kind, VERSION, fault, message};
 use super::instance::{Instance, Program};
 use super::pool::Pool;
 use crate::coprocessor::Arguments;
-use crate::model::{Escaped, Result};
-use crate::suggest;
+use crate::model::{Escaped, Result, suggest};
 
 const PAGE: u64 = 64 << 10;
 const MAX_CALL_DEPTH: usize = 2000;

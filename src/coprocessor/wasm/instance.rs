@@ -1,7 +1,7 @@
 //! One instance of a module, and a call of it that can be paused.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use wasmi::{Linker, Module, Store, TrapCode, TypedFunc, TypedResumableCall, Val};
@@ -10,6 +10,7 @@ use super::abi::{ARGUMENTS, Hook, LOG, REFUSE, Reply, fault, message};
 use super::imports::{self, Pause, State};
 use crate::coprocessor::Arguments;
 use crate::model::{Error, Result, varint};
+use crate::runtime::time::Instant;
 
 /// Instructions between two looks at the clock.
 const FUEL: u64 = 20_000;

@@ -24,6 +24,7 @@ use tokio::task::AbortHandle;
 
 use super::{Arguments, Coprocessor};
 use crate::model::{Error, Result};
+use crate::runtime::threads;
 
 /// Where the modules of one server run, and their limits.
 pub struct Sandbox {
@@ -41,15 +42,10 @@ impl Drop for AbortOnDrop {
     }
 }
 
-fn lower_priority() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
-}
-
 impl Sandbox {
     /// Starts no thread until it is used.
     pub fn new(timeout: Duration, memory: usize) -> Arc<Self> {
-        let threads = std::thread::available_parallelism().map_or(2, |it| it.get().clamp(2, 16));
+        let threads = threads::cores().clamp(2, 16);
         Arc::new(Self { timeout, memory, threads, runtime: OnceLock::new() })
     }
 
@@ -88,7 +84,7 @@ impl Sandbox {
         let runtime = Builder::new_multi_thread()
             .worker_threads(self.threads)
             .thread_name("minke-module")
-            .on_thread_start(lower_priority)
+            .on_thread_start(threads::lower_priority)
             // A new call goes before the next slice of a long one.
             .global_queue_interval(1)
             .enable_all()

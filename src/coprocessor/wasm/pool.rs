@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -16,6 +16,7 @@ use super::instance::{Instance, Program, Step};
 use crate::coprocessor::Environment;
 use crate::model::Result;
 use crate::rpc::message::Origin;
+use crate::runtime::time::Instant;
 
 /// Calls under way in one lane. Most of a call that makes requests is waiting.
 const CALLS: usize = 8;

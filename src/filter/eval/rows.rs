@@ -9,6 +9,7 @@ use super::cells::{Place, Then};
 use super::program::{Node, Program};
 use crate::filter::{CustomFilters, Judge, no_such};
 use crate::model::{Cell, Result, Timestamp};
+use crate::runtime::random;
 
 /// What one part of a filter remembers.
 #[derive(Clone, Default)]
@@ -204,7 +205,7 @@ fn refuses_key(
     let refuses = match &program.nodes[at] {
         Node::Row(test) => !test.holds(key)?,
         Node::Custom(_) => states[at].refuses,
-        Node::Random(chance) => fastrand::f32() >= *chance || chance.is_nan(),
+        Node::Random(chance) => random::rng().f32() >= *chance || chance.is_nan(),
         Node::Prefix(prefix) => {
             let refuses = !key.starts_with(prefix);
             states[at].progress = (refuses && key.len() >= prefix.len() && is_past(prefix)).into();

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::arguments::{Argument, parse};
 use super::error::{Result, excerpt};
 use crate::limits::MAX_REGEX;
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 use crate::{BitOp, Comparator, CompareOp, Comparison};
 
 const KINDS: [&str; 10] = [

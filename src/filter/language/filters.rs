@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::arguments::Argument;
 use super::comparators::comparison;
 use super::error::{Problem, Result, excerpt};
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 use crate::{ColumnTest, Filter, FuzzyKey, KeyRange};
 
 pub struct Form {

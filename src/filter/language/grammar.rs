@@ -6,7 +6,7 @@ use super::error::{Problem, Result, excerpt};
 use super::filters::Form;
 use crate::Filter;
 use crate::limits::{MAX_FILTER_DEPTH, MAX_FILTER_NODES};
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 
 pub fn filter(text: &[u8]) -> Result<Filter> {
     let mut parser = Parser { text, at: 0, nodes: 0, parentheses: 0, wrappers: 0 };

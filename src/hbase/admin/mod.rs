@@ -15,6 +15,7 @@ use super::{Exception, Result, discovery};
 use crate::client::retry::{Doubt, Retry};
 use crate::model::Escaped;
 use crate::rpc::message::{AdminRequest, Request, Response};
+use crate::runtime::{random, time};
 
 const PROCEDURE: OneNumber = OneNumber { value: 1 };
 const FINISHED: OneNumber = OneNumber { value: 2 };
@@ -46,7 +47,7 @@ use ask;
 impl Exchange {
     async fn admin(&self, (group, nonce): Nonce, request: AdminRequest) -> Result<Response> {
         let id = if nonce == 0 {
-            fastrand::u128(..)
+            random::rng().u128(..)
         } else {
             u128::from(group) << 64 | u128::from(nonce)
         };
@@ -72,7 +73,7 @@ impl Exchange {
         if self.version.reads_table_state_from_zookeeper() {
             let mirrored = self.gateway.table_states.caught_up(&self.gateway.node);
             let late = "the change is made, but ZooKeeper does not show it yet";
-            let waited = tokio::time::timeout(self.timeout, mirrored).await;
+            let waited = time::timeout(self.timeout, mirrored).await;
             waited.map_err(|_| Exception::new(Exception::FINAL, late))?;
         }
         reply(PROCEDURE)

@@ -11,6 +11,7 @@ use crate::hbase::proto::{
 use crate::hbase::{Exception, Result, discovery, unfitting};
 use crate::model::{Error, Escaped};
 use crate::rpc::message::{AdminRequest, Request, Response, ServerStatus};
+use crate::runtime::{self, time};
 
 /// A compaction goes on after its call, which waits only for a refusal.
 const REFUSAL_TIME: Duration = Duration::from_millis(100);
@@ -36,7 +37,7 @@ impl Exchange {
     }
 
     pub(super) async fn move_region(&self, request: proto::MoveRequest) -> Result<Vec<u8>> {
-        let members = self.gateway.node.members.borrow().clone();
+        let members = self.gateway.node.membership.members.borrow().clone();
         let address = |ServerName { host, port, .. }| {
             let wanted = format!("{host}:{port}");
             let found = members.iter().find(|it| it.hbase.as_ref() == Some(&wanted));
@@ -80,13 +81,13 @@ impl Exchange {
         let (gateway, caller) = (self.gateway.clone(), self.caller.clone());
         let (region, major) = (gateway.find_region(&request.region)?.id, request.is_major);
         let request = AdminRequest::CompactRegion { region, family: request.family, major };
-        let compacting = actix::spawn(async move {
+        let compacting = runtime::spawn_local(async move {
             gateway.compacting.insert(region, major);
             let compacted = gateway.service.call(&caller, Request::Admin { id: 0, request }).await;
             gateway.compacting.remove(&region);
             compacted
         });
-        match tokio::time::timeout(REFUSAL_TIME, compacting).await {
+        match time::timeout(REFUSAL_TIME, compacting).await {
             Ok(Ok(Err(error))) => Err(error.into()),
             _ => nothing(),
         }
@@ -103,7 +104,7 @@ impl Exchange {
     pub(super) async fn online_regions(&self) -> Result<Vec<u8>> {
         let visible: std::collections::HashSet<_> =
             self.all_tables().await?.into_iter().map(|it| it.schema.name).collect();
-        let mut open = self.gateway.node.open_regions();
+        let mut open = self.gateway.node.regions.all();
         open.retain(|it| visible.contains(&it.view.region.table.name));
         reply(proto::RegionInfos {
             regions: open.iter().map(|it| RegionInfo::of(&it.view.region)).collect(),
@@ -140,7 +141,7 @@ impl Exchange {
     pub(super) async fn own_loads(&self, request: proto::RegionLoadRequest) -> Result<Vec<u8>> {
         let mut loads = self.loads(request.table.map(|table| table.joined())).await?;
         reply(proto::RegionLoads {
-            loads: loads.remove(&self.gateway.node.member.address).unwrap_or_default(),
+            loads: loads.remove(&self.gateway.node.membership.member.address).unwrap_or_default(),
         })
     }
 
@@ -148,7 +149,7 @@ impl Exchange {
         let (node, status) = (&self.gateway.node, ask!(self, AdminRequest::Status => Status));
         let wants_loads = request.parts.is_empty() || request.parts.contains(&LIVE_SERVERS);
         let mut loads = if wants_loads { self.loads(None).await? } else { HashMap::new() };
-        let members = node.members.borrow().clone();
+        let members = node.membership.members.borrow().clone();
         let live = |ServerStatus { address, requests_per_second, .. }| {
             let server = ServerName::of(members.iter().find(|member| member.address == address)?)?;
             let regions = loads.remove(&address).unwrap_or_default();

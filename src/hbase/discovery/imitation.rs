@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
 
 use super::table_states;
 use crate::actors::Node;
 use crate::hbase::Gateway;
-use crate::rpc::socket::{Reader, Socket};
+use crate::rpc::socket::Socket;
+use crate::runtime::net::Reader;
+use crate::runtime::random;
+use crate::runtime::time::timeout;
 
 const MOST_REQUEST: u32 = 16 << 10;
 const OPENING_TIME: Duration = Duration::from_secs(10);
@@ -95,7 +97,7 @@ fn open(mut request: &[u8]) -> Option<(Vec<u8>, Next)> {
     let mut out = Vec::new();
     out.put_i32(version);
     out.put_i32(silence);
-    out.put_i64(if session == 0 { fastrand::i64(1..) } else { session });
+    out.put_i64(if session == 0 { random::rng().i64(1..) } else { session });
     put_bytes(&mut out, &[0; 16]);
     // Whether it is read-only, for a client that asks. Few would stay with one that is.
     out.put_bytes(0, request.len().min(1));

@@ -24,17 +24,17 @@ const MASTER_ZNODE: &str = "master";
 
 /// MapReduce jobs read it as a UUID.
 pub(super) fn cluster_id(node: &Node) -> String {
-    let hash = hash(node.member.roots[0].as_bytes());
+    let hash = hash(node.membership.member.roots[0].as_bytes());
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hash[part]).join("-")
 }
 
 /// Those that speak HBase's protocol, oldest first.
 pub(super) fn servers(node: &Node) -> Vec<ServerName> {
-    node.members.borrow().iter().filter_map(ServerName::of).collect()
+    node.membership.members.borrow().iter().filter_map(ServerName::of).collect()
 }
 
 fn own_name(node: &Node) -> ServerName {
-    ServerName::of(&node.member).unwrap_or_default()
+    ServerName::of(&node.membership.member).unwrap_or_default()
 }
 
 /// `None` if the method is not one of the registry's.

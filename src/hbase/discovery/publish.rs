@@ -8,6 +8,7 @@ use crate::actors::Node;
 use crate::cluster::Session;
 use crate::hbase::Gateway;
 use crate::model::{Error, Result};
+use crate::runtime::time;
 
 /// Fails if a live HBase, or another cluster, has the znodes.
 pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
@@ -34,9 +35,9 @@ pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
 pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
     let node = &gateway.node;
     let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else { return };
-    let mut members = node.members.subscribe();
+    let mut members = node.membership.members.subscribe();
     let _ = members
-        .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&node.member))
+        .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&node.membership.member))
         .await;
     let mut reported = None;
     loop {
@@ -51,7 +52,7 @@ pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
         if reported.replace(error.clone()).is_none() {
             tracing::warn!("HBase's clients cannot find this cluster yet: {error}");
         }
-        tokio::time::sleep(node.config.tick).await;
+        time::sleep(node.config.tick).await;
     }
     gateway.table_states.run(node, board, &config.znode).await;
 }

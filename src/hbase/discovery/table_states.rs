@@ -10,10 +10,11 @@ use tokio::sync::watch;
 
 use super::marked;
 use crate::actors::Node;
+use crate::catalog::Catalog;
 use crate::cluster::Board;
 use crate::hbase::meta;
 use crate::model::Result;
-use crate::storage::catalog::Catalog;
+use crate::runtime::time;
 
 /// The child of HBase's znode that holds them.
 pub const FOLDER: &str = "table";
@@ -53,7 +54,7 @@ impl TableStateMirror {
                     Err(error) => tracing::warn!(%error, "cannot publish the states of tables"),
                 }
             }
-            tokio::time::sleep(node.config.tick / 10).await;
+            time::sleep(node.config.tick / 10).await;
         }
     }
 }

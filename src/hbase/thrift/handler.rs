@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use tokio::time::timeout;
 
 use super::calls::{Batches, Call};
 use super::decode::{Protocol, Value};
@@ -12,6 +11,7 @@ use super::scanners::Scanners;
 use crate::hbase::Gateway;
 use crate::model::{Error, Get, Query, Result, Row};
 use crate::rpc::intake::LONGEST_WAIT;
+use crate::runtime::time::timeout;
 use crate::{Connection, Table};
 
 /// Rows that `getRows` reads at once. Any of them may be large.
@@ -129,7 +129,7 @@ impl Handler {
             if part.is_empty() {
                 return Ok(());
             }
-            let _charge = self.gateway.node.pools.requests.charge(size);
+            let _charge = self.gateway.node.memory.sessions.requests.charge(size);
             table.batch(part).await.into_iter().try_for_each(|result| result.map(drop))?;
         }
     }

@@ -4,14 +4,14 @@ use std::io;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncReadExt;
-use tokio::time::{Instant, timeout, timeout_at};
 
 use super::decode::{Fault, Header};
-use crate::memory::Charge;
 use crate::model::{Error, Result};
 use crate::rpc::intake::{Intake, busy};
 use crate::rpc::session::{DAWDLING, PATIENCE};
-use crate::rpc::socket::Reader;
+use crate::runtime::memory::Charge;
+use crate::runtime::net::Reader;
+use crate::runtime::time::{Instant, timeout, timeout_at};
 
 pub const PART: usize = 256 << 10;
 /// A message up to this size is let in however short memory is.

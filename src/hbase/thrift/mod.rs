@@ -12,7 +12,6 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
 
 use self::decode::{Header, Value};
 use self::handler::Handler;
@@ -23,11 +22,12 @@ use crate::model::Result;
 use crate::rpc::Caller;
 use crate::rpc::drain::linger;
 use crate::rpc::socket::Socket;
+use crate::runtime::time::timeout;
 
 /// Serves a connection until it closes, is drained, or sends what is not Thrift.
 pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
     let Socket { reader, mut writer, .. } = socket;
-    let pools = &gateway.node.pools;
+    let pools = &gateway.node.memory.sessions;
     let mut inbox = Inbox::new(reader, gateway.intake.clone());
     let connection = gateway.connect(&caller).map_err(io::Error::other)?;
     let mut handler = Handler::new(connection, gateway.clone());

@@ -4,10 +4,10 @@ use super::calls::declares_illegal_argument;
 use super::decode::{Header, Kind, Protocol};
 use super::encode::{EXCEPTION, Encoder, REPLY};
 use crate::hbase::regions;
-use crate::memory::Charge;
 use crate::model::limits::{MAX_FRAME, check_size};
 use crate::model::{Cell, Error, Escaped, FamilySchema, Result, Row};
 use crate::rpc::message::{RegionInfo, TableInfo};
+use crate::runtime::memory::Charge;
 
 /// The code of a `TApplicationException`.
 const UNKNOWN_METHOD: i32 = 1;

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::replies::List;
 use crate::client::{Rows, Table};
-use crate::memory::{Charge, Pool};
 use crate::model::{Error, Result, Scan};
+use crate::runtime::memory::{Charge, Pool};
+use crate::runtime::time::Instant;
 
 const MOST_SCANNERS: usize = 256;
 /// While memory is short, a scanner is closed once it has been idle for this long.

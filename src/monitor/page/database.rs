@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
+use crate::model::heat::{HeatKind, HeatMap, HeatWindow};
 use crate::model::{Error, Result};
-use crate::rpc::message::{
-    AdminRequest, HeatKind, HeatMap, HeatWindow, RegionInfo, Request, Response, Status, TableInfo,
-};
+use crate::rpc::message::{AdminRequest, RegionInfo, Request, Response, Status, TableInfo};
 use crate::rpc::{Caller, Service};
+use crate::runtime::time::timeout;
 
 /// A page makes at most two slow requests in a row, and its connection has 10 s.
 const PATIENCE: Duration = Duration::from_secs(4);

@@ -7,8 +7,8 @@ use super::database::Database;
 use super::html::{Html, html};
 use super::verdict::{Verdict, total};
 use super::widgets::{self, figure_cells, grid, percent, switch};
+use crate::model::heat::{HEAT_COLUMNS, HEAT_KEY_BYTES, HeatKind, HeatMap, HeatWindow};
 use crate::model::{Escaped, Result};
-use crate::rpc::message::{HEAT_COLUMNS, HEAT_KEY_BYTES, HeatKind, HeatMap, HeatWindow};
 
 const WINDOWS: [Choice<HeatWindow>; 4] = [
     ("1m", "1 min", HeatWindow::Minute),

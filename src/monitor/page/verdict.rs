@@ -2,7 +2,7 @@
 
 use super::html::{Html, html};
 use super::widgets::{Tone, badge, percent};
-use crate::rpc::message::HeatMap;
+use crate::model::heat::HeatMap;
 
 /// Requests in a column from which it says anything about how they are spread.
 const TELLING_REQUESTS: f32 = 20.0;

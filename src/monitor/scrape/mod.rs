@@ -12,6 +12,7 @@ use sheet::Sheet;
 
 use crate::actors::Node;
 use crate::meters;
+use crate::runtime::threads;
 
 pub async fn page(node: &Arc<Node>) -> (StatusCode, String) {
     if !node.config.metrics {
@@ -19,9 +20,9 @@ pub async fn page(node: &Arc<Node>) -> (StatusCode, String) {
     }
     // It takes time in proportion to the tables and regions, so it leaves the master's thread.
     let node = node.clone();
-    match tokio::task::spawn_blocking(move || render(&node)).await {
-        Ok(text) => (StatusCode::OK, text),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+    match threads::spawn_blocking(move || render(&node)).await {
+        Some(text) => (StatusCode::OK, text),
+        None => (StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be rendered.\n".into()),
     }
 }
 

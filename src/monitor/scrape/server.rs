@@ -8,8 +8,8 @@ use crate::monitor::health::{check_health, check_readiness};
 
 pub fn show(sheet: &mut Sheet, node: &Node) {
     let Node { engine, config, .. } = node;
-    let (regions, members) = (node.open_regions(), node.members.borrow().clone());
-    let is_master = node.is_master.load(Ordering::Relaxed);
+    let (regions, members) = (node.regions.all(), node.membership.members.borrow().clone());
+    let is_master = node.membership.is_master.load(Ordering::Relaxed);
     let stalled = regions.iter().filter(|region| region.is_stalled).count();
     let compaction = node.catalog.load().servers.compaction;
     let mut gauge = |name, help, value: u64| sheet.gauge(name, help).is(value);
@@ -21,7 +21,8 @@ pub fn show(sheet: &mut Sheet, node: &Node) {
     gauge("minke_regions", "Open regions.", regions.len() as u64);
     gauge("minke_stalled_regions", "Regions whose writes wait for compactions.", stalled as u64);
 
-    let (memstores, log_bytes) = (&engine.memstores, node.log_bytes.load(Ordering::Relaxed));
+    let (memstores, log_bytes) =
+        (&engine.memstores, node.log_status.unflushed_bytes.load(Ordering::Relaxed));
     gauge("minke_memory_budget_bytes", "The setting memory.", config.memory as u64);
     gauge("minke_memstore_bytes", "Memory taken by unflushed writes.", memstores.used() as u64);
     gauge("minke_memstore_capacity_bytes", "At this, writes wait.", memstores.capacity() as u64);

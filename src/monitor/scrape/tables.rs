@@ -6,8 +6,8 @@ use metrics_exporter_prometheus::LabelSet;
 
 use super::sheet::{Sheet, labels};
 use crate::actors::Node;
-use crate::storage::catalog::TableEntry;
-use crate::storage::usage::{FamilyUsage, TableUsage};
+use crate::catalog::TableEntry;
+use crate::meters::usage::{FamilyUsage, TableUsage};
 
 struct Table {
     labels: LabelSet,
@@ -95,7 +95,8 @@ fn write<'a, T: 'a>(
 /// `None` if this server has never had a region of it.
 fn sum_up(node: &Node, entry: &TableEntry) -> Option<Table> {
     let (spec, usage) = (&entry.spec, &node.engine.usage);
-    let mut owned = entry.entries().iter().filter(|it| it.owner == node.member.id).peekable();
+    let mut owned =
+        entry.entries().iter().filter(|it| it.owner == node.membership.member.id).peekable();
     let families = spec.families.iter().map(|family| Family {
         labels: labels(&[("table", &spec.name), ("family", &family.schema.name)]),
         usage: usage.of_family(family.id),
@@ -113,7 +114,7 @@ fn sum_up(node: &Node, entry: &TableEntry) -> Option<Table> {
         families: families.collect(),
     };
     for region in owned {
-        let Ok(region) = node.region(region.id) else {
+        let Ok(region) = node.regions.get(region.id) else {
             table.unavailable += u64::from(entry.enabled);
             continue;
         };

@@ -3,18 +3,16 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{AccessChange, HeatKind, HeatWindow, RegionId, StorageRequest};
+use super::StorageRequest;
+use crate::model::access::AccessChange;
+use crate::model::heat::{HeatKind, HeatWindow};
+use crate::model::ids::RegionId;
+use crate::model::index::IndexedColumn;
 use crate::model::limits::{
-    MAX_GROUP_CHANGES, MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
+    MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
+use crate::model::server_group::GroupChange;
 use crate::model::{IndexInfo, KeyRange, TableChange, TableSchema, at_most};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IndexedColumn {
-    pub table: String,
-    pub family: String,
-    pub qualifier: Bytes,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminRequest {
@@ -137,14 +135,6 @@ pub enum AdminRequest {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum GroupChange {
-    Add,
-    Remove,
-    TakeServers(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
-    TakeNamespaces(#[serde(deserialize_with = "at_most::<MAX_GROUP_CHANGES, _, _>")] Vec<String>),
-}
-
 impl AdminRequest {
     /// Whether it takes as long as the data is large, so that no timeout fits it.
     pub fn is_unhurried(&self) -> bool {
@@ -236,18 +226,6 @@ pub struct ServerStatus {
     pub memstore_bytes: u64,
     /// Gets, writes and pages of scans, lately.
     pub requests_per_second: u64,
-}
-
-/// Servers, and the namespaces that are kept on them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ServerGroup {
-    /// Its name. The group `default` has whatever no other has.
-    pub name: String,
-    /// The addresses of its servers. Those of `default` are the live ones.
-    pub servers: Vec<String>,
-    /// Its namespaces.
-    pub namespaces: Vec<String>,
 }
 
 /// The state of a database as a whole.

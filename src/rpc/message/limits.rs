@@ -3,13 +3,12 @@
 //! The server checks every request here, whichever protocol it came by. The bincode decoder stops
 //! at the same limits, but only so that a frame cannot make it allocate much.
 
-use super::{
-    AdminRequest, CallRequest, GroupChange, LoadRequest, LoadStep, Request, StorageRequest,
-};
+use super::{AdminRequest, CallRequest, LoadRequest, LoadStep, Request, StorageRequest};
 use crate::model::limits::{
     MAX_ACTIONS, MAX_COPROCESSORS, MAX_FAMILIES, MAX_FILTER_NODES, MAX_GROUP_CHANGES,
     MAX_INITIAL_REGIONS, MAX_MERGED_REGIONS, MAX_PROPERTIES, MAX_TABLE_CHANGES,
 };
+use crate::model::server_group::GroupChange;
 use crate::model::{Error, Result};
 
 fn check_count<T>(what: &str, list: &[T], limit: usize) -> Result<()> {

@@ -4,12 +4,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::RegionId;
+use crate::model::bulk::PartTerms;
+use crate::model::ids::PartId;
+use crate::model::ids::RegionId;
 use crate::model::limits::MAX_FAMILIES;
-use crate::model::{KeyRange, Timestamp, at_most};
-
-/// Random, and known to one opening of one region.
-pub type PartId = u64;
+use crate::model::{KeyRange, at_most};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadRequest {
@@ -79,15 +78,4 @@ pub enum LoadResponse {
     LoadedUpTo(Option<Bytes>),
     Done,
     Run(u64),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PartTerms {
-    pub part: PartId,
-    /// Those that it may have.
-    pub keys: KeyRange,
-    /// Of the cells that bring none.
-    pub timestamp: Timestamp,
-    /// Once its chunks have this many bytes, it takes no further row.
-    pub most_bytes: u64,
 }

@@ -2,10 +2,8 @@
 
 mod access;
 mod admin;
-mod heat;
 mod limits;
 mod load;
-mod sample;
 mod storage;
 
 use std::sync::Arc;
@@ -14,29 +12,24 @@ use std::time::Duration;
 pub use access::*;
 pub use admin::*;
 use bytes::Bytes;
-pub use heat::*;
 pub use load::*;
-pub use sample::KeySample;
 use serde::{Deserialize, Serialize};
 pub use storage::*;
 
-use super::peer::{PeerRequest, PeerResponse, ServerId};
+use super::peer::{PeerRequest, PeerResponse};
+use crate::model::heat::HeatMap;
+use crate::model::ids::RegionId;
+use crate::model::ids::ServerId;
 use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES};
+use crate::model::server_group::ServerGroup;
+use crate::model::verification::Verification;
 use crate::model::{
     Action, ActionResult, Grant, KeyRange, Namespace, NumberFormat, Query, QuotaUse, Result, Row,
     TokenInfo, at_most,
 };
 
-/// Names a region for as long as its storage root exists.
-pub type RegionId = u64;
-
 /// How long after its first attempt a write may still be retried.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
-
-/// As the client of a [`Sender`], says that each sequence number is a random one, or [`NO_NONCE`].
-pub const NONCES: u128 = u128::MAX;
-/// Stands for a write that is applied again if it is sent again.
-pub const NO_NONCE: u64 = 0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {

@@ -5,14 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::RegionId;
+use crate::model::ids::RegionId;
 use crate::model::limits::MAX_COPROCESSORS;
-use crate::model::{CoprocessorSpec, KeyRange, Timestamp, at_most};
+use crate::model::{CoprocessorSpec, Timestamp, at_most};
 
 /// How long a pin lasts after its backup was last heard of.
 pub const PIN_LEASE: Duration = Duration::from_secs(5 * 60);
-/// Files travel in parts of this size.
-pub const FILE_PART: usize = 4 << 20;
 
 /// A table as it was at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,34 +110,4 @@ impl StorageRequest {
         matches!(self, Pin(_) | RenewPin(_) | Unpin(_) | Replace(_) | SetAside(_))
             || matches!(self, BeginRestore(_) | FinishRestore { .. })
     }
-}
-
-/// What a check has gone through, and what it has found.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Verification {
-    pub files: u64,
-    pub bytes: u64,
-    pub faults: Vec<Fault>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fault {
-    /// As an operator would look for it.
-    pub file: String,
-    pub detail: String,
-    /// Of a store file, what its content should have.
-    pub digest: Option<String>,
-    pub holders: Vec<Holder>,
-}
-
-/// Something that needs a damaged file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Holder {
-    pub table: String,
-    /// The snapshot or backup that has the table, in words. `None` is the table itself.
-    pub within: Option<String>,
-    /// `None` is all of them.
-    pub family: Option<String>,
-    /// The rows that cannot be read.
-    pub keys: Vec<KeyRange>,
 }

@@ -16,9 +16,10 @@ use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
 use super::file_cache::FileCache;
 use super::local_file::LocalFile;
 use super::private::{PrivateRoot, create_folder, open_or_create, sync_parent};
-use super::{Disk, LogFile, ReadAt, Upload};
+use super::{Disk, LogFile, ReadAt, Upload, layout};
 use crate::model::{Error, Result};
-use crate::storage::{descriptors, layout};
+use crate::runtime::descriptors;
+use crate::runtime::threads;
 
 pub struct Directory {
     root: PathBuf,
@@ -60,7 +61,7 @@ impl Directory {
 
 /// Unconstrained, because a task that had spent its turn could not yield from in here.
 fn wait<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
-    Ok(futures::executor::block_on(tokio::task::unconstrained(call))?)
+    Ok(threads::block_on(call)?)
 }
 
 /// `object_store` writes `NAME#N` first, and hides such files from its listings.

@@ -2,11 +2,18 @@
 
 mod cached;
 mod directory;
+pub mod document;
 mod file_cache;
+pub mod format;
+pub mod identity;
+pub mod layout;
 mod local_file;
+pub mod parallel;
 mod private;
 #[cfg(feature = "cluster")]
 mod remote;
+pub mod reserve;
+mod settings;
 mod simulated;
 
 use std::io;
@@ -16,9 +23,9 @@ pub use cached::Cached;
 pub use directory::Directory;
 #[cfg(feature = "cluster")]
 pub use remote::Remote;
+pub use settings::{LogKind, RootSettings};
 pub use simulated::{Operation, SimulatedDisk};
 
-use super::format;
 use crate::model::{Error, Result};
 
 /// Immutable objects, and the files of the log. Names are paths below the root.
@@ -28,7 +35,8 @@ pub trait Disk: Send + Sync + 'static {
     fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()>;
     /// Starts an object that is written in parts.
     fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>>;
-    /// Opens an object or log file. Unless the root is shared, it stays readable once deleted.
+    /// Opens an object or log file. [`RootSettings::reads_deleted_files`] says whether it outlives
+    /// its name.
     fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>>;
     /// Opens a store file that should have this size. It may be read through a cache, and need
     /// not be asked for until then.
@@ -62,10 +70,8 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// The name as an operator would look for it.
     fn describe(&self, name: &str) -> String;
-    /// Whether other servers use the root too. Then it has no log files, whatever can be read is
-    /// durable, and a failure is expected to pass.
-    fn is_shared(&self) -> bool {
-        false
+    fn settings(&self) -> &'static RootSettings {
+        &RootSettings::LOCAL
     }
     /// Lets another server use the root. Nothing is written after this.
     fn release(&self) {}
@@ -95,16 +101,16 @@ pub trait LogFile: Send {
 }
 
 /// Clients wait for shared storage to come back, and not for a local disk.
-pub fn failure(path: &str, error: &io::Error, is_shared: bool) -> Error {
+pub fn failure(path: &str, error: &io::Error, root: &RootSettings) -> Error {
     metrics::counter!("minke_storage_errors_total").increment(1);
     let error = Error::Storage(format!("{path}: {error}"));
-    if is_shared { Error::Unavailable(error.to_string()) } else { error }
+    if root.failures_pass { Error::Unavailable(error.to_string()) } else { error }
 }
 
 /// Conveniences whose errors name the file.
 pub trait DiskExt: Disk {
     fn failure(&self, name: &str, error: &io::Error) -> Error {
-        failure(&self.describe(name), error, self.is_shared())
+        failure(&self.describe(name), error, self.settings())
     }
 
     fn names(&self, folder: &str) -> Result<Vec<String>> {

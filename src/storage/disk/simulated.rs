@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{Disk, LogFile, ReadAt, Upload};
+use super::{Disk, LogFile, ReadAt, RootSettings, Upload};
 
 const SECTOR: usize = 512;
 
@@ -237,8 +237,8 @@ impl Disk for SimulatedDisk {
         name.into()
     }
 
-    fn is_shared(&self) -> bool {
-        self.0.is_shared
+    fn settings(&self) -> &'static RootSettings {
+        if self.0.is_shared { &RootSettings::SHARED } else { &RootSettings::LOCAL }
     }
 }
 
@@ -250,7 +250,9 @@ struct Handle {
 
 impl Handle {
     fn copy_out(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        if self.disk.is_shared() && !self.disk.powered()?.files.contains_key(&self.name) {
+        if !self.disk.settings().reads_deleted_files
+            && !self.disk.powered()?.files.contains_key(&self.name)
+        {
             return Err(io::ErrorKind::NotFound.into());
         }
         let content = self.content.lock();

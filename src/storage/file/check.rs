@@ -5,11 +5,11 @@ use std::io;
 use super::block_writer::Extent;
 use super::sealed::Verified;
 use super::{Block, Digest, FOOTER_LEN, FileInfo, FileWriter};
+use crate::model::limits::FILE_PART;
 use crate::model::{FamilySchema, KeyRange, Result};
-use crate::rpc::message::FILE_PART;
+use crate::storage::disk::format::{self, STAMP_LEN};
 use crate::storage::disk::{Disk, DiskExt, ReadAt, Upload};
 use crate::storage::entry;
-use crate::storage::format::{self, STAMP_LEN};
 
 const SECTOR: u64 = 4096;
 

@@ -8,8 +8,10 @@ mod block;
 mod block_writer;
 mod bloom;
 mod check;
+pub mod checked_copy;
 mod cursor;
 mod extent;
+pub mod open_files;
 mod sealed;
 mod source;
 mod spread;
@@ -28,15 +30,15 @@ use source::Source;
 pub use writer::{Digest, FileWriter};
 
 use super::Engine;
-use super::cache::{BlockCache, Cached};
-use super::catalog::Family;
 use super::disk::DiskExt;
-use super::format::{self, STAMP_LEN};
-use super::open_files::Hold;
+use super::disk::format::{self, STAMP_LEN};
+use super::file::open_files::Hold;
+use super::memory::cache::{BlockCache, Cached};
 use super::read::{Access, Retention, Step};
-use super::usage::FamilyUsage;
-use crate::memory::Charge;
+use crate::meters::usage::FamilyUsage;
+use crate::model::spec::Family;
 use crate::model::{Error, KeyRange, Result, Timestamp};
+use crate::runtime::memory::Charge;
 
 /// The offset of the top index, which reaches up to here, then the format stamp.
 const FOOTER_LEN: usize = 8 + STAMP_LEN;
@@ -174,8 +176,7 @@ impl StoreFile {
         let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
         format::STORE_FILE.check(stamp, &path)?;
         let offset = u64::from_le_bytes(*offset);
-        let source =
-            Source { path, reader, is_shared: disk.is_shared(), lease: engine.lease.clone() };
+        let source = Source { path, reader, root: disk.settings(), lease: engine.lease.clone() };
         let extent = Extent { offset, len: footer_at.saturating_sub(offset) };
         let top = source.read(extent, &Access::BLOCKING, |plain| Block::of_index(&plain))?;
         Self::with_top(engine, info, family, (source, top), hold)

@@ -8,7 +8,7 @@ use std::io;
 use snap::raw::{Decoder, Encoder, decompress_len, max_compress_len};
 
 use crate::model::{Compression, varint};
-use crate::storage::format;
+use crate::storage::disk::format;
 
 const PLAIN: u8 = 0;
 const SNAPPY: u8 = 1;

@@ -1,22 +1,22 @@
 //! Reads the blocks of a store file from storage, and names what is wrong with one.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 
 use super::block_writer::Extent;
 use super::sealed::{REUSED_BUFFER, Verified};
 use crate::model::Error;
-use crate::storage::disk::{self, ReadAt};
-use crate::storage::format;
-use crate::storage::lease::Lease;
+use crate::runtime::lease::Lease;
+use crate::storage::disk::RootSettings;
+use crate::storage::disk::{self, ReadAt, format};
 use crate::storage::read::{Access, Halt, Step};
 
 pub struct Source {
     pub path: String,
     pub reader: Arc<dyn ReadAt>,
-    pub is_shared: bool,
+    pub root: &'static RootSettings,
     pub lease: Arc<Lease>,
 }
 
@@ -29,7 +29,7 @@ impl Source {
             io::ErrorKind::NotFound if !access.uses_cache() && self.lease.check().is_ok() => {
                 format::damaged(&self.path, "it is missing")
             }
-            _ => disk::failure(&self.path, error, self.is_shared),
+            _ => disk::failure(&self.path, error, self.root),
         }
     }
 
@@ -40,7 +40,7 @@ impl Source {
         access: &Access,
         parse: impl Fn(Cow<'_, [u8]>) -> Option<T>,
     ) -> Step<T> {
-        let (Self { path, reader, is_shared, .. }, Extent { offset, len }) = (self, extent);
+        let (Self { path, reader, root, .. }, Extent { offset, len }) = (self, extent);
         let damaged =
             || format::damaged(path, format!("the block at byte {offset} fails its checksum"));
         if offset.saturating_add(len) > reader.size() {
@@ -50,7 +50,7 @@ impl Source {
         match attempt()? {
             Some(parsed) => Ok(parsed),
             // The damage may be only in a local copy.
-            None if *is_shared && !access.may_block() => Err(Halt::WouldBlock),
+            None if root.may_be_cached && !access.may_block() => Err(Halt::WouldBlock),
             None if reader.distrust(offset, len) => Ok(attempt()?.ok_or_else(damaged)?),
             None => Err(damaged().into()),
         }
@@ -64,7 +64,7 @@ impl Source {
         parse: impl Fn(Cow<'_, [u8]>) -> Option<T>,
     ) -> Step<Option<T>> {
         thread_local! {
-            static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+            static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
         }
         let fill = |buffer: &mut [u8]| match access.may_block() {
             true => {
@@ -81,10 +81,13 @@ impl Source {
             Ok(verified.unseal(parse))
         };
         match len as usize {
-            len @ ..=REUSED_BUFFER => BUFFER.with_borrow_mut(|buffer| {
+            len @ ..=REUSED_BUFFER => {
+                let mut buffer = BUFFER.take();
                 buffer.resize(buffer.len().max(len), 0);
-                fill(&mut buffer[..len]).and_then(|()| unseal(buffer[..len].into()))
-            }),
+                let content = fill(&mut buffer[..len]).and_then(|()| unseal(buffer[..len].into()));
+                BUFFER.set(buffer);
+                content
+            }
             len => {
                 access.reserve(2 * len)?;
                 let mut stored = vec![0; len];

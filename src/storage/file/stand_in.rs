@@ -8,9 +8,9 @@ use super::block_writer::{BlockWriter, Extent};
 use super::{Block, FileInfo, Source, StoreFile};
 use crate::meters::damage;
 use crate::model::limits::MAX_ROW_KEY;
+use crate::model::spec::Family;
 use crate::model::{Error, Result};
 use crate::storage::Engine;
-use crate::storage::catalog::Family;
 use crate::storage::disk::ReadAt;
 
 struct Unreadable {
@@ -52,7 +52,7 @@ impl StoreFile {
         let top = Block::of_index(&plain).expect("it has just been written");
         let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
         let lease = engine.lease.clone();
-        let source = Source { path, reader, is_shared: disk.is_shared(), lease };
+        let source = Source { path, reader, root: disk.settings(), lease };
         let hold = engine.open_files.hold(&info.name);
         Self::with_top(engine, info, family, (source, top), hold)
     }

@@ -9,9 +9,9 @@ use super::block_writer::{BlockWriter, Extent};
 use super::sealed::{REUSED_BUFFER, Sealer};
 use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
 use crate::model::{BloomFilter, Compression, FamilySchema, KeyRange};
-use crate::storage::disk::Upload;
+use crate::storage::disk::{Upload, format};
 use crate::storage::entry::{Entry, Kind, RunWriter};
-use crate::storage::{format, workspace};
+use crate::storage::memory::workspace;
 
 /// A run is searched from its start, so a wide row is cut into runs of about this size.
 const RUN_BYTES: usize = 2048;

@@ -9,8 +9,8 @@ use std::ops::RangeInclusive;
 
 use super::{LastRecords, Record, UNKNOWN};
 use crate::model::Error;
-use crate::storage::catalog::RegionId;
-use crate::storage::format;
+use crate::model::ids::RegionId;
+use crate::storage::disk::format;
 
 /// A stretch of a log that is missing or damaged.
 #[derive(Clone)]

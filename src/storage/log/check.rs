@@ -7,8 +7,7 @@ use super::survey::Survey;
 use super::watermark::LocalWatermark;
 use super::{LogExtent, Parts, folder, seal};
 use crate::model::Result;
-use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::catalog::{Catalog, RegionId};
+use crate::model::ids::{RegionId, STANDALONE, ServerId};
 use crate::storage::disk::Disk;
 use crate::storage::manifest::Listing;
 
@@ -22,15 +21,16 @@ pub struct LogCheck<'a> {
 
 impl<'a> LogCheck<'a> {
     /// Of a standalone server that `is_running`, it reads only as far as the last watermark.
+    /// `regions` are those of every table.
     pub fn new(
         [disk, log_disk]: [&'a dyn Disk; 2],
-        catalog: &Catalog,
+        regions: &[RegionId],
         is_running: bool,
     ) -> Result<Self> {
         let audit = audit(log_disk, || {
             let watermark = LocalWatermark::load(disk)?;
             if !is_running {
-                let regions = catalog.entries().map(|region| region.id);
+                let regions = regions.iter().copied();
                 return Ok(Some(Survey::take(log_disk, &watermark, regions)?.into_extent()));
             }
             let (parts, last_records) =

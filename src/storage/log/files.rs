@@ -14,9 +14,8 @@ use super::survey::{FileUse, Survey, Tail, file_name};
 use super::watermark::{LocalWatermark, Position, Watermark, WatermarkWriter};
 use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::Result;
-use crate::storage::catalog::RegionId;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::{format, layout, reserve};
+use crate::model::ids::RegionId;
+use crate::storage::disk::{Disk, DiskExt, format, layout, reserve};
 
 const MOST_SPARES: usize = 8;
 

@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use super::LastRecords;
 use crate::model::buffer::make_room;
+use crate::model::ids::RegionId;
 use crate::model::{Error, Result};
-use crate::storage::catalog::RegionId;
-use crate::storage::format::{self, STAMP_LEN};
+use crate::storage::disk::format::{self, STAMP_LEN};
 
 /// The offset of the first frame, after the format stamp.
 pub const START: u64 = STAMP_LEN as u64;

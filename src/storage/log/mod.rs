@@ -13,6 +13,7 @@ mod files;
 mod frame;
 mod object;
 mod objects;
+pub mod record;
 mod seal;
 mod survey;
 pub mod watermark;
@@ -26,11 +27,9 @@ pub use frame::Record;
 pub use objects::{Creation, ObjectLog};
 pub use seal::{Seals, delete_log, used_logs};
 
-use super::catalog::RegionId;
-use super::disk::Disk;
-use super::layout;
+use super::disk::{Disk, layout};
 use crate::model::Result;
-use crate::rpc::peer::{STANDALONE, ServerId};
+use crate::model::ids::{RegionId, STANDALONE, ServerId};
 
 /// The number of each region's last durable record.
 pub type LastRecords = BTreeMap<RegionId, u64>;

@@ -3,12 +3,11 @@
 
 use super::audit::{Audit, Contents, Hole};
 use super::{LastRecords, Record};
+use crate::model::ids::ServerId;
 use crate::model::{Error, Result, varint};
-use crate::rpc::peer::ServerId;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::format::{self, STAMP_LEN};
-use crate::storage::layout;
-use crate::storage::parallel::overlapped;
+use crate::storage::disk::format::{self, STAMP_LEN};
+use crate::storage::disk::parallel::overlapped;
+use crate::storage::disk::{Disk, DiskExt, layout};
 
 /// Bytes that recovery fetches ahead, going by the objects that it has seen.
 const READ_AHEAD: usize = 32 << 20;

@@ -11,9 +11,8 @@ use std::sync::Arc;
 use super::object::{self, Header};
 use super::watermark::Watermark;
 use super::{LastRecords, LogExtent, Parts, Record};
+use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
-use crate::rpc::peer::ServerId;
-use crate::storage::catalog::RegionId;
 use crate::storage::disk::{Disk, DiskExt};
 
 /// Creations that may overlap however small they are. More would only cost more requests.

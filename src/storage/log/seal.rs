@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use super::object::{self, Header, SEAL_LEN};
 use super::watermark::{self, Watermark};
 use super::{LogExtent, Parts};
+use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
-use crate::rpc::peer::ServerId;
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::{Engine, format, layout};
+use crate::storage::Engine;
+use crate::storage::disk::{Disk, DiskExt, format, layout};
 
 const ATTEMPTS: u32 = 24;
 /// The first object of a log holds no record.

@@ -7,11 +7,10 @@ use super::frame::{self, End, Gap, Item};
 use super::watermark::LocalWatermark;
 use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::Result;
-use crate::storage::catalog::RegionId;
-use crate::storage::disk::{Disk, DiskExt};
+use crate::model::ids::RegionId;
+use crate::storage::disk::format::STAMP_LEN;
+use crate::storage::disk::{Disk, DiskExt, layout};
 use crate::storage::file::read_forgivingly;
-use crate::storage::format::STAMP_LEN;
-use crate::storage::layout;
 
 pub fn file_name(number: u64) -> String {
     layout::numbered(layout::LOG_FOLDER, number, layout::LOG_FILE)

@@ -13,12 +13,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::LastRecords;
+use crate::model::ids::{STANDALONE, ServerId};
 use crate::model::{Error, Result, varint};
-use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::disk::{Disk, DiskExt, LogFile};
+use crate::storage::disk::format::{self, STAMP_LEN};
+use crate::storage::disk::{Disk, DiskExt, LogFile, layout};
 use crate::storage::file::read_forgivingly;
-use crate::storage::format::{self, STAMP_LEN};
-use crate::storage::layout;
 
 /// Where the summary starts in a standalone server's file. The position has the first sector to
 /// itself, so a power cut cannot tear it.

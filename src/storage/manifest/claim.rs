@@ -4,11 +4,12 @@
 //! also adds the next manifest, before it reads any log or file.
 
 use super::Found;
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::storage::catalog::RegionSpec;
-use crate::storage::document::Writer;
+use crate::storage::Engine;
+use crate::storage::disk::document::Writer;
+use crate::storage::disk::layout;
 use crate::storage::log::Seals;
-use crate::storage::{Engine, layout};
 
 /// A server whose log is sealed has only so many commits left to make.
 const ATTEMPTS: usize = 8;

@@ -2,15 +2,14 @@
 //! each clipped to the keys that came by way of that parent, and copies none.
 
 use super::{Found, Stored};
+use crate::model::ids::{RegionId, STANDALONE};
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::rpc::peer::STANDALONE;
-use crate::storage::catalog::{RegionId, RegionSpec};
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::Document;
+use crate::storage::disk::document::Document;
+use crate::storage::disk::parallel::overlapped;
+use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::FileInfo;
-use crate::storage::ledger::Ledger;
-use crate::storage::parallel::overlapped;
-use crate::storage::{format, layout};
+use crate::storage::write::ledger::Ledger;
 
 /// What new regions start from.
 pub struct Birth(Vec<Found>);

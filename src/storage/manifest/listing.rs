@@ -1,19 +1,19 @@
 //! A manifest as others than its region read it: for a snapshot, a backup, a check or the
 //! collection of garbage.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Found, Stored};
+use crate::model::ids::{FamilyId, RegionId, STANDALONE, ServerId};
+use crate::model::spec::{RegionSpec, TableSpec};
 use crate::model::{Error, Result, Timestamp};
-use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::catalog::{FamilyId, Heritage, RegionId, RegionSpec, TableSpec};
-use crate::storage::disk::{Disk, DiskExt};
-use crate::storage::document::Document;
+use crate::storage::disk::document::Document;
+use crate::storage::disk::parallel::overlapped;
+use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::FileInfo;
-use crate::storage::parallel::overlapped;
-use crate::storage::{format, layout};
+use crate::storage::read::Retention;
 
 /// Attempts to read a manifest that its region may be replacing.
 const ATTEMPTS: usize = 5;
@@ -24,6 +24,23 @@ pub struct Listing {
     stored: Stored,
     #[serde(skip)]
     outcomes: Vec<u8>,
+}
+
+/// Where new regions get their files, each from one region with the same keys.
+#[derive(Default)]
+pub struct Heritage {
+    /// By the id of the new region.
+    pub sources: HashMap<RegionId, RegionId>,
+    /// The id that each family of the sources has now.
+    pub families: HashMap<FamilyId, FamilyId>,
+    /// Whether they are of another table, to which no retry can be addressed.
+    pub is_clone: bool,
+    /// Other regions, whose timestamps theirs must not fall behind.
+    pub replaced: Vec<RegionId>,
+    /// A damaged file that they do without, and what could be saved of it.
+    pub set_aside: Option<(String, Option<FileInfo>)>,
+    /// What the families that are being altered have kept until now.
+    pub former_retention: HashMap<FamilyId, Retention>,
 }
 
 impl Listing {

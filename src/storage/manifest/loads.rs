@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::model::ids::FamilyId;
 use crate::model::{Error, KeyRange, Result, Timestamp};
-use crate::storage::catalog::FamilyId;
+use crate::runtime::random;
 
 const MOST_LOADS: usize = 64;
 const MOST_BYTES: usize = 2 << 20;
@@ -83,7 +84,7 @@ impl Loads {
     /// Gives the id of the load's unfinished run, which is new if it had none.
     pub fn start_run(&mut self, id: LoadId, first_row: &[u8], timestamp: Timestamp) -> u64 {
         let unfinished = self.0.iter().find(|load| load.id == id).and_then(|load| load.run);
-        let run = unfinished.unwrap_or_else(|| fastrand::u64(..1 << 53));
+        let run = unfinished.unwrap_or_else(|| random::rng().u64(..1 << 53));
         let keys = vec![KeyRange::between((first_row, true), (first_row, true))];
         self.absorb(Load { id, timestamp, keys, run: Some(run) });
         run

@@ -11,20 +11,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use lineage::{Birth, stored_bytes};
-pub use listing::Listing;
+pub use listing::{Heritage, Listing};
 pub use loads::{LoadId, Loads, Stretch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{FamilyId, RegionId, RegionSpec};
-use super::disk::Disk;
-use super::document::{Document, Series, Writer};
+use super::Engine;
+use super::disk::document::{Document, Series, Writer};
+use super::disk::parallel::overlapped;
+use super::disk::{Disk, format, layout};
 use super::file::{FileInfo, StoreFile};
 use super::log::Seals;
-use super::parallel::overlapped;
-use super::{Engine, format, layout};
+use crate::model::ids::{FamilyId, RegionId, ServerId};
+use crate::model::spec::RegionSpec;
 use crate::model::{Result, Timestamp};
-use crate::rpc::peer::ServerId;
+use crate::runtime::random;
 
 /// The number of a file begins with its writer's epoch, so that an owner that has been replaced
 /// can neither overwrite nor delete a file of its successor.
@@ -120,10 +121,11 @@ impl Manifest {
         seals: &Seals,
     ) -> Result<Self> {
         let disk = &*engine.disk;
-        let Found { series, document, mut stored, present } = match disk.is_shared() {
-            true => claim::claim(engine, region, is_first_attempt, seals)?,
-            false => Found::read(disk, region.id)?,
-        };
+        let Found { series, document, mut stored, present } =
+            match disk.settings().has_other_writers {
+                true => claim::claim(engine, region, is_first_attempt, seals)?,
+                false => Found::read(disk, region.id)?,
+            };
         let (mut files, mut has_idle_references) = (Vec::new(), false);
         for family in &region.table.families {
             let infos = stored.files.remove(&family.id).unwrap_or_default();
@@ -137,7 +139,11 @@ impl Manifest {
 
         let numbers = present.iter().filter_map(|name| layout::number_of(name, layout::STORE_FILE));
         // A root that is restored from a copy uses its epochs again, and caches go by name.
-        let scatter = if disk.is_shared() { fastrand::u64(..FILES_PER_EPOCH / 2) } else { 0 };
+        let scatter = if disk.settings().has_other_writers {
+            random::rng().u64(..FILES_PER_EPOCH / 2)
+        } else {
+            0
+        };
         let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + scatter);
         let last = Arc::new(numbers.fold(floor, u64::max).into());
         let Stored { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;

@@ -1,13 +1,13 @@
 //! Lets a region open again whose manifest is damaged, or whose log has lost records that it needs.
 
 use super::{Found, Stored};
+use crate::model::ids::{RegionId, STANDALONE, ServerId};
+use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::rpc::peer::{STANDALONE, ServerId};
-use crate::storage::catalog::{RegionId, RegionSpec};
-use crate::storage::disk::Disk;
-use crate::storage::document::{Series, Writer};
+use crate::storage::Engine;
+use crate::storage::disk::document::{Series, Writer};
+use crate::storage::disk::{Disk, format, layout};
 use crate::storage::repair::keep_copy;
-use crate::storage::{Engine, format, layout};
 
 /// The region's owner adds a manifest each time that it tries to open the region.
 const ATTEMPTS: usize = 8;

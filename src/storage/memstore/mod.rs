@@ -14,10 +14,11 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 pub use tree::{Tree, TreeCursor};
 
-use super::catalog::{Family, FamilyId, TableSpec};
 use super::entry::{self, Entry};
-use crate::memory::{Charge, Pool};
 use crate::model::KeyRange;
+use crate::model::ids::FamilyId;
+use crate::model::spec::{Family, TableSpec};
+use crate::runtime::memory::{Charge, Pool};
 
 /// Most keys fit inline, so that searching a map follows no pointer per comparison.
 pub type RowKey = SmallVec<[u8; 32]>;

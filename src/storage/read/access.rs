@@ -1,7 +1,7 @@
 //! What a read may do to the thread and the cache that it uses.
 
 use crate::model::Error;
-use crate::storage::workspace::{self, UNRESERVED};
+use crate::storage::memory::workspace::{self, UNRESERVED};
 
 /// Bytes that a read may go through on a thread that serves requests: well under a millisecond.
 const INLINE_BYTES: u32 = 1 << 20;

@@ -2,8 +2,10 @@
 
 mod access;
 mod filtered;
+pub mod key_sample;
 mod lane;
 mod merge;
+pub mod midpoint;
 mod plain;
 mod reader;
 mod retention;
@@ -18,10 +20,10 @@ pub use reader::{Reader, Selection};
 pub use retention::Retention;
 pub use rows::RowMerge;
 
-use super::catalog::RegionSpec;
 use super::file::StoreFile;
 use super::memstore::Memstore;
 use crate::filter::CustomFilters;
+use crate::model::spec::RegionSpec;
 
 /// Everything needed to read a region. Only the first memstore still changes.
 #[derive(Clone)]

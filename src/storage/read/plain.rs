@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::model::spec::Family;
 use crate::model::{Cell, TimeRange, Timestamp};
-use crate::storage::catalog::Family;
 use crate::storage::entry::{Entry, Kind, entries, precedes};
 
 /// Tells the newest entries of a family's columns that are sure to show.

@@ -9,8 +9,8 @@ use super::lane::RUN_COST;
 use super::plain::{Shown, newest_puts};
 use super::{Access, RowMerge, Step, View};
 use crate::filter::eval::{Place, Then};
+use crate::model::spec::TableSpec;
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
-use crate::storage::catalog::TableSpec;
 use crate::storage::entry::{self, Kind, precedes};
 use crate::storage::memstore::{RowKey, RowState};
 

@@ -9,8 +9,8 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::model::spec::Family;
 use crate::model::{FamilySchema, Timestamp};
-use crate::storage::catalog::Family;
 
 /// Which versions of a column a family kept at one moment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Access, Merge, Step};
 use crate::model::KeyRange;
-use crate::storage::catalog::FamilyId;
+use crate::model::ids::FamilyId;
 use crate::storage::file::{FileCursor, StoreFile};
 use crate::storage::memstore::{Memstore, MemstoreCursor, RowKey, RowState};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use minke::Admin;
-use minke::storage::layout::REGIONS_FOLDER;
+use minke::storage::disk::layout::REGIONS_FOLDER;
 use object_store::ObjectStore;
 
 use super::checker::first_anomaly;

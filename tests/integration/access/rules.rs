@@ -3,10 +3,14 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use minke::model::access::AccessChange;
+use minke::model::heat::{HeatKind, HeatWindow};
+use minke::model::index::IndexedColumn;
+use minke::model::server_group::GroupChange;
 use minke::rpc::message::{
-    AGGREGATION, AccessChange, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential,
-    GroupChange, HeatKind, HeatWindow, IndexedColumn, LoadRequest, LoadStep, LockId, LockRequest,
-    LockStep, Origin, Request, Response, Rest, RoutedAction, ScanRequest, Sender, StorageRequest,
+    AGGREGATION, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential, LoadRequest,
+    LoadStep, LockId, LockRequest, LockStep, Origin, Request, Response, Rest, RoutedAction,
+    ScanRequest, Sender, StorageRequest,
 };
 use minke::rpc::peer::PeerRequest;
 use minke::{

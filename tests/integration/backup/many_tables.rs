@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use minke::TableSchema;
-use minke::storage::catalog::Catalog;
+use minke::catalog::Catalog;
 use minke::storage::disk::{Operation, SimulatedDisk};
 
 use super::{archive, restored, take};

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use minke::backup::{Archive, Source, TableChoice, Taken};
-use minke::rpc::message::{PIN_LEASE, Response, StorageRequest, Verification};
-use minke::storage::catalog::Catalog;
-use minke::storage::clock::ManualClock;
+use minke::catalog::Catalog;
+use minke::model::verification::Verification;
+use minke::rpc::message::{PIN_LEASE, Response, StorageRequest};
+use minke::runtime::clock::ManualClock;
 use minke::storage::disk::{Disk, Operation, SimulatedDisk};
 use minke::{Admin, CoprocessorSpec, Error, Namespace, Result, TableSchema};
 use tokio::runtime::Handle;
@@ -357,7 +358,7 @@ async fn a_table_that_takes_the_name_of_a_pinned_one_is_pinned_too() {
     let (rig, _) = filled().await;
     rig.admin().snapshot("t", "s").await.unwrap();
     let mut catalog = Catalog::read(&rig.disk).unwrap();
-    catalog.take_snapshot(minke::storage::catalog::pinned_name(7, "t"), "t", 0).unwrap();
+    catalog.take_snapshot(minke::catalog::pinned_name(7, "t"), "t", 0).unwrap();
     assert_eq!(catalog.unpinned_tables(7), [""; 0]);
     catalog.tables.remove("t");
     catalog.clone_snapshot("s", "t").unwrap();

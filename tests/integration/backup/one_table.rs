@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use minke::backup::TableImage;
+use minke::catalog::Catalog;
+use minke::catalog::table_upload::TableImage;
 use minke::rpc::message::{PIN_LEASE, StorageRequest, TableRestore};
-use minke::storage::catalog::Catalog;
 use minke::storage::disk::{Operation, SimulatedDisk};
 use minke::storage::manifest::Listing;
 use minke::{

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use minke::rpc::message::{
-    BeginPart, LoadRequest, LoadResponse, LoadStep, PartTerms, Request, Response,
-};
+use minke::model::bulk::PartTerms;
+use minke::rpc::message::{BeginPart, LoadRequest, LoadResponse, LoadStep, Request, Response};
 use minke::storage::disk::Operation;
 use minke::{
     Condition, CoprocessorSpec, Delete, Error, Get, KeyRange, Quota, Result, Scan, TableChange,

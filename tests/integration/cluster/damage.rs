@@ -1,7 +1,6 @@
 //! A dead node's log loses objects or bytes.
 
-use minke::storage::disk::{Disk, Operation};
-use minke::storage::layout;
+use minke::storage::disk::{Disk, Operation, layout};
 use minke::{ClientOptions, Connection, Durability, TableSchema};
 
 use super::Cluster;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use minke::catalog::{Catalog, History};
+use minke::model::spec::RegionSpec;
 use minke::rpc::message::{
     AdminRequest, Answer, Batch, Request, Response, Rest, RoutedAction, ScanRequest, Sender,
 };
+use minke::runtime::clock::{Clock, ManualClock};
+use minke::runtime::lease::Lease;
 use minke::storage::Engine;
-use minke::storage::catalog::{Catalog, History, RegionSpec};
-use minke::storage::clock::{Clock, ManualClock};
 use minke::storage::disk::{Disk, Operation, SimulatedDisk};
-use minke::storage::lease::Lease;
 use minke::storage::manifest::Manifest;
 use minke::{Action, Condition, Error, Get, Mutation, Scan, TableSchema};
 

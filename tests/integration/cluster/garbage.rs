@@ -153,7 +153,7 @@ async fn a_pass_that_a_split_overtakes_starts_again() {
         cluster
             .files("manifest")
             .iter()
-            .all(|it| minke::storage::layout::region_of(it) > Some(parent))
+            .all(|it| minke::storage::disk::layout::region_of(it) > Some(parent))
     })
     .await;
     // It learnt of the second split before it deleted anything.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use minke::cluster::Embedded;
-use minke::storage::disk::{Disk, LogFile, ReadAt, SimulatedDisk, Upload};
+use minke::storage::disk::{Disk, LogFile, ReadAt, RootSettings, SimulatedDisk, Upload};
 use minke::{Scan, Services};
 
 use super::{Cluster, TIMEOUT};
@@ -47,8 +47,8 @@ impl Disk for Elsewhere {
     fn describe(&self, name: &str) -> String {
         format!("elsewhere/{name}")
     }
-    fn is_shared(&self) -> bool {
-        true
+    fn settings(&self) -> &'static RootSettings {
+        &RootSettings::SHARED
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use minke::runtime::clock::ManualClock;
 use minke::storage::Engine;
-use minke::storage::clock::ManualClock;
 use minke::storage::disk::{Disk, Operation, SimulatedDisk};
 use minke::storage::log::{Creation, ObjectLog, Seals, delete_log};
 use minke::{Error, Result, Scan};

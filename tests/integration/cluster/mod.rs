@@ -27,9 +27,8 @@ use std::time::Duration;
 use minke::client::RegionInfo;
 use minke::cluster::Embedded;
 use minke::rpc::message::{Request, Response};
-use minke::storage::clock::ManualClock;
-use minke::storage::disk::SimulatedDisk;
-use minke::storage::layout;
+use minke::runtime::clock::ManualClock;
+use minke::storage::disk::{SimulatedDisk, layout};
 use minke::{
     Admin, ClientOptions, ClusterConfig, Config, Connection, Server, Services, Table, TableSchema,
 };
@@ -117,7 +116,7 @@ impl Cluster {
 
     async fn until_enrolled(&self) {
         eventually("the catalog had the members", async || {
-            let catalog = minke::storage::catalog::Catalog::read(&self.storage.share());
+            let catalog = minke::catalog::Catalog::read(&self.storage.share());
             let members: BTreeSet<_> = self.coordinator.members().iter().map(|it| it.id).collect();
             catalog.is_ok_and(|catalog| catalog.servers.enrolled.keys().eq(&members))
         })

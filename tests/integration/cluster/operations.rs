@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use minke::storage::catalog::Catalog;
+use minke::catalog::Catalog;
 use minke::storage::disk::Operation;
 use minke::{ClientOptions, Error, Get, Scan, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

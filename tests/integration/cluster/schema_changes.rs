@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use minke::TableSchema;
 use minke::rpc::message::{AdminRequest, Request};
 use minke::storage::disk::Operation;
-use minke::storage::layout::CATALOG;
+use minke::storage::disk::layout::CATALOG;
 
 use super::Cluster;
 use crate::faults::Gate;

@@ -120,7 +120,7 @@ async fn an_index_agrees_with_a_scan_whatever_happens() {
                 0..10 => drop(table.batch((0..4).map(|_| random_write(&mut random))).await),
                 10..13 => drop(admin.clean_index("t", "f", "q").await.unwrap()),
                 13 => rig.advance(random.u64(..8_000_000)),
-                14 => rig.clock.set(minke::storage::clock::Clock::now(&*rig.clock) - 600_000),
+                14 => rig.clock.set(minke::runtime::clock::Clock::now(&*rig.clock) - 600_000),
                 15 => admin.modify_family("t", family(&mut random)).await.unwrap(),
                 16 => admin.split_table(random.choice(["t", INDEX]).unwrap()).await.unwrap(),
                 17 => admin.flush("t").await.and(admin.major_compact("t").await).unwrap(),

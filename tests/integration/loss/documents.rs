@@ -2,9 +2,8 @@
 
 use std::io::ErrorKind::InvalidData;
 
-use minke::storage::catalog;
 use minke::storage::disk::{Disk, Operation};
-use minke::{Error, Put, Server, TableSchema};
+use minke::{Error, Put, Server, TableSchema, catalog};
 
 use super::{faults_when_stopped, rows_or_damage, spoil, summary};
 use crate::backup::{flip, set_aside, verify};

@@ -5,9 +5,9 @@ mod documents;
 mod full_disk;
 mod log;
 
-use minke::rpc::message::Fault;
+use minke::catalog::verify::Root;
+use minke::model::verification::Fault;
 use minke::storage::disk::{Disk, SimulatedDisk};
-use minke::storage::verify::Root;
 use minke::{Error, Scan, Table};
 
 /// Replaces a file with what `spoil` makes of it. `None` is no file.

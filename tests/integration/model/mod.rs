@@ -4,7 +4,7 @@
 mod reference;
 
 use fastrand::Rng;
-use minke::storage::clock::Clock;
+use minke::runtime::clock::Clock;
 use minke::{
     ActionResult, Append, BloomFilter, CompareOp, Compression, Condition, Delete, Error,
     FamilySchema, Get, Increment, Mutation, Put, Row, Scan, TableSchema, TimeRange,

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use minke::keys::Salt;
-use minke::rpc::message::{
-    AdminRequest, HeatKind, HeatMap, HeatWindow, Request, Response, TrafficQuery,
-};
-use minke::storage::clock::{Clock, ManualClock};
-use minke::storage::traffic::Traffic;
+use minke::meters::traffic::Traffic;
+use minke::model::heat::{HeatKind, HeatMap, HeatWindow, TrafficQuery};
+use minke::rpc::message::{AdminRequest, Request, Response};
+use minke::runtime::clock::{Clock, ManualClock};
 use minke::{Get, ToBytes};
 
 use super::{Page, rig};

@@ -22,6 +22,7 @@ use super::load::{REPEATS_UNCHECKED, Source, SourceRow, Summary};
 use super::repeats::RepeatFinder;
 use crate::client::bulk::BulkLoad;
 use crate::limits::{self, MAX_QUALIFIER};
+use crate::runtime::threads;
 use crate::{KeyRange, Mutation, Table};
 
 const LEAST_MEMORY: u64 = 64 << 10;
@@ -169,7 +170,7 @@ impl Bulk {
             let Some(first_row) = records.key().map(Bytes::copy_from_slice) else { return Ok(()) };
             drop(records);
             let run = runtime.block_on(load.start_run(content ^ name, &families, &first_row))?;
-            let cores = std::thread::available_parallelism().map_or(0, usize::from);
+            let cores = threads::cores();
             let worthwhile = 1 + sorted.bytes() / LEAST_SLICE.min(self.sort_memory) as u64;
             let slices = sorted.slices(worthwhile.min(cores.clamp(SLICES.0, SLICES.1) as u64));
             let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} rows attached")?;
@@ -186,6 +187,10 @@ impl Bulk {
                 is_stopping: false.into(),
             };
             sender.progress.tick();
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "an import is a tool, which no simulation runs"
+            )]
             let (sent, outcomes): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
                 let threads: Vec<_> =
                     slices.into_iter().map(|it| scope.spawn(move || sender.send(it))).collect();
@@ -211,6 +216,10 @@ impl Bulk {
         let (mut sorter, mut survey) = (Sorter::new(self.sort_memory / 2), Survey::default());
         let batch_bytes = sorter.batch_bytes();
         let (batches, waiting) = sync_channel((self.sort_memory / 3 / batch_bytes).min(1024));
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "an import is a tool, which no simulation runs"
+        )]
         let (read, sorted) = std::thread::scope(|scope| {
             let sorting = scope.spawn(|| waiting.into_iter().try_for_each(|it| sorter.add(it)));
             (survey.read(source, max_cell_size, (batches, batch_bytes)), join(sorting))

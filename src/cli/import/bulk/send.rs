@@ -1,7 +1,7 @@
 //! Sends one slice of the sorted rows, a part at a time, and passes over what is loaded already.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -15,6 +15,8 @@ use crate::KeyRange;
 use crate::client::bulk::{BulkLoad, Part, Start};
 use crate::model::varint;
 use crate::rpc::message::BeginPart;
+use crate::runtime::threads;
+use crate::runtime::time::Instant;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// A part is given up once it has been lost this often, and for this long.
@@ -74,7 +76,7 @@ impl Sender<'_> {
                     if *losses >= MOST_LOSSES && since.elapsed() >= LONGEST_TROUBLE {
                         return Err(error);
                     }
-                    std::thread::sleep(LONGEST_PAUSE.min(PAUSE * (*losses - 1)));
+                    threads::sleep(LONGEST_PAUSE.min(PAUSE * (*losses - 1)));
                     records = self.sorted.read(left.clone()).map_err(temporary)?;
                 }
                 Err(error) => return Err(error),

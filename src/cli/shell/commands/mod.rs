@@ -33,7 +33,7 @@ pub use many::Question;
 
 use super::arguments::Arguments;
 use super::session::Session;
-use crate::suggest::hint;
+use crate::model::suggest::hint;
 
 pub struct Command {
     pub name: &'static str,

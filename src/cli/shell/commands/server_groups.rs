@@ -8,7 +8,7 @@ use crate::cli::shell::arguments::Arguments;
 use crate::cli::shell::session::Session;
 use crate::cli::shell::value::Value;
 use crate::client::{ServerGroup, TableInfo};
-use crate::suggest::nearest;
+use crate::model::suggest::nearest;
 use crate::{Escaped, Namespace};
 
 /// Has whatever no other group has.

@@ -58,7 +58,11 @@ impl CachedFile {
         slots: Arc<Slots>,
         fetches: Arc<Fetches>,
     ) -> io::Result<Self> {
-        let pinned = (!disk.is_shared()).then(|| disk.open_sized(name, first.size)).transpose()?;
+        let pinned = disk
+            .settings()
+            .reads_deleted_files
+            .then(|| disk.open_sized(name, first.size))
+            .transpose()?;
         let first = Key { size: pinned.as_ref().map_or(first.size, |it| it.size()), ..first };
         Ok(Self {
             disk,

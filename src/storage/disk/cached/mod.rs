@@ -18,6 +18,7 @@ use slots::{Filled, Slots};
 use table::Key;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::RootSettings;
 use super::{Disk, LogFile, ReadAt, Upload};
 use crate::model::{Error, Result};
 
@@ -135,8 +136,8 @@ impl Disk for Cached {
         self.inner.describe(name)
     }
 
-    fn is_shared(&self) -> bool {
-        self.inner.is_shared()
+    fn settings(&self) -> &'static RootSettings {
+        self.inner.settings()
     }
 
     /// Gives up the cache's directory too. Files that are still open read from the root.

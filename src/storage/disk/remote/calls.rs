@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, Runtime};
 use tokio::task::AbortHandle;
-use tokio::time::Instant;
+
+use crate::runtime::time;
+use crate::runtime::time::Instant;
 
 const SMALL_CALL: Duration = Duration::from_secs(5);
 const SLOWEST_BYTES_PER_SECOND: u64 = 1 << 20;
@@ -36,6 +38,7 @@ impl Runner {
         call: impl Future<Output = io::Result<T>> + Send + 'static,
     ) -> Pending<T> {
         let (sender, result) = mpsc::sync_channel(1);
+        #[expect(clippy::disallowed_methods, reason = "a simulation replaces this whole back end")]
         let task = self.handle.spawn(async move { drop(sender.send(call.await)) });
         Pending { result, task: task.abort_handle() }
     }
@@ -77,7 +80,7 @@ pub async fn within<T>(bytes: u64, call: impl Future<Output = io::Result<T>>) ->
     let time = allowance(bytes);
     let late =
         |_| io::Error::new(ErrorKind::TimedOut, format!("no answer in {} s", time.as_secs()));
-    tokio::time::timeout(time, call).await.map_err(late)?
+    time::timeout(time, call).await.map_err(late)?
 }
 
 pub struct Attempts {
@@ -102,7 +105,7 @@ impl Attempts {
         let may_retry = !lasts && Instant::now() < self.last_start;
         let pause = PAUSES_MS.get(self.failures).filter(|_| may_retry).ok_or(error)?;
         self.failures += 1;
-        tokio::time::sleep(Duration::from_millis(*pause)).await;
+        time::sleep(Duration::from_millis(*pause)).await;
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use object_store::{
 use super::calls::{root_cause, within};
 use super::{BACKUP_FOLDERS, Backend, Options, Parts, is_abandoned, join};
 use crate::model::{Error, Result};
+use crate::runtime::threads;
 use crate::storage::disk::private::{PrivateRoot, open_or_create};
 
 const LOCK: &str = "LOCK";
@@ -70,7 +71,7 @@ impl Folder {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    within(0, async { tokio::task::spawn_blocking(work).await? }).await
+    within(0, async { threads::spawn_blocking(work).await.ok_or(io::ErrorKind::Other)? }).await
 }
 
 fn sync(folder: &Path) -> io::Result<()> {

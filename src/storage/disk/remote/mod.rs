@@ -26,6 +26,7 @@ use object_store::{GetOptions, GetResult, PutPayload};
 use root::Root;
 use upload::{Parts, RemoteUpload};
 
+use super::RootSettings;
 use super::{Disk, LogFile, ReadAt, Upload};
 use crate::model::{Error, Result};
 
@@ -51,6 +52,7 @@ trait Backend: Send + Sync + 'static {
 }
 
 /// Whether a temporary file is so old that its writer must have been killed.
+#[expect(clippy::disallowed_methods, reason = "a simulation replaces this whole back end")]
 fn is_abandoned(modified: SystemTime) -> bool {
     modified.elapsed().is_ok_and(|age| age > Duration::from_secs(24 * 3600))
 }
@@ -215,8 +217,8 @@ impl Disk for Remote {
         join(&self.url, name)
     }
 
-    fn is_shared(&self) -> bool {
-        true
+    fn settings(&self) -> &'static RootSettings {
+        &RootSettings::SHARED
     }
 
     fn release(&self) {

@@ -14,6 +14,7 @@ use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryStream};
 
 pub use self::settings::Settings;
 use super::{Record, Records};
+use crate::runtime::{self, threads};
 
 /// The settings change how values are written, and not what a query means.
 const BEGIN: &str = "BEGIN READ ONLY; SET LOCAL DateStyle = ISO; SET LOCAL bytea_output = hex; \
@@ -39,7 +40,7 @@ impl Query {
             let (client, connection) =
                 connected.with_context(|| format!("cannot connect to {}", settings.place()))?;
             // Its failure shows as that of the query.
-            tokio::spawn(connection);
+            runtime::spawn(connection);
             client.batch_execute(BEGIN).await.map_err(explained)?;
             if let Some(zone) = settings::variable("PGTZ") {
                 let set = "SELECT set_config('TimeZone', $1, true)";
@@ -70,7 +71,7 @@ impl Records for Query {
 
     fn next_record(&mut self) -> Result<Option<Record>> {
         // The stream ends only when the server has said that the query is complete.
-        while let Some(message) = futures::executor::block_on(self.rows.next()) {
+        while let Some(message) = threads::block_on(self.rows.next()) {
             let message = message.map_err(explained).context("the query did not finish")?;
             if let SimpleQueryMessage::Row(row) = message {
                 let value = |(index, kind)| {

@@ -11,9 +11,10 @@ use async_trait::async_trait;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use object_store::PutPayload;
-use tokio::time::{Instant, sleep, timeout};
 
 use super::{Parts, explain, within};
+use crate::runtime::random;
+use crate::runtime::time::{Instant, sleep, timeout};
 use crate::storage::disk::private::FILE_MODE;
 
 pub const TEMPORARY: &str = ".tmp";
@@ -28,7 +29,7 @@ pub struct Draft {
 impl Draft {
     pub async fn start(client: Client, path: String) -> io::Result<Self> {
         let (folder, file) = path.rsplit_once('/').unwrap_or_default();
-        let unique = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let unique = random::unique_id() as u64;
         let temporary = format!("{folder}/.{file}.{unique:016x}{TEMPORARY}");
         let options = WriteOptions::default().permission(FILE_MODE);
         let writer = client.create(&temporary, options).await.map_err(explain)?;

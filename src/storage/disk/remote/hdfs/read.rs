@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use hdfs_native::{Client, HdfsError};
 use object_store::{GetOptions, GetResult, GetResultPayload, ObjectMeta};
-use tokio::time::{Instant, sleep};
 
 use super::explain;
+use crate::runtime::time::{Instant, sleep};
 
 /// The caller bounds the time that it waits.
 pub async fn get(client: &Client, path: &str, options: GetOptions) -> io::Result<GetResult> {
