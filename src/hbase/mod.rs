@@ -117,7 +117,8 @@ impl Gateway {
     /// A client within this server, which reaches every node with the rights of the caller.
     fn connect(&self, caller: &Caller) -> crate::Result<Connection> {
         host::connect(
-            &self.node,
+            &self.node.membership.member.address,
+            &self.node.security,
             Arc::downgrade(&self.service),
             caller.clone(),
             Some(self.joined_rows.clone()),

@@ -155,7 +155,7 @@ impl Lifecycle {
     ) -> Result<(), Ending> {
         let server = RegionServer::launch(node.clone(), threads.clone());
         let peers = Master::launch(node.clone(), server.clone());
-        let service = Router::start(peers.clone());
+        let service = Router::start(node.clone(), peers.clone());
         host::Host::launch(
             node,
             &threads.coprocessors,
@@ -199,7 +199,7 @@ impl Lifecycle {
         let _ = self.stop.wait_for(Option::is_some).await;
         node.membership.start_leaving();
         if is_node {
-            hand_over(&peers).await;
+            hand_over(node, &peers).await;
         }
         drain.start(DRAIN_PATIENCE).await;
         let closed = ask(&server, ToServer::Shutdown).await;
@@ -301,8 +301,8 @@ fn note_ending(served: std::io::Result<()>) {
     }
 }
 
-async fn hand_over(peers: &Peers) {
-    let (node, mut failures) = (&peers.node, 0);
+async fn hand_over(node: &Node, peers: &Peers) {
+    let mut failures = 0;
     let owned =
         || node.catalog.load().entries().filter(|it| it.owner == node.membership.member.id).count();
     loop {

@@ -50,8 +50,7 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn start(peers: Peers) -> Arc<Self> {
-        let node = peers.node.clone();
+    pub fn start(node: Arc<Node>, peers: Peers) -> Arc<Self> {
         Arc::new(Self {
             pins: pins::Pins::start(&node),
             node,

@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 
 use super::mailbox::{Post, counted};
-use super::{Node, Reply, answer, ask};
+use super::{Node, Reply, Security, answer, ask};
 use crate::client::Connection;
 use crate::client::joined_rows::JoinedRows;
 use crate::coprocessor::Environment;
@@ -114,7 +114,15 @@ impl Host {
             tenants: HashMap::new(),
             stopping: Vec::new(),
         };
-        let connect = || connect(node, service.clone(), Caller::OWN, None);
+        let connect = || {
+            connect(
+                &node.membership.member.address,
+                &node.security,
+                service.clone(),
+                Caller::OWN,
+                None,
+            )
+        };
         let (connection, index_connection) = (connect()?, connect()?);
         let host = node.coprocessors.0.get_or_init(|| Self {
             node: Arc::downgrade(node),
@@ -166,7 +174,8 @@ impl Host {
     pub fn connection_for(&self, node: &Node, user: &Arc<str>) -> Result<Connection> {
         let connect = || {
             connect(
-                node,
+                &node.membership.member.address,
+                &node.security,
                 self.service.clone(),
                 Caller { identity: Identity::User(user.clone()), ..Caller::OWN },
                 None,
@@ -209,14 +218,14 @@ impl Host {
 
 /// A client within this server.
 pub fn connect(
-    node: &Node,
+    address: &str,
+    security: &Security,
     service: Weak<dyn Service>,
     caller: Caller,
     joined_rows: Option<Arc<JoinedRows>>,
 ) -> Result<Connection> {
-    let (address, links) =
-        (&node.membership.member.address, Links::new(node.security.dialer(caller.identity.user())));
-    Connection::within(address, links.within(address.clone(), service, caller), joined_rows)
+    let links = Links::new(security.dialer(caller.identity.user()));
+    Connection::within(address, links.within(address.into(), service, caller), joined_rows)
 }
 
 fn run<
