@@ -5,7 +5,7 @@ use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, System, SystemRunner};
 use tokio::task::LocalSet;
 
 use super::threads::block_on_simulated;
-use super::{simulator, spawn_local};
+use super::{activity, simulator, spawn_local};
 
 /// Minke posts its messages past this limit, and bounds work where requests are admitted.
 const MAILBOX_CAPACITY: usize = 16;
@@ -51,14 +51,18 @@ impl ActorSystem {
 
     fn add(&mut self, start: fn() -> Arbiter) -> ActorThread {
         let Inner::Real { threads, .. } = &mut self.0 else { return ActorThread(None) };
-        threads.push(start());
-        ActorThread(threads.last().map(Arbiter::handle))
+        let thread = threads.push_mut(start());
+        thread.spawn_fn(activity::inherit(activity::note_event_loop));
+        ActorThread(Some(thread.handle()))
     }
 
     /// Runs the calling thread's event loop until the future is done.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         match &self.0 {
-            Inner::Real { runner, .. } => runner.block_on(future),
+            Inner::Real { runner, .. } => {
+                activity::note_event_loop();
+                runner.block_on(future)
+            }
             Inner::Simulated(tasks) => {
                 let simulator = simulator::installed().expect("it was started in a simulation");
                 block_on_simulated(&*simulator, tasks.run_until(future))

@@ -12,6 +12,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::{Condvar, MutexGuard};
 
+use super::activity;
 use super::simulator::{self, Simulator};
 
 /// A simulated machine has this many cores, whatever the real one has.
@@ -44,7 +45,7 @@ pub(super) fn block_on_simulated<T>(
 pub fn sleep(duration: Duration) {
     match simulator::is_installed() {
         true => block_on(super::time::sleep(duration)),
-        false => std::thread::sleep(duration),
+        false => activity::while_blocked(|| std::thread::sleep(duration)),
     }
 }
 
@@ -52,7 +53,7 @@ pub fn sleep(duration: Duration) {
 pub fn wait_for<T>(signal: &Condvar, guard: &mut MutexGuard<'_, T>, duration: Duration) {
     match simulator::is_installed() {
         true => MutexGuard::unlocked(guard, || sleep(duration)),
-        false => _ = signal.wait_for(guard, duration),
+        false => activity::while_blocked(|| _ = signal.wait_for(guard, duration)),
     }
 }
 
@@ -63,7 +64,7 @@ pub fn spawn_blocking<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
 ) -> impl Future<Output = Option<T>> + use<T, W> {
     match simulator::installed() {
         Some(simulator) => spawn_simulated(&*simulator, work).map(Result::ok).left_future(),
-        None => tokio::task::spawn_blocking(work).map(Result::ok).right_future(),
+        None => tokio::task::spawn_blocking(activity::job(work)).map(Result::ok).right_future(),
     }
 }
 
@@ -82,7 +83,7 @@ pub fn run_on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
         return simulator.run_on_threads(threads, work);
     }
     std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(scope.spawn(work)));
+        (1..threads).for_each(|_| drop(scope.spawn(activity::inherit(work))));
         work();
     });
 }
@@ -97,6 +98,7 @@ enum Joinable<T> {
 
 impl<T: Send + 'static> Thread<T> {
     pub fn spawn(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
+        let work = activity::inherit(work);
         Ok(Self(match simulator::installed() {
             Some(simulator) => Joinable::Simulated(spawn_simulated(&*simulator, work)),
             None => Joinable::Real(std::thread::Builder::new().name(name.into()).spawn(work)?),
@@ -149,6 +151,7 @@ impl ThreadPool {
 
     /// The job must not panic, since that would end its thread.
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        let job = activity::job(job);
         match &self.0 {
             Pool::Real(pool) => pool.spawn_ok(async move { job() }),
             Pool::Simulated(threads) => {
