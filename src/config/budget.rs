@@ -1,4 +1,4 @@
-//! What follows from the setting `memory`.
+//! How the setting `memory` is divided, and the limits that follow from it.
 
 use super::Config;
 use crate::catalog::Catalog;
@@ -6,11 +6,12 @@ use crate::model::limits::{MAX_FRAME, MAX_MODULE};
 use crate::model::{Error, Result};
 
 const LEAST_MEMORY: usize = 64 << 20;
-/// The copies of the largest cell that exist when one is being written, one read and one compacted,
-/// and a few are in memstores.
+/// How many copies of the largest cell can be in memory at once: while one such cell is being
+/// written, one read and one compacted, and a few more are in memstores.
 const COPIES_OF_LARGEST_CELL: usize = 12;
-/// The budget that a region needs while it is written to, and each of its families with its files.
+/// The memory that a region needs while it is written to.
 const REGION_BYTES: usize = 12 << 10;
+/// The memory that each family of a region needs, with its files.
 const STORE_BYTES: usize = 4 << 10;
 
 /// How the memory budget is divided.
@@ -33,14 +34,14 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    /// Of the enabled tables.
+    /// The footprint of all regions of the enabled tables.
     pub fn of(catalog: &Catalog) -> Self {
         let enabled = catalog.tables.values().filter(|table| table.enabled);
         enabled
             .fold(Self::default(), |sum, it| sum.with(it.entries().len(), it.spec.families.len()))
     }
 
-    /// Adds so many regions, each of so many families.
+    /// Adds this many regions, each with this many families.
     pub fn with(self, regions: usize, families: usize) -> Self {
         let bytes = regions * (REGION_BYTES + families * STORE_BYTES);
         Self { regions: self.regions + regions, bytes: self.bytes + bytes }
@@ -80,7 +81,7 @@ impl Config {
         Err(Error::Invalid(problem))
     }
 
-    /// Refuses more regions than the budgets of so many servers can keep open.
+    /// Refuses more regions than the budgets of this many servers can keep open.
     pub(crate) fn check_room_for(&self, open: Footprint, servers: usize) -> Result<()> {
         let (regions, needed) = (open.regions, open.bytes / servers.max(1));
         if needed <= self.memory {
@@ -93,14 +94,14 @@ impl Config {
         )))
     }
 
-    /// The regions that one batch writes to, or that flush for lack of memory, at one time. Each
-    /// takes several kibibytes meanwhile, however little it has to write.
+    /// How many regions one batch may write to at a time, and how many may flush at a time for lack
+    /// of memory. Each takes several kibibytes meanwhile, however little it has to write.
     pub(crate) fn regions_at_once(&self) -> usize {
         (self.memory >> 19).max(64)
     }
 
-    /// A request is in memory up to five times on its way to the log. There is always room for
-    /// the largest cell or module.
+    /// The size of the largest request that is accepted. A request is in memory up to five times on
+    /// its way to the log, but there is always room for the largest cell or module.
     pub(crate) fn largest_request(&self) -> usize {
         (self.memory / 6).max(self.max_cell_size.max(MAX_MODULE) + (1 << 20)).min(MAX_FRAME)
     }

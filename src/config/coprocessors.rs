@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::coprocessor::{Arguments, Registry};
 use crate::model::{CoprocessorSpec, Error, Result};
 
-/// The coprocessors of a whole server, and the limits of all.
+/// The server-wide coprocessors, and the limits that apply to every coprocessor.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -25,23 +25,24 @@ pub struct CoprocessorConfig {
     /// The most memory that one instance of a module may have.
     #[serde(deserialize_with = "super::size")]
     pub module_memory: usize,
-    /// Those that are compiled in, which the lists and tables can name.
+    /// The coprocessors that are compiled in, which these lists and tables can refer to by name.
     #[serde(skip)]
     pub registry: Registry,
 }
 
-/// One entry of a list.
+/// A coprocessor in one of the lists of [`CoprocessorConfig`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ConfiguredCoprocessor {
-    /// A registered name, or what to call the module if not by its file's name.
+    /// The name of a registered coprocessor, or a name for the module. A module is otherwise named
+    /// after its file.
     pub name: Option<String>,
     /// A WebAssembly module.
     pub path: Option<PathBuf>,
     /// Lower numbers run first.
     pub priority: Option<i32>,
-    /// Given to it when it is loaded.
+    /// The arguments that the coprocessor is given when it is loaded.
     pub arguments: Arguments,
 }
 
@@ -76,12 +77,12 @@ impl CoprocessorConfig {
 }
 
 impl ConfiguredCoprocessor {
-    /// One that is built in or registered.
+    /// A coprocessor that is built in or registered.
     pub fn named(name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..Self::default() }
     }
 
-    /// Reads its module, if it has one.
+    /// Makes the coprocessor's spec, which reads the module's file if there is one.
     pub(crate) fn spec(&self) -> Result<CoprocessorSpec> {
         let stem =
             self.path.as_ref().and_then(|path| Some(path.file_stem()?.to_string_lossy().into()));

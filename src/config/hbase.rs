@@ -5,20 +5,20 @@ use serde::Deserialize;
 use super::{Config, is_address};
 use crate::model::{Error, Result};
 
-/// What lets HBase's own clients connect. `config/standalone.toml` explains each setting.
+/// The listeners for HBase's own clients. `config/standalone.toml` explains each setting.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HBaseConfig {
     /// Where HBase's RPC is served.
     pub listen: String,
-    /// Where clients reach that, if not where it listens.
+    /// The address that clients are told to use for RPC, if it differs from `listen`.
     pub advertise: Option<String>,
-    /// Where a standalone server answers as ZooKeeper. Empty is nowhere.
+    /// Where a standalone server answers as ZooKeeper. An empty string turns that off.
     pub zookeeper: String,
     /// The parent of the znodes that clients read.
     pub znode: String,
-    /// Where Thrift is served. Empty is nowhere.
+    /// Where Thrift is served. An empty string turns that off.
     pub thrift: String,
 }
 

@@ -10,11 +10,11 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LoggingConfig {
-    /// The least that is written.
+    /// The least severe level that is logged.
     pub level: LogLevel,
-    /// How it is written.
+    /// The format of each line.
     pub format: LogFormat,
-    /// A request that takes this long is logged. Zero is never.
+    /// A request that takes this long is logged. Zero turns that off.
     #[serde(with = "humantime_serde")]
     pub slow_request: Duration,
 }
@@ -32,7 +32,7 @@ pub enum LogLevel {
     /// A start, a stop, or a change of the cluster.
     #[serde(alias = "INFO")]
     Info,
-    /// Each flush and compaction, and what is retried.
+    /// Each flush and compaction, and each retry.
     #[serde(alias = "DEBUG")]
     Debug,
 }
@@ -43,7 +43,7 @@ pub enum LogLevel {
 pub enum LogFormat {
     /// The time, the level, a message, and `name=value` for each field.
     Text,
-    /// One object.
+    /// One JSON object for each line.
     #[serde(alias = "JSON")]
     Json,
 }

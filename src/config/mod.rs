@@ -44,7 +44,7 @@ pub struct Config {
     /// The budget for caches, memstores, requests and open regions together.
     #[serde(deserialize_with = "size")]
     pub memory: usize,
-    /// The block cache's share of that.
+    /// The block cache's share of `memory`.
     pub cache_share: f64,
     /// A region flushes when its memstore reaches this size.
     #[serde(deserialize_with = "size")]
@@ -52,32 +52,33 @@ pub struct Config {
     /// A region flushes when its oldest unflushed write reaches this age.
     #[serde(with = "humantime_serde")]
     pub flush_age: Duration,
-    /// Files of similar size at which a family compacts.
+    /// A family compacts when it has this many files of similar size.
     pub compaction_threshold: usize,
-    /// The longest that a little deleted or expired data waits for a compaction.
+    /// The longest that deleted or expired data waits for a compaction, however little of it there
+    /// is.
     #[serde(with = "humantime_serde")]
     pub reclaim_after: Duration,
     /// `VERSIONS` of a family that is created without it.
     pub default_versions: u32,
-    /// The largest value.
+    /// The size of the largest value that a cell may have.
     #[serde(deserialize_with = "size")]
     pub max_cell_size: usize,
     /// A region splits when its store files reach this size.
     #[serde(deserialize_with = "size")]
     pub max_file_size: usize,
-    /// A region splits when it has had this many requests a second for a while. 0 is never.
+    /// A region splits when it has had this many requests a second for a while. 0 turns that off.
     pub split_load: u64,
     /// Makes the server a node of a cluster.
     pub cluster: Option<ClusterConfig>,
     /// Lets HBase's own clients connect.
     pub hbase: Option<HBaseConfig>,
-    /// The coprocessors of the whole server, and the limits of all.
+    /// The server-wide coprocessors, and the limits that apply to every coprocessor.
     pub coprocessors: CoprocessorConfig,
     /// Whether the server keeps metrics, and serves them if it has HTTP.
     pub metrics: bool,
-    /// What it logs, and how.
+    /// What the server logs, and in which format.
     pub logging: LoggingConfig,
-    /// How often the actors look for work that time has made due.
+    /// How often the actors do their periodic work, such as flushing by age.
     #[doc(hidden)]
     #[serde(skip)]
     pub tick: Duration,
@@ -93,13 +94,13 @@ pub struct ClusterConfig {
     /// Where everything is stored: `s3://bucket/path`, `hdfs://namenode/path` or a directory that
     /// all nodes share.
     pub root: String,
-    /// Where the logs are stored, if not there too.
+    /// Where the write-ahead logs are stored, if not in `root`.
     pub log_root: Option<String>,
     /// Options for the client of the root's storage.
     pub storage: BTreeMap<String, String>,
-    /// Options for the client of the log root's storage, if not the same.
+    /// Options for the client of the log root's storage, if they differ from `storage`.
     pub log_storage: Option<BTreeMap<String, String>>,
-    /// Where clients and other nodes reach this one, if not where it listens.
+    /// The address that clients and other nodes use for this node, if it differs from `listen`.
     pub advertise: Option<String>,
     /// How long a node may be silent before it counts as dead.
     #[serde(with = "humantime_serde")]
@@ -110,7 +111,7 @@ pub struct ClusterConfig {
 }
 
 impl ClusterConfig {
-    /// With default settings otherwise.
+    /// A cluster with this ZooKeeper and this root, and default settings otherwise.
     pub fn new(zookeeper: impl Into<String>, root: impl Into<String>) -> Self {
         Self { zookeeper: zookeeper.into(), root: root.into(), ..Self::default() }
     }
@@ -131,7 +132,7 @@ impl Default for ClusterConfig {
     }
 }
 
-/// Leaves out the storage options, which hold keys.
+/// Leaves out the storage options, which hold credentials.
 impl std::fmt::Debug for ClusterConfig {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut out = out.debug_struct("ClusterConfig");
@@ -144,8 +145,9 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     usize::try_from(bytes).map_err(serde::de::Error::custom)
 }
 
-/// The parser's own message quotes the whole line, whose value may be a storage key.
-fn unquoted(error: &toml::de::Error, text: &str) -> String {
+/// Describes a TOML error by its line number and key. The parser's own message quotes the whole
+/// line, whose value may be a credential.
+fn describe_toml_error(error: &toml::de::Error, text: &str) -> String {
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
         return error.message().into();
     };
@@ -202,7 +204,7 @@ impl Config {
         };
         let text = std::fs::read_to_string(path).map_err(|error| invalid(&error))?;
         let config: Self =
-            toml::from_str(&text).map_err(|error| invalid(&unquoted(&error, &text)))?;
+            toml::from_str(&text).map_err(|error| invalid(&describe_toml_error(&error, &text)))?;
         config
             .validate()
             .and_then(|()| config.validate_budget())
@@ -257,7 +259,8 @@ impl Config {
         table.memstore_flush_size.map_or(self.flush_size, |bytes| bytes as usize)
     }
 
-    /// The files at which a family compacts whatever their sizes. Writes wait at twice as many.
+    /// The number of files at which a family compacts whatever their sizes. Writes stall at twice
+    /// as many.
     pub(crate) fn crowd_of_files(&self) -> usize {
         16.max(2 * self.compaction_threshold)
     }
@@ -271,8 +274,9 @@ impl Config {
         (self.flush_size as u64 / 4).min(32 << 20)
     }
 
-    /// Beyond this, the regions that hold the oldest log file flush. It bounds the time of a
-    /// recovery, which the size of memstores does not when the same cells are written over and over.
+    /// The size of the log beyond which the regions that hold its oldest file flush. This bounds
+    /// the time of a recovery. The size of the memstores does not, when the same cells are written
+    /// over and over.
     pub(crate) fn most_log_bytes(&self) -> u64 {
         2 * self.shares().memstores as u64
     }

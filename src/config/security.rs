@@ -1,4 +1,4 @@
-//! The settings that lock a server. `config/secure.toml` explains each.
+//! The settings for TLS and access control. `config/secure.toml` explains each.
 
 use std::path::PathBuf;
 
@@ -16,14 +16,15 @@ pub struct TlsConfig {
     pub certificate: PathBuf,
     /// The key of that certificate.
     pub key: PathBuf,
-    /// Who signs the certificates of the other nodes, if the operating system does not know.
+    /// The authority that signs the other nodes' certificates, if the operating system does not
+    /// trust it.
     pub authority: Option<PathBuf>,
-    /// Who signs the certificates with which users log in, if any do.
+    /// The authority that signs the certificates with which users log in, if any do.
     pub client_authority: Option<PathBuf>,
 }
 
 impl TlsConfig {
-    /// With no authority of its own.
+    /// Uses this certificate and key, and sets neither authority.
     pub fn new(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         Self {
             certificate: certificate.into(),
@@ -39,9 +40,9 @@ impl TlsConfig {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AccessConfig {
-    /// Holds the token of the user `root`.
+    /// The file that holds the token of the user `root`.
     pub root_token_file: Option<PathBuf>,
-    /// Holds the secret by which the nodes of a cluster know each other.
+    /// The file that holds the secret by which the nodes of a cluster recognize each other.
     pub node_secret_file: Option<PathBuf>,
     /// Who may read `/metrics`, besides the cluster's admins.
     pub metrics_users: Vec<String>,
@@ -69,7 +70,7 @@ impl Config {
         Err(Error::Invalid(problem.into()))
     }
 
-    /// Whether it may listen on other addresses than loopback.
+    /// Whether the server may listen on addresses other than loopback.
     pub(crate) fn may_be_exposed(&self) -> bool {
         self.insecure || (self.tls.is_some() && self.access.is_some())
     }

@@ -2,16 +2,16 @@
 
 use crate::model::{Cell, Result};
 
-/// What [`Filter::Custom`](crate::Filter::Custom) runs.
+/// The code behind a [`Filter::Custom`](crate::Filter::Custom).
 pub trait CustomFilter: Send + Sync {
-    /// Starts on one get, or one page of a scan.
+    /// Makes the state for one get, or for one page of a scan.
     fn start(&self, argument: &[u8]) -> Result<Box<dyn Judge>>;
 }
 
-/// Judges the rows of one read. It may be asked twice about the same thing, and must give the same
-/// answer. It runs on a thread where it may take its time.
+/// Decides which rows and cells of one read pass. It may be asked twice about the same key or cell,
+/// and must give the same answer. It runs on a thread that may block.
 pub trait Judge: Send {
-    /// Whether any of a row can pass.
+    /// Whether any cell of the row with this key can pass.
     fn passes_key(&mut self, _key: &[u8]) -> Result<bool> {
         Ok(true)
     }

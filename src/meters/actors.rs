@@ -35,7 +35,8 @@ impl ActorKind {
     }
 }
 
-/// The actors of which a node has one end only with all others.
+/// Counts a rejoin, and a restart of each actor that a node has only one of. Those actors are only
+/// ever replaced together, by a rejoin.
 pub fn note_rejoin() {
     use ActorKind::*;
     metrics::counter!("minke_rejoins_total").increment(1);

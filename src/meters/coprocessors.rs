@@ -1,4 +1,5 @@
-//! Time and failures of each coprocessor, by name, for as long as one of that name is loaded.
+//! The time and the failures of each coprocessor's calls. They are kept by name, for as long as a
+//! coprocessor of that name is loaded.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

@@ -1,5 +1,5 @@
-//! The files that were lately found damaged. An alert can rest on their number even if the damage
-//! was met once, before the first scrape.
+//! The files that were recently found damaged. An alert on their number fires even if the damage
+//! was met only once, before the first scrape, which an alert on a counter's increase would miss.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -10,34 +10,34 @@ use parking_lot::Mutex;
 use crate::runtime::time::Instant;
 
 /// How long a file counts after it was last found damaged.
-const REMEMBERED: Duration = Duration::from_secs(3600);
-/// Between two log lines about one file.
-const QUIET: Duration = Duration::from_secs(60);
+const COUNTED_FOR: Duration = Duration::from_secs(3600);
+/// The least time between two log lines about one file.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// Further files are neither counted nor logged.
 const MOST_FILES: usize = 1000;
 
-static FILES: Mutex<BTreeMap<String, Finding>> = Mutex::new(BTreeMap::new());
+static FILES: Mutex<BTreeMap<String, DamagedFile>> = Mutex::new(BTreeMap::new());
 
-struct Finding {
-    met: Instant,
-    logged: Option<Instant>,
+struct DamagedFile {
+    found_at: Instant,
+    logged_at: Option<Instant>,
     hold: Weak<()>,
 }
 
-impl Finding {
+impl DamagedFile {
     fn counts(&self) -> bool {
-        self.met.elapsed() < REMEMBERED || self.hold.strong_count() > 0
+        self.found_at.elapsed() < COUNTED_FOR || self.hold.strong_count() > 0
     }
 }
 
 pub fn note(file: &str, detail: &str) {
     metrics::counter!("minke_damage_errors_total").increment(1);
-    if is_news(file) {
+    if record_and_should_log(file) {
         tracing::error!(file, detail, "a file is damaged");
     }
 }
 
-fn is_news(file: &str) -> bool {
+fn record_and_should_log(file: &str) -> bool {
     let (now, mut files) = (Instant::now(), FILES.lock());
     if !files.contains_key(file) {
         files.retain(|_, it| it.counts());
@@ -45,25 +45,27 @@ fn is_news(file: &str) -> bool {
             return false;
         }
     }
-    let new = Finding { met: now, logged: None, hold: Weak::new() };
-    let finding = files.entry(file.into()).or_insert(new);
-    finding.met = now;
-    let is_due = finding.logged.is_none_or(|at| now.duration_since(at) >= QUIET);
+    let new = DamagedFile { found_at: now, logged_at: None, hold: Weak::new() };
+    let damaged = files.entry(file.into()).or_insert(new);
+    damaged.found_at = now;
+    let is_due = damaged.logged_at.is_none_or(|at| now.duration_since(at) >= LOG_INTERVAL);
     if is_due {
-        finding.logged = Some(now);
+        damaged.logged_at = Some(now);
     }
     is_due
 }
 
-/// Keeps a file that has been noted counting for as long as the result is kept, read or not.
+/// Keeps a file that was noted counting as damaged for as long as the result is kept, even if
+/// nothing reads the file again.
 pub fn hold(file: &str) -> Option<Arc<()>> {
     let mut files = FILES.lock();
-    let finding = files.get_mut(file)?;
-    let hold = finding.hold.upgrade().unwrap_or_default();
-    finding.hold = Arc::downgrade(&hold);
+    let damaged = files.get_mut(file)?;
+    let hold = damaged.hold.upgrade().unwrap_or_default();
+    damaged.hold = Arc::downgrade(&hold);
     Some(hold)
 }
 
+/// Stops counting a file whose damage turned out to be only in the local cache.
 pub fn withdraw(file: &str) {
     FILES.lock().remove(file);
     tracing::warn!(file, "the damage was only in the local copy, which is replaced");

@@ -1,4 +1,5 @@
-//! The counters that are raised by name. Each starts at 0, so that `increase` sees its first event.
+//! The counters that are incremented by name. Each is declared at 0, so that Prometheus's
+//! `increase` sees its first event.
 
 use metrics::{counter, describe_counter};
 

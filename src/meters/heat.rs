@@ -10,14 +10,15 @@ use parking_lot::Mutex;
 
 use super::traffic::TableTraffic;
 
-/// One request in this many gives its key. A prime keeps out of step with clients' patterns.
+/// The key of one request in this many is sampled. A prime keeps out of step with clients'
+/// patterns.
 const SAMPLE_EVERY: u64 = 61;
 const SAMPLES: usize = 128;
 /// The start of a key is enough to split by.
 const SAMPLED_BYTES: usize = 128;
 const WINDOW: Duration = Duration::from_secs(1);
 /// How long a region must be busy before that is worth a split.
-const LASTING: Duration = Duration::from_secs(30);
+const BUSY_BEFORE_SPLIT: Duration = Duration::from_secs(30);
 /// A read that passes fewer tombstones is not slowed by them.
 const FEW_TOMBSTONES: u64 = 64;
 const MANY_TOMBSTONES: u64 = 64 << 10;
@@ -25,16 +26,16 @@ const MANY_TOMBSTONES: u64 = 64 << 10;
 pub struct Heat {
     traffic: Arc<TableTraffic>,
     requests: AtomicU64,
-    /// Those that have slowed reads.
+    /// How many tombstones and expired cells have slowed reads.
     pub tombstones: AtomicU64,
-    /// Oldest first.
+    /// The keys of sampled requests, oldest first.
     samples: Mutex<VecDeque<Bytes>>,
     gauge: Mutex<Gauge>,
 }
 
 #[derive(Default)]
 struct Gauge {
-    /// The uptime of the last reading, and the requests then.
+    /// The uptime of the last measurement, and the count of requests at that time.
     read_at: Option<(Duration, u64)>,
     per_second: u64,
     busy_for: Duration,
@@ -56,8 +57,9 @@ impl Heat {
         self.note(key, true);
     }
 
-    /// Counts the tombstones and expired cells that one read has passed. Says, each time that many
-    /// more have been counted, that a purge may be due before the next tick.
+    /// Counts the tombstones and expired cells that one read has passed. Returns true each time
+    /// that the count grows by `MANY_TOMBSTONES`, since a purge may then be due before the next
+    /// tick.
     #[inline]
     pub fn note_tombstones(&self, passed: u64) -> bool {
         passed >= FEW_TOMBSTONES
@@ -100,10 +102,11 @@ impl Heat {
         self.gauge.lock().per_second
     }
 
-    /// A key that would have halved a lasting load. There is none for one hot row, nor for keys
-    /// that only ever rise: the middle of the earlier samples must divide the later ones too.
+    /// A split key that would have halved the load, if the region has been busy for long enough.
+    /// There is none for one hot row, nor for keys that only ever rise: the median of the earlier
+    /// samples must divide the later samples too.
     pub fn dividing_key(&self) -> Option<Bytes> {
-        if self.gauge.lock().busy_for < LASTING {
+        if self.gauge.lock().busy_for < BUSY_BEFORE_SPLIT {
             return None;
         }
         let mut samples = Vec::from(self.samples.lock().clone());

@@ -10,9 +10,9 @@ const MS: u64 = 1_000_000;
 const S: u64 = 1_000_000_000;
 
 pub struct Scale {
-    /// The greatest sample of each bucket but the last.
+    /// The upper bound of each bucket but the last, which has none.
     bounds: &'static [u64],
-    /// Samples' units in the unit that is shown.
+    /// How many of a sample's units make one exported unit, such as nanoseconds in a second.
     per_unit: f64,
 }
 
@@ -62,7 +62,7 @@ impl Histogram {
         self.record(taken.as_nanos() as u64);
     }
 
-    /// Each bound with the samples up to it. The last is infinite, and has them all.
+    /// Each bucket's bound, with the number of samples up to it. The last bound is infinite.
     pub fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
         let bounds = self.scale.bounds.iter().map(|bound| *bound as f64 / self.scale.per_unit);
         bounds.chain([f64::INFINITY]).zip(&self.buckets).scan(0, |total, (bound, bucket)| {

@@ -1,7 +1,7 @@
 //! Bounds how often each line of the log is written, so that an outage cannot flood it.
 //!
-//! Lines are alike if they come from one place in the code. Each place has a token bucket. What it
-//! holds back is counted, and the count is logged a few seconds later.
+//! Each call site in the code has a token bucket. The lines that it suppresses are counted, and the
+//! count is logged a few seconds later.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -37,7 +37,7 @@ struct Bucket {
 struct Suppressed {
     count: u64,
     is_error: bool,
-    /// Of the first.
+    /// The message of the first line that was suppressed.
     message: String,
 }
 

@@ -1,8 +1,8 @@
 //! What a process counts and times for `/metrics`.
 //!
 //! Rare events go to the `metrics` recorder by name. What happens in every request goes to the
-//! atomics here, since that recorder looks labels up, never forgets a series, and keeps each sample
-//! of a histogram until it is drained.
+//! atomics here instead, since that recorder looks labels up on each call, never forgets a series,
+//! and keeps each sample of a histogram until it is drained.
 
 pub mod actors;
 pub mod coprocessors;
@@ -43,6 +43,7 @@ pub fn recorder() -> Option<&'static PrometheusHandle> {
     RECORDER.get()?.as_ref()
 }
 
+/// A counter that stays at zero until [`start`] is called.
 #[derive(Default)]
 pub struct Count(AtomicU64);
 
@@ -63,7 +64,8 @@ impl Count {
     }
 }
 
-/// An enum whose variants index an array, each with the value of its label.
+/// Defines an enum whose variants index an array of meters, each with its value for a metric's
+/// label.
 macro_rules! labels {
     ($(#[$meta:meta])* $name:ident { $($variant:ident = $label:literal),* $(,)? }) => {
         $(#[$meta])*

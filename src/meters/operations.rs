@@ -34,11 +34,12 @@ labels!(ErrorKind {
     Damaged = "damaged",
 });
 
+/// The meters of one kind of operation.
 pub struct Figures {
-    /// Answered, with an error or without.
+    /// The operations that were answered, with an error or without.
     pub answered: Count,
     errors: [Count; ErrorKind::ALL.len()],
-    /// Of the requests that held nothing else.
+    /// The latency of requests that held only this operation.
     pub latency: Histogram,
 }
 
@@ -52,11 +53,12 @@ static FIGURES: [Figures; Operation::ALL.len()] = [const {
 
 static REQUESTS: [Count; RequestKind::ALL.len()] = [const { Count::new() }; RequestKind::ALL.len()];
 
-/// Of the requests that held several gets or writes.
+/// The latency of requests that held several gets or writes.
 pub static BATCH_LATENCY: Histogram = Histogram::new(&Scale::LATENCY);
 
 impl Operation {
-    /// A mutation of several kinds goes by its first edit, so that this takes constant time.
+    /// A mutation with several kinds of edit counts as the kind of its first, so that this takes
+    /// constant time.
     #[inline]
     pub fn of(action: &Action) -> Self {
         let Action::Mutate(mutation) = action else { return Self::Get };

@@ -1,5 +1,6 @@
-//! What each table and family has asked of this server. The regions of a table share its counts,
-//! so those outlast splits and moves, and their number does not grow with that of the regions.
+//! Counts of the reads, writes and file work of each table and family on this server. The regions
+//! of a table share its counts, so the counts outlast splits and moves, and more regions make no
+//! more series.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -38,7 +39,8 @@ pub struct Usage {
     families: DashMap<FamilyId, Arc<FamilyUsage>>,
 }
 
-/// A region's hold on the counts of its table, so that a request looks nothing up.
+/// A region's references to the counts of its table and families, so that a request need not look
+/// them up.
 pub struct RegionUsage {
     table: Arc<TableUsage>,
     /// In the order of the table's families.
@@ -46,7 +48,7 @@ pub struct RegionUsage {
 }
 
 impl Usage {
-    /// `None` if no region of it has been opened here.
+    /// `None` if no region of the table has been opened on this server.
     pub fn of_table(&self, id: TableId) -> Option<Arc<TableUsage>> {
         self.tables.get(&id).map(|it| it.clone())
     }
@@ -62,7 +64,7 @@ impl Usage {
 
     /// Forgets the counts of all but these tables and their families.
     pub fn retain<'a>(&self, specs: impl Iterator<Item = &'a TableSpec>) {
-        // Tables and families draw on one counter.
+        // No table has the same id as a family, so one set can hold both.
         let ids: HashSet<_> =
             specs.flat_map(|it| it.families.iter().map(|it| it.id).chain([it.id])).collect();
         self.tables.retain(|id, _| ids.contains(id));
@@ -71,7 +73,7 @@ impl Usage {
 }
 
 impl RegionUsage {
-    /// `families` are places among those of the table.
+    /// Counts one get. `families` are indexes into the table's list of families.
     #[inline]
     pub fn note_get(&self, families: impl Iterator<Item = usize>) {
         self.table.gets.add(1);

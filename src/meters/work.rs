@@ -1,4 +1,4 @@
-//! The log, flushes and compactions, and the writes that wait for them.
+//! Meters of the log, flushes and compactions, and of the writes that stall for them.
 
 use super::{Count, Histogram, Scale};
 

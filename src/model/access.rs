@@ -1,4 +1,4 @@
-//! Who may do what.
+//! Access control: rights, the scopes that they cover, grants and login tokens.
 
 use std::fmt;
 use std::ops::BitOr;
@@ -29,7 +29,7 @@ impl Rights {
     pub const CREATE: Self = Self(8);
     /// Granting rights, and managing tables and regions.
     pub const ADMIN: Self = Self(16);
-    /// All five.
+    /// Every right.
     pub const ALL: Self = Self(31);
 
     const NAMED: [(Self, char, &str); 5] = [
@@ -40,17 +40,17 @@ impl Rights {
         (Self::ADMIN, 'A', "ADMIN"),
     ];
 
-    /// Whether the two have a right in common.
+    /// Whether the two sets have a right in common.
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 & Self::ALL.0 != 0
     }
 
-    /// These, less the others.
+    /// These rights without those in `other`.
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0 & Self::ALL.0)
     }
 
-    /// HBase's name for each.
+    /// HBase's name for each right in the set.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
         Self::NAMED.into_iter().filter(move |it| self.intersects(it.0)).map(|it| it.2)
     }
@@ -64,7 +64,7 @@ impl BitOr for Rights {
     }
 }
 
-/// Letters of `RWXCA`, in either case.
+/// Parses HBase's letters for rights, `RWXCA`, in either case.
 impl FromStr for Rights {
     type Err = Error;
 
@@ -90,7 +90,7 @@ impl fmt::Debug for Rights {
     }
 }
 
-/// What rights are for. They hold for all that is inside it, too.
+/// What a grant covers. Rights on a scope also hold for everything inside it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     /// The whole database.
@@ -119,7 +119,7 @@ impl Scope {
         Self::Family { table: canonical(table).into(), family: family.into() }
     }
 
-    /// The table that it is or is in.
+    /// The table of a table's or a family's scope.
     pub fn table_name(&self) -> Option<&str> {
         match self {
             Self::Table(table) | Self::Family { table, .. } => Some(canonical(table)),
@@ -127,7 +127,7 @@ impl Scope {
         }
     }
 
-    /// The namespace that it is or is in.
+    /// The namespace that the scope lies in. The cluster's scope has none.
     pub fn namespace_name(&self) -> Option<&str> {
         match self {
             Self::Namespace(name) => Some(name),
@@ -156,11 +156,11 @@ impl fmt::Display for Scope {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grant {
-    /// Whose they are.
+    /// The user who has the rights.
     pub user: String,
-    /// What they are for.
+    /// What the rights cover.
     pub scope: Scope,
-    /// What they are.
+    /// The rights that were granted.
     pub rights: Rights,
 }
 
@@ -169,15 +169,15 @@ pub struct Grant {
 pub struct Secret(String);
 
 impl Secret {
-    /// The fewest characters that a server accepts.
+    /// The fewest characters that a server accepts in a secret.
     pub const LEAST_LEN: usize = 32;
 
-    /// Leaves out white space and a byte order mark around it, as a file may have them.
+    /// Trims white space and a byte order mark, which text from a file may have.
     pub fn new(text: &str) -> Self {
         Self(text.trim_start_matches('\u{FEFF}').trim().into())
     }
 
-    /// Reads a file that holds one and nothing else.
+    /// Reads a file that holds a secret and nothing else.
     pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self> {
         let path = path.as_ref();
         let invalid =
@@ -186,7 +186,7 @@ impl Secret {
         secret.validate().map_err(|error| invalid(&error)).map(|()| secret)
     }
 
-    /// The text itself.
+    /// The secret's text.
     pub fn reveal(&self) -> &str {
         &self.0
     }
@@ -209,15 +209,15 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A token, as far as the database knows it.
+/// What the database knows of a token. It does not keep the token itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TokenInfo {
-    /// Whom it logs in.
+    /// The user whom the token logs in.
     pub user: String,
-    /// The start of its SHA-256, in hexadecimal.
+    /// The start of the token's SHA-256, in hexadecimal.
     pub id: String,
-    /// When it was made.
+    /// When the token was made.
     pub created: super::Timestamp,
 }
 
@@ -249,14 +249,14 @@ pub enum AccessChange {
         user: String,
         token: Secret,
     },
-    /// All of the user's, or the one with this id.
+    /// Revokes the token with this id, or without an id all of the user's tokens.
     RevokeTokens {
         user: String,
         id: Option<String>,
     },
 }
 
-/// For the log, and so without the token.
+/// This text goes to the log, so it leaves the token out.
 impl fmt::Display for AccessChange {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,3 +1,5 @@
+//! The gets and writes that make up a batch, and their results.
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +26,7 @@ impl Action {
         matches!(self, Self::Mutate(_))
     }
 
-    /// Whether its result can be far larger than itself.
+    /// Whether the result can be far larger than the action.
     #[cfg(feature = "server")]
     pub(crate) fn returns_values(&self) -> bool {
         match self {
@@ -63,7 +65,7 @@ impl From<Mutation> for Action {
 /// What became of a [`Mutation`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// False if its condition did not hold.
+    /// False if the mutation's condition did not hold.
     pub applied: bool,
     /// The new values of the columns that it incremented or appended to.
     pub row: Option<Row>,

@@ -1,15 +1,15 @@
-//! Sums and the like, in a form that parts can be added to in any order.
+//! Sums, means and other statistics of a column. Partial results can be merged in any order.
 
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// How the values of a column are numbers.
+/// How a column's values encode numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NumberFormat {
-    /// As `Long` if a value is 8 bytes that are not text, and otherwise as `Text`. 8 bytes that look
-    /// like an `f64` are no number in this format.
+    /// Reads a value as `Long` if it is 8 bytes that are not text, and otherwise as `Text`. 8 bytes
+    /// that look like an `f64` count as no number in this format.
     #[default]
     TextOrLong,
     /// Decimal text, such as `-43` or `1.5e3`, with any spaces around it.
@@ -31,7 +31,7 @@ impl Number {
     /// The nearest `f64`.
     pub fn to_f64(self) -> f64 {
         match self {
-            // The processor converts only the shorter kind by itself.
+            // The processor converts an `i64` in one instruction, and an `i128` in software.
             Self::Integer(integer) => {
                 i64::try_from(integer).map_or_else(|_| integer as f64, |it| it as f64)
             }
@@ -56,8 +56,8 @@ impl fmt::Display for Number {
     }
 }
 
-/// The magnitudes of an `f64` whose bytes are not taken for an `i64`. As one, they would be about
-/// ±4.6e18, which no counter and no time in nanoseconds is near.
+/// Eight bytes that are an `f64` of such a magnitude are not guessed to be an `i64`. As an `i64`
+/// they would be about ±4.6e18, and no counter or time in nanoseconds is near that.
 const ORDINARY_FLOATS: Range<f64> = 1e-30..1e30;
 
 impl NumberFormat {
@@ -91,16 +91,17 @@ impl NumberFormat {
     }
 }
 
-/// What is known of the numbers in a column.
+/// The statistics of the numbers in a column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Aggregate {
     count: u64,
     integers: i128,
-    /// The sum of the other values, and what rounding has taken from it.
+    /// The sum of the values that are not integers, and the rounding error of that sum.
     floats: Option<(f64, f64)>,
     extremes: Option<(Number, Number)>,
     mean: f64,
-    /// The sum of squared distances from the mean, which unlike that of squares does not cancel.
+    /// The sum of squared distances from the mean. A plain sum of squares would lose its precision
+    /// when the square of the mean is subtracted.
     spread: f64,
 }
 
@@ -110,7 +111,7 @@ impl Aggregate {
         self.count
     }
 
-    /// 0 if there are no values.
+    /// The sum, which is 0 if there are no values.
     pub fn sum(&self) -> Number {
         let add = |(sum, lost): (f64, f64)| Number::Float(self.integers as f64 + sum + lost);
         self.floats.map_or(Number::Integer(self.integers), add)
@@ -131,12 +132,12 @@ impl Aggregate {
         (self.count > 0).then(|| self.sum().to_f64() / self.count as f64)
     }
 
-    /// That of the whole population, as in HBase.
+    /// The standard deviation of the whole population, as in HBase.
     pub fn standard_deviation(&self) -> Option<f64> {
         (self.count > 0).then(|| (self.spread / self.count as f64).sqrt())
     }
 
-    /// Takes in one value.
+    /// Adds one value.
     #[inline]
     pub fn add(&mut self, number: Number) {
         let (integers, floats) = match number {
@@ -147,7 +148,7 @@ impl Aggregate {
         self.merge(&Self { count: 1, integers, floats, extremes, mean, spread: 0.0 });
     }
 
-    /// Takes in the values of another.
+    /// Adds all the values of another aggregate.
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         let Some((least, most)) = other.extremes else { return };

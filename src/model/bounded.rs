@@ -1,3 +1,5 @@
+//! Limits the length of a list while it is decoded.
+
 use std::fmt;
 use std::marker::PhantomData;
 

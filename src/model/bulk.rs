@@ -12,6 +12,6 @@ pub struct PartTerms {
     pub keys: KeyRange,
     /// The timestamp for cells that have none of their own.
     pub timestamp: Timestamp,
-    /// Once its chunks have this many bytes, it takes no further row.
+    /// The part takes no further row once its chunks have this many bytes.
     pub most_bytes: u64,
 }

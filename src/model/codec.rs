@@ -1,4 +1,4 @@
-//! The only module that names bincode.
+//! Encodes and decodes values with bincode, which no other module uses directly.
 //!
 //! Filters are the only recursive type, and they limit their own depth as they are decoded.
 

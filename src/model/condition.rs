@@ -1,3 +1,5 @@
+//! The conditions of check-and-mutate writes.
+
 use std::cmp::Ordering;
 
 use bytes::Bytes;
@@ -15,7 +17,7 @@ pub enum CompareOp {
     NotEqual,
     GreaterOrEqual,
     Greater,
-    /// Holds of nothing.
+    /// Never holds.
     NoOp,
 }
 
@@ -36,7 +38,7 @@ impl CompareOp {
 /// A test of a row, which a mutation can depend on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Condition {
-    /// The first cell that this finds is the one tested.
+    /// The condition tests the first cell that this query finds.
     pub(crate) query: Query,
     expected: Expected,
 }
@@ -80,7 +82,7 @@ impl Condition {
         Self { query: Get::new("").filter(filter).query, expected: Expected::Present }
     }
 
-    /// Whether it holds, given the value of the cell that it tests.
+    /// Whether the condition holds, given the value of the cell that it tests.
     pub fn holds(&self, stored: Option<&[u8]>) -> bool {
         match &self.expected {
             Expected::Absent => stored.is_none(),

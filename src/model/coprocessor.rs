@@ -11,7 +11,8 @@ use super::{Error, Escaped, Namespace, Result, TableChange, TableSchema, at_most
 pub enum Module {
     /// A module in binary or text form, which the server stores when it is attached.
     Code(Bytes),
-    /// One that is in the storage root under this id, for as long as any table or snapshot has it.
+    /// A module that is stored in the storage root under this id. It stays there for as long as any
+    /// table or snapshot uses it.
     Stored(u64),
 }
 
@@ -28,20 +29,20 @@ impl std::fmt::Debug for Module {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CoprocessorSpec {
-    /// What errors, endpoint calls and filters call it. With no module, a name that the servers
-    /// have registered.
+    /// The name by which errors, endpoint calls and filters refer to the coprocessor. If there is
+    /// no module, the servers must have registered this name.
     pub name: String,
-    /// Its code, if that is WebAssembly.
+    /// The coprocessor's code, if it is WebAssembly.
     pub module: Option<Module>,
     /// Lower numbers run first.
     pub priority: i32,
-    /// Given to it when it is loaded.
+    /// The arguments that the coprocessor is given when it is loaded.
     #[serde(deserialize_with = "at_most::<MAX_PROPERTIES, _, _>")]
     pub arguments: Vec<(String, String)>,
 }
 
 impl CoprocessorSpec {
-    /// The priority of one that is given none, as in HBase.
+    /// The priority of a coprocessor that is given none, as in HBase.
     pub const DEFAULT_PRIORITY: i32 = i32::MAX / 2;
 
     /// A built-in coprocessor, or one that the servers' own binary has registered.
@@ -105,7 +106,8 @@ impl CoprocessorSpec {
 pub enum SchemaChange {
     /// A table is created.
     CreateTable { schema: TableSchema, split_keys: Vec<Bytes> },
-    /// Families or settings of a table change. A whole new schema comes as what differs.
+    /// Families or settings of a table change. A request that gives a whole new schema is shown as
+    /// its differences from the old one.
     AlterTable { table: String, changes: Vec<TableChange> },
     /// A table is emptied.
     TruncateTable { table: String, preserve_splits: bool },
@@ -129,11 +131,11 @@ pub enum SchemaChange {
     Snapshot { table: String, snapshot: String },
     /// A table is created from a snapshot.
     CloneSnapshot { snapshot: String, table: String },
-    /// The table of a snapshot is taken back to it.
+    /// A table is restored to the state that a snapshot of it holds.
     RestoreSnapshot { snapshot: String },
     /// A snapshot is removed.
     DeleteSnapshot { snapshot: String },
-    /// A table is made from a backup, perhaps in the place of one that has its name. `upload`
-    /// identifies the files that have been sent for it.
+    /// A table is made from a backup, and may replace a table of the same name. `upload` identifies
+    /// the files that have been sent for it.
     RestoreTable { upload: u64, table: String, replace: bool },
 }

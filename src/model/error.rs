@@ -1,3 +1,5 @@
+//! The one error type of the client and the server.
+
 use serde::{Deserialize, Serialize};
 
 /// The result of any Minke call.

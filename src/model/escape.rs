@@ -1,3 +1,5 @@
+//! Shows arbitrary bytes as text.
+
 use std::fmt::{self, Write};
 
 /// Shows bytes as HBase's `Bytes.toStringBinary` does: printable ASCII as it is, and anything
@@ -10,7 +12,7 @@ use std::fmt::{self, Write};
 pub struct Escaped<'a>(pub &'a [u8]);
 
 impl<'a> Escaped<'a> {
-    /// No more than the start, for a message about a key or qualifier of any length.
+    /// Shows only the start, for a message about a key or qualifier that may be very long.
     pub fn brief(bytes: &'a [u8]) -> Self {
         Self(&bytes[..bytes.len().min(256)])
     }

@@ -17,19 +17,19 @@ pub enum BitOp {
     Xor,
 }
 
-/// What a key, name or value is compared with. The last four only say whether it matches, so they
-/// take `Equal` and `NotEqual` alone.
+/// What a key, name or value is compared with. `Null`, `Bit`, `RegexString` and `Substring` only
+/// say whether it matches, so they take only `Equal` and `NotEqual`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Comparator {
-    /// These bytes.
+    /// Compares the stored bytes with these.
     Binary(Bytes),
-    /// These bytes, against as many from the start.
+    /// Compares these bytes with as many from the start of the stored bytes.
     BinaryPrefix(Bytes),
-    /// These bytes, against as many from an offset.
+    /// Compares `value` with as many of the stored bytes, starting at `offset`.
     BinaryComponent { value: Bytes, offset: u32 },
-    /// This number, against 8 big-endian bytes.
+    /// Compares this number with the stored bytes, read as a big-endian `i64`.
     Long(i64),
-    /// This decimal number, such as `-1.25e3`, against HBase's encoding of a `BigDecimal`: a
+    /// Compares this decimal number, such as `-1.25e3`, with HBase's encoding of a `BigDecimal`: a
     /// 4-byte scale, then the digits as a big-endian two's complement integer.
     BigDecimal(String),
     /// Equal to no stored value, not even an empty one.
@@ -54,7 +54,7 @@ impl Comparator {
     }
 }
 
-/// Holds of stored bytes if `stored op comparator` is true.
+/// A test of stored bytes, which holds if `stored op comparator` is true.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     pub op: CompareOp,
@@ -62,12 +62,12 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Any comparison.
+    /// A comparison with any operator and comparator.
     pub fn new(op: CompareOp, comparator: Comparator) -> Self {
         Self { op, comparator }
     }
 
-    /// Holds of exactly these bytes.
+    /// A comparison that holds only for exactly these bytes.
     pub fn equal(value: impl ToBytes) -> Self {
         Self::new(CompareOp::Equal, Comparator::binary(value))
     }
@@ -86,7 +86,7 @@ pub struct ColumnTest {
 }
 
 impl ColumnTest {
-    /// With HBase's defaults.
+    /// A test of this column, with HBase's default options.
     pub fn new(family: &str, qualifier: impl ToBytes, comparison: Comparison) -> Self {
         let (family, qualifier) = (owned(family), owned(qualifier));
         Self { family, qualifier, comparison, filter_if_missing: false, latest_version_only: true }
@@ -107,7 +107,7 @@ impl ColumnTest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FuzzyKey {
     pub key: Bytes,
-    /// As long as the key: 0 where its byte is fixed, and 1 where any will do.
+    /// One byte for each of the key's: 0 where that byte is fixed, and 1 where any will do.
     pub mask: Bytes,
 }
 
@@ -125,8 +125,8 @@ pub enum Filter {
     Qualifier(Comparison),
     /// Cells whose value passes.
     Value(Comparison),
-    /// Cells that share a timestamp with a version of this column, one that passes if there is a
-    /// comparison. `drop_column` leaves the column itself out.
+    /// Cells that share a timestamp with a version of this column. If there is a comparison, that
+    /// version must pass it. `drop_column` leaves the column itself out.
     DependentColumn {
         family: Bytes,
         qualifier: Bytes,
@@ -169,9 +169,9 @@ pub enum Filter {
     FuzzyRow(Vec<FuzzyKey>),
     /// Rows in one of these ranges.
     MultiRowRange(Vec<KeyRange>),
-    /// Rows of which the filter passes every cell.
+    /// Rows in which every cell passes the inner filter.
     Skip(#[serde(deserialize_with = "nested")] Box<Filter>),
-    /// Everything until the filter first refuses something, which ends the whole scan.
+    /// Everything until the inner filter first rejects something, which ends the whole scan.
     WhileMatch(#[serde(deserialize_with = "nested")] Box<Filter>),
     /// What every filter passes. Order matters to filters that count.
     AllOf(#[serde(deserialize_with = "nested_list")] Vec<Filter>),
@@ -209,7 +209,7 @@ impl Filter {
         }
     }
 
-    /// The family of the column that it names, if it names one.
+    /// The family of the column that the filter tests, if it tests one.
     #[cfg(feature = "server")]
     pub(crate) fn tested_family(&self) -> Option<&[u8]> {
         match self {
@@ -221,7 +221,8 @@ impl Filter {
         }
     }
 
-    /// Goes a level at a time, so that no depth can exhaust the stack.
+    /// Checks the limits on depth and parts. It goes level by level without recursion, so that no
+    /// depth can exhaust the stack.
     fn check_shape(&self) -> Result<(), String> {
         let (mut level, mut nodes) = (vec![self], 0);
         for _ in 0..MAX_FILTER_DEPTH {
@@ -267,7 +268,7 @@ impl<'de> Deserialize<'de> for Nested {
     }
 }
 
-/// The outermost filter starts the count of parts afresh.
+/// Restarts the count of parts if the outermost filter is being decoded.
 fn start_count() {
     if DECODING.get().0 == 1 {
         DECODING.set((1, 1));
@@ -284,8 +285,9 @@ fn nested_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Filter>
     Ok(Vec::<Nested>::deserialize(deserializer)?.into_iter().map(|nested| nested.0).collect())
 }
 
-/// A filter as it travels: in bincode, or as the reason why it cannot. A server decodes one at a
-/// time, where a whole batch of trees could take a hundred times the size of their frame.
+/// A filter as it is sent: its bincode, or the reason why it could not be encoded. It stays encoded
+/// so that a server can decode one filter at a time. A whole batch of decoded trees could take a
+/// hundred times the size of their frame.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EncodedFilter(Result<Bytes, String>);
 

@@ -1,13 +1,14 @@
-//! A table's load over key range and time: what a client asks, and what servers have recorded.
+//! Heat maps, which show a table's load by key range and time, and the samples that servers make
+//! them from.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::key_sample::KeySample;
 
-/// The columns of every heat map.
+/// The number of columns, which are spans of time, in every heat map.
 pub const HEAT_COLUMNS: u64 = 60;
-/// Only so much of a key is recorded.
+/// Only this many bytes of a key are recorded.
 pub const HEAT_KEY_BYTES: usize = 128;
 
 /// How far back a heat map goes.
@@ -22,7 +23,8 @@ pub enum HeatWindow {
 impl HeatWindow {
     pub const ALL: [Self; 4] = [Self::Minute, Self::QuarterHour, Self::TwoHours, Self::Day];
 
-    /// Each is a multiple of the one before, so that columns can be merged as they age.
+    /// The seconds in one column. Each window's figure is a multiple of the shorter window's, so
+    /// that columns can be merged as they age.
     pub fn column_seconds(self) -> u64 {
         match self {
             Self::Minute => 1,
@@ -32,7 +34,8 @@ impl HeatWindow {
         }
     }
 
-    /// The second, since 1970, at which its first column begins if its last has the one before `end`.
+    /// When the window's first column begins, if its last column holds the second before `end`.
+    /// Both are in seconds since 1970.
     pub fn start(self, end: u64) -> u64 {
         end.div_ceil(self.column_seconds()).saturating_sub(HEAT_COLUMNS) * self.column_seconds()
     }
@@ -46,14 +49,15 @@ pub enum HeatKind {
     Writes,
 }
 
-/// Estimates from samples. Its keys are cut to [`HEAT_KEY_BYTES`].
+/// A table's requests by key range and time, estimated from samples. Its keys are cut to
+/// [`HEAT_KEY_BYTES`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeatMap {
     pub window: HeatWindow,
-    /// The second, since 1970, before which it ends. That may cut the last column short.
+    /// The first second, since 1970, that the map does not cover. It may cut the last column short.
     pub end: u64,
-    /// The first key of each band. Bands hold about as many rows each, and the first also stands
-    /// for all lower keys.
+    /// The first key of each band, which is a range of rows. The bands hold about equally many
+    /// rows, and the first also covers all lower keys.
     pub bands: Vec<Bytes>,
     /// For each column, oldest first, the requests of each band.
     pub requests: Vec<Vec<f32>>,
@@ -76,8 +80,8 @@ pub struct TrafficQuery {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrafficReport {
-    /// The requests of each column.
+    /// For each column, a sample of the keys that were requested.
     pub columns: Vec<KeySample>,
-    /// The rows that the server has of the table now.
+    /// A sample of the table's rows that this server holds now.
     pub rows: KeySample,
 }

@@ -9,7 +9,7 @@ pub type FamilyId = u64;
 /// Names a region for as long as its storage root exists.
 pub type RegionId = u64;
 
-/// Names one start of a node, and its log.
+/// Names one run of a node, from joining the cluster to leaving it, and the log of that run.
 pub type ServerId = u64;
 
 /// The id of every standalone server. In a cluster, it stands for no server.
@@ -22,5 +22,5 @@ pub type PartId = u64;
 /// nonce, or [`NO_NONCE`].
 pub const NONCES: u128 = u128::MAX;
 
-/// Stands for a write that is applied again if it is sent again.
+/// The sequence number of a write without a nonce, which is applied again if it is sent again.
 pub const NO_NONCE: u64 = 0;

@@ -13,9 +13,9 @@ use super::{Cell, KeyRange};
 /// The one family of an index.
 #[cfg(feature = "server")]
 pub const FAMILY: &str = "i";
-/// Longer values share the entries of their start.
+/// Only this many bytes of a value are indexed, so longer values that start alike share a prefix.
 const VALUE_BYTES: usize = 1 << 10;
-/// What of a row's key does not fit in the entry's own is its qualifier.
+/// An entry's key holds this many bytes of the row's key. The rest is the entry's qualifier.
 #[cfg(feature = "server")]
 const ROW_BYTES: usize = super::limits::MAX_ROW_KEY / 2;
 
@@ -29,11 +29,11 @@ pub struct IndexInfo {
     pub qualifier: Bytes,
     /// The table that holds its entries, which can be split, flushed and compacted like any other.
     pub table: String,
-    /// False while it is being built or dropped.
+    /// False while the index is being built or dropped.
     pub is_ready: bool,
 }
 
-/// No user's table has a `#` in its name.
+/// The name of the table that holds an index's entries. It has a `#`, which no user's table can.
 pub fn table_name(table: &str, family: &str, qualifier: &[u8]) -> String {
     let mut name = format!("{table}#");
     for (index, part) in [family.as_bytes(), qualifier].into_iter().enumerate() {
@@ -48,7 +48,7 @@ pub fn table_name(table: &str, family: &str, qualifier: &[u8]) -> String {
     name
 }
 
-/// The start of the keys of a value's entries. These sort as the values do.
+/// The prefix of the keys of all entries for this value. Prefixes sort as their values do.
 pub fn prefix(value: &[u8]) -> Vec<u8> {
     let mut prefix = Vec::new();
     for &byte in &value[..value.len().min(VALUE_BYTES)] {
@@ -58,20 +58,20 @@ pub fn prefix(value: &[u8]) -> Vec<u8> {
     prefix
 }
 
-/// The key and qualifier of an entry.
+/// The row key and the qualifier of the entry which says that `row` has `value`.
 #[cfg(feature = "server")]
 pub fn place<'a>(value: &[u8], row: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
     let (head, tail) = row.split_at(row.len().min(ROW_BYTES));
     ([&prefix(value), head].concat(), tail)
 }
 
-/// The prefix of an entry's value, and its row.
+/// Splits an entry into the [`prefix`] of its value and the key of the row that it points to.
 pub fn parse<'a>(key: &'a [u8], cell: &Cell<'_>) -> Option<(&'a [u8], Vec<u8>)> {
     let (prefix, head) = key.split_at(key.array_windows().position(|pair| *pair == [0, 0])? + 2);
     Some((prefix, [head, cell.qualifier].concat()))
 }
 
-/// The keys of the entries that values of this range can have.
+/// The range of entry keys that covers this range of values.
 pub fn keys_of(values: &KeyRange) -> KeyRange {
     let end = values.end.as_ref().and_then(|end| match end.len() > VALUE_BYTES {
         true => KeyRange::prefix(prefix(end)).end,

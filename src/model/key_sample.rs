@@ -1,10 +1,10 @@
-//! A few row keys that stand for many.
+//! A weighted sample of row keys, from which heat maps are made.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// Keys in order, each with a weight. The weight in any range of keys is that of what was sampled,
-/// to within the total over the number of keys allowed.
+/// Keys in order, each with a weight. The weights in any range of keys add up to the true weight of
+/// that range, give or take the total weight divided by the number of keys allowed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeySample(
     /// For each key its length in a byte, the key, and its weight as a little-endian f32.

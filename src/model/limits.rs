@@ -40,7 +40,7 @@ pub const MAX_INITIAL_REGIONS: usize = 10_000;
 pub const MIN_REGION_SIZE: u64 = 64 << 10;
 /// The least `MEMSTORE_FLUSHSIZE`.
 pub const MIN_FLUSH_SIZE: u64 = 4 << 10;
-/// Coprocessors, and indexes, of a table.
+/// Coprocessors of a table. The same limit applies to its indexes.
 pub const MAX_COPROCESSORS: usize = 16;
 /// Bytes in a WebAssembly module.
 pub const MAX_MODULE: usize = 16 << 20;

@@ -49,9 +49,9 @@ impl EditKind {
 /// One step of a [`Mutation`]. Fields that its kind has no use for are empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edit<'a> {
-    /// What it does.
+    /// What the edit does.
     pub kind: EditKind,
-    /// The family it does that to.
+    /// The family that it applies to.
     pub family: &'a str,
     /// The column within the family.
     pub qualifier: &'a [u8],
@@ -90,7 +90,7 @@ impl Mutation {
             if part.condition.is_some() {
                 return Err(Error::Invalid("put the condition on the joined mutation".into()));
             }
-            // A part that names no level gets its table's, which may be the strongest.
+            // A part that names no durability gets its table's, which may be the strongest.
             joined.durability = match (joined.durability, part.durability) {
                 (None, None) => None,
                 (one, other) => Some(one.unwrap_or_default().max(other.unwrap_or_default())),
@@ -100,8 +100,7 @@ impl Mutation {
         Ok(Self { edits: Packed::from_written(edits), ..joined })
     }
 
-    /// Makes the mutation apply only if the condition holds. It has room for one, so this replaces
-    /// any other.
+    /// Makes the mutation apply only if the condition holds. This replaces any earlier condition.
     pub fn when(self, condition: Condition) -> Self {
         Self { condition: Some(Box::new(condition)), ..self }
     }
@@ -115,7 +114,7 @@ impl Mutation {
         Self { edits: Packed::from_written(packed), ..self.clone() }
     }
 
-    /// What must hold for it to apply.
+    /// The condition that must hold for the mutation to apply.
     pub fn condition(&self) -> Option<&Condition> {
         self.condition.as_deref()
     }
@@ -133,7 +132,7 @@ impl Mutation {
         })
     }
 
-    /// Roughly its bytes on the wire.
+    /// Roughly the mutation's size on the wire, in bytes.
     pub fn size(&self) -> usize {
         let condition = self.condition.as_ref().map_or(0, |condition| condition.size());
         self.row.len() + self.edits.as_bytes().len() + condition
@@ -213,7 +212,7 @@ macro_rules! builder {
         pub struct $name(Draft);
 
         impl $name {
-            /// Starts one for this row, with no columns yet.
+            /// Starts a write to this row, with no columns yet.
             pub fn new(row: impl ToBytes) -> Self {
                 Self(Draft { row: owned(row), edits: Vec::new(), ttl: None, durability: None })
             }
@@ -257,7 +256,7 @@ builder! {
 }
 
 impl Put {
-    /// Starts one with room for this many bytes of cells.
+    /// Starts a put with room for this many bytes of cells.
     #[cfg(feature = "cli")]
     pub(crate) fn with_capacity(row: &str, bytes: usize) -> Self {
         Self(Draft { edits: Vec::with_capacity(bytes), ..Self::new(row).0 })

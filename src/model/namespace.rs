@@ -13,15 +13,15 @@ use super::{Error, Escaped, Quota, Result};
 pub struct Namespace {
     /// The namespace's name.
     pub name: String,
-    /// Stored for users and their tools. The server acts only on [`Namespace::GROUP`] and on
-    /// those of a [`Quota`].
+    /// Properties, which are stored for users and their tools. The server acts only on
+    /// [`Namespace::GROUP`] and on the property of each [`Quota`].
     pub properties: BTreeMap<String, String>,
 }
 
 impl Namespace {
-    /// Holds the tables whose names give no namespace.
+    /// The namespace of the tables whose names give none.
     pub const DEFAULT: &str = "default";
-    /// Reserved, as in HBase. It exists and holds no tables.
+    /// The system namespace, which is reserved as in HBase. It exists and holds no tables.
     pub const SYSTEM: &str = "hbase";
 
     /// The property that names the server group of a namespace, as in HBase.

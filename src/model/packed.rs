@@ -19,7 +19,7 @@ pub struct Item<'a> {
     pub family: &'a str,
     pub qualifier: &'a [u8],
     pub timestamp: Option<Timestamp>,
-    /// In milliseconds.
+    /// The item's own TTL, in milliseconds.
     pub ttl: Option<u64>,
     pub value: &'a [u8],
 }
@@ -50,7 +50,8 @@ impl<'a> Item<'a> {
         Self::take_after(input, &mut "")
     }
 
-    /// Most items have the `family` of the one before, which need not be checked again.
+    /// Reads the next item. `family` is that of the previous item: most items repeat it, and then
+    /// it need not be checked for valid UTF-8 again.
     #[inline(always)]
     fn take_after(input: &mut &'a [u8], family: &mut &'a str) -> Option<Self> {
         let tag = *input.split_off_first()?;
@@ -78,7 +79,8 @@ impl<'a> Item<'a> {
     }
 }
 
-/// Always well formed: it is either written by [`Item::write`] or checked as it is decoded.
+/// A list of items, which is always well formed: it is either written by [`Item::write`] or checked
+/// as it is decoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct Packed(Bytes);

@@ -1,3 +1,5 @@
+//! Reads: gets, scans, and the ranges of keys and timestamps that they cover.
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +60,7 @@ impl KeyRange {
         Self { start: Bytes::new(), end: Some(Bytes::new()) }
     }
 
-    /// The same keys as these ranges have, in ranges that are in order and apart.
+    /// Merges ranges into a sorted list of disjoint ranges that has the same keys.
     pub fn union(ranges: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
         ranges.sort_by(|one, other| one.start.cmp(&other.start));
@@ -92,7 +94,7 @@ impl KeyRange {
         }
     }
 
-    /// Leaves out `key` and what a scan in this direction meets before it.
+    /// Removes `key` from the range, with every key that a scan in this direction meets before it.
     #[cfg(feature = "server")]
     pub(crate) fn skip_past(&mut self, key: &[u8], reverse: bool) {
         if reverse {
@@ -205,7 +207,7 @@ macro_rules! query_methods {
             self
         }
 
-        /// Which cells it reads.
+        /// The query, which says which cells are read.
         pub fn query(&self) -> &Query {
             &self.query
         }
@@ -326,7 +328,7 @@ impl Scan {
         Self { piece_cells: Some(cells.max(1)), ..self }
     }
 
-    /// The keys that it covers.
+    /// The row keys that the scan covers.
     pub fn range(&self) -> KeyRange {
         let (low, high) =
             if self.reverse { (&self.stop, &self.start) } else { (&self.start, &self.stop) };

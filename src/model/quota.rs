@@ -1,15 +1,15 @@
-//! Limits on what a namespace may use. Each is one of its properties.
+//! Limits on what a namespace may use. Each is stored as a property of the namespace.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Escaped, Namespace, Result};
 
-/// What a namespace can be limited in.
+/// A resource that a namespace can have a limit on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quota {
     /// Tables, not counting indexes.
     Tables,
-    /// Regions, those of indexes too.
+    /// Regions, including those of indexes.
     Regions,
     /// Bytes of store files. Beyond it, the namespace takes deletes and no other write.
     Space,
@@ -21,7 +21,8 @@ impl Quota {
     /// Every kind.
     pub const ALL: [Self; 4] = [Self::Tables, Self::Regions, Self::Space, Self::Requests];
 
-    /// The property of a namespace that holds the limit. The first two are HBase's.
+    /// The property of a namespace that holds the limit. Those for tables and regions have HBase's
+    /// names.
     pub const fn property(self) -> &'static str {
         match self {
             Self::Tables => "hbase.namespace.quota.maxtables",
@@ -40,7 +41,7 @@ impl Quota {
 }
 
 impl Namespace {
-    /// Its limit of this kind, if it has one.
+    /// The namespace's limit of this kind, if it has one.
     pub fn quota(&self, quota: Quota) -> Option<u64> {
         quota.parse(self.properties.get(quota.property())?).ok()
     }
@@ -50,12 +51,12 @@ impl Namespace {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QuotaUse {
-    /// Whose it is.
+    /// The namespace that has the limit.
     pub namespace: String,
-    /// Its kind.
+    /// The resource that is limited.
     pub quota: Quota,
     /// The most that is allowed.
     pub limit: u64,
-    /// What is taken now. For requests, that of the busiest server.
+    /// How much is in use now. For requests, this is the rate on the busiest server.
     pub used: u64,
 }

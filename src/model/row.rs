@@ -1,3 +1,5 @@
+//! The rows and cells that reads return.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -76,8 +78,8 @@ impl Row {
         self.cells_with_ttl().map(|(cell, _)| cell)
     }
 
-    /// Every cell, with the TTL that it was [put with](super::Put::ttl), if any. That counts from
-    /// its timestamp. Only the rows of gets and scans have TTLs.
+    /// Every cell, with the TTL that it was [put with](super::Put::ttl), if any. A TTL counts from
+    /// the cell's timestamp. Only the rows of gets and scans have TTLs.
     #[inline]
     pub fn cells_with_ttl(&self) -> impl Iterator<Item = (Cell<'_>, Option<Duration>)> + Clone {
         self.cells.iter().map(|Item { family, qualifier, timestamp, ttl, value, .. }| {
@@ -134,13 +136,13 @@ impl Row {
         self.partial
     }
 
-    /// Roughly its bytes in memory and on the wire.
+    /// Roughly the row's size in memory and on the wire, in bytes.
     pub fn size(&self) -> usize {
         self.key.len() + self.cells.as_bytes().len()
     }
 }
 
-/// TTLs are left out, as they are of a [`Cell`].
+/// Rows are compared without their TTLs, as [`Cell`]s are.
 impl PartialEq for Row {
     fn eq(&self, other: &Self) -> bool {
         self.key == other.key && self.partial == other.partial && self.cells().eq(other.cells())

@@ -1,3 +1,5 @@
+//! The settings of tables and column families, and changes to them.
+
 use serde::{Deserialize, Serialize};
 
 use super::limits::{MAX_COPROCESSORS, MAX_FAMILIES, MAX_NAME, MIN_FLUSH_SIZE, MIN_REGION_SIZE};
@@ -36,15 +38,15 @@ macro_rules! named_enum {
 }
 
 named_enum! {
-    /// What a write has survived when it is acknowledged, from weakest to strongest.
+    /// How safe a write is when it is acknowledged, from weakest to strongest.
     Durability("DURABILITY") {
-        /// Nothing: it is not logged, and is safe once its region has flushed.
+        /// The write is not logged, and is safe only once its region has flushed.
         SkipWal = "SKIP_WAL",
-        /// Nothing yet: it is logged in the background.
+        /// The write is logged in the background, so it may not be safe yet.
         AsyncWal = "ASYNC_WAL",
-        /// The death of the server's process.
+        /// The write survives the death of the server's process.
         SyncWal = "SYNC_WAL",
-        /// A power cut.
+        /// The write survives a power cut.
         #[default]
         FsyncWal = "FSYNC_WAL",
     }
@@ -53,18 +55,18 @@ named_enum! {
 named_enum! {
     /// How the blocks of a family's files are compressed.
     Compression("COMPRESSION") {
-        /// Not at all.
+        /// No compression.
         None = "NONE",
-        /// With Snappy.
+        /// Snappy compression.
         #[default]
         Snappy = "SNAPPY",
     }
 }
 
 named_enum! {
-    /// What lets a get skip the files that cannot hold its answer.
+    /// The kind of Bloom filter, which lets a get skip the files that cannot hold its answer.
     BloomFilter("BLOOMFILTER") {
-        /// Nothing.
+        /// No filter.
         None = "NONE",
         /// A filter of row keys.
         #[default]

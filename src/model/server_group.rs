@@ -9,9 +9,9 @@ use super::limits::MAX_GROUP_CHANGES;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ServerGroup {
-    /// Its name. The group `default` has whatever no other has.
+    /// The group's name. The group `default` has the servers and namespaces that no other has.
     pub name: String,
-    /// The addresses of its servers. Those of `default` are the live ones.
+    /// The addresses of its servers. The group `default` lists only live servers.
     pub servers: Vec<String>,
     /// Its namespaces.
     pub namespaces: Vec<String>,

@@ -18,7 +18,7 @@ pub struct Family {
 }
 
 impl Family {
-    /// Versions older than this are past their TTL.
+    /// The timestamp below which versions are past the family's TTL.
     pub fn expiry(&self, now: Timestamp) -> Timestamp {
         self.schema.ttl_seconds.map_or(0, |ttl| now.saturating_sub(u64::from(ttl) * 1000))
     }
@@ -28,7 +28,8 @@ impl Family {
 pub struct TableSpec {
     pub id: TableId,
     pub name: String,
-    /// Counts its alterations. A region that is open under another must be opened again.
+    /// Counts the table's alterations. A region that is open under another revision must be
+    /// reopened.
     #[serde(default)]
     pub revision: u64,
     pub durability: Durability,
@@ -44,7 +45,7 @@ pub struct TableSpec {
     pub coprocessors: Vec<CoprocessorSpec>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indexes: Vec<Index>,
-    /// Set if the table holds the entries of another's index.
+    /// Set if this table holds the index entries of another table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub index_state: Option<IndexState>,
     /// In order of name.
@@ -62,7 +63,7 @@ impl TableSpec {
         self.families.iter().find(|family| family.id == id)
     }
 
-    /// Its stored modules.
+    /// The ids of the stored WebAssembly modules that the table uses.
     pub fn modules(&self) -> impl Iterator<Item = u64> {
         self.coprocessors.iter().filter_map(|spec| match spec.module {
             Some(Module::Stored(id)) => Some(id),
@@ -92,22 +93,23 @@ impl TableSpec {
     }
 }
 
-/// While a table has one, every write to the column makes an entry first.
+/// An index on a column. While it exists, every write to the column first writes an index entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
     pub family: String,
     pub qualifier: Bytes,
-    /// That of the entries.
+    /// The table that holds the index's entries.
     pub table: TableId,
 }
 
 /// Only an index that is ready can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum IndexState {
-    /// It may lack rows from before this revision of the indexed table.
+    /// The index may still lack rows that were written before this revision of the indexed table.
     Building(u64),
     Ready,
-    /// Entries are still written, until no server answers lookups.
+    /// The index is being dropped. Entries are still written until no server answers lookups from
+    /// it.
     Dropping,
 }
 

@@ -1,3 +1,5 @@
+//! Split keys for a table that is created with several regions.
+
 use std::str::FromStr;
 
 use bytes::Bytes;

@@ -3,7 +3,7 @@
 /// Longer words are no typing mistake, and comparing them takes quadratic time.
 const LONGEST: usize = 256;
 
-/// The known name that `word` is most likely a slip for. Case counts for nothing.
+/// The known name that `word` is most likely a typo of, ignoring case.
 pub fn nearest<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     if word.len() > LONGEST {
         return None;
@@ -14,7 +14,7 @@ pub fn nearest<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S>) ->
     let distance = |name: &str| {
         let name = name.to_lowercase();
         match strsim::osa_distance(&word, &name) {
-            // Any one letter is one edit from any other.
+            // A word must keep some of its letters, or one letter would match any other.
             edits if edits <= allowed && edits < length => Some(edits),
             edits => (length >= 3 && name.starts_with(&word)).then_some(edits),
         }

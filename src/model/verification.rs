@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::KeyRange;
 
-/// What a check has gone through, and what it has found.
+/// How many files and bytes a check has read, and the damage that it has found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verification {
     pub files: u64,
@@ -12,23 +12,24 @@ pub struct Verification {
     pub faults: Vec<Fault>,
 }
 
+/// A file that is damaged or missing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
-    /// As an operator would look for it.
+    /// The file's location, as an operator would look for it.
     pub file: String,
     pub detail: String,
-    /// Of a store file, what its content should have.
+    /// For a store file, the digest that its content should have.
     pub digest: Option<String>,
     pub holders: Vec<Holder>,
 }
 
-/// Something that needs a damaged file.
+/// A table that needs a damaged file, and the part of it that is affected.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holder {
     pub table: String,
-    /// The snapshot or backup that has the table, in words. `None` is the table itself.
+    /// The snapshot or backup that has the table, in words. `None` means the live table.
     pub within: Option<String>,
-    /// `None` is all of them.
+    /// The family that is affected. `None` means all families.
     pub family: Option<String>,
     /// The rows that cannot be read.
     pub keys: Vec<KeyRange>,

@@ -8,7 +8,7 @@ use crate::model::{Comparator, Comparison, Filter, FuzzyKey, KeyRange};
 
 pub enum Bounds {
     Any,
-    /// In order, and apart from each other.
+    /// Sorted and disjoint.
     Ranges(Vec<KeyRange>),
     Fuzzy(FuzzyKey),
     AllOf(Vec<Bounds>),
@@ -70,7 +70,7 @@ impl Bounds {
         }
     }
 
-    /// Leaves out of a range keys that cannot pass, from the end where the scan goes on.
+    /// Trims keys that cannot pass from a range, at least at the end from which the scan continues.
     pub fn narrow(&self, range: KeyRange, reverse: bool) -> KeyRange {
         let narrowed = match self {
             Self::Any => return range,
@@ -127,7 +127,8 @@ fn after(key: &[u8]) -> Bytes {
     KeyRange::after(key).start
 }
 
-/// The first fixed position at which a key differs. As in HBase, a key that ends early does not.
+/// The first fixed position at which a key differs from the pattern. As in HBase, a key that ends
+/// early still matches.
 fn mismatch(pattern: &FuzzyKey, key: &[u8]) -> Option<usize> {
     let mut positions = key.iter().zip(&pattern.key).zip(&pattern.mask);
     positions.position(|((byte, fixed), mask)| *mask == 0 && byte != fixed)
@@ -145,7 +146,7 @@ fn fuzzy_from(pattern: &FuzzyKey, start: &Bytes) -> Option<Bytes> {
     Some([&start[..at], &[byte]].concat().into())
 }
 
-/// A range that has every fitting key before `end`.
+/// A range that includes every key before `end` that fits the pattern.
 fn fuzzy_before(pattern: &FuzzyKey, end: &Bytes) -> KeyRange {
     before(match mismatch(pattern, end) {
         None => end.clone(),

@@ -1,4 +1,4 @@
-//! The stage that judges each cell of a row, and says what the reader may skip after it.
+//! The stage that filters each cell of a row, and says what the reader may skip after it.
 
 use std::collections::HashSet;
 
@@ -8,14 +8,14 @@ use super::program::{Column, Node, Program};
 use super::rows::{Run, State, is_done};
 use crate::model::{Cell, Result, Timestamp};
 
-/// Tells the families and columns of a row apart, by number.
+/// Numbers that identify a cell's family and column within its row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Place {
     pub family: usize,
     pub column: u64,
 }
 
-/// Where the next cell of interest is, from the nearest to the farthest.
+/// A seek hint: where the next cell that could pass is. The variants go from nearest to farthest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Then {
     NextCell,
@@ -32,16 +32,17 @@ pub struct Verdict {
 
 const PASS: Verdict = Verdict { passes: true, then: Then::NextCell };
 
-fn refuse(then: Then) -> Verdict {
+fn reject(then: Then) -> Verdict {
     Verdict { passes: false, then }
 }
 
 fn pass_or(passes: bool, then: Then) -> Verdict {
-    if passes { PASS } else { refuse(then) }
+    if passes { PASS } else { reject(then) }
 }
 
 impl Verdict {
-    /// To Skip and WhileMatch, passing a cell while skipping its older versions is a refusal too.
+    /// Whether the cell passes with nothing skipped. Skip and WhileMatch count anything else as a
+    /// rejection, even passing a cell while skipping its older versions.
     fn is_plain_pass(&self) -> bool {
         self.passes && matches!(self.then, Then::NextCell)
     }
@@ -57,13 +58,21 @@ impl Column {
 impl Run {
     #[inline]
     pub fn judge(&mut self, cell: &Cell<'_>, place: Place) -> Result<Verdict> {
-        let (program, states, stamps) =
-            (&*self.program, &mut self.states[..], &mut self.stamps[..]);
-        Judge { program, states, stamps, customs: &mut self.judges, cell, place }
-            .verdict(program.root())
+        let (program, states, dependent_timestamps) =
+            (&*self.program, &mut self.states[..], &mut self.dependent_timestamps[..]);
+        CellEvaluator {
+            program,
+            states,
+            dependent_timestamps,
+            customs: &mut self.customs,
+            cell,
+            place,
+        }
+        .verdict(program.root())
     }
 
-    /// What stands for the value of the cell just passed, if not the value itself.
+    /// What KeyOnly filters return in place of the value of the cell that just passed: `None` keeps
+    /// the value, `Some(None)` is an empty value, and `Some(Some(n))` is the length `n`.
     #[inline]
     pub fn substitute(&self, value_len: usize) -> Option<Option<u32>> {
         let mut shown = None;
@@ -90,28 +99,29 @@ impl Run {
     }
 }
 
-struct Judge<'a> {
+/// Evaluates a filter's tree for one cell.
+struct CellEvaluator<'a> {
     program: &'a Program,
     states: &'a mut [State],
-    stamps: &'a mut [HashSet<Timestamp>],
+    dependent_timestamps: &'a mut [HashSet<Timestamp>],
     customs: &'a mut [Box<dyn crate::filter::Judge>],
     cell: &'a Cell<'a>,
     place: Place,
 }
 
-impl Judge<'_> {
+impl CellEvaluator<'_> {
     fn verdict(&mut self, at: usize) -> Result<Verdict> {
         let (cell, state) = (self.cell, &mut self.states[at]);
         Ok(match &self.program.nodes[at] {
             Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::InclusiveStop(_) => {
-                pass_or(!state.refuses, Then::NextFamily)
+                pass_or(!state.rejects, Then::NextFamily)
             }
             Node::Keys { .. } => {
                 state.count = 1;
-                pass_or(!state.refuses, Then::NextFamily)
+                pass_or(!state.rejects, Then::NextFamily)
             }
-            Node::Custom(_) if state.refuses => refuse(Then::NextFamily),
-            Node::Custom(judge) => pass_or(self.customs[*judge].passes_cell(cell)?, Then::NextCell),
+            Node::Custom(_) if state.rejects => reject(Then::NextFamily),
+            Node::Custom(index) => pass_or(self.customs[*index].passes_cell(cell)?, Then::NextCell),
             Node::Page(_) | Node::KeyOnly { .. } => PASS,
             Node::Family(test) => pass_or(test.holds(cell.family.as_bytes())?, Then::NextFamily),
             Node::Qualifier(test) => pass_or(test.holds(cell.qualifier)?, Then::NextCell),
@@ -119,26 +129,26 @@ impl Judge<'_> {
             Node::Dependent { column, .. } if !column.holds(cell) => PASS,
             Node::Dependent { drop_column, test, slot, .. } => {
                 let holds = test.as_ref().map_or(Ok(true), |test| test.holds(cell.value))?;
-                self.stamps[*slot].extend(holds.then_some(cell.timestamp));
+                self.dependent_timestamps[*slot].extend(holds.then_some(cell.timestamp));
                 pass_or(holds && !drop_column, Then::NextCell)
             }
             Node::ColumnValue(column, test) if column.holds(cell) => {
                 state.count = 1;
                 pass_or(test.holds(cell.value)?, Then::NextCell)
             }
-            Node::ColumnValue(..) if state.count > 0 => refuse(Then::NextFamily),
-            Node::ColumnValue(..) => refuse(Then::NextColumn),
+            Node::ColumnValue(..) if state.count > 0 => reject(Then::NextFamily),
+            Node::ColumnValue(..) => reject(Then::NextColumn),
             Node::SingleColumn { column, test, latest_only, .. } => {
-                let is_open = state.count == 0 || (state.refuses && !latest_only);
+                let is_open = state.count == 0 || (state.rejects && !latest_only);
                 if is_open && column.holds(cell) {
-                    (state.count, state.refuses) = (1, !test.holds(cell.value)?);
+                    (state.count, state.rejects) = (1, !test.holds(cell.value)?);
                 }
-                pass_or(!(state.refuses && *latest_only), Then::NextFamily)
+                pass_or(!(state.rejects && *latest_only), Then::NextFamily)
             }
             Node::FirstKeyOnly => {
                 pass_or(std::mem::replace(&mut state.count, 1) == 0, Then::NextFamily)
             }
-            Node::UpToQualifier(_) if state.count > 0 => refuse(Then::NextFamily),
+            Node::UpToQualifier(_) if state.count > 0 => reject(Then::NextFamily),
             Node::UpToQualifier(qualifiers) => {
                 state.count =
                     qualifiers.binary_search_by(|it| it[..].cmp(cell.qualifier)).is_ok().into();
@@ -146,18 +156,18 @@ impl Judge<'_> {
             }
             Node::Timestamps(timestamps) => match timestamps.binary_search(&cell.timestamp) {
                 Ok(_) => PASS,
-                Err(0) => refuse(Then::NextColumn),
-                Err(_) => refuse(Then::NextCell),
+                Err(0) => reject(Then::NextColumn),
+                Err(_) => reject(Then::NextCell),
             },
             Node::ColumnCount(limit) => {
                 state.count += 1;
                 Verdict { passes: state.count <= *limit, then: Then::NextColumn }
             }
             Node::Pagination { limit, offset, .. } if state.count >= offset + limit => {
-                refuse(Then::NextFamily)
+                reject(Then::NextFamily)
             }
             Node::Pagination { from, .. } if state.count == 0 && *cell.qualifier < **from => {
-                refuse(Then::Qualifier(from.clone()))
+                reject(Then::Qualifier(from.clone()))
             }
             Node::Pagination { offset, .. } => {
                 state.count += 1;
@@ -167,13 +177,13 @@ impl Judge<'_> {
                 let after = ranges.partition_point(|range| range.start <= cell.qualifier);
                 match (after.checked_sub(1), ranges.get(after)) {
                     (Some(last), _) if ranges[last].contains(cell.qualifier) => PASS,
-                    (_, Some(next)) => refuse(Then::Qualifier(next.start.clone())),
-                    (_, None) => refuse(Then::NextFamily),
+                    (_, Some(next)) => reject(Then::Qualifier(next.start.clone())),
+                    (_, None) => reject(Then::NextFamily),
                 }
             }
             Node::Skip(part) => {
                 let verdict = self.verdict(*part)?;
-                self.states[at].refuses |= !verdict.is_plain_pass();
+                self.states[at].rejects |= !verdict.is_plain_pass();
                 verdict
             }
             Node::While(part) => {
@@ -186,25 +196,25 @@ impl Judge<'_> {
         })
     }
 
-    /// The parts after the first that refuses do not see the cell, except to say where to seek.
+    /// The parts after the first that rejects the cell do not see it, except to give a seek hint.
     fn all_of(&mut self, parts: &[usize]) -> Result<Verdict> {
         let mut joint = PASS;
         for &part in parts {
-            let verdict = if !joint.passes && !self.program.nodes[part].hints() {
+            let verdict = if !joint.passes && !self.program.nodes[part].gives_seek_hints() {
                 continue;
             } else if is_done(self.program, self.states, part) {
-                refuse(Then::NextFamily)
+                reject(Then::NextFamily)
             } else {
                 self.verdict(part)?
             };
-            let refuses_row =
+            let rejects_row =
                 matches!(self.program.nodes[part], Node::Keys { .. }) && !verdict.passes;
             joint.then = match (joint.then, verdict.then) {
-                _ if refuses_row => return Ok(refuse(Then::NextFamily)),
-                // HBase prefers a seek even to the end of the family, and others then see more.
-                (Then::NextFamily, seek @ Then::Qualifier(_)) if self.program.has_memory => seek,
+                _ if rejects_row => return Ok(reject(Then::NextFamily)),
+                // HBase prefers a seek even to skipping the family, so other parts see more cells.
+                (Then::NextFamily, seek @ Then::Qualifier(_)) if self.program.is_stateful => seek,
                 (then, Then::Qualifier(qualifier)) => then.max(Then::Qualifier(qualifier)),
-                (then, _) if !joint.passes && self.program.has_memory => then,
+                (then, _) if !joint.passes && self.program.is_stateful => then,
                 (then, other) => then.max(other),
             };
             joint.passes &= verdict.passes;
@@ -229,7 +239,7 @@ impl Judge<'_> {
                 Then::NextFamily => since.family == self.place.family,
             });
             let verdict = match skipping {
-                Some((_, then)) => refuse(then),
+                Some((_, then)) => reject(then),
                 None => self.verdict(part)?,
             };
             self.states[part].included = verdict.passes;
@@ -238,9 +248,9 @@ impl Judge<'_> {
             let is_seek = |then: &Then| matches!(then, Then::Qualifier(_));
             joint = Some(match joint {
                 None => verdict.then,
-                // HBase seeks only if every part does, which a part that counts cells can tell.
+                // HBase seeks only if every part asks to, which a part that counts cells notices.
                 Some(then)
-                    if self.program.has_memory && is_seek(&then) != is_seek(&verdict.then) =>
+                    if self.program.is_stateful && is_seek(&then) != is_seek(&verdict.then) =>
                 {
                     Then::NextCell
                 }

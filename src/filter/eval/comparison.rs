@@ -1,4 +1,4 @@
-//! Comparisons, ready to run.
+//! Compiled comparisons.
 
 use std::cmp::Ordering;
 
@@ -10,7 +10,7 @@ use crate::model::{BitOp, Comparator, CompareOp, Comparison, Error, FromBytes, R
 
 /// The most that one regular expression may compile to.
 pub const REGEX_MEMORY: usize = 256 << 10;
-/// Bytes in a decimal number, whose arithmetic is quadratic.
+/// The most bytes in a decimal number, whose arithmetic takes quadratic time.
 const MOST_DECIMAL: usize = 4096;
 
 pub struct Test {
@@ -50,12 +50,12 @@ impl Test {
         Ok(Self { op: *op, operand })
     }
 
-    /// Whether its time grows with the stored bytes, however short its own are.
+    /// Whether the test searches all of the stored bytes, so that its time grows with their length.
     pub fn searches(&self) -> bool {
         matches!(self.operand, Operand::Regex(_) | Operand::Substring(_))
     }
 
-    /// Fails if a number is compared with bytes that are none.
+    /// Fails if the operand is a number and the stored bytes are not.
     #[inline]
     pub fn holds(&self, stored: &[u8]) -> Result<bool> {
         if self.op == CompareOp::NoOp {
@@ -124,7 +124,8 @@ fn compile(pattern: &str) -> Result<Regex> {
     })
 }
 
-/// Rewrites what Java means differently: its classes are ASCII, and it quotes with `\Q` and `\E`.
+/// Translates a Java pattern where the syntaxes differ: Java's character classes are ASCII only,
+/// and it quotes with `\Q` and `\E`.
 fn from_java(mut pattern: &str) -> String {
     let mut out = String::new();
     while let Some((before, after)) = pattern.split_once('\\') {

@@ -1,4 +1,4 @@
-//! A filter checked and laid out for running. It holds no state, so any number of reads share one.
+//! A filter that is validated and compiled. It holds no state, so any number of reads can share it.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,12 +13,12 @@ use crate::model::{
     ColumnTest, Comparator, Comparison, EncodedFilter, Error, Filter, KeyRange, Result, Timestamp,
 };
 
-/// Every page of a scan brings its filter again.
+/// The size of the cache of compiled filters. Every page of a scan sends its filter again.
 const CACHE_BYTES: u64 = 8 << 20;
 /// A larger filter is not compiled on a thread that serves requests.
 const SMALL_FILTER: usize = 4 << 10;
 
-/// What a verdict of a custom filter counts as, in bytes gone through.
+/// The cost of one call of a custom filter, as an equivalent number of bytes read.
 const CUSTOM_COST: usize = 1 << 10;
 
 pub(super) struct Column {
@@ -31,7 +31,7 @@ pub(super) enum Node {
     Family(Test),
     Qualifier(Test),
     Value(Test),
-    /// `slot` is the place of its timestamps in a run.
+    /// `slot` is the index of its set of timestamps in a [`Run`](super::Run).
     Dependent {
         column: Column,
         drop_column: bool,
@@ -62,16 +62,16 @@ pub(super) enum Node {
         offset: u64,
         from: Bytes,
     },
-    /// Qualifiers in one of these, which are in order and apart.
+    /// Passes qualifiers in one of these ranges, which are sorted and disjoint.
     Qualifiers(Vec<KeyRange>),
     Random(f32),
-    /// FuzzyRow and MultiRowRange, which in HBase refuse cells and not keys. Only FuzzyRow then
-    /// refuses the row as well.
+    /// FuzzyRow and MultiRowRange, which in HBase reject cells and not keys. Only FuzzyRow then
+    /// rejects the row as well.
     Keys {
         bounds: Bounds,
-        refuses_rows: bool,
+        rejects_rows: bool,
     },
-    /// The place of its judge in a run.
+    /// The index of this custom filter's state in a [`Run`](super::Run).
     Custom(usize),
     Skip(usize),
     While(usize),
@@ -80,21 +80,22 @@ pub(super) enum Node {
 }
 
 impl Node {
-    /// Whether an all-of list asks it where to seek, even after an earlier part has refused.
-    pub fn hints(&self) -> bool {
+    /// Whether an all-of list asks this part for a seek hint, even after an earlier part has
+    /// rejected the cell.
+    pub fn gives_seek_hints(&self) -> bool {
         matches!(self, Self::Qualifiers(_) | Self::Keys { .. } | Self::Timestamps(_))
     }
 }
 
-/// A column whose newest value can refuse its row.
-pub struct Screen<'a> {
+/// A test of one column's newest value, which can reject a row before its other cells are read.
+pub struct Precheck<'a> {
     pub family: &'a [u8],
     pub qualifier: &'a Bytes,
     test: &'a Test,
     filter_if_missing: bool,
 }
 
-impl Screen<'_> {
+impl Precheck<'_> {
     pub fn passes(&self, value: Option<&[u8]>) -> Result<bool> {
         value.map_or(Ok(!self.filter_if_missing), |value| self.test.holds(value))
     }
@@ -102,23 +103,27 @@ impl Screen<'_> {
 
 #[derive(Default)]
 pub struct Program {
-    /// Each part comes before the filter that holds it, so the last is the whole.
+    /// Each part comes before the filter that holds it, so the last node is the root.
     pub(super) nodes: Vec<Node>,
-    /// For a forward and a reverse scan.
+    /// The row keys that can pass, for a forward and for a reverse scan.
     bounds: Vec<Bounds>,
-    /// What is taken out of a row once all its cells have been seen: columns, and the cells that
-    /// these slots have no timestamp for.
+    /// The columns that SingleColumnValueExclude removes from a row once all its cells have been
+    /// seen.
     pub(super) excluded: Vec<Column>,
+    /// The slots of the dependent-column filters that remove cells at that stage. A cell stays only
+    /// if each of these slots has its timestamp.
     pub(super) dependencies: Vec<usize>,
+    /// The number of dependent-column filters.
     pub(super) slots: usize,
-    /// Single-column tests that refuse a row by themselves, whatever else is in it.
-    pub(super) screens: Vec<usize>,
-    /// Whether a row must be read to its end before any of it is given out.
-    pub(super) judges_rows: bool,
-    /// If not, a row passes whole or not at all.
+    /// The nodes that are a [`Precheck`]: they reject a row by themselves, whatever else is in it.
+    pub(super) prechecks: Vec<usize>,
+    /// Whether a row must be read to its end before any of it is returned.
+    pub(super) needs_two_passes: bool,
+    /// Whether the filter can treat a row's cells differently. If not, a row passes whole or not at
+    /// all.
     pub looks_at_cells: bool,
     /// Whether any part remembers the cells that it has seen.
-    pub(super) has_memory: bool,
+    pub(super) is_stateful: bool,
     pub(super) changes_values: bool,
     /// The name and argument of each custom filter.
     pub(super) customs: Vec<(String, Bytes)>,
@@ -137,7 +142,8 @@ impl Weighter<Bytes, Arc<Program>> for ByMemory {
 }
 
 impl Program {
-    /// `None` if that would take long, and `may_take_long` is false.
+    /// Compiles a filter, or finds it in the cache. `None` if `may_take_long` is false and the
+    /// filter would be slow to compile or is custom.
     pub fn of(encoded: &EncodedFilter, may_take_long: bool) -> Result<Option<Arc<Self>>> {
         static COMPILED: LazyLock<Cache<Bytes, Arc<Program>, ByMemory>> =
             LazyLock::new(|| Cache::with_weighter(32, CACHE_BYTES, ByMemory));
@@ -155,21 +161,22 @@ impl Program {
         let mut program = Self::default();
         program.add(&filter, true)?;
         program.bounds = [false, true].map(|reverse| Bounds::of(&filter, reverse)).into();
-        program.screens = program.find_screens();
+        program.prechecks = program.find_prechecks();
         let program = Arc::new(program);
         COMPILED.insert(bytes.clone(), program.clone());
         Ok(Some(program))
     }
 
-    /// Only where no other part could hide a tested column, or count a row before it is refused.
-    fn find_screens(&self) -> Vec<usize> {
+    /// A test can be a precheck only if no other part could hide its column, or count a row before
+    /// the test rejects it.
+    fn find_prechecks(&self) -> Vec<usize> {
         use Node::*;
         let parts =
             if let AllOf(parts) = &self.nodes[self.root()] { parts } else { &vec![self.root()] };
-        let (mut screens, mut has_counted) = (Vec::new(), false);
+        let (mut prechecks, mut has_counted) = (Vec::new(), false);
         for &part in parts {
             match self.nodes[part] {
-                SingleColumn { latest_only: true, .. } if !has_counted => screens.push(part),
+                SingleColumn { latest_only: true, .. } if !has_counted => prechecks.push(part),
                 Page(_) => has_counted = true,
                 Row(_)
                 | Prefix(_)
@@ -180,18 +187,18 @@ impl Program {
                 _ => return Vec::new(),
             }
         }
-        screens
+        prechecks
     }
 
-    /// Going straight to these spares the other cells of most rows.
-    pub fn screens(&self) -> impl Iterator<Item = Screen<'_>> {
-        self.screens.iter().filter_map(|at| match &self.nodes[*at] {
+    /// Looking up these columns first saves reading the other cells of most rows.
+    pub fn screens(&self) -> impl Iterator<Item = Precheck<'_>> {
+        self.prechecks.iter().filter_map(|at| match &self.nodes[*at] {
             &Node::SingleColumn {
                 column: Column { ref family, ref qualifier },
                 ref test,
                 filter_if_missing,
                 ..
-            } => Some(Screen { family, qualifier, test, filter_if_missing }),
+            } => Some(Precheck { family, qualifier, test, filter_if_missing }),
             _ => None,
         })
     }
@@ -200,7 +207,7 @@ impl Program {
         self.nodes.len() - 1
     }
 
-    /// Leaves out of a range keys that cannot pass, from the end where the scan goes on.
+    /// Trims keys that cannot pass from a range, at least at the end from which the scan continues.
     pub fn narrow(&self, range: KeyRange, reverse: bool) -> KeyRange {
         self.bounds[usize::from(reverse)].narrow(range, reverse)
     }
@@ -209,7 +216,7 @@ impl Program {
         self.bounds[usize::from(reverse)].admits(key)
     }
 
-    /// The work of judging this many bytes of a cell or key, as bytes gone through.
+    /// The cost of filtering a cell or key of this size, as an equivalent number of bytes read.
     #[inline]
     pub fn cost(&self, bytes: usize) -> usize {
         8 * self.nodes.len() + CUSTOM_COST * self.customs.len() + 4 * self.searches * (bytes + 16)
@@ -228,7 +235,9 @@ impl Program {
         Test::new(comparison).inspect(|test| self.searches += usize::from(test.searches()))
     }
 
-    /// `edits_rows` is false inside Skip and WhileMatch, which in HBase do not pass that stage on.
+    /// Adds the nodes of a filter, and gives the index of its root. `edits_rows` says whether it
+    /// may remove cells from a finished row. It may not inside Skip and WhileMatch, since HBase's
+    /// do not pass `filterRowCells` on.
     fn add(&mut self, filter: &Filter, edits_rows: bool) -> Result<usize> {
         let is_list = matches!(filter, Filter::AllOf(_) | Filter::OneOf(_));
         let parts = filter.children().iter().map(|part| self.add(part, edits_rows && is_list));
@@ -309,10 +318,10 @@ impl Program {
                     return Err(Error::Invalid(cause.into()));
                 }
                 self.searches += keys.len() / 8;
-                Node::Keys { bounds: Bounds::of_part(filter, false), refuses_rows: true }
+                Node::Keys { bounds: Bounds::of_part(filter, false), rejects_rows: true }
             }
             Filter::MultiRowRange(_) => {
-                Node::Keys { bounds: Bounds::of_part(filter, false), refuses_rows: false }
+                Node::Keys { bounds: Bounds::of_part(filter, false), rejects_rows: false }
             }
             Filter::Custom { name, argument } => {
                 if self.customs.len() == MAX_CUSTOM_FILTERS {
@@ -330,16 +339,16 @@ impl Program {
             Filter::OneOf(_) => Node::OneOf(parts),
         };
         use Node::*;
-        let judges_rows = matches!(
+        let needs_two_passes = matches!(
             node,
             Dependent { .. } | SingleColumn { .. } | Page(_) | ColumnCount(_) | Skip(_) | While(_)
         );
-        self.judges_rows |= judges_rows;
+        self.needs_two_passes |= needs_two_passes;
         self.looks_at_cells |=
             !matches!(node, Row(_) | Random(_) | Prefix(_) | InclusiveStop(_) | Page(_) | AllOf(_));
-        self.has_memory |=
+        self.is_stateful |=
             matches!(node, FirstKeyOnly | UpToQualifier(_) | Pagination { .. } | ColumnValue(..))
-                || (judges_rows && !matches!(node, Page(_)));
+                || (needs_two_passes && !matches!(node, Page(_)));
         self.changes_values |= matches!(node, KeyOnly { .. });
         self.nodes.push(node);
         Ok(self.root())

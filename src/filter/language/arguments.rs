@@ -8,7 +8,7 @@ use super::error::{Problem, Result, excerpt};
 use crate::CompareOp;
 
 pub struct Argument<'a> {
-    /// As written, with any quotes. If it starts with a quote, it ends with another.
+    /// The argument as written, with any quotes. If it starts with a quote, it ends with another.
     text: &'a [u8],
     at: usize,
 }
@@ -42,12 +42,12 @@ impl<'a> Argument<'a> {
         parse(&self.text.to_ascii_lowercase()).ok_or_else(|| self.is_not("true or false"))
     }
 
-    /// What Java's `long` holds, from zero up.
+    /// A number from zero to the most that Java's `long` holds.
     pub fn long(&self) -> Result<u64> {
         self.up_to(i64::MAX as u64)
     }
 
-    /// What Java's `int` holds, from zero up.
+    /// A number from zero to the most that Java's `int` holds.
     pub fn int(&self) -> Result<u32> {
         self.up_to(i32::MAX as u64).map(|number| number as u32)
     }

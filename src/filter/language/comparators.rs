@@ -89,12 +89,12 @@ fn bit(text: &Bytes) -> Option<Comparator> {
     Some(Comparator::Bit { value, op })
 }
 
-/// A float is written as a `BigDecimal` is, except that it may also be `inf` or `NaN`.
+/// Whether the text is a valid `BigDecimal`. That is a float's syntax, without `inf` and `NaN`.
 fn is_decimal(text: &[u8]) -> bool {
     parse::<f64>(text).is_some() && text.iter().any(u8::is_ascii_digit)
 }
 
-/// What comes before the first colon, and what comes after.
+/// Splits the text at its first colon.
 fn cut(text: &Bytes) -> Option<(&[u8], Bytes)> {
     let colon = text.iter().position(|&byte| byte == b':')?;
     Some((&text[..colon], text.slice(colon + 1..)))

@@ -10,18 +10,19 @@ use super::error::{Problem, Result, excerpt};
 use crate::model::suggest::hint;
 use crate::{ColumnTest, Filter, FuzzyKey, KeyRange};
 
+/// The syntax of one named filter, and how to build it from its arguments.
 pub struct Form {
     pub name: &'static str,
     pub arguments: &'static str,
     counts: Counts,
-    /// Is given only a number of arguments that `counts` allows.
+    /// Builds the filter. It is only called with a number of arguments that `counts` allows.
     make: fn(&[Argument]) -> Result<Filter>,
 }
 
 enum Counts {
     OneOf(&'static [usize]),
     Any,
-    /// One or more groups of this many.
+    /// One or more groups of this many arguments.
     GroupsOf(usize),
 }
 use Counts::{Any, GroupsOf, OneOf};

@@ -27,9 +27,9 @@ struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     nodes: usize,
-    /// Those now open. With `wrappers`, it bounds the recursion.
+    /// How many parentheses are open. Together with `wrappers`, it bounds the recursion.
     parentheses: usize,
-    /// The `SKIP`s and `WHILE`s that wait for their filter.
+    /// How many `SKIP`s and `WHILE`s still wait for their filter.
     wrappers: usize,
 }
 
@@ -113,7 +113,7 @@ impl<'a> Parser<'a> {
         self.node(at, filter, 0)
     }
 
-    /// As in HBase, any run of commas and spaces separates two.
+    /// As in HBase, any run of commas and spaces separates two arguments.
     fn arguments(&mut self) -> Result<Vec<Argument<'a>>> {
         let ends_argument = |byte: u8| byte.is_ascii_whitespace() || b",)".contains(&byte);
         let (open, mut arguments) = (self.at, Vec::new());
@@ -149,7 +149,8 @@ impl<'a> Parser<'a> {
         Ok(length)
     }
 
-    /// Counts a filter whose deepest child has this depth.
+    /// Makes a node whose deepest child has the depth `below`, and checks the limits on parts and
+    /// depth.
     fn node(&mut self, at: usize, filter: Filter, below: usize) -> Result<Tree> {
         self.nodes += 1;
         if self.nodes > MAX_FILTER_NODES {
@@ -167,7 +168,7 @@ impl<'a> Parser<'a> {
         self.text.get(self.at).copied()
     }
 
-    /// The word that comes next, not yet taken. It is empty if something else does.
+    /// The word that comes next, without consuming it. It is empty if something else comes next.
     fn word(&mut self) -> &'a [u8] {
         self.peek();
         self.run(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

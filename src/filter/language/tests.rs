@@ -21,7 +21,7 @@ fn error(text: &str) -> String {
     text.parse::<Filter>().expect_err(text).to_string()
 }
 
-/// Whether a server would receive it as it is.
+/// Whether the filter survives encoding and decoding unchanged.
 fn travels(filter: &Filter) -> bool {
     let encoded = EncodedFilter::new(filter);
     codec::decode::<Filter>(encoded.bytes().unwrap()).is_ok_and(|decoded| decoded == *filter)

@@ -4,23 +4,23 @@ use super::sampling;
 use crate::model::heat::{HEAT_COLUMNS, HeatKind, HeatWindow, TrafficQuery};
 use crate::model::key_sample::KeySample;
 
-/// The most keys that stand for the reads, or the writes, of a slice.
+/// The most keys in a slice's sample of reads, and in its sample of writes.
 pub const SLICE_KEYS: usize = 256;
-/// Below this, old slices are given up rather than detail.
+/// Samples are not thinned below this many keys. Old slices are dropped instead.
 const FEWEST_KEYS: usize = 16;
 /// What the allocator takes for a slice besides its keys.
 const SLICE_OVERHEAD: usize = 96;
 
 #[derive(Clone, Default)]
 pub struct History {
-    /// Oldest first. None spans two columns of a window that reaches back to it.
+    /// Oldest first. No slice spans two columns of any window that shows it.
     slices: Vec<Slice>,
     aged_at: u64,
 }
 
 #[derive(Clone)]
 struct Slice {
-    /// Its first second, since 1970.
+    /// The slice's first second, since 1970.
     start: u64,
     /// Reads, then writes.
     samples: [KeySample; 2],
@@ -45,7 +45,8 @@ impl History {
         }
     }
 
-    /// Leaves each slice as fine as the shortest window that shows it needs.
+    /// Merges slices as they age, to one for each column of the shortest window that still shows
+    /// them.
     pub fn age(&mut self, now: u64) {
         if std::mem::replace(&mut self.aged_at, now) == now {
             return;
@@ -67,7 +68,8 @@ impl History {
         keys.sum::<usize>() + self.slices.len() * (size_of::<Slice>() + SLICE_OVERHEAD)
     }
 
-    /// Thins the most detailed slices, or else drops the older half.
+    /// Frees memory by thinning the largest samples, or else by dropping the older half of the
+    /// slices.
     pub fn shrink(&mut self) {
         let samples = self.slices.iter().flat_map(|slice| &slice.samples);
         let most = samples.map(|sample| sample.iter().count()).max().unwrap_or(0) * 2 / 3;

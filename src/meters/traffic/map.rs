@@ -8,7 +8,8 @@ use crate::model::key_sample::KeySample;
 
 const BANDS: usize = 40;
 const HOT_ROWS: usize = 5;
-/// A row stands out with this share of the requests, and more of them than chance would give it.
+/// A row is hot if it has this share of the requests, and also this number of them, which rules out
+/// chance.
 const HOT_SHARE: f32 = 0.05;
 const HOT_REQUESTS: f32 = 10.0;
 
@@ -27,10 +28,11 @@ pub fn draw(query: &TrafficQuery, reports: &[TrafficReport], silent: Vec<String>
     HeatMap { window, end, bands, requests, hot_rows, silent_servers: silent }
 }
 
-/// There is at least one if there is any load.
+/// The first key of each band of about equally many rows. There is at least one if there is any
+/// load.
 fn bands(rows: &KeySample, load: &KeySample) -> Vec<Bytes> {
     let mut keys: Vec<_> = rows.iter().collect();
-    // Too few rows to go by: every key that is stored or was asked for counts alike.
+    // With too few stored rows to divide, every key that is stored or was requested counts alike.
     if keys.len() < BANDS {
         keys.extend(load.iter());
         keys.sort_by_key(|(key, _)| *key);

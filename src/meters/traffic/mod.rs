@@ -1,7 +1,12 @@
 //! Which rows a server's requests have gone to over the last day, for heat maps.
 //!
-//! It is kept by table and not by region, so it outlasts splits, merges and moves, and its memory
-//! does not grow with the regions.
+//! The record is kept by table and not by region, so it outlasts splits, merges and moves, and its
+//! memory does not grow with the regions.
+//!
+//! Requests are sampled at a rate that adapts to the load. Each request draws a random *level*,
+//! which is `n` or more with a chance of one in `2^n`, and is kept if that reaches its table's
+//! current level. When too many are kept, the table's level rises, which discards about half of
+//! them. Each tick moves the kept requests to the table's history.
 
 mod history;
 pub mod map;
@@ -22,11 +27,11 @@ use crate::model::key_sample::KeySample;
 use crate::runtime::clock::Clock;
 use crate::runtime::random;
 
-/// The most keys that wait for a tick: of one table, and of all that are in use. This bounds the
-/// cost of sampling whatever the rate of requests.
-const TABLE_ROOM: usize = 1024;
-const SERVER_ROOM: usize = 8192;
-const LEAST_ROOM: usize = 8;
+/// The most sampled requests that wait for the next tick: of one table, and of all busy tables
+/// together. This bounds the cost of sampling whatever the rate of requests.
+const MAX_PENDING_PER_TABLE: usize = 1024;
+const MAX_PENDING_PER_SERVER: usize = 8192;
+const MIN_PENDING_PER_TABLE: usize = 8;
 
 pub struct Traffic {
     clock: Arc<dyn Clock>,
@@ -43,27 +48,29 @@ impl Traffic {
     pub fn of(&self, table: TableId) -> Arc<TableTraffic> {
         let new = || TableTraffic {
             clock: self.clock.clone(),
-            rarity: AtomicU32::new(0),
-            room: AtomicUsize::new(TABLE_ROOM),
-            fresh: Mutex::default(),
+            level: AtomicU32::new(0),
+            max_pending: AtomicUsize::new(MAX_PENDING_PER_TABLE),
+            pending: Mutex::default(),
             history: Mutex::default(),
         };
         self.tables.lock().entry(table).or_insert_with(|| new().into()).clone()
     }
 
-    /// Files what has been sampled, forgets tables that are gone, and keeps to the budget.
+    /// Moves the sampled requests to the histories, forgets tables that are gone, and keeps to the
+    /// budget.
     pub fn tick(&self, existing: &HashSet<TableId>) {
         let tables: Vec<_> = {
             let mut tables = self.tables.lock();
             tables.retain(|id, table| existing.contains(id) || Arc::strong_count(table) > 1);
             tables.values().cloned().collect()
         };
-        let in_use = tables.iter().filter(|table| !table.fresh.lock().is_empty()).count();
-        let room = (SERVER_ROOM / in_use.max(1)).clamp(LEAST_ROOM, TABLE_ROOM);
+        let in_use = tables.iter().filter(|table| !table.pending.lock().is_empty()).count();
+        let max_pending = (MAX_PENDING_PER_SERVER / in_use.max(1))
+            .clamp(MIN_PENDING_PER_TABLE, MAX_PENDING_PER_TABLE);
         let mut sizes = BinaryHeap::new();
         for (index, table) in tables.iter().enumerate() {
-            table.room.store(room, Relaxed);
-            table.file_fresh(true);
+            table.max_pending.store(max_pending, Relaxed);
+            table.record_pending(true);
             let mut history = table.history.lock();
             history.age(self.clock.now() / 1000);
             sizes.push((history.memory(), index));
@@ -79,12 +86,12 @@ impl Traffic {
         }
     }
 
-    /// The requests of each column of a heat map.
+    /// For each column of a heat map, a sample of the keys that were requested.
     pub fn columns(&self, query: &TrafficQuery) -> Vec<KeySample> {
         let Some(table) = self.tables.lock().get(&query.table_id).cloned() else {
             return Vec::new();
         };
-        table.file_fresh(false);
+        table.record_pending(false);
         let history = table.history.lock().clone();
         history.columns(query)
     }
@@ -97,59 +104,60 @@ impl Traffic {
 
 pub struct TableTraffic {
     clock: Arc<dyn Clock>,
-    /// One request in two to this power is in `fresh`, under whose lock it changes.
-    rarity: AtomicU32,
-    room: AtomicUsize,
-    fresh: Mutex<Vec<Sampled>>,
+    /// One request in `2^level` is kept in `pending`. It changes only under that lock.
+    level: AtomicU32,
+    max_pending: AtomicUsize,
+    pending: Mutex<Vec<SampledRequest>>,
     history: Mutex<History>,
 }
 
-struct Sampled {
+struct SampledRequest {
     key: SmallVec<[u8; 32]>,
     second: u64,
     is_write: bool,
-    /// The greatest rarity at which it is kept.
-    luck: u32,
+    /// The highest level of its table at which this request is still kept.
+    request_level: u32,
 }
 
 impl TableTraffic {
     #[inline]
     pub fn note(&self, key: &[u8], is_write: bool) {
-        let luck = random::rng().u32(..).leading_zeros();
-        if luck >= self.rarity.load(Relaxed) {
-            self.keep(key, is_write, luck);
+        let request_level = random::rng().u32(..).leading_zeros();
+        if request_level >= self.level.load(Relaxed) {
+            self.keep(key, is_write, request_level);
         }
     }
 
     #[cold]
-    fn keep(&self, key: &[u8], is_write: bool, luck: u32) {
+    fn keep(&self, key: &[u8], is_write: bool, request_level: u32) {
         let key = SmallVec::from_slice(&key[..key.len().min(HEAT_KEY_BYTES)]);
         let second = self.clock.now() / 1000;
-        let mut fresh = self.fresh.lock();
-        if luck >= self.rarity.load(Relaxed) {
-            fresh.push(Sampled { key, second, is_write, luck });
+        let mut pending = self.pending.lock();
+        if request_level >= self.level.load(Relaxed) {
+            pending.push(SampledRequest { key, second, is_write, request_level });
         }
-        while fresh.len() > self.room.load(Relaxed) {
-            let rarity = self.rarity.fetch_add(1, Relaxed) + 1;
-            fresh.retain(|sampled| sampled.luck >= rarity);
+        while pending.len() > self.max_pending.load(Relaxed) {
+            let level = self.level.fetch_add(1, Relaxed) + 1;
+            pending.retain(|sampled| sampled.request_level >= level);
         }
     }
 
-    /// `adapts` takes what is there as the rate of one tick, and samples more often if that is low.
-    fn file_fresh(&self, adapts: bool) {
-        let (mut fresh, rarity) = {
-            let (mut fresh, rarity) = (self.fresh.lock(), self.rarity.load(Relaxed));
+    /// Moves the pending requests to the history. With `adapts`, they are taken to be one tick's
+    /// worth, and the level is lowered if they are few.
+    fn record_pending(&self, adapts: bool) {
+        let (mut pending, level) = {
+            let (mut pending, level) = (self.pending.lock(), self.level.load(Relaxed));
             if adapts {
-                let spare = (self.room.load(Relaxed) / fresh.len().max(1)).max(1);
-                self.rarity.store(rarity.saturating_sub(spare.ilog2()), Relaxed);
+                let spare = (self.max_pending.load(Relaxed) / pending.len().max(1)).max(1);
+                self.level.store(level.saturating_sub(spare.ilog2()), Relaxed);
             }
-            (std::mem::take(&mut *fresh), rarity)
+            (std::mem::take(&mut *pending), level)
         };
-        fresh.sort_by_key(|sampled| sampled.second);
-        for sampled in fresh.chunk_by(|one, other| one.second == other.second) {
+        pending.sort_by_key(|sampled| sampled.second);
+        for sampled in pending.chunk_by(|one, other| one.second == other.second) {
             let of_kind = |is_write| {
                 let keys = sampled.iter().filter(|it| it.is_write == is_write);
-                sampling::sample(keys.map(|it| (&it.key[..], (rarity as f32).exp2())), SLICE_KEYS)
+                sampling::sample(keys.map(|it| (&it.key[..], (level as f32).exp2())), SLICE_KEYS)
             };
             let samples = [false, true].map(of_kind);
             self.history.lock().add(sampled[0].second, samples);

@@ -4,7 +4,7 @@ use crate::model::heat::HEAT_KEY_BYTES;
 use crate::model::key_sample::KeySample;
 use crate::runtime::random;
 
-/// Keeps at most `most` keys, and the total weight.
+/// Keeps at most `most` keys, whose weights add up to the same total.
 pub fn sample<'a>(weighted: impl IntoIterator<Item = (&'a [u8], f32)>, most: usize) -> KeySample {
     let cut = |(key, weight): (&'a [u8], _)| (&key[..key.len().min(HEAT_KEY_BYTES)], weight);
     let mut items: Vec<_> = weighted.into_iter().map(cut).collect();
@@ -15,7 +15,8 @@ pub fn sample<'a>(weighted: impl IntoIterator<Item = (&'a [u8], f32)>, most: usi
         later.0 == kept.0
     });
     if items.len() > most {
-        // Evenly spaced marks along the weights pick the keys. A random start favours none.
+        // Systematic sampling: evenly spaced marks along the running total of the weights pick the
+        // keys. The first mark is random, so that no key is favoured.
         let step = items.iter().map(|it| f64::from(it.1)).sum::<f64>() / most as f64;
         let mut marks = random::rng().f64();
         items.retain_mut(|(_, weight)| {
