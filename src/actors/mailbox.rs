@@ -5,7 +5,8 @@ use actix::{Actor, Addr, Handler, Message};
 
 use crate::meters::actors::{ActorKind, Waiting};
 
-/// It counts until it is handled, or dropped with the mailbox of an actor that has stopped.
+/// A message that counts as waiting until it is handled, or dropped with the mailbox of an actor
+/// that has stopped.
 pub struct Posted<M> {
     pub message: M,
     pub waiting: Option<Waiting>,
@@ -15,12 +16,13 @@ impl<M> Message for Posted<M> {
     type Result = ();
 }
 
+/// An actor whose mailbox is counted, and the kind that it is counted under.
 pub trait Counted: Actor {
     const KIND: ActorKind;
 }
 
 pub trait Post<M> {
-    /// A `do_send` that is counted.
+    /// Sends a message without waiting, as `do_send` does, and counts it.
     fn post(&self, message: M);
 }
 
@@ -35,7 +37,7 @@ where
     }
 }
 
-/// Lets an actor be posted the message that it handles.
+/// Implements [`Counted`] for an actor, and passes each [`Posted`] message to its handler.
 macro_rules! counted {
     ($actor:ty, $message:ty, $kind:ident) => {
         impl crate::actors::mailbox::Counted for $actor {

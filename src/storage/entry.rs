@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::model::{Timestamp, varint};
 
 const KIND_BITS: u8 = 0b11;
-/// The timestamp is left out, since it is that of the entry before.
+/// Set if the timestamp is left out, because it is that of the entry before.
 const SAME_TIMESTAMP: u8 = 0b100;
 const HAS_TTL: u8 = 0b1000;
 
@@ -63,7 +63,7 @@ impl<'a> Entry<'a> {
         (self.qualifier, slot)
     }
 
-    /// Roughly its bytes in a run.
+    /// Roughly the bytes that the entry takes in a run.
     pub fn size(&self) -> usize {
         self.qualifier.len() + self.value.len() + 4
     }
@@ -114,7 +114,7 @@ pub struct Span {
     pub timestamp: Timestamp,
     pub ttl: Option<u64>,
     pub qualifier: Range<usize>,
-    /// Its end is where the next entry starts.
+    /// The next entry starts where the value ends.
     pub value: Range<usize>,
 }
 
@@ -152,7 +152,8 @@ pub fn entries(run: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     })
 }
 
-/// Qualifiers mostly differ within a few bytes, for which a call of `memcmp` costs too much.
+/// Whether `one` sorts before `other`. Qualifiers mostly differ within a few bytes, for which a
+/// call of `memcmp` costs too much.
 #[inline]
 pub fn precedes(one: &[u8], other: &[u8]) -> bool {
     match one.iter().zip(other).take(8).find(|(one, other)| one != other) {

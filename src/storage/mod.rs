@@ -41,7 +41,7 @@ use crate::runtime::memory::Pool;
 #[derive(Clone)]
 pub struct Engine {
     pub disk: Arc<dyn Disk>,
-    /// Where logs are, which may be that disk too.
+    /// The root of the logs, which may be the same as `disk`.
     pub log_disk: Arc<dyn Disk>,
     pub server: ServerId,
     pub lease: Arc<Lease>,
@@ -50,13 +50,13 @@ pub struct Engine {
     pub cache: Arc<BlockCache>,
     pub memstores: Arc<Pool>,
     pub budget: Arc<Budget>,
-    /// What open regions, files and connections take even while they are idle.
+    /// The memory that open regions, files and connections take even while they are idle.
     pub overhead: Arc<Pool>,
     pub usage: Arc<Usage>,
 }
 
 impl Engine {
-    /// Of a standalone server.
+    /// The engine of a standalone server.
     pub fn new(
         disk: Arc<dyn Disk>,
         clock: Arc<dyn Clock>,
@@ -80,7 +80,8 @@ impl Engine {
         }
     }
 
-    /// The log that a region names while this server has it open. A standalone server has only one.
+    /// The logs that a region's manifest names for this server's writes, so that its next owner can
+    /// seal and replay them. A standalone server has no successor, and names none.
     pub fn own_logs(&self) -> Vec<ServerId> {
         self.disk.settings().has_other_writers.then_some(self.server).into_iter().collect()
     }

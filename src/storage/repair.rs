@@ -24,7 +24,7 @@ pub enum Damaged {
 }
 
 impl Damaged {
-    /// `name` is below the root.
+    /// Classifies a name, which is a path below the root.
     pub fn named(name: &str) -> Result<Self> {
         let has = |extension| layout::number_of(name, extension).is_some();
         let folder = match name.rsplit_once('/') {
@@ -62,7 +62,8 @@ pub struct Use {
     pub info: FileInfo,
 }
 
-/// A region whose manifest is damaged cannot be helped this way, and is left out.
+/// Finds the references of these regions to a store file. A region whose manifest is damaged cannot
+/// be helped this way, and is left out.
 pub fn uses(disk: &dyn Disk, regions: Vec<RegionSpec>, name: &str) -> Result<Vec<Use>> {
     let (folder, _) = place_of(name)?;
     let find = |region: RegionSpec| {
@@ -84,6 +85,7 @@ pub fn uses(disk: &dyn Disk, regions: Vec<RegionSpec>, name: &str) -> Result<Vec
     Ok(uses)
 }
 
+/// The region and the number in the name of a store file.
 pub fn place_of(name: &str) -> Result<(RegionId, u64)> {
     layout::place_of_store_file(name).ok_or_else(|| {
         let name = Escaped::brief(name.as_bytes());
@@ -100,7 +102,7 @@ fn discard_staged(disk: &dyn Disk, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The first part takes the place of all that an earlier attempt has left.
+/// Stores one part of a sound copy of a file. Part 0 discards all that an earlier attempt has left.
 pub fn stage(disk: &dyn Disk, name: &str, part: u64, bytes: Vec<u8>) -> Result<()> {
     place_of(name)?;
     crate::model::limits::check_size("a part of a file", bytes.len(), FILE_PART)?;
@@ -137,7 +139,8 @@ impl ReadAt for Staged {
     }
 }
 
-/// Leaves a sound file alone, and gives up a damaged one only for a copy that is proved right.
+/// Replaces a damaged file with its staged copy. It leaves a sound file alone, and deletes a
+/// damaged one only once the copy has passed its check.
 pub fn replace(disk: &Arc<dyn Disk>, info: &FileInfo) -> Result<()> {
     let name = &info.name;
     match file::check(&**disk, name, info) {

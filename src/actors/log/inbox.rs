@@ -14,23 +14,25 @@ use crate::model::Durability;
 use crate::model::ids::RegionId;
 use crate::runtime;
 
+/// One record of a region, on its way to the log.
 pub struct Append {
     pub region: RegionId,
     pub sequence: u64,
     pub payload: Vec<u8>,
     pub durability: Durability,
-    /// Is told `Logged(sequence)`.
+    /// The region, which gets `Logged(sequence)` once the record is as durable as it asked.
     pub sender: Addr<Region>,
 }
 
-/// The writer empties it before it handles any message, so that none overtakes a record.
+/// The records that the writer has yet to take. It takes them before it handles any message, so
+/// that no message overtakes a record.
 #[derive(Clone, Default)]
-pub struct Inbox(Arc<Mutex<Waiting>>);
+pub struct Inbox(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
-struct Waiting {
+struct Contents {
     appends: Vec<Append>,
-    is_announced: bool,
+    is_writer_woken: bool,
 }
 
 impl Inbox {
@@ -38,14 +40,15 @@ impl Inbox {
         std::mem::take(&mut *self.0.lock()).appends
     }
 
-    /// Whether it has records of which the writer has not been told. The caller must tell it.
-    fn claim_announcement(&self) -> bool {
-        let Waiting { appends, is_announced } = &mut *self.0.lock();
-        !appends.is_empty() && !std::mem::replace(is_announced, true)
+    /// Whether there are records that the writer has not been woken for. If so, the caller must
+    /// wake it.
+    fn needs_wake_up(&self) -> bool {
+        let Contents { appends, is_writer_woken } = &mut *self.0.lock();
+        !appends.is_empty() && !std::mem::replace(is_writer_woken, true)
     }
 }
 
-/// Of either kind of log writer.
+/// The address of the log writer, whichever back end it uses.
 #[derive(Clone)]
 pub struct LogAddress {
     pub writer: Recipient<Posted<ToLog>>,
@@ -56,9 +59,9 @@ impl LogAddress {
     pub fn append(&self, append: Append) {
         self.inbox.0.lock().appends.push(append);
         let log = self.clone();
-        // This runs after the tasks that are ready now.
+        // This runs after the tasks that are ready now, so their records share the wake-up.
         runtime::spawn_local(async move {
-            if log.inbox.claim_announcement() {
+            if log.inbox.needs_wake_up() {
                 log.post(ToLog::Appended);
             }
         });

@@ -1,42 +1,47 @@
-//! The server's one write-ahead log, shared by its regions. Two actors can write it.
+//! The actor that writes a server's one write-ahead log, which all its regions share.
+//! [`storage::log`](crate::storage::log) says what the log holds and how it is read back.
+//!
+//! A region appends a record through its [`LogAddress`] and goes on without waiting. The
+//! [writer](writer) gathers the records that arrive together into a *group*, has its
+//! [back end](backend) make the group durable, and then tells each region. Once a region has
+//! flushed its records to store files it *releases* them, and the log can shrink.
+//!
+//! | Back end | A group becomes durable by | If storage fails | If the writer panics |
+//! |---|---|---|---|
+//! | [`files`] | One sync of a local file | Writes are refused until a retry succeeds | It is restarted |
+//! | [`objects`] | The creation of an object | Writes wait, then the node leaves its cluster | The node leaves |
+//!
+//! The [`LogSupervisor`] chooses the back end. Regions and the region server never know which it
+//! is.
 
-mod file_writer;
+mod backend;
+mod files;
 mod inbox;
-mod object_writer;
+mod object_watermarks;
+mod objects;
+mod supervisor;
+mod writer;
 
 use std::collections::BTreeSet;
 
-use actix::Message;
-pub use file_writer::FileLogWriter;
-pub use inbox::{Append, Inbox, LogAddress};
-pub use object_writer::ObjectLogWriter;
+pub use inbox::{Append, LogAddress};
+pub use supervisor::LogSupervisor;
+pub use writer::WriterServices;
 
-use super::mailbox::Post;
-use super::region::ToRegion;
-use super::{Node, Reply};
+use super::Reply;
 use crate::model::ids::RegionId;
 use crate::storage::log::LogExtent;
 
 pub enum ToLog {
     /// The inbox has records.
     Appended,
-    /// A region no longer needs its records up to this one.
+    /// A region no longer needs its records up to this sequence number.
     Release(RegionId, u64),
-    /// Which regions have records that they have not released. It follows each new catalog.
+    /// Asks which regions have records that they have not released. The region server asks after
+    /// each new catalog, so the writer also takes note of the catalog's version.
     Regions(Reply<BTreeSet<RegionId>>),
     /// Makes what these regions have sent durable, and says where their records are.
     Drain(BTreeSet<RegionId>, Reply<LogExtent>),
+    /// Makes everything durable, and stops the writer.
     Close(Reply<()>),
-    Commit,
-}
-
-impl Message for ToLog {
-    type Result = ();
-}
-
-/// Has the regions flush that keep a log from shrinking.
-fn flush_holders(node: &Node, holders: BTreeSet<RegionId>) {
-    for region in holders.into_iter().filter_map(|id| node.regions.get(id).ok()) {
-        region.address.post(ToRegion::FlushIfIdle);
-    }
 }

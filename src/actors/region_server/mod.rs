@@ -1,11 +1,16 @@
-//! Owns the lifetimes of the log writer and the regions, and keeps memstores within their budget.
+//! The region server, which is the parent of a server's log writer and regions.
 //!
-//! It has one routine, which makes what runs equal to the master's latest orders. A first start, a
-//! new table, an altered one, a split, the regions of a dead server and a region that panicked are
-//! all the same to it.
+//! It has one routine, a round of the [`Reconciler`], which makes what runs equal to the master's
+//! latest orders. A first start, a new table, an altered one, a split, the regions of a dead server
+//! and a region that panicked are all the same to it. Only one round runs at a time, and whatever
+//! calls for another meanwhile shares the next.
+//!
+//! It also does the server's [`Housekeeping`], and answers for its [`Reporter`], during rounds too.
 
 mod assignment;
-mod children;
+mod housekeeping;
+mod reconciler;
+mod region_actors;
 mod report;
 
 use std::sync::Arc;
@@ -13,27 +18,36 @@ use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use assignment::Assignment;
-use children::Children;
-pub use children::Threads;
+use housekeeping::Housekeeping;
+use reconciler::Reconciler;
+use region_actors::RegionActors;
+use report::Reporter;
 
 use super::life::Life;
-use super::mailbox::{Post, counted};
-use super::region::ToRegion;
-use super::{Node, Reply, answer, off_thread};
+use super::log::{LogSupervisor, WriterServices};
+use super::mailbox::counted;
+use super::node::{CatalogCache, Membership};
+use super::region::RegionServices;
+use super::{Node, Reply, answer};
 use crate::catalog::Catalog;
+use crate::config::Config;
 use crate::model::{Error, Result};
 use crate::rpc::peer::{Obeyed, Orders, Report};
 use crate::runtime;
+use crate::runtime::actor_system::ActorThread;
+use crate::storage::Engine;
 
-/// How long a region that failed to open waits for another try, unless the failure should pass.
+/// How long a region that failed to open waits for another try, unless the failure is transient.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub enum ToServer {
-    /// With the catalog that they name. Replies once every region is open, closed or known to fail.
+    /// The master's orders, with the catalog that they name. Replies once every region is open,
+    /// closed or known to fail.
     Obey(Orders, Arc<Catalog>, Reply<Obeyed>),
     Report(Reply<Report>),
     /// Memstores are near their limit.
     Relieve,
+    /// The log writer or a region has ended, perhaps by a panic.
     ChildEnded,
     /// Closes every region, then the log.
     Shutdown(Reply<()>),
@@ -43,140 +57,190 @@ impl Message for ToServer {
     type Result = ();
 }
 
+/// The threads that a server's actors run on.
+#[derive(Clone)]
+pub struct Threads {
+    pub log: ActorThread,
+    pub coprocessors: ActorThread,
+    pub regions: Vec<ActorThread>,
+}
+
+enum State {
+    Idle {
+        reconciler: Box<Reconciler>,
+        /// The uptime at which to run another round, if the last one left something undone.
+        retry_at: Option<Duration>,
+    },
+    /// A round is running, and has the reconciler.
+    Reconciling(AfterRound),
+    /// The regions and the log are closed, or being closed.
+    ShutDown,
+}
+
+/// What to do when the running round ends.
+enum AfterRound {
+    Wait,
+    Repeat,
+    ShutDown(Reply<()>),
+}
+
 pub struct RegionServer {
-    node: Arc<Node>,
-    /// Away while a round of convergence runs.
-    children: Option<Children>,
+    config: Arc<Config>,
+    engine: Engine,
+    catalog: Arc<CatalogCache>,
+    membership: Arc<Membership>,
+    housekeeping: Housekeeping,
+    reporter: Reporter,
     assignment: Arc<Assignment>,
-    /// Whether another round is needed, and who waits for it.
-    next_round: Option<Vec<Reply<Obeyed>>>,
-    /// Set if the last round left something undone.
-    retry_at: Option<Duration>,
-    is_sweeping: bool,
-    shutdown: Option<Reply<()>>,
+    state: State,
+    /// The replies to the orders that no round has started on yet.
+    waiting: Vec<Reply<Obeyed>>,
     _life: Arc<Life>,
 }
 
 impl RegionServer {
     pub fn launch(node: Arc<Node>, threads: Threads) -> Addr<Self> {
-        let mourner = node.clone();
-        Self::create(|context| Self {
-            children: Some(Children::new(node.clone(), threads, context.address())),
-            node,
-            assignment: Arc::default(),
-            next_round: None,
-            retry_at: None,
-            is_sweeping: false,
-            shutdown: None,
-            // Nothing restarts the actor that restarts all others.
-            _life: Life::new(move || mourner.membership.fail(super::internal_failure())),
+        let Node { config, engine, catalog, membership, regions, memory, .. } = &*node;
+        let writer_services = WriterServices {
+            config: config.clone(),
+            catalog: catalog.clone(),
+            membership: membership.clone(),
+            regions: regions.clone(),
+            status: node.log_status.clone(),
+        };
+        let log = LogSupervisor::new(writer_services, engine.clone(), threads.log);
+        let actors = RegionActors::new(RegionServices::start(&node), threads.regions);
+        let housekeeping = Housekeeping::new(
+            config.clone(),
+            engine.clone(),
+            regions.clone(),
+            memory.clone(),
+            node.traffic.clone(),
+        );
+        let reporter = Reporter {
+            config: config.clone(),
+            engine: engine.clone(),
+            catalog: catalog.clone(),
+            membership: membership.clone(),
+            regions: regions.clone(),
+            tasks: node.tasks.clone(),
+        };
+        Self::create(|context| {
+            let (regions, memory, parent) = (regions.clone(), memory.clone(), context.address());
+            let reconciler = Reconciler::new(engine.clone(), regions, memory, parent, log, actors);
+            let membership = membership.clone();
+            Self {
+                config: config.clone(),
+                engine: engine.clone(),
+                catalog: catalog.clone(),
+                membership: membership.clone(),
+                housekeeping,
+                reporter,
+                assignment: Arc::default(),
+                state: State::Idle { reconciler: Box::new(reconciler), retry_at: None },
+                waiting: Vec::new(),
+                // Nothing restarts the actor that restarts all others.
+                _life: Life::new(move || membership.fail(super::internal_failure())),
+            }
         })
     }
 
-    fn obey(&mut self, orders: Orders, catalog: Arc<Catalog>) -> Result<()> {
-        let (current, server) = (&self.assignment.orders, self.node.engine.server);
+    /// Makes these orders the assignment, unless it has later ones.
+    fn accept_orders(&mut self, orders: Orders, catalog: Arc<Catalog>) -> Result<()> {
+        let (current, server) = (&self.assignment.orders, self.engine.server);
         if orders.number.0 < current.number.0 {
             return Err(Error::Superseded("another master has taken office".into()));
         } else if orders.number <= current.number {
             return Ok(());
         }
-        // Going by this catalog, it would take its log for garbage.
-        if self.node.catalog.load().is_enrolled(server) && !catalog.is_enrolled(server) {
+        // By this catalog the server owns nothing, so a round would release records of its log that
+        // the new owners have yet to replay.
+        if self.catalog.load().is_enrolled(server) && !catalog.is_enrolled(server) {
             let error = Error::Superseded("the master has given its regions to others".into());
-            self.node.membership.give_up(error.clone());
+            self.membership.give_up(error.clone());
             return Err(error);
         }
         self.assignment = Arc::new(Assignment::of(server, orders, &catalog));
-        self.node.engine.usage.retain(catalog.tables.values().map(|table| &*table.spec));
-        self.node.catalog.store(catalog);
+        self.engine.usage.retain(catalog.tables.values().map(|table| &*table.spec));
+        self.catalog.store(catalog);
         Ok(())
     }
 
-    fn start_round(&mut self, context: &mut Context<Self>) {
-        if let Some(reply) = self.shutdown.take_if(|_| self.children.is_some())
-            && let Some(children) = self.children.take()
-        {
-            runtime::spawn_local(async move { answer(reply, children.shut_down().await) });
-        }
-        let Some(mut children) = self.children.take_if(|_| self.next_round.is_some()) else {
-            return;
+    fn request_round(&mut self, context: &mut Context<Self>) {
+        self.state = match std::mem::replace(&mut self.state, State::ShutDown) {
+            State::Idle { reconciler, .. } => self.start_round(reconciler, context),
+            State::Reconciling(AfterRound::Wait) => State::Reconciling(AfterRound::Repeat),
+            unchanged => unchanged,
         };
-        let (replies, assignment) = (self.next_round.take(), self.assignment.clone());
-        let round = async move {
-            let failures = children.converge(&assignment).await;
-            let obeyed = failures.clone().map(|_| children.obeyed(&assignment));
-            (failures, obeyed, children)
-        };
-        context.spawn(round.into_actor(self).map(
-            |(failures, obeyed, children), server, context| {
-                let failures = failures.unwrap_or_else(|error| vec![error]);
-                let wait =
-                    |it: &Error| if it.is_transient() { Duration::ZERO } else { RETRY_AFTER };
-                let uptime = server.node.engine.clock.uptime();
-                server.retry_at = failures.iter().map(wait).min().map(|wait| uptime + wait);
-                server.children = Some(children);
-                // A standalone server is ready once its master is.
-                if server.node.config.cluster.is_some() {
-                    server.node.membership.is_ready.send_replace(true);
-                }
-                replies.into_iter().flatten().for_each(|reply| answer(reply, obeyed.clone()));
-
-                server.start_round(context);
-            },
-        ));
     }
 
-    /// Flushes the largest memstores until those that are left take under half of the budget.
-    fn relieve(&self) {
-        let limit = self.node.engine.memstores.capacity() / 2;
-        let mut regions: Vec<_> = self
-            .node
-            .regions
-            .all()
-            .into_iter()
-            .map(|it| (it.view.memstores[0].memory(), it))
-            .collect();
-        let mut active: usize = regions.iter().map(|(bytes, _)| bytes).sum();
-        regions.sort_unstable_by_key(|(bytes, _)| *bytes);
-        regions.drain(..regions.len().saturating_sub(self.node.config.regions_at_once()));
-        while active > limit
-            && let Some((bytes, region)) = regions.pop()
-        {
-            region.address.post(ToRegion::FlushIfIdle);
-            active -= bytes;
-        }
+    fn request_shutdown(&mut self, reply: Reply<()>) {
+        self.state = match std::mem::replace(&mut self.state, State::ShutDown) {
+            State::Idle { reconciler, .. } => start_shutdown(*reconciler, reply),
+            State::Reconciling(_) => State::Reconciling(AfterRound::ShutDown(reply)),
+            State::ShutDown => State::ShutDown,
+        };
+    }
+
+    fn start_round(
+        &mut self,
+        mut reconciler: Box<Reconciler>,
+        context: &mut Context<Self>,
+    ) -> State {
+        let (replies, assignment) = (std::mem::take(&mut self.waiting), self.assignment.clone());
+        let round = async move {
+            let outcome = reconciler.reconcile(&assignment).await;
+            let obeyed = outcome.clone().map(|_| reconciler.obeyed(&assignment));
+            (reconciler, obeyed, outcome.unwrap_or_else(|error| vec![error]))
+        };
+        context.spawn(round.into_actor(self).map(
+            |(reconciler, obeyed, failures), server, context| {
+                // A standalone server is ready once its master is.
+                if server.config.cluster.is_some() {
+                    server.membership.is_ready.send_replace(true);
+                }
+                replies.into_iter().for_each(|reply| answer(reply, obeyed.clone()));
+                server.end_round(reconciler, &failures, context);
+            },
+        ));
+        State::Reconciling(AfterRound::Wait)
+    }
+
+    fn end_round(
+        &mut self,
+        reconciler: Box<Reconciler>,
+        failures: &[Error],
+        context: &mut Context<Self>,
+    ) {
+        let wait = |error: &Error| if error.is_transient() { Duration::ZERO } else { RETRY_AFTER };
+        let retry_at = failures.iter().map(wait).min().map(|it| self.engine.clock.uptime() + it);
+        self.state = match std::mem::replace(&mut self.state, State::ShutDown) {
+            State::Reconciling(AfterRound::Repeat) => self.start_round(reconciler, context),
+            State::Reconciling(AfterRound::ShutDown(reply)) => start_shutdown(*reconciler, reply),
+            _ => State::Idle { reconciler, retry_at },
+        };
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {
-        let regions = self.node.regions.all();
-        regions.iter().for_each(|region| region.address.post(ToRegion::Tick));
-        self.node.memory.charge_open_regions(&regions);
-        self.node.engine.budget.tick();
-        self.relieve();
-        let catalog = self.node.catalog.load();
-        self.node.traffic.tick(&catalog.tables.values().map(|table| table.spec.id).collect());
-        let engine = self.node.engine.clone();
-        // A coprocessor may record histograms, whose samples would pile up until a scrape.
-        crate::meters::recorder().inspect(|recorder| recorder.run_upkeep());
-        if self.children.is_some() && self.retry_at.is_some_and(|at| at <= engine.clock.uptime()) {
-            self.next_round.get_or_insert_default();
-            self.start_round(context);
-        }
-        if engine.open_files.has_doomed() && !std::mem::replace(&mut self.is_sweeping, true) {
-            let sweeping = off_thread(move || {
-                engine.open_files.sweep(&*engine.disk);
-                Ok(())
-            });
-            context.spawn(sweeping.into_actor(self).map(|_, server, _| server.is_sweeping = false));
+        self.housekeeping.tick(&self.catalog.load());
+        if let State::Idle { retry_at: Some(retry_at), .. } = self.state
+            && retry_at <= self.engine.clock.uptime()
+        {
+            self.request_round(context);
         }
     }
+}
+
+fn start_shutdown(reconciler: Reconciler, reply: Reply<()>) -> State {
+    runtime::spawn_local(async move { answer(reply, reconciler.shut_down().await) });
+    State::ShutDown
 }
 
 impl Actor for RegionServer {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(self.node.config.tick, Self::tick);
+        context.run_interval(self.config.tick, Self::tick);
     }
 }
 
@@ -187,19 +251,21 @@ impl Handler<ToServer> for RegionServer {
 
     fn handle(&mut self, message: ToServer, context: &mut Context<Self>) {
         match message {
-            ToServer::Obey(orders, catalog, reply) => match self.obey(orders, catalog) {
-                Ok(()) => self.next_round.get_or_insert_default().push(reply),
+            ToServer::Obey(orders, catalog, reply) => match self.accept_orders(orders, catalog) {
+                Ok(()) => {
+                    self.waiting.push(reply);
+                    self.request_round(context);
+                }
                 Err(error) => answer(reply, Err(error)),
             },
             ToServer::Report(reply) => {
-                let is_settled = self.children.is_some() && self.retry_at.is_none();
-                let serving = is_settled.then_some(self.assignment.serving.len());
-                answer(reply, Ok(report::report(&self.node, serving)));
+                let is_settled = matches!(self.state, State::Idle { retry_at: None, .. });
+                let expected = is_settled.then_some(self.assignment.online().len());
+                answer(reply, Ok(self.reporter.report(expected)));
             }
-            ToServer::ChildEnded => drop(self.next_round.get_or_insert_default()),
-            ToServer::Shutdown(reply) => self.shutdown = Some(reply),
-            ToServer::Relieve => return self.relieve(),
+            ToServer::Relieve => self.housekeeping.flush_largest_memstores(),
+            ToServer::ChildEnded => self.request_round(context),
+            ToServer::Shutdown(reply) => self.request_shutdown(reply),
         }
-        self.start_round(context);
     }
 }

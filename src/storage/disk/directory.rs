@@ -1,7 +1,7 @@
 //! A local directory as a storage root.
 //!
-//! Objects are made and deleted through `object_store`. Store files are read through a cache of open
-//! files, since a get cannot afford an `open` and a change of thread for each block.
+//! Objects are made and deleted through `object_store`. Store files are read through a cache of
+//! open files, since a get cannot afford an `open` and a change of thread for each block.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -59,7 +59,7 @@ impl Directory {
     }
 }
 
-/// Unconstrained, because a task that had spent its turn could not yield from in here.
+/// Blocks this thread on a call of `object_store`, which needs no runtime for local files.
 fn wait<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
     Ok(threads::block_on(call)?)
 }
@@ -150,14 +150,14 @@ impl Disk for Directory {
     }
 
     fn release(&self) {
-        // Failing that, it is released when the last thread lets go of this.
+        // If this fails, the lock is released when the directory is dropped.
         let _ = self.lock.unlock();
     }
 }
 
 struct LocalUpload {
     parts: Box<dyn MultipartUpload>,
-    /// Where `object_store` writes it. That stays behind if completing fails.
+    /// The temporary file that `object_store` writes. It leaves that behind if completing fails.
     staged: PathBuf,
 }
 

@@ -4,6 +4,12 @@
 //!
 //! Each object is made with put-if-absent and names its writer. So whoever adds the next object
 //! fences every other writer, who will find that number taken or a greater one in use.
+//! `log/seal.rs` gives the whole picture of fencing.
+//!
+//! Old objects are deleted, which frees their numbers. Say that a writer pauses at 5, and that its
+//! successor makes 6 and 7 and deletes 5 and 6. The first writer then wakes, and creates 6 without
+//! error. So a commit counts only if a listing afterwards shows the number before it and none after
+//! it, and the writer's lease still holds.
 //!
 //! An object holds its state twice, since nothing else says which files make up the data. Damage to
 //! either copy is an error, and `minke repair` writes the object again from the other.
@@ -19,19 +25,23 @@ use crate::storage::file::read_forgivingly;
 
 /// The first version in which an object holds two copies.
 const WITH_COPY: u32 = 3;
-/// A larger attachment is left out of the second copy.
+/// An attachment of more bytes than this is left out of the second copy.
 const COPIED_ATTACHMENT: usize = 16;
 
+/// Who adds an object to a series: an id as in [`Document::writer`], and the lease under which it
+/// acts.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub id: u64,
     pub lease: &'a Lease,
 }
 
+/// One object of a series.
 pub struct Document {
     /// The epoch of a region's owner, or the id of a master. 0 on a standalone server.
     pub writer: u64,
     json: Vec<u8>,
+    /// Binary data that is stored after the JSON.
     pub attached: Vec<u8>,
     file: String,
 }
@@ -70,7 +80,7 @@ impl Document {
         let version = format.check(stamp, &file)?;
         let body = match copies(rest) {
             _ if version < WITH_COPY => format::verified(rest, 0),
-            // Each has a length and a checksum.
+            // Each copy also has 8 bytes of length and 4 of checksum.
             [Some(first), Some(second)] if first.len() + second.len() + 24 == rest.len() => {
                 Some(first)
             }
@@ -91,7 +101,7 @@ impl Document {
     }
 }
 
-/// The two copies in what follows a stamp, each if it is sound.
+/// The two copies in the bytes after a stamp. A damaged one is `None`.
 fn copies(bytes: &[u8]) -> [Option<&[u8]>; 2] {
     let length = |bytes: &[u8; 8]| usize::try_from(u64::from_le_bytes(*bytes)).ok();
     let first = bytes.split_first_chunk().and_then(|(len, rest)| rest.get(..length(len)?));
@@ -124,20 +134,21 @@ impl Series {
         Self { folder, extension, format, numbers }
     }
 
-    /// Lists the folder, and gives its names too.
+    /// Lists the folder, and gives the series and all names in the folder.
     pub fn list(
         disk: &dyn Disk,
         folder: String,
         extension: &'static str,
         format: &'static Format,
     ) -> Result<(Self, Vec<String>)> {
-        // A listing can miss both an object that is being made and the one that it replaces.
-        let mut looks = if disk.settings().has_other_writers { 4 } else { 1 };
+        // While another server commits, a listing can miss both the new object and the one that it
+        // replaces.
+        let mut attempts = if disk.settings().has_other_writers { 4 } else { 1 };
         loop {
             let names = disk.names(&folder)?;
             let series = Self::among(&names, folder.clone(), extension, format);
-            looks -= 1;
-            if series.newest().is_some() || looks == 0 {
+            attempts -= 1;
+            if series.newest().is_some() || attempts == 0 {
                 return Ok((series, names));
             }
         }
@@ -151,7 +162,7 @@ impl Series {
         self.numbers.last().copied()
     }
 
-    /// Oldest first.
+    /// The numbers that are known to exist, oldest first.
     pub fn numbers(&self) -> &[u64] {
         &self.numbers
     }
@@ -168,7 +179,7 @@ impl Series {
             None if disk.settings().has_other_writers => {
                 Err(Error::Superseded(format!("{file} is gone")))
             }
-            // No alert, since its writer may just have replaced it.
+            // This raises no alert, since the object's writer may just have replaced it.
             None => Err(Error::Damaged { file, detail: "it is missing".into() }),
         }
     }
@@ -203,7 +214,8 @@ impl Series {
         }
     }
 
-    /// `None` if an attempt of the same writer's that reported failure has taken the number.
+    /// One attempt of [`Self::append`]. `None` if the number is taken by an earlier attempt of the
+    /// same writer, which reported failure and took effect all the same.
     pub fn try_append(
         &mut self,
         disk: &dyn Disk,
@@ -224,8 +236,8 @@ impl Series {
         if !is_created || !disk.settings().has_other_writers {
             return Ok(is_created.then(Vec::new));
         }
-        // The number may have been free only because a successor has deleted its object. Then that
-        // has deleted the one before too, and has made a later one.
+        // The number may have been free only because a successor has deleted its object. If so, the
+        // successor has deleted the object before it too, and has made a later one.
         let later = disk.list_after(&self.folder, &self.name(number.saturating_sub(2)));
         let later = later.map_err(|error| disk.failure(&self.folder, &error))?;
         let numbers: Vec<_> =
@@ -234,11 +246,12 @@ impl Series {
         {
             return Err(overtaken());
         }
-        // A listing is no snapshot. While the lease holds, though, there is no successor.
+        // A listing is not atomic, and can miss those signs. But there is no successor while the
+        // lease holds.
         writer.lease.check().map(|()| Some(later))
     }
 
-    /// Deletes all but the newest.
+    /// Deletes all objects but the newest.
     pub fn prune(&mut self, disk: &dyn Disk) {
         let Some((_, older)) = self.numbers.split_last() else { return };
         if disk.discard_all(&older.iter().map(|it| self.name(*it)).collect::<Vec<_>>()) {

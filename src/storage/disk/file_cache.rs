@@ -1,8 +1,9 @@
-//! Keeps a bounded number of a directory's store files open, and opens the others when they are read.
+//! Keeps a bounded number of a directory's store files open, and opens the others when they are
+//! read.
 //!
 //! A view may still read a file that has been deleted, and cannot rely on its descriptor staying
-//! open. So a file that has readers is renamed instead, and its last reader removes it. The new name
-//! is that of an unfinished object, which no listing shows and the next start removes.
+//! open. So a file that has readers is renamed instead, and its last reader removes it. The new
+//! name is that of an unfinished object, which no listing shows and the next start removes.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,18 +18,20 @@ use quick_cache::sync::Cache;
 use super::ReadAt;
 use super::local_file::LocalFile;
 
-/// `object_store` counts its unfinished objects of one name from 1, and never gets this far.
+/// A deleted file is renamed to `NAME#ID`. `object_store` numbers its unfinished objects of one
+/// name in the same way from 1, and never gets this far.
 const FIRST_ID: u64 = 1 << 20;
 
 pub struct FileCache {
     root: PathBuf,
     open: Cache<u64, Arc<LocalFile>>,
     /// The files that have readers and have not been deleted.
-    by_name: Mutex<HashMap<Arc<str>, Weak<CachedFile>>>,
+    by_name: Mutex<HashMap<Arc<str>, Weak<FileHandle>>>,
     last_id: AtomicU64,
 }
 
-pub struct CachedFile {
+/// A store file that has readers. Its descriptor may be closed and opened again at any time.
+pub struct FileHandle {
     cache: Arc<FileCache>,
     id: u64,
     name: Arc<str>,
@@ -43,23 +46,24 @@ impl FileCache {
         Arc::new(Self { root, open, by_name: Mutex::default(), last_id: FIRST_ID.into() })
     }
 
-    pub fn open(self: &Arc<Self>, name: &str) -> io::Result<Arc<CachedFile>> {
+    pub fn open(self: &Arc<Self>, name: &str) -> io::Result<Arc<FileHandle>> {
         let file = LocalFile::new(File::open(self.root.join(name))?)?;
         let mut by_name = self.by_name.lock();
         // An operator may have put a sound copy in the place of a file that has readers.
         let known = by_name.get(name).and_then(Weak::upgrade);
-        let cached = known.clone().filter(|it| it.size == file.size()).unwrap_or_else(|| {
+        let handle = known.clone().filter(|it| it.size == file.size()).unwrap_or_else(|| {
             let (id, size) = (self.last_id.fetch_add(1, Ordering::Relaxed), file.size());
             let (cache, is_deleted) = (self.clone(), Mutex::new(false));
-            Arc::new(CachedFile { cache, id, name: name.into(), size, is_deleted })
+            Arc::new(FileHandle { cache, id, name: name.into(), size, is_deleted })
         });
-        by_name.insert(cached.name.clone(), Arc::downgrade(&cached));
+        by_name.insert(handle.name.clone(), Arc::downgrade(&handle));
         drop(by_name);
-        self.open.insert(cached.id, file.into());
-        Ok(cached)
+        self.open.insert(handle.id, file.into());
+        Ok(handle)
     }
 
-    /// Takes a file that has readers away from its name. False if the caller must delete it.
+    /// Renames a file that has readers, so that the last of them deletes it. False if the caller
+    /// must delete it now.
     pub fn delete_later(&self, name: &str) -> bool {
         let Some(file) = self.by_name.lock().remove(name).and_then(|it| it.upgrade()) else {
             return false;
@@ -71,7 +75,7 @@ impl FileCache {
     }
 }
 
-impl CachedFile {
+impl FileHandle {
     fn path(&self, is_deleted: bool) -> PathBuf {
         match is_deleted {
             true => self.cache.root.join(format!("{}#{}", self.name, self.id)),
@@ -90,7 +94,7 @@ impl CachedFile {
     }
 }
 
-impl ReadAt for CachedFile {
+impl ReadAt for FileHandle {
     fn size(&self) -> u64 {
         self.size
     }
@@ -104,7 +108,7 @@ impl ReadAt for CachedFile {
     }
 }
 
-impl Drop for CachedFile {
+impl Drop for FileHandle {
     fn drop(&mut self) {
         self.cache.open.remove(&self.id);
         let mut by_name = self.cache.by_name.lock();

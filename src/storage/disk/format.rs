@@ -17,12 +17,13 @@ pub const MANIFEST: Format = Format { magic: b"MINKEMAN", version: 3 };
 pub const STORE_FILE: Format = Format { magic: b"MINKESTO", version: 1 };
 pub const LOG: Format = Format { magic: b"MINKELOG", version: 1 };
 pub const MODULE: Format = Format { magic: b"MINKEMOD", version: 1 };
-/// It began with the layout that a catalog has in version 2.
+/// Backup records share the catalog's layout and its version numbers, so they began at version 2.
 pub const BACKUP: Format = Format { magic: b"MINKEBAK", version: 3 };
 pub const LOG_OBJECT: Format = Format { magic: b"MINKEWAL", version: 2 };
 pub const WATERMARK: Format = Format { magic: b"MINKEWAT", version: 1 };
 
-/// Also counts and logs it, which raises an alert: this is not for what is merely suspected.
+/// The error for a damaged file. It also counts and logs the damage, which raises an alert, so it
+/// is not for what is merely suspected.
 pub fn damaged(file: &str, detail: impl Into<String>) -> Error {
     let detail = detail.into();
     crate::meters::damage::note(file, &detail);
@@ -36,7 +37,7 @@ impl Format {
         stamp
     }
 
-    /// Gives the version.
+    /// Checks a file's stamp, and gives its version.
     pub fn check(&self, stamp: &[u8], file: &str) -> Result<u32> {
         let version = verified(stamp, 0)
             .and_then(|stamp| stamp.strip_prefix(self.magic)?.try_into().ok())

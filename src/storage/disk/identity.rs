@@ -5,14 +5,14 @@ use crate::model::{Error, Result};
 use crate::runtime::random;
 use crate::storage::log::watermark;
 
-/// `None` if the root is no cluster's.
+/// The id of the root's cluster. `None` if it belongs to no cluster.
 pub fn read(disk: &dyn Disk) -> Result<Option<String>> {
     let bytes = disk.read_if_present(layout::CLUSTER_ID)?;
     Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim().into()))
 }
 
 /// Gives the id of the root's cluster, and a new one to a root that has none. Checks that the log's
-/// root is that cluster's too, and that both can fence.
+/// root is that cluster's too, and that both honour put-if-absent, on which fencing depends.
 pub fn adopt(root: &dyn Disk, log_root: &dyn Disk) -> Result<String> {
     if read(root)?.is_none() {
         let is_log = |name: &String| layout::number_of(name, layout::LOG_FILE).is_some();
@@ -31,7 +31,8 @@ pub fn adopt(root: &dyn Disk, log_root: &dyn Disk) -> Result<String> {
     }
 }
 
-/// Gives the id that the root has, which is the one proposed if it had none.
+/// Gives the id that the root has, which is the one proposed if it had none. It then tries to
+/// create the id again, which must fail.
 fn mark(disk: &dyn Disk, proposal: String) -> Result<String> {
     let create = |id: &str| disk.create_if_absent(layout::CLUSTER_ID, format!("{id}\n").into());
     if read(disk)?.is_none() {

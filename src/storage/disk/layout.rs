@@ -4,9 +4,9 @@ use crate::model::ids::{RegionId, ServerId};
 
 pub const CATALOG_FOLDER: &str = "catalog";
 pub const LOG_FOLDER: &str = "log";
-/// Has a folder for the log of each start of a cluster's node.
+/// Holds a folder for the log of each start of a cluster's node.
 pub const LOGS_FOLDER: &str = "logs";
-/// Has a folder for each log, which says how far the log has got.
+/// Holds a folder for each log, with the watermarks that say how far it has got.
 pub const WATERMARKS_FOLDER: &str = "watermarks";
 pub const CLUSTER_ID: &str = "cluster.id";
 pub const MODULES_FOLDER: &str = "modules";

@@ -1,4 +1,5 @@
-//! A storage root, passed in so that tests can cut its power. Every call may block.
+//! A storage root: a local directory, S3 or HDFS. It is a trait so that tests can fill it, break it
+//! and cut its power. Every call may block.
 
 mod cached;
 mod directory;
@@ -35,21 +36,22 @@ pub trait Disk: Send + Sync + 'static {
     fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()>;
     /// Starts an object that is written in parts.
     fn upload(&self, name: &str) -> io::Result<Box<dyn Upload>>;
-    /// Opens an object or log file. [`RootSettings::reads_deleted_files`] says whether it outlives
-    /// its name.
+    /// Opens an object or log file. [`RootSettings::reads_deleted_files`] says whether it can still
+    /// be read once it is deleted.
     fn open(&self, name: &str) -> io::Result<Arc<dyn ReadAt>>;
-    /// Opens a store file that should have this size. It may be read through a cache, and need
-    /// not be asked for until then.
+    /// Opens a store file that should have this size. It may be read through a cache, and a missing
+    /// file may not show until the first read.
     fn open_sized(&self, name: &str, _size: u64) -> io::Result<Arc<dyn ReadAt>> {
         self.open(name)
     }
-    /// A whole object, never from a cache.
+    /// Reads a whole object, never from a cache.
     fn get(&self, name: &str) -> io::Result<Vec<u8>> {
         let file = self.open(name)?;
         let mut bytes = vec![0; file.size() as usize];
         file.read_at(&mut bytes, 0).map(|()| bytes)
     }
-    /// Every name below a folder. Those directly in it are durable.
+    /// Every name below a folder. The names directly in the folder are durable once they have been
+    /// listed.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// The names below a folder that sort after this one.
     fn list_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
@@ -62,7 +64,8 @@ pub trait Disk: Send + Sync + 'static {
             deleted => deleted,
         })
     }
-    /// A power cut may undo this, until something is next created or renamed in the folder.
+    /// Deletes an object or log file. A power cut may undo this, until something is next created or
+    /// renamed in the folder.
     fn delete(&self, name: &str) -> io::Result<()>;
     /// Opens a log file for writing, and creates it if it is missing.
     fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>>;
@@ -77,7 +80,7 @@ pub trait Disk: Send + Sync + 'static {
     fn release(&self) {}
 }
 
-/// An object in the making, which leaves nothing behind if it is dropped.
+/// An object that is being written, which leaves nothing behind if it is dropped.
 pub trait Upload: Send {
     fn write(&mut self, part: Vec<u8>) -> io::Result<()>;
     /// Makes the object visible and durable.
@@ -87,7 +90,8 @@ pub trait Upload: Send {
 pub trait ReadAt: Send + Sync {
     fn size(&self) -> u64;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    /// Reads only what takes no waiting, and says whether that filled the buffer.
+    /// Reads only if that takes no waiting for a disk or a network, and says whether it filled the
+    /// buffer.
     fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool;
     /// Drops any cached copy of bytes that failed their checksum, and says whether there was one.
     fn distrust(&self, _offset: u64, _len: u64) -> bool {
@@ -100,7 +104,8 @@ pub trait LogFile: Send {
     fn sync(&mut self) -> io::Result<()>;
 }
 
-/// Clients wait for shared storage to come back, and not for a local disk.
+/// Counts a failure of storage and turns it into an error. Clients retry while shared storage is
+/// away, but not when a local disk fails.
 pub fn failure(path: &str, error: &io::Error, root: &RootSettings) -> Error {
     metrics::counter!("minke_storage_errors_total").increment(1);
     let error = Error::Storage(format!("{path}: {error}"));
@@ -117,7 +122,7 @@ pub trait DiskExt: Disk {
         self.list(folder).map_err(|error| self.failure(folder, &error))
     }
 
-    /// The failure to read something that must exist.
+    /// The error for a failed read of something that must exist, so that its absence is damage.
     fn read_failure(&self, name: &str, error: &io::Error) -> Error {
         match error.kind() {
             io::ErrorKind::NotFound => format::damaged(&self.describe(name), "it is missing"),
@@ -138,7 +143,7 @@ pub trait DiskExt: Disk {
         }
     }
 
-    /// False if the name is taken.
+    /// Creates an object. False if the name is taken.
     fn create_if_absent(&self, name: &str, bytes: Vec<u8>) -> Result<bool> {
         match self.create(name, bytes) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
@@ -146,7 +151,8 @@ pub trait DiskExt: Disk {
         }
     }
 
-    /// Deletes garbage, and says whether it is gone. If not, it is found again at the next start.
+    /// Deletes garbage, and says whether it is gone. A failure is only logged, since garbage is
+    /// found again at the next start.
     fn discard_all(&self, names: &[String]) -> bool {
         let Some(first) = names.first() else { return true };
         let warn = |error: &_| tracing::warn!("cannot delete {}: {error}", self.describe(first));

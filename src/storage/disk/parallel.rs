@@ -6,8 +6,9 @@ use super::Disk;
 use crate::model::{Error, Result};
 use crate::runtime::threads::run_on_threads;
 
-/// Gives the results in the order of the items. Once storage is out of reach, the items that are
-/// left get that error untried, since each would wait for its own timeout.
+/// Runs `work` on each item, on as many threads as suit the root, and gives the results in the
+/// order of the items. Once storage is out of reach, the items that are left get that error
+/// untried, since each would wait for its own timeout.
 pub fn overlapped<T: Send, R: Send>(
     disk: &dyn Disk,
     items: impl IntoIterator<Item = T>,

@@ -32,7 +32,7 @@ const COMMON_ENTRIES: [&str; 10] = [
     layout::STAGING_FOLDER,
 ];
 
-/// Of the entries of a root, those to close, where the empty name is the root itself.
+/// The entries of a root that must be closed to other users. The empty name is the root itself.
 /// `own` are the names that Minke uses there besides the common ones.
 pub fn names_to_close(mode: u32, mut entries: Vec<String>, own: &[&str]) -> Vec<String> {
     let count = entries.len();

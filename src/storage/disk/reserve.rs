@@ -5,7 +5,8 @@ use super::{Disk, layout};
 use crate::model::{Error, Result};
 use crate::runtime::random;
 
-/// In pieces, because flushes take what one step leaves over before the next step comes.
+/// The reserve is given up one piece at a time. Flushes use up whatever room one write leaves, so
+/// the next write needs a piece of its own.
 const PIECES: u64 = 4;
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -13,7 +14,7 @@ fn pieces() -> impl Iterator<Item = String> {
     (1..=PIECES).map(|number| layout::numbered(layout::CATALOG_FOLDER, number, layout::RESERVE))
 }
 
-/// Sets aside what is missing, as far as there is room.
+/// Creates the pieces that are missing, as far as there is room.
 pub fn replenish(disk: &dyn Disk) {
     for name in pieces().filter(|name| disk.settings().keeps_reserve && disk.open(name).is_err()) {
         // Zeros would take no room on a file system that compresses.

@@ -1,7 +1,8 @@
 //! A block as it is read and cached.
 //!
 //! A cached get spends most of its time waiting for memory. So a block is one allocation, and a
-//! search runs over four bytes of each key, packed together, before it looks at any whole key:
+//! search runs over the *heads*, which are four bytes of each key packed together, before it looks
+//! at any whole key:
 //!
 //! ```text
 //! spans: 12 bytes an item | heads: 4 bytes an item | whole keys | the stored block, uncompressed
@@ -18,29 +19,30 @@ use super::block_writer::Extent;
 use crate::model::varint;
 use crate::storage::entry::{self, Entry, RunWriter, precedes};
 
-/// Where an item's key ends, and its payload starts and ends.
+/// A span is three offsets: where an item's key ends, and where its payload starts and ends.
 const SPAN_LEN: usize = 12;
-/// In a payload's end: the next item has the same key.
+/// Set in the end of a payload if the next item has the same key.
 const CONTINUES: u32 = 1 << 31;
 const HEAD_LEN: usize = 4;
-/// An index whose keys are longer than this on average is not expanded.
+/// An index whose keys are longer than this on average keeps them prefix-compressed in memory.
 const LONG_KEY: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Whole,
-    /// Of data. The last run is one entry, whose large value has been left out.
+    /// A data block whose last run is one entry, with a large value that has been left out.
     WithoutLastValue,
-    /// Of an index. Each key lacks what it shares with the one before, and its head is that length.
+    /// An index block with long keys. Each key lacks what it shares with the one before, and its
+    /// head is that length.
     FrontCoded,
 }
 
-/// It has at least one item. Cloning it is cheap.
+/// A block has at least one item, and is cheap to clone.
 #[derive(Clone)]
 pub struct Block {
     bytes: Arc<[u8]>,
     count: u32,
-    /// Bytes that all keys start with. The heads are what follows them.
+    /// The length of the prefix that all keys share. The heads are the bytes that follow it.
     prefix_len: u32,
     preface: Range<u32>,
     form: Form,
@@ -101,7 +103,7 @@ fn partition_point(mut indexes: Range<usize>, is_before: impl Fn(usize) -> bool)
 }
 
 impl Block {
-    /// Leaves out the last value if it is longer than `longest_value`.
+    /// Parses a data block. It leaves out the last value if it is longer than `longest_value`.
     pub fn of_data(plain: &[u8], longest_value: usize) -> Option<Self> {
         let last = (plain.len() > longest_value).then(|| last_lone_entry(plain)).flatten();
         let Some((entry, run_at)) = last.filter(|(it, _)| it.value.len() > longest_value) else {
@@ -119,7 +121,7 @@ impl Block {
         Self::parse(plain, Form::FrontCoded)
     }
 
-    /// It is `FrontCoded` only if its keys are long.
+    /// A block that is asked to be `FrontCoded` becomes `Whole` unless its keys are long.
     fn parse(plain: &[u8], mut form: Form) -> Option<Self> {
         let (count, preface_len, items_at) = header(plain)?;
         let (mut key_bytes, mut suffix_bytes, mut key_len, mut prefix_len) = (0, 0, 0, 0);
@@ -249,7 +251,8 @@ impl Block {
         Some(Extent { offset: varint::take(&mut payload)?, len: varint::take(&mut payload)? })
     }
 
-    /// How many items are before this row and qualifier. `qualifier_of` reads a payload's.
+    /// How many items are before this row and qualifier. `qualifier_of` reads the qualifier from a
+    /// payload.
     pub fn count_before(
         &self,
         row: &[u8],
@@ -260,7 +263,7 @@ impl Block {
         let Some(wanted) = row.strip_prefix(prefix).map(head) else {
             return if row < prefix { 0 } else { self.count() };
         };
-        // Amid a wide row, neither heads nor keys tell anything.
+        // In a block that is all one wide row, only the qualifiers differ.
         let is_all_one_row =
             row.len() == prefix.len() && self.key(self.count() - 1).len() == prefix.len();
         if is_all_one_row {

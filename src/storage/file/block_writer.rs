@@ -1,5 +1,5 @@
-//! How a block is written. It is the unit of reading, checksumming and caching: sorted row keys,
-//! each with a payload.
+//! Builds a block, which is the unit of reading, checksumming and caching: sorted row keys, each
+//! with a payload.
 //!
 //! In a data block a payload is a run, and a wide row has several. In an index block it points to
 //! another block.
@@ -57,7 +57,7 @@ impl BlockWriter {
         self.count
     }
 
-    /// With keys at their full length, as they are in the cache.
+    /// About the size of the block with its keys at their full length, as they are in the cache.
     pub fn decoded_size(&self) -> usize {
         self.decoded_size
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::block_writer::Extent;
-use super::sealed::Verified;
+use super::stored_block::Verified;
 use super::{Block, Digest, FOOTER_LEN, FileInfo, FileWriter};
 use crate::model::limits::FILE_PART;
 use crate::model::{FamilySchema, KeyRange, Result};
@@ -13,6 +13,7 @@ use crate::storage::entry;
 
 const SECTOR: u64 = 4096;
 
+/// What is wrong with a store file.
 #[derive(Clone)]
 pub struct Flaw {
     pub detail: String,
@@ -26,7 +27,7 @@ impl Flaw {
     }
 }
 
-/// The digest of a sound file.
+/// The digest of a sound file, or the flaw of a damaged one.
 pub type Checked = Result<String, Flaw>;
 
 /// Gives zeros for the sectors that cannot be read, so that only their blocks are lost.
@@ -115,13 +116,13 @@ pub fn parts(file: &dyn ReadAt) -> impl Iterator<Item = io::Result<Vec<u8>>> {
     (0..file.size().div_ceil(FILE_PART as u64)).map(|number| part(file, number))
 }
 
-/// Empty past the end.
+/// Reads one part of `FILE_PART` bytes. It is empty past the end of the file.
 pub fn part(file: &dyn ReadAt, number: u64) -> io::Result<Vec<u8>> {
     let offset = number.saturating_mul(FILE_PART as u64).min(file.size());
     read(file, &Extent { offset, len: (file.size() - offset).min(FILE_PART as u64) })
 }
 
-/// Writes all rows but the lost to a new file, unless there are none.
+/// Copies the rows outside the `lost` ranges to a new file. `None` if no row is left.
 pub fn salvage(
     file: &dyn ReadAt,
     lost: &[KeyRange],
@@ -157,7 +158,7 @@ fn block(file: &dyn ReadAt, extent: Option<Extent>, is_index: bool) -> io::Resul
     };
     let verified = Verified::new(read(file, &extent)?.into(), extent.offset);
     Ok(verified.and_then(|verified| {
-        verified.unseal(|plain| match is_index {
+        verified.decode(|plain| match is_index {
             true => Block::of_index(&plain),
             false => Block::of_data(&plain, usize::MAX),
         })

@@ -34,7 +34,7 @@ impl<'a> CheckedCopy<'a> {
         Ok(Self { disk, name, upload })
     }
 
-    /// An object that has the name already is taken for another attempt at the same copy.
+    /// Makes the copy visible. If the name is taken, an earlier attempt has made the same copy.
     pub fn finish(mut self) -> Result<()> {
         match self.upload.finish() {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),

@@ -11,11 +11,11 @@ use crate::storage::read::{Access, Step};
 
 pub struct FileCursor {
     file: Arc<StoreFile>,
-    /// `None` is off either end of the file.
-    place: Option<Place>,
+    /// `None` when the cursor is off either end of the file.
+    position: Option<CursorPosition>,
 }
 
-struct Place {
+struct CursorPosition {
     partition_number: usize,
     partition: Block,
     block_number: usize,
@@ -25,7 +25,7 @@ struct Place {
 
 impl FileCursor {
     pub fn new(file: Arc<StoreFile>) -> Self {
-        Self { file, place: None }
+        Self { file, position: None }
     }
 
     pub fn info(&self) -> &FileInfo {
@@ -35,41 +35,43 @@ impl FileCursor {
     /// The row of the current run.
     #[inline]
     pub fn row(&self) -> Option<&[u8]> {
-        self.place.as_ref().map(|place| place.block.key(place.run))
+        self.position.as_ref().map(|position| position.block.key(position.run))
     }
 
     /// The bytes that hold the current run, and where it lies in them.
     #[inline]
     pub fn run(&self) -> Option<(&Arc<[u8]>, Range<usize>)> {
-        self.place.as_ref().map(|place| place.block.payload_in_place(place.run))
+        self.position.as_ref().map(|position| position.block.payload_in_place(position.run))
     }
 
-    /// The value of the current run's one entry, if it is so large that the run has it as empty.
+    /// The value of the current run's one entry, if it is so large that it was left out of the
+    /// cached block.
     #[inline]
     pub fn large_value(&self, access: &mut Access) -> Step<Option<Bytes>> {
-        let Some(place) = self.place.as_ref().filter(|it| it.block.lacks_value(it.run)) else {
+        let Some(position) = self.position.as_ref().filter(|it| it.block.lacks_value(it.run))
+        else {
             return Ok(None);
         };
-        self.file.large_value(&place.partition, place.block_number, access).map(Some)
+        self.file.large_value(&position.partition, position.block_number, access).map(Some)
     }
 
     /// The current run, if its row ends with it and it lacks no value.
     #[inline]
     pub fn last_run(&self) -> Option<&[u8]> {
-        let Place { block, run, .. } = self.place.as_ref()?;
+        let CursorPosition { block, run, .. } = self.position.as_ref()?;
         (!block.continues(*run) && !block.lacks_value(*run)).then(|| block.payload(*run))
     }
 
     /// Whether the next run is of the same row.
     #[inline]
     pub fn row_continues(&self) -> bool {
-        self.place.as_ref().is_some_and(|place| place.block.continues(place.run))
+        self.position.as_ref().is_some_and(|position| position.block.continues(position.run))
     }
 
     /// Whether the row has a next run in this block that starts before `qualifier`.
     #[inline]
     pub fn run_ends_before(&self, qualifier: &[u8]) -> bool {
-        self.place.as_ref().is_some_and(|Place { block, run, .. }| {
+        self.position.as_ref().is_some_and(|CursorPosition { block, run, .. }| {
             block.continues(*run)
                 && run + 1 < block.count()
                 && entry::first_qualifier(block.payload(run + 1)) < qualifier
@@ -77,7 +79,7 @@ impl FileCursor {
     }
 
     pub fn memory(&self) -> usize {
-        self.place.as_ref().map_or(0, |place| place.block.memory() + place.partition.memory())
+        self.position.as_ref().map_or(0, |it| it.block.memory() + it.partition.memory())
     }
 
     /// Goes to the run in which the row's entries from `qualifier` on may begin, or else to the
@@ -93,28 +95,29 @@ impl FileCursor {
         Ok(())
     }
 
-    /// Goes off the end if the row is another region's.
+    /// Goes off the end if the current row belongs to another region that shares the file.
     #[inline]
     fn clip(&mut self) {
         if let Some(range) = &self.file.info.range
             && self.row().is_some_and(|row| !range.contains(row))
         {
-            self.place = None;
+            self.position = None;
         }
     }
 
     fn seek_unclipped(&mut self, row: &[u8], qualifier: &[u8], access: &mut Access) -> Step<()> {
         let Some(partition) = self.file.top.find_pointer(row, qualifier) else {
-            self.place = None;
+            self.position = None;
             return Ok(());
         };
         let choose = |partition: &Block| partition.find_pointer(row, qualifier).unwrap_or(0);
-        let place = self.enter(partition, choose, access)?;
-        let before = place.block.count_before(row, qualifier, entry::first_qualifier);
-        let within_row = !qualifier.is_empty() && before > 0 && place.block.key(before - 1) == row;
-        place.run = (before - usize::from(within_row)).min(place.block.count() - 1);
+        let position = self.enter(partition, choose, access)?;
+        let before = position.block.count_before(row, qualifier, entry::first_qualifier);
+        let within_row =
+            !qualifier.is_empty() && before > 0 && position.block.key(before - 1) == row;
+        position.run = (before - usize::from(within_row)).min(position.block.count() - 1);
         // A shortened key in the index lies between its block and the next.
-        if before == place.block.count() && !within_row {
+        if before == position.block.count() && !within_row {
             self.next_run_unclipped(access)?;
         }
         Ok(())
@@ -135,27 +138,27 @@ impl FileCursor {
         Ok(())
     }
 
-    /// From off the end, goes to the last run of the file.
+    /// Goes back one run. From off the end, that is the last run of the file.
     fn previous_run(&mut self, access: &mut Access) -> Step<()> {
         let last = |block: &Block| block.count() - 1;
-        let place = match &mut self.place {
-            Some(place) if place.run > 0 => {
-                place.run -= 1;
+        let position = match &mut self.position {
+            Some(position) if position.run > 0 => {
+                position.run -= 1;
                 return Ok(());
             }
-            Some(Place { partition_number: 0, block_number: 0, .. }) => {
-                self.place = None;
+            Some(CursorPosition { partition_number: 0, block_number: 0, .. }) => {
+                self.position = None;
                 return Ok(());
             }
-            &mut Some(Place { partition_number, block_number: 0, .. }) => {
+            &mut Some(CursorPosition { partition_number, block_number: 0, .. }) => {
                 self.enter(partition_number - 1, last, access)?
             }
-            &mut Some(Place { partition_number, block_number, .. }) => {
+            &mut Some(CursorPosition { partition_number, block_number, .. }) => {
                 self.enter(partition_number, |_| block_number - 1, access)?
             }
             None => self.enter(last(&self.file.top), last, access)?,
         };
-        place.run = last(&place.block);
+        position.run = last(&position.block);
         Ok(())
     }
 
@@ -165,16 +168,16 @@ impl FileCursor {
 
     #[inline]
     fn next_run_unclipped(&mut self, access: &mut Access) -> Step<()> {
-        let Some(place) = &mut self.place else { return Ok(()) };
-        let (partition, block) = (place.partition_number, place.block_number);
-        if place.run + 1 < place.block.count() {
-            place.run += 1;
-        } else if block + 1 < place.partition.count() {
+        let Some(position) = &mut self.position else { return Ok(()) };
+        let (partition, block) = (position.partition_number, position.block_number);
+        if position.run + 1 < position.block.count() {
+            position.run += 1;
+        } else if block + 1 < position.partition.count() {
             self.enter(partition, |_| block + 1, access)?;
         } else if partition + 1 < self.file.top.count() {
             self.enter(partition + 1, |_| 0, access)?;
         } else {
-            self.place = None;
+            self.position = None;
         }
         Ok(())
     }
@@ -194,7 +197,7 @@ impl FileCursor {
     /// for as long as `take` takes them. Gives their bytes.
     #[inline]
     pub fn skim(&mut self, end: Option<&[u8]>, mut take: impl FnMut(&[u8]) -> bool) -> usize {
-        let Some(Place { block, run, .. }) = &mut self.place else { return 0 };
+        let Some(CursorPosition { block, run, .. }) = &mut self.position else { return 0 };
         let clip = self.file.info.range.as_ref().and_then(|range| range.end.as_deref());
         let end = [end, clip].into_iter().flatten().min();
         let (count, mut bytes) =
@@ -215,14 +218,14 @@ impl FileCursor {
         match [end, last.as_deref()].into_iter().flatten().min() {
             Some(end) if !self.is_at_start_of(end) => self.seek_unclipped(end, &[], access)?,
             Some(_) => {}
-            None => self.place = None,
+            None => self.position = None,
         }
         self.previous_run(access)?;
         self.clip();
-        if let Some(place) = &self.place
-            && (place.run == 0 || place.block.continues(place.run - 1))
+        if let Some(position) = &self.position
+            && (position.run == 0 || position.block.continues(position.run - 1))
         {
-            let row = place.block.key(place.run).to_vec();
+            let row = position.block.key(position.run).to_vec();
             self.seek(&row, &[], access)?;
         }
         Ok(())
@@ -238,19 +241,22 @@ impl FileCursor {
 
     fn is_at_start_of(&self, row: &[u8]) -> bool {
         self.row() == Some(row)
-            && self.place.as_ref().is_some_and(|it| it.run > 0 && !it.block.continues(it.run - 1))
+            && self
+                .position
+                .as_ref()
+                .is_some_and(|it| it.run > 0 && !it.block.continues(it.run - 1))
     }
 
-    /// Goes to the first run of a block, loading only what differs from the current place.
+    /// Goes to the first run of a block, loading only what differs from the current position.
     fn enter(
         &mut self,
         partition_number: usize,
         choose_block: impl FnOnce(&Block) -> usize,
         access: &mut Access,
-    ) -> Step<&mut Place> {
-        let (partition, loaded) = match self.place.take() {
-            Some(place) if place.partition_number == partition_number => {
-                (place.partition, Some((place.block_number, place.block)))
+    ) -> Step<&mut CursorPosition> {
+        let (partition, loaded) = match self.position.take() {
+            Some(position) if position.partition_number == partition_number => {
+                (position.partition, Some((position.block_number, position.block)))
             }
             _ => (self.file.partition(partition_number, access)?, None),
         };
@@ -262,6 +268,12 @@ impl FileCursor {
                 self.file.block(&partition, block_number, false, access)?
             }
         };
-        Ok(self.place.insert(Place { partition_number, partition, block_number, block, run: 0 }))
+        Ok(self.position.insert(CursorPosition {
+            partition_number,
+            partition,
+            block_number,
+            block,
+            run: 0,
+        }))
     }
 }

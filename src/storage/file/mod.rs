@@ -1,32 +1,53 @@
-//! Store files: the sorted, immutable entries of one family.
+//! Store files: the sorted, immutable entries of one family. They do the job of HBase's HFiles and
+//! RocksDB's SSTs. `docs/file-formats.md` has every byte.
 //!
-//! The index has two levels. Only the top stays in memory; each *partition* below it, with the
-//! Bloom filter for its rows, goes through the block cache. So neither reading nor writing a file
-//! takes memory in proportion to its size.
+//! ```text
+//! data | data | ... | partition | data | data | ... | partition | top index | footer
+//! ```
+//!
+//! A *data block* holds runs of entries, each under its row's key. A wide row has several runs, and
+//! may span blocks. The index has two levels. A *partition* points to the data blocks before it, up
+//! to 128, and holds the Bloom filter for their rows. The *top index* points to the partitions.
+//!
+//! So a get searches the top index, probes one partition's Bloom filter, searches that partition,
+//! and reads one data block. Only the top index stays in memory, and all else goes through the
+//! block cache. Neither reading nor writing a file takes more than a small fraction of its size in
+//! memory.
+//!
+//! # Invariants
+//!
+//! - Entries are sorted by row, then as [`Entry::position`](super::entry::Entry::position) says.
+//! - An index has for each block a row and qualifier that nothing in the block is past, and nothing
+//!   in the next block is before. That need not be a key which the file has.
+//! - Each block has a checksum, which also covers its offset and is verified whenever it is
+//!   fetched. So a damaged block fails only the reads that need it.
+//! - A file never changes, so several regions can share it after a split, merge or snapshot. Each
+//!   sees only the keys in its [`FileInfo::range`], to which a [`FileCursor`] clips itself.
 
 mod block;
+mod block_reader;
 mod block_writer;
 mod bloom;
 mod check;
 pub mod checked_copy;
 mod cursor;
-mod extent;
 pub mod open_files;
-mod sealed;
-mod source;
-mod spread;
+pub(super) mod sampling;
+pub(super) mod spread;
 mod stand_in;
+mod stored_block;
 mod writer;
 
 use std::sync::Arc;
 
 pub use block::Block;
+use block_reader::BlockReader;
 use block_writer::Extent;
 use bytes::Bytes;
 pub use check::{Flaw, Forgiving, check, check_content, part, parts, read_forgivingly, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
-use source::Source;
+pub(super) use stand_in::open_or_stand_in;
 pub use writer::{Digest, FileWriter};
 
 use super::Engine;
@@ -40,7 +61,8 @@ use crate::model::spec::Family;
 use crate::model::{Error, KeyRange, Result, Timestamp};
 use crate::runtime::memory::Charge;
 
-/// The offset of the top index, which reaches up to here, then the format stamp.
+/// The footer is the offset of the top index, which ends where the footer starts, and then the
+/// format stamp.
 const FOOTER_LEN: usize = 8 + STAMP_LEN;
 /// The preface of the top index, if the Bloom filters hold columns as well as rows.
 const HAS_COLUMN_FILTER: &[u8] = &[1];
@@ -60,29 +82,31 @@ pub struct FileInfo {
     pub dirty_since: Timestamp,
     #[serde(flatten)]
     pub lifetimes: Lifetimes,
-    /// Of a file that was inherited from another region, the only keys that count, and about how
-    /// many bytes they take. The counts above are of the whole file.
+    /// Set if the file was inherited from another region: the only keys that belong to this one.
+    /// The counts above are of the whole file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<KeyRange>,
+    /// About how many bytes the keys in `range` take.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_in_range: Option<u64>,
-    /// Whether that range has all of its keys, as after a snapshot.
+    /// Whether `range` has all of the file's keys, as after a snapshot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_whole: bool,
-    /// Of all its bytes. Older files have none, nor do they have `keys`.
+    /// A hash of the whole file. Older files have none, nor do they have `keys`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
-    /// No row of the file is outside.
+    /// A range that has every row of the file.
     #[serde(default)]
     pub keys: KeyRange,
     /// The most puts that any one column has. Older files do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deepest_column: Option<u64>,
-    /// What its family kept just before each alteration since it was written, oldest first.
+    /// The family's retention settings just before each alteration since the file was written,
+    /// oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_retention: Vec<Retention>,
-    /// Set for a file of a bulk load, if its puts may be dated beneath ones in older files that have
-    /// a TTL of their own.
+    /// Set for a file of a bulk load, if its puts may have lower timestamps than puts in older
+    /// files that have a TTL of their own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_beneath_ttl: bool,
 }
@@ -93,12 +117,12 @@ impl FileInfo {
         self.is_beneath_ttl || !self.former_retention.is_empty()
     }
 
-    /// The bytes that are its region's.
+    /// The bytes of the file that belong to its region.
     pub fn share(&self) -> u64 {
         self.bytes_in_range.unwrap_or(self.bytes)
     }
 
-    /// False if its region has no row of it in this range.
+    /// False if the file is sure to have no row of its region in this range.
     pub fn may_overlap(&self, range: &KeyRange) -> bool {
         let starts_in_time =
             |one: &KeyRange, other: &KeyRange| other.end.as_ref().is_none_or(|end| one.start < end);
@@ -111,12 +135,13 @@ impl FileInfo {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Lifetimes {
-    /// The timestamps of those that `MIN_VERSIONS` does not protect from the family's TTL.
+    /// The timestamps of the puts that `MIN_VERSIONS` does not protect from the family's TTL.
     pub expirable: Option<(Timestamp, Timestamp)>,
-    /// The last moments of those with a TTL of their own, and their number.
+    /// The times at which the puts with a TTL of their own expire.
     pub deadlines: Option<(Timestamp, Timestamp)>,
     pub puts_with_ttl: u64,
-    /// The greatest timestamp of those, expired or not. Older files do not say.
+    /// The greatest timestamp of a put with a TTL of its own, expired or not. Older files do not
+    /// say.
     #[serde(skip_serializing_if = "Option::is_none")]
     newest_with_ttl: Option<Timestamp>,
 }
@@ -127,7 +152,8 @@ impl Lifetimes {
         self.newest_with_ttl.or(self.deadlines.map(|(_, greatest)| greatest))
     }
 
-    /// For a put with a TTL of its own, even one that has expired and only holds its place.
+    /// Takes note of a put with a TTL of its own, even one that has expired and is kept only to
+    /// count as a version.
     pub fn note_own_ttl(&mut self, timestamp: Timestamp) {
         self.newest_with_ttl = self.newest_with_ttl.max(Some(timestamp));
     }
@@ -150,7 +176,7 @@ impl Lifetimes {
 
 pub struct StoreFile {
     pub info: FileInfo,
-    source: Source,
+    blocks: BlockReader,
     top: Block,
     cache: Arc<BlockCache>,
     cache_id: u64,
@@ -176,22 +202,23 @@ impl StoreFile {
         let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
         format::STORE_FILE.check(stamp, &path)?;
         let offset = u64::from_le_bytes(*offset);
-        let source = Source { path, reader, root: disk.settings(), lease: engine.lease.clone() };
+        let blocks =
+            BlockReader { path, reader, root: disk.settings(), lease: engine.lease.clone() };
         let extent = Extent { offset, len: footer_at.saturating_sub(offset) };
-        let top = source.read(extent, &Access::BLOCKING, |plain| Block::of_index(&plain))?;
-        Self::with_top(engine, info, family, (source, top), hold)
+        let top = blocks.read(extent, &Access::BLOCKING, |plain| Block::of_index(&plain))?;
+        Self::with_top(engine, info, family, (blocks, top), hold)
     }
 
     fn with_top(
         engine: &Engine,
         info: FileInfo,
         family: &Family,
-        (source, top): (Source, Block),
+        (blocks, top): (BlockReader, Block),
         hold: Hold,
     ) -> Result<Arc<Self>> {
         let mut file = Self {
             info,
-            source,
+            blocks,
             _charge: engine.overhead.charge(FILE_OVERHEAD + top.memory()),
             top,
             cache: engine.cache.clone(),
@@ -203,7 +230,7 @@ impl StoreFile {
         if let Some(range) = file.info.range.as_ref().filter(|_| file.info.bytes_in_range.is_none())
         {
             // A damaged block fails the reads that need it, and not the opening of the region.
-            file.info.bytes_in_range = match file.bytes_in(range).map_err(Error::from) {
+            file.info.bytes_in_range = match sampling::bytes_in(&file, range).map_err(Error::from) {
                 Err(Error::Damaged { .. }) => None,
                 measured => Some(measured?),
             };
@@ -211,7 +238,7 @@ impl StoreFile {
         Ok(Arc::new(file))
     }
 
-    /// Frees the cache of a file that is no longer part of its store.
+    /// Drops the cached blocks of a file that is no longer part of its store.
     pub fn uncache(&self) {
         self.cache.forget_file(self.cache_id);
     }
@@ -233,7 +260,7 @@ impl StoreFile {
             return Ok(block);
         }
         access.fetch(extent.len)?;
-        let block = self.source.read(extent, access, |plain| match is_index {
+        let block = self.blocks.read(extent, access, |plain| match is_index {
             true => Block::of_index(&plain),
             false => Block::of_data(&plain, self.cache.longest_value_in_block()),
         })?;
@@ -244,20 +271,20 @@ impl StoreFile {
     /// The value that was left out of the block that an item of `partition` points to.
     fn large_value(&self, partition: &Block, item: usize, access: &mut Access) -> Step<Bytes> {
         let extent = self.extent(partition, item)?;
-        // No block starts at this offset.
+        // The value is cached under an offset at which no block starts.
         let offset = extent.offset + 1;
         if let Some(Cached::Value(value)) = self.cached(offset, access) {
             return access.spend(value.len()).map(|()| value);
         }
         access.fetch(extent.len)?;
-        let value = self.source.read(extent, access, block::last_value)?;
+        let value = self.blocks.read(extent, access, block::last_value)?;
         self.offer(offset, Cached::Value(value.clone()), false, access);
         Ok(value)
     }
 
     #[inline]
     fn extent(&self, index: &Block, item: usize) -> Result<Extent> {
-        let unreadable = || format::damaged(&self.source.path, "its index is unreadable");
+        let unreadable = || format::damaged(&self.blocks.path, "its index is unreadable");
         index.pointer(item).ok_or_else(unreadable)
     }
 
@@ -307,7 +334,8 @@ impl StoreFile {
         Ok(Some(cursor))
     }
 
-    /// `probe` says whether a hash passes the filter of a partition.
+    /// Whether the Bloom filters allow that the file has any of these columns of the row. `probe`
+    /// says whether a hash passes the filter of a partition.
     fn may_hold(
         &self,
         row: &[u8],

@@ -9,16 +9,17 @@ use parking_lot::Mutex;
 use crate::storage::disk::{Disk, DiskExt};
 
 pub struct OpenFiles {
-    /// A local file stays readable once it is deleted, so its holders are not listed.
-    lists_holders: bool,
+    /// False on a root where an open file stays readable once it is deleted.
+    counts_holders: bool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// How many holds each file has.
     holders: HashMap<String, usize>,
-    /// In no manifest, and not yet deleted.
-    doomed: HashSet<String>,
+    /// The files that are in no manifest, and not yet deleted.
+    obsolete: HashSet<String>,
     returns: u64,
 }
 
@@ -31,16 +32,16 @@ pub struct Hold {
 impl OpenFiles {
     pub fn on(disk: &dyn Disk) -> Arc<Self> {
         Arc::new(Self {
-            lists_holders: !disk.settings().reads_deleted_files,
+            counts_holders: !disk.settings().reads_deleted_files,
             state: Mutex::default(),
         })
     }
 
     pub fn hold(self: &Arc<Self>, name: &str) -> Hold {
-        if self.lists_holders {
+        if self.counts_holders {
             *self.state.lock().holders.entry(name.into()).or_default() += 1;
         }
-        Hold { files: self.clone(), name: self.lists_holders.then(|| name.into()) }
+        Hold { files: self.clone(), name: self.counts_holders.then(|| name.into()) }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -49,15 +50,16 @@ impl OpenFiles {
 
     /// Deletes files that no manifest has, each as soon as that harms no reader.
     pub fn retire(&self, disk: &dyn Disk, names: Vec<String>) {
-        if !self.lists_holders {
+        if !self.counts_holders {
             disk.discard_all(&names);
         } else if !names.is_empty() {
-            self.state.lock().doomed.extend(names);
-            self.sweep(disk);
+            self.state.lock().obsolete.extend(names);
+            self.delete_obsolete(disk);
         }
     }
 
-    /// Grows whenever a file may have become garbage that only the master can delete.
+    /// A count that grows whenever a file may have become garbage that only the master can delete.
+    /// The master collects garbage when it sees the count change.
     pub fn returns(&self) -> u64 {
         self.state.lock().returns
     }
@@ -66,17 +68,18 @@ impl OpenFiles {
         self.state.lock().returns += 1;
     }
 
-    pub fn has_doomed(&self) -> bool {
-        !self.state.lock().doomed.is_empty()
+    pub fn has_obsolete(&self) -> bool {
+        !self.state.lock().obsolete.is_empty()
     }
 
-    pub fn sweep(&self, disk: &dyn Disk) {
+    /// Deletes the retired files that no longer have a hold.
+    pub fn delete_obsolete(&self, disk: &dyn Disk) {
         let due: Vec<_> = {
-            let State { holders, doomed, .. } = &mut *self.state.lock();
-            doomed.extract_if(|name| !holders.contains_key(name)).collect()
+            let State { holders, obsolete, .. } = &mut *self.state.lock();
+            obsolete.extract_if(|name| !holders.contains_key(name)).collect()
         };
         if !disk.discard_all(&due) {
-            self.state.lock().doomed.extend(due);
+            self.state.lock().obsolete.extend(due);
         }
     }
 }

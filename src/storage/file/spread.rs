@@ -1,23 +1,21 @@
-//! How the rows of a store file are spread over its keys, to a given fineness.
+//! Estimates how the rows of a store file are spread over its keys, for heat maps.
 
 use super::{Block, StoreFile};
 use crate::model::KeyRange;
 use crate::storage::read::Access;
 
-impl StoreFile {
-    pub fn rows_per_byte(&self) -> f64 {
-        self.info.rows as f64 / self.info.bytes as f64
-    }
+pub fn rows_per_byte(file: &StoreFile) -> f64 {
+    file.info.rows as f64 / file.info.bytes as f64
+}
 
-    /// Shows one key for about every `step` of its region's rows, with the number that it stands
-    /// for. It reads only the blocks that hold over two steps.
-    pub fn spread(&self, step: f64, show: &mut dyn FnMut(&[u8], f64)) {
-        let range = self.info.range.clone().unwrap_or_default();
-        let mut walk = Walk { file: self, range, step, unshown: 0.0, last: Vec::new(), show };
-        walk.through(&self.top, 2, self.info.rows as f64);
-        if walk.unshown > 0.0 {
-            (walk.show)(&walk.last, walk.unshown);
-        }
+/// Calls `show` with one key for about every `step` rows that the file has for its region, and with
+/// the number of rows that the key stands for. It reads only the blocks that hold over two steps.
+pub fn spread(file: &StoreFile, step: f64, show: &mut dyn FnMut(&[u8], f64)) {
+    let range = file.info.range.clone().unwrap_or_default();
+    let mut walk = Walk { file, range, step, unshown: 0.0, last: Vec::new(), show };
+    walk.through(&file.top, 2, file.info.rows as f64);
+    if walk.unshown > 0.0 {
+        (walk.show)(&walk.last, walk.unshown);
     }
 }
 
@@ -32,7 +30,8 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `levels` of blocks are below this one. The key of an index's item is the last under it.
+    /// Walks a block that has about `rows` rows, and `levels` levels of blocks below it. The key of
+    /// an index's item is the last key under that item.
     fn through(&mut self, block: &Block, levels: u8, rows: f64) {
         let pointer = |item| (levels > 0).then(|| block.pointer(item)).flatten();
         let bytes: f64 = (0..block.count()).filter_map(pointer).map(|it| it.len as f64).sum();
@@ -43,7 +42,7 @@ impl Walk<'_> {
                 // A partition follows its blocks.
                 Some(extent) if levels == 2 => {
                     let start = std::mem::replace(&mut offset, extent.offset);
-                    extent.offset.saturating_sub(start) as f64 * self.file.rows_per_byte()
+                    extent.offset.saturating_sub(start) as f64 * rows_per_byte(self.file)
                 }
                 Some(extent) => rows * extent.len as f64 / bytes,
                 None => rows / block.count() as f64,
@@ -59,7 +58,7 @@ impl Walk<'_> {
                 Some(below) => self.through(&below, levels - 1, rows),
                 None if !is_past => self.count(key, rows),
                 None if self.last.is_empty() => {
-                    let share = self.file.info.share() as f64 * self.file.rows_per_byte();
+                    let share = self.file.info.share() as f64 * rows_per_byte(self.file);
                     self.count(&self.range.start.clone(), share.min(rows));
                 }
                 None => {}

@@ -1,11 +1,12 @@
-//! Takes the place of a file that is too damaged to open, so that its region serves all else. It
-//! claims every key, and fails each read that the file's bounds do not rule out.
+//! Takes the place of a file that is too damaged to open, so that its region can serve its other
+//! rows. The stand-in's index claims every key, so each read fails unless the file's bounds rule it
+//! out.
 
 use std::io;
 use std::sync::Arc;
 
 use super::block_writer::{BlockWriter, Extent};
-use super::{Block, FileInfo, Source, StoreFile};
+use super::{Block, BlockReader, FileInfo, StoreFile};
 use crate::meters::damage;
 use crate::model::limits::MAX_ROW_KEY;
 use crate::model::spec::Family;
@@ -33,27 +34,31 @@ impl ReadAt for Unreadable {
     }
 }
 
-impl StoreFile {
-    pub fn open_or_stand_in(engine: &Engine, info: FileInfo, family: &Family) -> Result<Arc<Self>> {
-        let disk = &engine.disk;
-        let was_cached =
-            || disk.open_sized(&info.name, info.bytes).is_ok_and(|it| it.distrust(0, info.bytes));
-        let opened = match Self::open(engine, info.clone(), family) {
-            Err(Error::Damaged { file, .. }) if was_cached() => {
-                Self::open(engine, info.clone(), family).inspect(|_| damage::withdraw(&file))
-            }
-            opened => opened,
-        };
-        let Err(Error::Damaged { file: path, detail }) = opened else { return opened };
+/// Opens a file, or makes a stand-in for it if it is damaged. If the damage may be only in a cached
+/// copy, it first tries again without that.
+pub fn open_or_stand_in(
+    engine: &Engine,
+    info: FileInfo,
+    family: &Family,
+) -> Result<Arc<StoreFile>> {
+    let disk = &engine.disk;
+    let was_cached =
+        || disk.open_sized(&info.name, info.bytes).is_ok_and(|it| it.distrust(0, info.bytes));
+    let opened = match StoreFile::open(engine, info.clone(), family) {
+        Err(Error::Damaged { file, .. }) if was_cached() => {
+            StoreFile::open(engine, info.clone(), family).inspect(|_| damage::withdraw(&file))
+        }
+        opened => opened,
+    };
+    let Err(Error::Damaged { file: path, detail }) = opened else { return opened };
 
-        let (mut index, mut plain) = (BlockWriter::default(), Vec::new());
-        index.push_pointer(&vec![u8::MAX; MAX_ROW_KEY + 1], &[], Extent { offset: 0, len: 1 });
-        index.finish(&[], &mut plain);
-        let top = Block::of_index(&plain).expect("it has just been written");
-        let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
-        let lease = engine.lease.clone();
-        let source = Source { path, reader, root: disk.settings(), lease };
-        let hold = engine.open_files.hold(&info.name);
-        Self::with_top(engine, info, family, (source, top), hold)
-    }
+    let (mut index, mut plain) = (BlockWriter::default(), Vec::new());
+    index.push_pointer(&vec![u8::MAX; MAX_ROW_KEY + 1], &[], Extent { offset: 0, len: 1 });
+    index.finish(&[], &mut plain);
+    let top = Block::of_index(&plain).expect("it has just been written");
+    let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
+    let lease = engine.lease.clone();
+    let blocks = BlockReader { path, reader, root: disk.settings(), lease };
+    let hold = engine.open_files.hold(&info.name);
+    StoreFile::with_top(engine, info, family, (blocks, top), hold)
 }

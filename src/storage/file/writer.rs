@@ -6,7 +6,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::block_writer::{BlockWriter, Extent};
-use super::sealed::{REUSED_BUFFER, Sealer};
+use super::stored_block::{BlockEncoder, REUSED_BUFFER};
 use super::{FileInfo, HAS_COLUMN_FILTER, bloom};
 use crate::model::{BloomFilter, Compression, FamilySchema, KeyRange};
 use crate::storage::disk::{Upload, format};
@@ -15,20 +15,20 @@ use crate::storage::memory::workspace;
 
 /// A run is searched from its start, so a wide row is cut into runs of about this size.
 const RUN_BYTES: usize = 2048;
-/// Only a row of one run is read the short way, so the later ones may as well be smaller. Each
-/// repeats the row's key.
+/// Only a row of one run is read by the fast path, so a row's later runs may as well be smaller.
+/// Each repeats the row's key, though, so they are larger if that is long.
 const LATER_RUN_BYTES: usize = 768;
 /// A partition ends at this many blocks, or sooner if its Bloom filter has this many keys.
 const PARTITION_BLOCKS: usize = 128;
 const PARTITION_KEYS: usize = 16 << 10;
 const UPLOAD_PART: usize = 1 << 20;
-/// Of the first and the last row, a manifest keeps this much.
+/// A manifest keeps this many bytes of the file's first and last row keys.
 const BOUND_BYTES: usize = 64;
-/// An index has a shorter stand-in for a row or qualifier that is longer than this.
+/// An index has a shorter separator in place of a row or qualifier that is longer than this.
 const LONG_KEY: usize = 256;
 
-/// What an index has for a block that ends at `last`: at least that, and less than `next` if that
-/// is greater. Without it, long keys would make the index as large as the data.
+/// The key that an index has for a block that ends at `last`: at least that, and less than `next`
+/// if that is greater. Without it, long keys would make the index as large as the data.
 fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
     if last.len() <= LONG_KEY {
         return last;
@@ -37,7 +37,7 @@ fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
     if shared + 1 < last.len().min(next.len()) { &next[..=shared] } else { last }
 }
 
-/// Tells the content of one file from that of any other.
+/// The hash of a whole file, which tells its content from that of any other.
 #[derive(Default)]
 pub struct Digest(Xxh3Default);
 
@@ -55,7 +55,7 @@ pub struct FileWriter<'a> {
     schema: &'a FamilySchema,
     output: Output,
     info: FileInfo,
-    /// Those of the last entry.
+    /// The row of the last entry. The next three fields are of that entry too.
     row: Vec<u8>,
     row_hash: u64,
     qualifier: Vec<u8>,
@@ -64,18 +64,20 @@ pub struct FileWriter<'a> {
     run_limit: usize,
     block: BlockWriter,
     partition: BlockWriter,
+    /// The keys for the Bloom filter of the current partition.
     hashes: Vec<u64>,
     top: BlockWriter,
 }
 
+/// Encodes finished blocks, and appends them to the file.
 struct Output {
-    parts: Parts,
+    buffer: UploadBuffer,
     plain: Vec<u8>,
-    sealer: Sealer,
+    encoder: BlockEncoder,
 }
 
 /// Gathers the bytes of the file into the parts of an upload.
-struct Parts {
+struct UploadBuffer {
     upload: Box<dyn Upload>,
     uploaded: u64,
     digest: Box<Digest>,
@@ -89,15 +91,15 @@ impl Output {
         preface: &[u8],
         compression: Compression,
     ) -> io::Result<Extent> {
-        let offset = self.parts.size();
+        let offset = self.buffer.size();
         block.finish(preface, &mut self.plain);
-        self.sealer.seal(&self.plain, compression, offset, &mut self.parts.part);
-        self.parts.upload_if_full()?;
+        self.encoder.encode(&self.plain, compression, offset, &mut self.buffer.part);
+        self.buffer.upload_if_full()?;
         // A bulk load has many writers, and each would keep room for its largest block.
         if self.plain.len() > UPLOAD_PART {
-            (*block, self.plain, self.sealer) = Default::default();
+            (*block, self.plain, self.encoder) = Default::default();
         }
-        Ok(Extent { offset, len: self.parts.size() - offset })
+        Ok(Extent { offset, len: self.buffer.size() - offset })
     }
 
     /// Writes a data block whose last item has yet to get this payload.
@@ -107,17 +109,17 @@ impl Output {
         payload: &[u8],
         compression: Compression,
     ) -> io::Result<Extent> {
-        let (offset, parts) = (self.parts.size(), &mut self.parts);
+        let (offset, buffer) = (self.buffer.size(), &mut self.buffer);
         block.finish(&[], &mut self.plain);
-        self.sealer.seal_in_pieces((&self.plain, payload), compression, offset, |piece| {
-            parts.part.extend_from_slice(piece);
-            parts.upload_if_full()
+        self.encoder.encode_in_pieces((&self.plain, payload), compression, offset, |piece| {
+            buffer.part.extend_from_slice(piece);
+            buffer.upload_if_full()
         })?;
-        Ok(Extent { offset, len: self.parts.size() - offset })
+        Ok(Extent { offset, len: self.buffer.size() - offset })
     }
 }
 
-impl Parts {
+impl UploadBuffer {
     fn size(&self) -> u64 {
         self.uploaded + self.part.len() as u64
     }
@@ -139,10 +141,14 @@ impl Parts {
 
 impl<'a> FileWriter<'a> {
     pub fn new(upload: Box<dyn Upload>, schema: &'a FamilySchema) -> Self {
-        let (part, plain, digest, sealer) = Default::default();
+        let (part, plain, digest, encoder) = Default::default();
         Self {
             schema,
-            output: Output { parts: Parts { upload, uploaded: 0, digest, part }, plain, sealer },
+            output: Output {
+                buffer: UploadBuffer { upload, uploaded: 0, digest, part },
+                plain,
+                encoder,
+            },
             info: FileInfo::default(),
             row: Vec::new(),
             row_hash: 0,
@@ -198,6 +204,7 @@ impl<'a> FileWriter<'a> {
         Ok(())
     }
 
+    /// Adds the current run to its block, and writes the block and its partition if they are full.
     /// `next` is the row and qualifier of the entry that follows. Without one, the file ends.
     fn end_run(&mut self, next: Option<(&[u8], &[u8])>) -> io::Result<()> {
         let (next_row, next_qualifier) = next.unwrap_or_default();
@@ -247,16 +254,16 @@ impl<'a> FileWriter<'a> {
         let has_columns = self.schema.bloom_filter == BloomFilter::RowCol;
         let preface = if has_columns { HAS_COLUMN_FILTER } else { &[] };
         let top = self.output.write(&mut self.top, preface, Compression::None)?;
-        let parts = &mut self.output.parts;
-        parts.part.extend(top.offset.to_le_bytes());
-        parts.part.extend(format::STORE_FILE.stamp());
-        parts.upload()?;
-        parts.upload.finish()?;
+        let buffer = &mut self.output.buffer;
+        buffer.part.extend(top.offset.to_le_bytes());
+        buffer.part.extend(format::STORE_FILE.stamp());
+        buffer.upload()?;
+        buffer.upload.finish()?;
         self.info.keys.end = match self.row.len() > BOUND_BYTES {
             true => KeyRange::prefix(&self.row[..BOUND_BYTES]).end,
             false => Some(KeyRange::after(&self.row[..]).start),
         };
-        let digest = Some(parts.digest.finish());
-        Ok(Some(FileInfo { bytes: parts.size(), digest, ..self.info }))
+        let digest = Some(buffer.digest.finish());
+        Ok(Some(FileInfo { bytes: buffer.size(), digest, ..self.info }))
     }
 }

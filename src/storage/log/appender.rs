@@ -1,4 +1,4 @@
-//! The log file that is being written.
+//! Appends frames to the newest log file, and keeps them in memory until they are synced.
 
 use std::io;
 
@@ -6,11 +6,12 @@ use super::frame::{self, Record, Tag};
 use crate::storage::disk::LogFile;
 
 /// Syncing an overwrite is twice as fast as syncing an append, which also changes the file's size.
-/// So small syncs are preceded by this much zeros. Large ones, and writes that are not synced one
-/// by one, would only be written twice.
-const WRITE_AHEAD: usize = 1 << 20;
+/// So a small sync that grows the file also writes this many zeros after its records, for the next
+/// syncs to overwrite. That would not pay for large syncs, or for writes that are not synced one by
+/// one.
+const PREALLOCATION: usize = 1 << 20;
 const SMALL_WRITE: usize = 128 << 10;
-static ZEROS: [u8; WRITE_AHEAD] = [0; WRITE_AHEAD];
+static ZEROS: [u8; PREALLOCATION] = [0; PREALLOCATION];
 
 /// Bytes of weakly durable records after which the log syncs anyway, since it keeps them in memory.
 pub const MOST_UNSYNCED: usize = 4 << 20;
@@ -18,9 +19,11 @@ pub const MOST_UNSYNCED: usize = 4 << 20;
 pub struct Appender {
     pub number: u64,
     file: Box<dyn LogFile>,
-    /// The size of the file, and the size past which no zeros are written.
+    /// The size of the file, zeros included.
     allocated: u64,
+    /// The size past which no zeros are written.
     full_size: u64,
+    /// The offset up to which the file is synced.
     synced: u64,
     /// Everything after `synced`. It is kept because a failed sync may have lost it for good, and
     /// a later sync would not say so.
@@ -68,7 +71,8 @@ impl Appender {
         self.last_tag = Some(tag);
     }
 
-    /// After an error, the next call writes the whole tail again.
+    /// Hands the tail to the operating system. After an error, the next call writes the whole tail
+    /// again.
     pub fn write(&mut self) -> io::Result<()> {
         let start = std::mem::take(&mut self.written);
         let (bytes, end) = (&self.tail[start..], self.end());
@@ -84,7 +88,7 @@ impl Appender {
         if !self.tail.is_empty() {
             let (end, grows) = (self.end(), self.end() > self.allocated);
             self.write()?;
-            let ahead = self.full_size.saturating_sub(end).min(WRITE_AHEAD as u64);
+            let ahead = self.full_size.saturating_sub(end).min(PREALLOCATION as u64);
             let is_worthwhile = grows && ahead > 0 && self.tail.len() < SMALL_WRITE;
             // A disk too full for the zeros may still have room for the records.
             if is_worthwhile && self.file.write_at(&ZEROS[..ahead as usize], end).is_ok() {
@@ -99,8 +103,9 @@ impl Appender {
         Ok(())
     }
 
-    /// Syncs, then says so in the file, so that damage to the last records is not taken for a tear.
-    pub fn vouch(&mut self, tag: Tag) -> io::Result<()> {
+    /// Syncs, then appends and syncs a mark with this tag. The mark proves that the records before
+    /// it were synced, so that damage to them is not taken for a torn write.
+    pub fn sync_and_mark(&mut self, tag: Tag) -> io::Result<()> {
         self.sync()?;
         if self.last_tag != Some(tag) && !self.is_closing() {
             self.push(tag, Record::default());

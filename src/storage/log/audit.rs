@@ -17,8 +17,9 @@ use crate::storage::disk::format;
 pub struct Hole {
     /// The number of its file or object.
     pub(super) part: u64,
-    /// The name of that below the root, and its path as an operator would look for it.
+    /// The name of that part below the root. Empty if the hole is not in any one part.
     pub name: String,
+    /// The path as an operator would look for it.
     pub path: String,
     pub detail: String,
     pub(super) contents: Contents,
@@ -27,49 +28,51 @@ pub struct Hole {
 /// What is known of the records that a hole held.
 #[derive(Clone, PartialEq)]
 pub(super) enum Contents {
-    /// These regions had records in it, up to these.
+    /// Only these regions had records in the hole, up to these sequence numbers.
     Listed(LastRecords),
-    /// None of them is later than the watermark says.
+    /// The hole held no record that is later than the watermark says.
     Covered,
     Unknown,
 }
 
 impl Hole {
-    /// Also raises the alert.
+    /// The error that names this hole. Making it also raises the alert for damage.
     pub fn error(&self) -> Error {
         format::damaged(&self.path, &self.detail)
     }
 }
 
-/// Consecutive records of one region.
-struct Streak {
+/// Records of one region that were read, and have consecutive sequence numbers.
+struct RecordRange {
     sequences: RangeInclusive<u64>,
     /// How many holes come before its first record, and before its last.
     holes_before: (usize, usize),
 }
 
+/// What was read of a log, and what could not be.
 pub struct Audit {
     /// The path of the log's folder.
     folder: String,
+    /// The last record that each region is known to have had.
     last_records: LastRecords,
     holes: Vec<Hole>,
-    streaks: HashMap<RegionId, Vec<Streak>>,
+    ranges: HashMap<RegionId, Vec<RecordRange>>,
 }
 
 impl Audit {
     pub(super) fn new(folder: String, last_records: LastRecords) -> Self {
-        Self { folder, last_records, holes: Vec::new(), streaks: HashMap::new() }
+        Self { folder, last_records, holes: Vec::new(), ranges: HashMap::new() }
     }
 
     pub(super) fn note_record(&mut self, Record { region, sequence, .. }: Record<'_>) {
-        let (streaks, holes) = (self.streaks.entry(region).or_default(), self.holes.len());
-        match streaks.last_mut().filter(|it| it.sequences.end().checked_add(1) == Some(sequence)) {
-            Some(streak) => {
-                streak.sequences = *streak.sequences.start()..=sequence;
-                streak.holes_before.1 = holes;
+        let (ranges, holes) = (self.ranges.entry(region).or_default(), self.holes.len());
+        match ranges.last_mut().filter(|it| it.sequences.end().checked_add(1) == Some(sequence)) {
+            Some(range) => {
+                range.sequences = *range.sequences.start()..=sequence;
+                range.holes_before.1 = holes;
             }
-            None => streaks
-                .push(Streak { sequences: sequence..=sequence, holes_before: (holes, holes) }),
+            None => ranges
+                .push(RecordRange { sequences: sequence..=sequence, holes_before: (holes, holes) }),
         }
     }
 
@@ -88,7 +91,7 @@ impl Audit {
     }
 
     /// Forgets the holes that a running server made by deleting parts while they were read.
-    pub(super) fn excuse_trimmed(&mut self, is_still_needed: impl Fn(u64) -> bool) {
+    pub(super) fn ignore_trimmed(&mut self, is_still_needed: impl Fn(u64) -> bool) {
         for hole in self.holes.iter_mut().filter(|hole| !is_still_needed(hole.part)) {
             (hole.name, hole.contents) = (String::new(), Contents::Listed(LastRecords::new()));
         }
@@ -101,13 +104,13 @@ impl Audit {
 
     /// The last record of the region that was read, or 0.
     pub fn last_read(&self, region: RegionId) -> u64 {
-        let streaks = self.streaks.get(&region).into_iter().flatten();
-        streaks.map(|streak| *streak.sequences.end()).max().unwrap_or(0)
+        let ranges = self.ranges.get(&region).into_iter().flatten();
+        ranges.map(|range| *range.sequences.end()).max().unwrap_or(0)
     }
 
     /// Whether the log has, or should have, any record of the region.
     pub fn concerns(&self, region: RegionId) -> bool {
-        self.streaks.contains_key(&region) || self.last_records.contains_key(&region)
+        self.ranges.contains_key(&region) || self.last_records.contains_key(&region)
     }
 
     /// The last record of each region that was read or is known to have existed. It is `UNKNOWN`
@@ -118,14 +121,14 @@ impl Audit {
             // The lost part has been put back.
             last_records.retain(|_, last| *last != UNKNOWN);
         }
-        for &region in self.streaks.keys() {
+        for &region in self.ranges.keys() {
             let last = last_records.entry(region).or_default();
             *last = self.last_read(region).max(*last);
         }
         if let Some(unknown) = self.holes.iter().rposition(|it| it.contents == Contents::Unknown) {
             let has_later_record = |region: &RegionId| {
-                let latest = self.streaks.get(region).and_then(|streaks| streaks.last());
-                latest.is_some_and(|streak| streak.holes_before.1 > unknown)
+                let latest = self.ranges.get(region).and_then(|ranges| ranges.last());
+                latest.is_some_and(|range| range.holes_before.1 > unknown)
             };
             last_records.extend(regions.filter(|it| !has_later_record(it)).map(|it| (it, UNKNOWN)));
         }
@@ -135,30 +138,32 @@ impl Audit {
     /// The holes that a region needs, or may need, if it has its records up to `flushed` elsewhere.
     pub fn losses(&self, region: RegionId, flushed: u64) -> Vec<Hole> {
         let (mut losses, mut next, mut passed) = (Vec::new(), flushed + 1, 0);
-        for streak in self.streaks.get(&region).into_iter().flatten() {
-            if *streak.sequences.start() > next {
-                losses.extend(self.blame(&self.holes[passed..streak.holes_before.0], region, next));
+        for range in self.ranges.get(&region).into_iter().flatten() {
+            if *range.sequences.start() > next {
+                let between = &self.holes[passed..range.holes_before.0];
+                losses.extend(self.candidates(between, region, next));
             }
-            (next, passed) = (next.max(streak.sequences.end() + 1), streak.holes_before.1);
+            (next, passed) = (next.max(range.sequences.end() + 1), range.holes_before.1);
         }
         let later = &self.holes[passed..];
         if self.last_records.get(&region).is_some_and(|last| *last >= next) {
-            losses.extend(self.blame(later, region, next));
+            losses.extend(self.candidates(later, region, next));
         } else {
             losses.extend(later.iter().filter(|it| it.contents == Contents::Unknown).cloned());
         }
         losses
     }
 
-    /// Those of these holes that can have held the region's records from `missing` on.
-    fn blame(&self, holes: &[Hole], region: RegionId, missing: u64) -> Vec<Hole> {
+    /// The holes among these that can have held the region's records from `missing` on. If none
+    /// can, it gives one that stands for the whole log.
+    fn candidates(&self, holes: &[Hole], region: RegionId, missing: u64) -> Vec<Hole> {
         let can_have_held = |hole: &&Hole| match &hole.contents {
             Contents::Listed(records) => records.get(&region).is_some_and(|last| *last >= missing),
             Contents::Covered | Contents::Unknown => true,
         };
-        let blamed: Vec<_> = holes.iter().filter(can_have_held).cloned().collect();
-        if !blamed.is_empty() {
-            return blamed;
+        let candidates: Vec<_> = holes.iter().filter(can_have_held).cloned().collect();
+        if !candidates.is_empty() {
+            return candidates;
         }
         let detail = format!("record {missing} of region {region} is missing");
         vec![Hole::of_folder(self.folder.clone(), detail)]
@@ -166,7 +171,7 @@ impl Audit {
 }
 
 impl Hole {
-    /// For a loss that cannot be laid on one part.
+    /// A hole for a loss that cannot be traced to one part.
     pub(super) fn of_folder(path: String, detail: String) -> Self {
         Self { part: 0, name: String::new(), path, detail, contents: Contents::Unknown }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::audit::{Audit, Hole};
-use super::survey::Survey;
+use super::scan::FileScan;
 use super::watermark::LocalWatermark;
 use super::{LogExtent, Parts, folder, seal};
 use crate::model::Result;
@@ -15,13 +15,13 @@ use crate::storage::manifest::Listing;
 pub struct LogCheck<'a> {
     disk: &'a dyn Disk,
     log_disk: &'a dyn Disk,
-    /// `None` for a log of which nothing is left.
+    /// The logs that have been read. `None` stands for one of which nothing is left.
     audits: HashMap<ServerId, Option<Audit>>,
 }
 
 impl<'a> LogCheck<'a> {
-    /// Of a standalone server that `is_running`, it reads only as far as the last watermark.
-    /// `regions` are those of every table.
+    /// Reads the standalone server's log. If that server `is_running`, it reads only as far as the
+    /// last watermark. `regions` are those of every table.
     pub fn new(
         [disk, log_disk]: [&'a dyn Disk; 2],
         regions: &[RegionId],
@@ -31,7 +31,7 @@ impl<'a> LogCheck<'a> {
             let watermark = LocalWatermark::load(disk)?;
             if !is_running {
                 let regions = regions.iter().copied();
-                return Ok(Some(Survey::take(log_disk, &watermark, regions)?.into_extent()));
+                return Ok(Some(FileScan::run(log_disk, &watermark, regions)?.into_extent()));
             }
             let (parts, last_records) =
                 (Parts::Files(watermark.summary.files), watermark.summary.last_records);
@@ -40,7 +40,7 @@ impl<'a> LogCheck<'a> {
         Ok(Self { disk, log_disk, audits: [(STANDALONE, audit)].into() })
     }
 
-    /// `None` if nothing is left of the log.
+    /// Reads a log, unless it has already. `None` if nothing is left of the log.
     pub fn audit(&mut self, log: ServerId) -> Result<Option<&Audit>> {
         if !self.audits.contains_key(&log) {
             let audit = audit(self.log_disk, || seal::unsealed(self.disk, self.log_disk, log))?;
@@ -55,8 +55,8 @@ impl<'a> LogCheck<'a> {
         audits.flat_map(|(log, audit)| audit.holes().map(move |hole| (log, hole)))
     }
 
-    /// The holes that a region needs, each with its log. Its manifest must have been read after
-    /// this check was made, since a running server deletes what a later manifest has flushed.
+    /// The holes that a region needs, each with its log. The region's manifest must have been read
+    /// after this check was made, since a running server deletes what a later manifest has flushed.
     pub fn losses(&mut self, region: RegionId, listing: &Listing) -> Result<Vec<(ServerId, Hole)>> {
         if !listing.logs().iter().all(|log| self.audits.contains_key(log)) {
             listing.logs().iter().try_for_each(|log| self.audit(*log).map(drop))?;
@@ -76,12 +76,14 @@ impl<'a> LogCheck<'a> {
     }
 }
 
+/// Reads a log, whose server may delete parts meanwhile. So if there are holes, it asks for the
+/// extent again, and ignores those that are no longer in it.
 fn audit(disk: &dyn Disk, extent: impl Fn() -> Result<Option<LogExtent>>) -> Result<Option<Audit>> {
     let Some(before) = extent()? else { return Ok(None) };
     let mut audit = before.read(disk, |_, _| {})?;
     if audit.holes().next().is_some() {
         let Some(after) = extent()? else { return Ok(None) };
-        audit.excuse_trimmed(|part| after.contains(part));
+        audit.ignore_trimmed(|part| after.contains(part));
     }
     Ok(Some(audit))
 }

@@ -1,8 +1,19 @@
-//! A standalone server's log: numbered local files.
+//! A standalone server's log, in numbered local files.
 //!
-//! Every file but the last ends with a close mark. A file goes once each region that has records
-//! in it has flushed them, whether or not older files remain. The watermark stops listing a file
-//! before it goes, so a listed file that is absent has been lost.
+//! A commit appends the queued records of all regions to the newest file, and syncs them together.
+//! Syncing an overwrite is about twice as fast as syncing an append, so a file that is no longer
+//! needed becomes a *spare*, which is renamed and overwritten later. `frame.rs` has the format.
+//!
+//! # Invariants
+//!
+//! - Every file but the newest ends with a close mark, so only the newest can have a torn end.
+//! - A file gets its name only once its format stamp is durable.
+//! - A file goes once each region that has records in it has released them, whether or not older
+//!   files remain.
+//! - The watermark stops listing a file before it goes, so a listed file that is absent has been
+//!   lost.
+//! - Records stay in memory until a sync of them succeeds. After a failure they are written again,
+//!   since the system may have dropped them, and a second sync would not say so.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -10,8 +21,8 @@ use std::sync::Arc;
 
 use super::appender::{Appender, MOST_UNSYNCED};
 use super::frame::{self, Tag};
-use super::survey::{FileUse, Survey, Tail, file_name};
-use super::watermark::{LocalWatermark, Position, Watermark, WatermarkWriter};
+use super::scan::{FileScan, FileState, Tail, file_name};
+use super::watermark::{LocalWatermark, SyncedPosition, Watermark, WatermarkWriter};
 use super::{LastRecords, LogExtent, Parts, Record};
 use crate::model::Result;
 use crate::model::ids::RegionId;
@@ -22,35 +33,40 @@ const MOST_SPARES: usize = 8;
 pub struct Log {
     disk: Arc<dyn Disk>,
     file_size: u64,
-    files: BTreeMap<u64, FileUse>,
-    /// Writes the last of the files. A new one is started only when there is a record for it.
+    files: BTreeMap<u64, FileState>,
+    /// Writes the newest file, unless that is closed. A file is started only when there is a record
+    /// for it.
     appender: Option<Appender>,
     last_number: u64,
-    /// Files to use again, and their sizes.
+    /// The names and sizes of the files that wait to be used again.
     spares: Vec<(String, u64)>,
-    /// That of the last appender, since fresh memory costs a fault for each page.
+    /// The last appender's buffer, kept for the next because fresh memory costs a fault for each
+    /// page.
     spare_buffer: Vec<u8>,
+    /// The region, sequence number and payload of each record that waits for a commit.
     queued: VecDeque<(RegionId, u64, Vec<u8>)>,
-    /// The records that the appender has and has yet to sync.
+    /// The region and sequence number of each record that the appender has yet to sync.
     unsynced: Vec<(RegionId, u64)>,
-    /// The last synced record of each region that has not released it.
+    /// Each region's last synced record, until the region releases it.
     last_records: LastRecords,
     watermark: WatermarkWriter,
 }
 
 impl Log {
-    /// Checks every file, and closes the last where its good records end. Damage is left as it is,
-    /// for the regions that need it to find. `regions` are all that can have records.
+    /// Checks every file, and closes the newest where its good records end. Damage is left as it
+    /// is, so that a region that needs the damaged records finds it during replay. `regions` are
+    /// all that can have records.
     pub fn open(disk: Arc<dyn Disk>, file_size: u64, regions: &[RegionId]) -> Result<Self> {
-        // Numbering starts again if the watermark is gone, and a spare could hold such frames.
+        // Spares are not kept across starts. If the watermark is gone, file numbers start again,
+        // and a spare's old frames could pass their checksums under a number that they once had.
         for name in disk.names(layout::LOG_FOLDER)? {
             if layout::number_of(&name, layout::SPARE_FILE).is_some() {
                 disk.delete(&name).map_err(|error| disk.failure(&name, &error))?;
             }
         }
         let watermark = LocalWatermark::load(&*disk)?;
-        let Survey { files, last_records, tail, last_number } =
-            Survey::take(&*disk, &watermark, regions.iter().copied())?;
+        let FileScan { files, last_records, tail, last_number } =
+            FileScan::run(&*disk, &watermark, regions.iter().copied())?;
         let (spares, spare_buffer, queued, unsynced) = Default::default();
         let mut log = Self {
             watermark: WatermarkWriter::new(disk.clone(), watermark),
@@ -72,20 +88,22 @@ impl Log {
         Ok(log)
     }
 
-    /// What was just read may be only in the page cache, and is about to be relied on.
+    /// Writes the unsynced end of the newest file again, syncs it and closes the file. What was
+    /// just read from there may be only in the page cache, and is about to be relied on.
     fn close_tail(&mut self, Tail { number, synced, unsynced }: Tail) -> Result<()> {
         let (disk, name) = (self.disk.clone(), file_name(number));
         let failure = |error| disk.failure(&name, &error);
         let mut appender =
             Appender::new(number, disk.open_log(&name).map_err(failure)?, synced, unsynced);
         reserve::spending(&*disk, || appender.sync().map_err(failure))?;
-        self.watermark.advance(Position {
+        self.watermark.advance(SyncedPosition {
             file: number,
             end: appender.end(),
             ..self.watermark.position
         });
         // With no room for the close mark, reads go on, and the next commit tries again.
-        if reserve::spending(&*disk, || appender.vouch(Tag::Closed).map_err(failure)).is_err() {
+        let close = || appender.sync_and_mark(Tag::Closed).map_err(failure);
+        if reserve::spending(&*disk, close).is_err() {
             self.appender = Some(appender);
         }
         Ok(())
@@ -128,15 +146,16 @@ impl Log {
     /// Takes note that the current file is synced up to its last record.
     fn note_synced(&mut self) {
         self.last_records.extend(self.unsynced.drain(..));
-        if let Some((&file, &FileUse { end, .. })) = self.files.last_key_value() {
-            self.watermark.advance(Position { file, end, ..self.watermark.position });
+        if let Some((&file, &FileState { end, .. })) = self.files.last_key_value() {
+            self.watermark.advance(SyncedPosition { file, end, ..self.watermark.position });
         }
     }
 
     /// Takes note that the server goes by this version of the catalog.
     pub fn note_catalog(&mut self, version: u64) {
         let position = self.watermark.position;
-        self.watermark.advance(Position { catalog: version.max(position.catalog), ..position });
+        self.watermark
+            .advance(SyncedPosition { catalog: version.max(position.catalog), ..position });
     }
 
     /// Brings the watermark's summary up to date, if there is room for it.
@@ -146,9 +165,10 @@ impl Log {
         }
     }
 
+    /// A watermark of what is synced now, which lists only the files that `is_listed` accepts.
     fn summary(&self, is_listed: impl Fn(u64) -> bool) -> Watermark {
         let (current, position) = (self.current(), self.watermark.position);
-        let synced_end = |(&number, file): (&u64, &FileUse)| match Some(number) == current {
+        let synced_end = |(&number, file): (&u64, &FileState)| match Some(number) == current {
             false => (number, file.end),
             true if number == position.file => (number, position.end),
             true => (number, frame::START),
@@ -161,19 +181,21 @@ impl Log {
         }
     }
 
+    /// The number of the file that is being written.
     fn current(&self) -> Option<u64> {
         self.appender.as_ref().map(|appender| appender.number)
     }
 
-    /// Makes everything durable and marks it so. With nothing left to flush, no file remains.
-    pub fn settle(&mut self) -> Result<()> {
+    /// Makes everything durable, and writes a sync mark to say so. If no region needs any record,
+    /// it closes the current file instead, so that no file remains.
+    pub fn sync_and_mark(&mut self) -> Result<()> {
         self.commit(true)?;
         if self.files.values().all(|file| file.needed.is_empty()) {
             self.close_file().map_err(|error| self.failure(&error))?;
         }
         self.update_watermark();
-        let vouched = self.appender.as_mut().map_or(Ok(()), |it| it.vouch(Tag::Synced));
-        vouched.map_err(|error| self.failure(&error))
+        let marked = self.appender.as_mut().map_or(Ok(()), |it| it.sync_and_mark(Tag::Synced));
+        marked.map_err(|error| self.failure(&error))
     }
 
     /// Deletes the files kept for reuse, in which deleted data would linger.
@@ -228,7 +250,7 @@ impl Log {
     }
 
     /// The regions that must flush for the log to shrink to this size, oldest files first.
-    pub fn holders_beyond(&self, bytes: u64) -> BTreeSet<RegionId> {
+    pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
         let mut newer = 0;
         let beyond = self.files.values().rev().skip_while(|file| {
             newer += file.end;
@@ -243,7 +265,7 @@ impl Log {
 
     fn close_file(&mut self) -> io::Result<()> {
         if let Some(appender) = &mut self.appender {
-            appender.vouch(Tag::Closed)?;
+            appender.sync_and_mark(Tag::Closed)?;
             self.files.entry(appender.number).or_default().size = appender.allocated();
             self.spare_buffer = self.appender.take().map_or(Vec::new(), Appender::into_buffer);
             self.note_synced();
@@ -252,7 +274,7 @@ impl Log {
         Ok(())
     }
 
-    /// A file gets its name only once its stamp is durable. A failed attempt is repeated under the
+    /// Starts the next file, from a spare if there is one. A failed attempt is repeated under the
     /// same number, so that it leaves no unclosed file behind a later one.
     fn start_file(&mut self) -> io::Result<()> {
         let number = self.last_number + 1;
@@ -272,6 +294,7 @@ impl Log {
         Ok(())
     }
 
+    /// Deletes the files that no region needs, or keeps them as spares.
     fn trim(&mut self) {
         let stays =
             |number| !self.files[&number].needed.is_empty() || Some(number) == self.current();

@@ -22,16 +22,16 @@ const ALIGNMENT: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tag {
     Record = 0x4345_52A7,
-    /// Only vouches for what is before it.
+    /// A mark without a record, which proves that all before it was synced.
     Synced = 0x4E59_53A7,
-    /// Ends the file.
+    /// A mark that ends the file.
     Closed = 0x444E_45A7,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Record<'a> {
     pub region: RegionId,
-    /// Counts the records of the region, without gaps.
+    /// The record's number among those of its region, which has no gaps.
     pub sequence: u64,
     pub payload: &'a [u8],
 }
@@ -98,17 +98,17 @@ pub enum Item<'a> {
 /// Damaged bytes among the frames that were synced.
 pub struct Gap {
     pub bytes: Range<u64>,
-    /// What they held, if that is known.
+    /// The records that those bytes held, if that is known.
     pub records: Option<LastRecords>,
 }
 
-/// Visits the records and gaps of file number `file` in order. It is known to be synced up to
-/// `vouched`.
+/// Visits the records and gaps of file number `file` in order. The watermark says that the file is
+/// synced up to `known_synced`.
 pub fn parse<'a>(
     bytes: &'a [u8],
     file: u64,
     path: &str,
-    mut vouched: u64,
+    mut known_synced: u64,
     mut visit: impl FnMut(Item<'a>),
 ) -> Result<End> {
     let gap = |bytes: Range<usize>, records| {
@@ -141,16 +141,17 @@ pub fn parse<'a>(
             continue;
         }
         if !std::mem::replace(&mut has_looked_ahead, true) {
-            vouched = headers_from(at).fold(vouched, |most, (_, header)| most.max(header.synced));
+            known_synced =
+                headers_from(at).fold(known_synced, |most, (_, header)| most.max(header.synced));
         }
         let next = end.map(|end| end.next_multiple_of(ALIGNMENT));
         let next = next.or_else(|| Some(headers_from(at).next()?.0));
-        let Some(next) = next.filter(|_| (at as u64) < vouched) else {
+        let Some(next) = next.filter(|_| (at as u64) < known_synced) else {
             return Ok(End { offset: at as u64, synced, is_closed: false });
         };
         let records = match header {
             Some(header) => Some([(header.region, header.sequence)].into()),
-            // Only a mark is this short.
+            // Only a mark is this short, and it holds no record.
             None => (next - at == HEADER_LEN).then(LastRecords::new),
         };
         visit(gap(at..next, records));

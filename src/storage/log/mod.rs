@@ -1,10 +1,35 @@
-//! The write-ahead log, which holds the records of every region of a server: in local files on a
-//! standalone server, and in numbered objects in a cluster. A file or object is a *part* of its log.
+//! The write-ahead log, which holds the recent writes of every region of a server.
 //!
-//! Each region numbers its records without gaps, so a record that is lost from the middle of a log
-//! shows when the next one is read. Nothing in a log can show that its end is lost. For that, each
-//! log has a [watermark](watermark), stored outside it. Reading a log yields an [`Audit`], which
-//! says of each region whether it needs anything that could not be read.
+//! A write is acknowledged once its record is durable in the log, long before a flush puts it in a
+//! store file. After a crash, each region replays the records that follow its last flush.
+//!
+//! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.
+//!
+//! - On a standalone server the parts are local files, which are appended to and synced: [`Log`].
+//! - In a cluster each group commit is a new object: [`ObjectLog`]. Another server can stop such a
+//!   log for good by *sealing* it. `seal.rs` explains that, and all other fencing.
+//!
+//! # Invariants
+//!
+//! 1. Each region numbers its own records without gaps, and its manifest has the last number that
+//!    it has flushed.
+//! 2. A part is deleted only when every region has *released* its records there, by flushing them
+//!    or by being dropped.
+//! 3. A [watermark], stored outside the log, says how far the log has got. It never claims more
+//!    than is durable.
+//!
+//! # Lost records
+//!
+//! The numbers show a loss in the middle of a log, and the watermark shows one at its end. Reading
+//! a log yields an [`Audit`], which says of each region whether it needs anything that could not be
+//! read, so damage closes only those regions. For example:
+//!
+//! ```text
+//! part 7: A1 B1     part 8: lost     part 9: A2 B3     watermark: A2 B3
+//! ```
+//!
+//! Region A has all its records, and opens. Region B lacks B2, and opens only if it has flushed
+//! that.
 
 mod appender;
 mod audit;
@@ -14,8 +39,8 @@ mod frame;
 mod object;
 mod objects;
 pub mod record;
+mod scan;
 mod seal;
-mod survey;
 pub mod watermark;
 
 use std::collections::BTreeMap;
@@ -34,7 +59,7 @@ use crate::model::ids::{RegionId, STANDALONE, ServerId};
 /// The number of each region's last durable record.
 pub type LastRecords = BTreeMap<RegionId, u64>;
 
-/// Stands for the last record of a region that may have had any number of them in a lost part.
+/// In [`LastRecords`], marks a region that may have had any number of records in a lost part.
 const UNKNOWN: u64 = u64::MAX;
 
 /// The parts of one log that must be read, and what is known of them without reading.
@@ -46,9 +71,9 @@ pub struct LogExtent {
 
 #[derive(Clone)]
 enum Parts {
-    /// Where the records of each file end, by its number.
+    /// For each file, by its number, the offset at which its records end.
     Files(BTreeMap<u64, u64>),
-    /// `last_records` accounts for the objects up to `covered`.
+    /// The numbers of the objects, in order. `last_records` accounts for those up to `covered`.
     Objects { log: ServerId, numbers: Vec<u64>, covered: u64 },
 }
 
@@ -67,15 +92,15 @@ impl LogExtent {
         }
     }
 
-    /// Visits the records that are sound, in order, each with the path of its part. Damage is no
-    /// error here: it goes into the audit.
+    /// Visits the undamaged records in order, each with the path of its part. Damage does not make
+    /// this fail: it is reported in the audit.
     pub fn read(&self, disk: &dyn Disk, mut visit: impl FnMut(Record<'_>, &str)) -> Result<Audit> {
         let log = if let Parts::Objects { log, .. } = self.parts { log } else { STANDALONE };
         let mut audit = Audit::new(disk.describe(&folder(log)), self.last_records.clone());
         match &self.parts {
             Parts::Files(ends) => {
                 for (&number, &end) in ends {
-                    survey::read_file(disk, number, end, &mut audit, &mut visit)?;
+                    scan::read_file(disk, number, end, &mut audit, &mut visit)?;
                 }
             }
             Parts::Objects { numbers, covered, .. } => {

@@ -9,10 +9,11 @@ use crate::storage::disk::format::{self, STAMP_LEN};
 use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, layout};
 
-/// Bytes that recovery fetches ahead, going by the objects that it has seen.
+/// About how many bytes recovery fetches at once, going by the sizes of the objects that it has
+/// seen.
 const READ_AHEAD: usize = 32 << 20;
 
-/// What its writer knew when it made an object.
+/// What the log's writer knew when it made an object.
 #[derive(Default)]
 pub struct Header {
     /// Every object up to this one was durable.
@@ -30,12 +31,12 @@ pub fn name(log: ServerId, number: u64) -> String {
     layout::numbered(&layout::log_folder(log), number, layout::LOG_OBJECT)
 }
 
-/// So that an object in another's place fails its checksum.
+/// The checksum covers the log and the number, so an object under another's name fails it.
 fn seed(log: ServerId, number: u64) -> u32 {
     format::checksum(format::checksum(0, &log.to_le_bytes()), &number.to_le_bytes())
 }
 
-/// With no header, a seal.
+/// The bytes of an object. Without a header and records, it is a seal.
 pub fn encode(
     log: ServerId,
     number: u64,
@@ -97,11 +98,11 @@ pub fn read_all(
     audit: &mut Audit,
     mut visit: impl FnMut(Record<'_>, &str),
 ) -> Result<()> {
-    let mut width = 8;
-    while let Some(wave @ [_, ..]) = numbers.split_off(..width.min(numbers.len())) {
-        let fetched = overlapped(disk, wave, |number| disk.read_if_present(&name(log, *number)));
+    let mut batch_size = 8;
+    while let Some(batch @ [_, ..]) = numbers.split_off(..batch_size.min(numbers.len())) {
+        let fetched = overlapped(disk, batch, |number| disk.read_if_present(&name(log, *number)));
         let mut largest = 1;
-        for (&number, bytes) in wave.iter().zip(fetched) {
+        for (&number, bytes) in batch.iter().zip(fetched) {
             let (bytes, path) = (bytes?, disk.describe(&name(log, number)));
             largest = largest.max(bytes.as_ref().map_or(0, Vec::len));
             let detail = match bytes.as_ref().map(|bytes| parse(bytes, (log, number), &path)) {
@@ -121,7 +122,7 @@ pub fn read_all(
             let contents = if number <= covered { Contents::Covered } else { Contents::Unknown };
             audit.note_hole(Hole { part: number, name: name(log, number), path, detail, contents });
         }
-        width = (READ_AHEAD / largest).clamp(2, 32);
+        batch_size = (READ_AHEAD / largest).clamp(2, 32);
     }
     Ok(())
 }

@@ -1,8 +1,28 @@
-//! A cluster node's own log: each group commit is the next numbered object.
+//! A cluster node's own log, in which each group commit is the next numbered object.
 //!
-//! Creations overlap, and are confirmed in order, so nothing past a seal is ever acknowledged.
-//! Objects are deleted only below the floor that a confirmed object states, and that object stays.
-//! So the newest object always tells a successor which others there must be.
+//! [`ObjectLog`] only keeps the state, and touches no storage. It hands out [`Creation`]s, which
+//! its caller runs, and is told which have succeeded.
+//!
+//! A creation takes milliseconds, so up to 32 overlap. An object is *confirmed* once it and all
+//! before it exist. Each object's header states what was confirmed when it was built, and the
+//! *floor*, below which no object held a record that was still needed:
+//!
+//! ```text
+//! object:   4        5     6     7          8
+//!           deleted  live  live  under way  created
+//!                    floor confirmed
+//! ```
+//!
+//! The records of object 8 wait for object 7. If a successor puts its seal at 7 first, they are
+//! neither acknowledged nor replayed.
+//!
+//! # Invariants
+//!
+//! - Only the records of confirmed objects are acknowledged, so none past a seal ever is.
+//! - An object is deleted only below the floor that a confirmed object states, and that object
+//!   stays. So the newest object always tells a successor which others there must be.
+//! - A creation that is repeated has the same number and bytes, so the writer can tell its own
+//!   earlier attempt from a seal.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -15,33 +35,38 @@ use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::storage::disk::{Disk, DiskExt};
 
-/// Creations that may overlap however small they are. More would only cost more requests.
-const SMALL_CREATIONS: u64 = 2;
+/// This many creations may overlap however small they are. More small ones would only cost more
+/// requests.
+const MOST_SMALL_CREATIONS: u64 = 2;
 const MOST_CREATIONS: u64 = 32;
-/// Queued bytes that are worth a creation of their own, and those at which an object is full.
+/// This many queued bytes are worth a further creation, up to `MOST_CREATIONS`.
 const WORTHWHILE_BYTES: usize = 512 << 10;
+/// An object takes no further record once it has this many bytes.
 const OBJECT_BYTES: usize = 2 << 20;
-/// At this many objects, the regions that hold all but the newest few flush. That leaves them time
-/// to finish before there are 2,000, which bounds the requests of a recovery.
-const CROWDED: usize = 1000;
-const NEWEST_FEW: usize = 100;
+/// At this many objects, the regions that hold all but the newest hundred flush. That leaves them
+/// time to finish before there are 2,000, which bounds the requests of a recovery.
+const MOST_OBJECTS: usize = 1000;
+const OBJECTS_LEFT_BY_FLUSH: usize = 100;
 
-struct Queued<W> {
-    /// `None` once it is released, or if it only waits for what is before it.
+struct QueuedEntry<W> {
+    /// The region, sequence number and payload. `None` if the record has been released, or if the
+    /// waiter only waits for the records before it.
     record: Option<(RegionId, u64, Vec<u8>)>,
     waiter: W,
 }
 
-struct Pending<W> {
+/// An object that has been handed out for creation, and is not yet confirmed.
+struct PendingObject<W> {
     floor: u64,
     waiters: Vec<W>,
     is_created: bool,
 }
 
-struct Live {
+/// An object at or above the floor.
+struct LiveObject {
     number: u64,
     bytes: u64,
-    /// The last record of each region here that has not flushed it.
+    /// Each region's last record in the object, until the region releases it.
     needed: LastRecords,
 }
 
@@ -71,20 +96,22 @@ impl Creation {
     }
 }
 
-/// `W` is whoever waits for a record.
+/// `W` is whoever waits for a record. [`Self::created`] gives it back once the record is confirmed.
 pub struct ObjectLog<W> {
     server: ServerId,
-    queued: VecDeque<Queued<W>>,
+    queued: VecDeque<QueuedEntry<W>>,
     queued_bytes: usize,
     /// The objects after `confirmed`.
-    pending: VecDeque<Pending<W>>,
+    pending: VecDeque<PendingObject<W>>,
+    /// Every object up to this one exists.
     confirmed: u64,
-    /// From the oldest object that is needed.
-    live: VecDeque<Live>,
+    /// The objects from the floor on, pending ones included.
+    live: VecDeque<LiveObject>,
     /// The floor that the newest object states.
     stated_floor: u64,
-    /// What the newest object holds.
+    /// What the newest object holds, for the header of the next.
     newest_records: LastRecords,
+    /// The objects that can be deleted, and have not been given out as garbage yet.
     deletable: Range<u64>,
 }
 
@@ -99,7 +126,7 @@ impl ObjectLog<()> {
 }
 
 impl<W> ObjectLog<W> {
-    /// Goes on from [`ObjectLog::begin`].
+    /// The state of a log just after [`ObjectLog::begin`].
     pub fn begun(server: ServerId) -> Self {
         let (queued, pending, live, newest_records) = Default::default();
         let (confirmed, stated_floor, deletable) = (1, 2, 1..1);
@@ -118,7 +145,7 @@ impl<W> ObjectLog<W> {
 
     pub fn append(&mut self, record: Option<(RegionId, u64, Vec<u8>)>, waiter: W) {
         self.queued_bytes += record.as_ref().map_or(0, |(.., payload)| payload.len());
-        self.queued.push_back(Queued { record, waiter });
+        self.queued.push_back(QueuedEntry { record, waiter });
     }
 
     pub fn is_idle(&self) -> bool {
@@ -128,13 +155,14 @@ impl<W> ObjectLog<W> {
     /// The next object, if it is time for one.
     pub fn next_creation(&mut self) -> Option<Creation> {
         let is_worthwhile = self.queued_bytes >= WORTHWHILE_BYTES;
-        let room = if is_worthwhile { MOST_CREATIONS } else { SMALL_CREATIONS };
-        (!self.queued.is_empty() && (self.pending.len() as u64) < room).then(|| self.cut())
+        let room = if is_worthwhile { MOST_CREATIONS } else { MOST_SMALL_CREATIONS };
+        (!self.queued.is_empty() && (self.pending.len() as u64) < room).then(|| self.build_object())
     }
 
-    /// An object with no records, if only that keeps flushed ones from being deleted.
+    /// An object with no records, which only states a higher floor so that flushed objects can be
+    /// deleted. `None` unless the log is idle and the floor has risen.
     pub fn next_mark(&mut self) -> Option<Creation> {
-        (self.is_idle() && self.floor() > self.stated_floor).then(|| self.cut())
+        (self.is_idle() && self.floor() > self.stated_floor).then(|| self.build_object())
     }
 
     fn next_number(&self) -> u64 {
@@ -145,10 +173,11 @@ impl<W> ObjectLog<W> {
         self.live.front().map_or(self.next_number(), |oldest| oldest.number)
     }
 
-    fn cut(&mut self) -> Creation {
+    /// Builds the next object from the oldest queued entries.
+    fn build_object(&mut self) -> Creation {
         let (mut taken, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < OBJECT_BYTES
-            && let Some(Queued { record, waiter }) = self.queued.pop_front()
+            && let Some(QueuedEntry { record, waiter }) = self.queued.pop_front()
         {
             bytes += record.as_ref().map_or(0, |(.., payload)| payload.len());
             taken.extend(record);
@@ -158,14 +187,19 @@ impl<W> ObjectLog<W> {
         let number = self.next_number();
         let needed: LastRecords = taken.iter().map(|it| (it.0, it.1)).collect();
         let previous = Some(std::mem::replace(&mut self.newest_records, needed.clone()));
-        self.live.push_back(Live { number, bytes: bytes as u64, needed });
+        self.live.push_back(LiveObject { number, bytes: bytes as u64, needed });
         self.forget_unneeded();
         self.stated_floor = self.live.front().map_or(number + 1, |oldest| oldest.number);
         if !self.pending.is_empty() {
-            // A sealer looks for the first gap from there, and must not take a deletion for it.
+            // A sealer looks for the first gap after this header's `confirmed`, and must not take a
+            // deleted object for that gap.
             self.stated_floor = self.stated_floor.min(self.confirmed + 1);
         }
-        self.pending.push_back(Pending { floor: self.stated_floor, waiters, is_created: false });
+        self.pending.push_back(PendingObject {
+            floor: self.stated_floor,
+            waiters,
+            is_created: false,
+        });
 
         let records: Vec<_> = taken
             .iter()
@@ -180,7 +214,7 @@ impl<W> ObjectLog<W> {
         Creation { number, records: records.len(), name: object::name(self.server, number), bytes }
     }
 
-    /// Takes note that an object exists, and gives those who need wait no longer.
+    /// Takes note that an object exists, and gives the waiters of all objects that this confirms.
     pub fn created(&mut self, number: u64) -> Vec<W> {
         self.pending[(number - self.confirmed - 1) as usize].is_created = true;
         let mut waiters = Vec::new();
@@ -221,7 +255,7 @@ impl<W> ObjectLog<W> {
         written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
     }
 
-    fn confirmed_objects(&self) -> impl Iterator<Item = &Live> {
+    fn confirmed_objects(&self) -> impl Iterator<Item = &LiveObject> {
         self.live.iter().take_while(|object| object.number <= self.confirmed)
     }
 
@@ -236,7 +270,7 @@ impl<W> ObjectLog<W> {
 
     /// Where the confirmed records of these regions are.
     pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        let is_needed = |object: &&Live| object.needed.keys().any(|it| regions.contains(it));
+        let is_needed = |object: &&LiveObject| object.needed.keys().any(|it| regions.contains(it));
         let numbers = self.confirmed_objects().filter(is_needed).map(|it| it.number).collect();
         let parts = Parts::Objects { log: self.server, numbers, covered: self.confirmed };
         LogExtent { parts, last_records: self.watermark().last_records }
@@ -246,14 +280,16 @@ impl<W> ObjectLog<W> {
         self.live.iter().map(|object| object.bytes).sum()
     }
 
-    /// Whether it is time to ask for [`Self::holders_beyond`] again.
-    pub fn is_crowded(&self) -> bool {
-        self.live.len() >= CROWDED
+    /// Whether regions should flush because of the number of objects, whatever their size.
+    pub fn has_too_many_objects(&self) -> bool {
+        self.live.len() >= MOST_OBJECTS
     }
 
-    /// The regions that must flush for the log to shrink to this size, and to be uncrowded.
-    pub fn holders_beyond(&self, bytes: u64) -> BTreeSet<RegionId> {
-        let (mut newer, kept) = (0, if self.is_crowded() { NEWEST_FEW } else { CROWDED });
+    /// The regions that must flush for the log to shrink to this size, and to have few enough
+    /// objects.
+    pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
+        let (mut newer, kept) =
+            (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { MOST_OBJECTS });
         let beyond = self.live.iter().rev().enumerate().skip_while(|(index, object)| {
             newer += object.bytes;
             newer <= bytes && *index < kept

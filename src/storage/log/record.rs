@@ -1,5 +1,5 @@
 //! What a region puts in the log for one group of writes: their effects, not their requests, so
-//! that replay reads nothing and judges nothing.
+//! that replay reads no rows and evaluates no conditions.
 
 use crate::model::spec::TableSpec;
 use crate::model::{Timestamp, varint};
@@ -16,7 +16,7 @@ pub fn encode(timestamp_floor: Timestamp, outcomes: &[u8], rows: &RowMap) -> Vec
         for (family, tree) in state.families() {
             varint::put(&mut out, *family);
             tree.for_each_run(&mut |run| varint::put_bytes(&mut out, run));
-            // No run is empty, so this ends them.
+            // No real run is empty, so an empty one ends the family.
             varint::put_bytes(&mut out, &[]);
         }
     }
@@ -27,7 +27,7 @@ pub struct Decoded<'a> {
     pub timestamp_floor: Timestamp,
     pub outcomes: &'a [u8],
     pub rows: RowMap,
-    /// Of the puts that have a TTL of their own, the greatest timestamp.
+    /// The greatest timestamp of any put that has a TTL of its own.
     pub newest_with_ttl: Option<Timestamp>,
 }
 

@@ -1,18 +1,52 @@
-//! Fences another server's log, by creating the first object that it has not.
+//! Fencing: how a cluster keeps a server that has been replaced from losing or changing data.
 //!
-//! Any number of servers can do so at once, and all find the same end. Seals are never deleted:
-//! the server may only be paused, and would go on acknowledging writes that nobody replays.
+//! ZooKeeper only says when to give a server's regions to others. That server may be paused rather
+//! than dead, and wake at any moment believing that it still owns them. So safety rests on storage:
+//! everything that a server commits is the next object of a numbered series, made with
+//! put-if-absent, and whoever takes the next number first stops the other.
+//!
+//! | The old owner tries to | What stops it | Where |
+//! |---|---|---|
+//! | Acknowledge a write | The new owner has put a *seal* in the first gap of its log | Here |
+//! | Commit a flush or compaction | The new owner has added the region's next manifest | `manifest/claim.rs` |
+//! | Commit under a number that a deletion has freed | It checks the neighbouring numbers and its lease afterwards | `disk/document.rs` |
+//! | Overwrite or delete a new store file | The number of a file begins with its writer's epoch | `manifest/mod.rs` |
+//! | Serve a stale read | Its lease has run out before ZooKeeper ends its session | `runtime/lease.rs` |
+//!
+//! An *epoch* is a number that the master raises whenever it gives a region an owner. A new master
+//! fences the old one as a new owner does, by adding the next catalog.
+//!
+//! The new owner of a region first seals the logs that the region's manifest names, then adds its
+//! own manifest, and only then replays the logs and serves.
+//!
+//! # Sealing
+//!
+//! A seal is an empty object in the place of the log's next one:
+//!
+//! ```text
+//! object:   5        6        7      8
+//!           written  written  SEAL   written
+//! ```
+//!
+//! The old owner's creation of 7 now fails. It acknowledges objects in order, so it has
+//! acknowledged nothing in 8 and never will. Every acknowledged record is therefore before the
+//! seal.
+//!
+//! - Any number of servers can seal a log at once, and all find the same end.
+//! - Seals are never deleted, not even with their log. A paused writer would go on acknowledging
+//!   writes that nobody replays.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
 use super::object::{self, Header, SEAL_LEN};
 use super::watermark::{self, Watermark};
 use super::{LogExtent, Parts};
 use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
+use crate::runtime::threads;
 use crate::storage::Engine;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 
@@ -20,12 +54,14 @@ const ATTEMPTS: u32 = 24;
 /// The first object of a log holds no record.
 const FIRST_WITH_RECORDS: u64 = 2;
 
-/// The logs that one recovery has sealed.
+/// The logs that one recovery has sealed, so that the regions which share a log seal it only once.
+/// The lock is held across calls to storage, so it is one that a simulated thread can wait for.
 #[derive(Default)]
 pub struct Seals(Mutex<HashMap<ServerId, Result<LogExtent>>>);
 
 impl Seals {
-    /// Gives the objects that hold every record that is acknowledged and not flushed.
+    /// Seals a log, and gives the objects that hold every record that is acknowledged and not
+    /// flushed.
     pub fn seal(&self, engine: &Engine, log: ServerId) -> Result<LogExtent> {
         let disk = &*engine.log_disk;
         let missing = || format::damaged(&disk.describe(&layout::log_folder(log)), "it is missing");
@@ -34,11 +70,11 @@ impl Seals {
             let numbers = find_end(disk, log, &watermark, true)?.ok_or_else(missing)?;
             Ok(extent(log, numbers, watermark))
         };
-        self.0.lock().entry(log).or_insert_with(seal).clone()
+        threads::block_on(self.0.lock()).entry(log).or_insert_with(seal).clone()
     }
 }
 
-/// The objects that sealing the log would give now. `None` if the log has nothing of its writer's.
+/// The objects that sealing the log would give now. `None` if the log is empty, or has only seals.
 pub fn unsealed(disk: &dyn Disk, log_disk: &dyn Disk, log: ServerId) -> Result<Option<LogExtent>> {
     let watermark = Watermark::load(disk, log)?;
     Ok(find_end(log_disk, log, &watermark, false)?.map(|numbers| extent(log, numbers, watermark)))
@@ -53,13 +89,13 @@ fn extent(log: ServerId, numbers: Range<u64>, watermark: Watermark) -> LogExtent
 }
 
 enum Object {
-    /// By the log's writer. It has no header if it is damaged.
+    /// An object of the log's own writer, with its header unless it is damaged.
     Written(Option<Header>),
     Seal,
     Absent,
 }
 
-fn look_at(disk: &dyn Disk, log: ServerId, number: u64) -> Result<Object> {
+fn inspect(disk: &dyn Disk, log: ServerId, number: u64) -> Result<Object> {
     let name = object::name(log, number);
     let Some(bytes) = disk.read_if_present(&name)? else { return Ok(Object::Absent) };
     match object::parse(&bytes, (log, number), &disk.describe(&name)) {
@@ -76,26 +112,27 @@ fn numbers(disk: &dyn Disk, log: ServerId) -> Result<BTreeSet<u64>> {
     Ok(names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect())
 }
 
-/// Gives the objects from the log's floor to its first gap, which it `seals` if asked to. `None` if
-/// the log has nothing of its writer's.
+/// Gives the objects from the log's floor to its first gap, and seals that gap if `must_seal`.
+/// `None` if the log is empty, or has only seals.
 ///
 /// A seal may land on a number that the writer has used and deleted. The newest object then says
-/// that the writer is past it, so a seal counts only when a later look finds it to be the first gap.
-/// An absent object that the watermark has seen is no gap: it is lost, and reading will say so.
+/// that the writer is past it, so a seal counts only when a later look finds it to be the first
+/// gap. An absent object that the watermark accounts for is not a gap: it is lost, and reading will
+/// say so.
 fn find_end(
     disk: &dyn Disk,
     log: ServerId,
     watermark: &Watermark,
-    seals: bool,
+    must_seal: bool,
 ) -> Result<Option<Range<u64>>> {
-    let place = |number| {
+    let create_seal = |number| {
         disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
     };
     'attempt: for attempt in 0..ATTEMPTS {
         let present = numbers(disk, log)?;
         let (mut newest, mut header) = (None, Header::default());
         for &number in present.iter().rev() {
-            match look_at(disk, log, number)? {
+            match inspect(disk, log, number)? {
                 Object::Written(found) => {
                     newest.get_or_insert(number);
                     let Some(found) = found else { continue };
@@ -117,19 +154,19 @@ fn find_end(
             end = end.max(newest);
         }
         while present.contains(&end) {
-            match if end == newest { Object::Written(None) } else { look_at(disk, log, end)? } {
+            match if end == newest { Object::Written(None) } else { inspect(disk, log, end)? } {
                 Object::Written(_) => end += 1,
                 Object::Seal => return Ok(Some(floor.min(end)..end)),
                 Object::Absent => continue 'attempt,
             }
         }
-        if !seals {
+        if !must_seal {
             return Ok(Some(floor.min(end)..end));
         } else if attempt > 0 {
             // A busy writer could stay ahead for ever, but cannot pass a seal that lies in its way.
-            place(newest.max(end) + (16 << attempt))?;
+            create_seal(newest.max(end) + (16 << attempt))?;
         }
-        place(end)?;
+        create_seal(end)?;
     }
     Err(Error::Busy(format!("{} is still being written", disk.describe(&layout::log_folder(log)))))
 }
@@ -144,14 +181,14 @@ pub fn used_logs(engine: &Engine) -> Result<BTreeSet<ServerId>> {
     Ok(used.chain(watermark::logs(&*engine.disk)?).collect())
 }
 
-/// Deletes all but the seals of a log that no manifest names.
+/// Seals a log that no manifest names, and deletes all of it but the seals.
 pub fn delete_log(engine: &Engine, log: ServerId) -> Result<()> {
     let (disk, watermark) = (&*engine.log_disk, Watermark::load(&*engine.disk, log)?);
     if let Some(Range { end, .. }) = find_end(disk, log, &watermark, true)? {
         let mut garbage = Vec::new();
         for number in numbers(disk, log)? {
             // An earlier deletion that was cut short can make the end seem sooner than it is.
-            if number < end || matches!(look_at(disk, log, number)?, Object::Written(_)) {
+            if number < end || matches!(inspect(disk, log, number)?, Object::Written(_)) {
                 garbage.push(object::name(log, number));
             }
         }

@@ -1,10 +1,10 @@
-//! How far a log has got, stored outside the log so that the loss of its end can be told.
+//! How far a log has got, stored outside the log so that the loss of its end can be detected.
 //!
 //! A watermark is written only after what it describes is durable. So one that is out of date, or
 //! gone, hides damage at worst, and never reports damage that is not there.
 //!
-//! It also holds the newest version of the catalog that its server has obeyed, since the catalog is
-//! a series whose end could be lost as quietly.
+//! It also holds the newest version of the catalog that its server has acted on. The catalog is a
+//! numbered series too, and the loss of its newest objects would otherwise go unnoticed.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -30,16 +30,16 @@ const INITIAL_LEN: usize = 16 << 10;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Watermark {
-    /// Greater for each later one.
+    /// Grows with each watermark of a log.
     pub serial: u64,
     pub catalog: u64,
-    /// It accounts for every part below this number.
+    /// The watermark accounts for every part below this number.
     pub(super) next_part: u64,
     /// No object below this one was needed.
     pub(super) floor: u64,
     /// The files that were needed, and where their synced records ended.
     pub(super) files: BTreeMap<u64, u64>,
-    /// Of the regions that had not flushed them.
+    /// The last durable record of each region that had not released it.
     pub(super) last_records: LastRecords,
 }
 
@@ -50,7 +50,7 @@ impl Watermark {
         format::append_checksum(out, start, 0);
     }
 
-    /// Ignores what follows it.
+    /// Reads a watermark from the start of `bytes`, and ignores the rest.
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut rest = bytes;
         let json = varint::take_bytes(&mut rest)?;
@@ -67,7 +67,8 @@ impl Watermark {
         disk.delete_all(&earlier).map_err(|error| disk.failure(&folder(log), &error))
     }
 
-    /// The newest of a cluster node's log. One that knows nothing stands in for one that is absent.
+    /// Loads the newest watermark of a cluster node's log. If there is none, or it is damaged, the
+    /// result is an empty watermark, which claims nothing.
     pub(super) fn load(disk: &dyn Disk, log: ServerId) -> Result<Self> {
         // A running node replaces it about once a second.
         for _ in 0..3 {
@@ -85,7 +86,7 @@ fn unreadable(path: &str) -> Watermark {
     Watermark::default()
 }
 
-/// What follows the stamp. `None` if that is damaged.
+/// The bytes after the format stamp. `None` if the stamp is damaged.
 fn content<'a>(bytes: &'a [u8], path: &str) -> Result<Option<&'a [u8]>> {
     let (stamp, rest) = bytes.split_at(STAMP_LEN.min(bytes.len()));
     match format::WATERMARK.check(stamp, path) {
@@ -116,7 +117,7 @@ pub(super) fn delete(disk: &dyn Disk, log: ServerId) -> Result<()> {
     disk.delete_all(&disk.names(&folder(log))?).map_err(|error| disk.failure(&folder(log), &error))
 }
 
-/// The newest version of the catalog that any server of this root is known to have obeyed.
+/// The newest version of the catalog that any server of this root is known to have acted on.
 pub fn newest_catalog(disk: &dyn Disk) -> Result<u64> {
     let standalone = LocalWatermark::load(disk)?.position.catalog;
     let of_node = |newest: u64, log| Ok(newest.max(Watermark::load(disk, log)?.catalog));
@@ -131,13 +132,13 @@ pub fn has_unflushed(disk: &dyn Disk) -> Result<bool> {
 
 /// Where the synced records of a standalone server's log end.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Position {
+pub(super) struct SyncedPosition {
     pub file: u64,
     pub end: u64,
     pub catalog: u64,
 }
 
-impl Position {
+impl SyncedPosition {
     fn encode(self) -> Vec<u8> {
         let mut bytes = [self.file, self.end, self.catalog].map(u64::to_le_bytes).concat();
         format::append_checksum(&mut bytes, 0, 0);
@@ -157,7 +158,7 @@ impl Position {
 #[derive(Default)]
 pub(super) struct LocalWatermark {
     pub summary: Watermark,
-    pub position: Position,
+    pub position: SyncedPosition,
 }
 
 impl LocalWatermark {
@@ -167,11 +168,11 @@ impl LocalWatermark {
             let Some(bytes) = read_forgivingly(disk, &name)? else { continue };
             files += 1;
             let Some(content) = content(&bytes, &disk.describe(&name))? else { continue };
-            if let Some(position) = Position::decode(content) {
+            if let Some(position) = SyncedPosition::decode(content) {
                 let (file, end) =
                     (position.file, position.end).max((newest.position.file, newest.position.end));
                 let catalog = position.catalog.max(newest.position.catalog);
-                newest.position = Position { file, end, catalog };
+                newest.position = SyncedPosition { file, end, catalog };
             }
             let summary = bytes.get(SUMMARY_AT..).and_then(Watermark::decode);
             if let Some(summary) = summary.filter(|it| it.serial > newest.summary.serial) {
@@ -180,7 +181,8 @@ impl LocalWatermark {
         }
         if newest.summary.serial == 0 {
             // Without a summary, the files that were trimmed would seem to be lost.
-            newest.position = Position { catalog: newest.position.catalog, ..Position::default() };
+            newest.position =
+                SyncedPosition { catalog: newest.position.catalog, ..SyncedPosition::default() };
             if files > 0 {
                 newest.summary = unreadable(&disk.describe(&folder(STANDALONE)));
             }
@@ -192,10 +194,10 @@ impl LocalWatermark {
 /// Writes a [`LocalWatermark`] to two files in turn, so that a power cut leaves one summary whole.
 pub(super) struct WatermarkWriter {
     disk: Arc<dyn Disk>,
-    pub position: Position,
+    pub position: SyncedPosition,
     /// The last summary that is durable.
     summary: Watermark,
-    /// The file that has it, once this process has written one.
+    /// The file that has that summary, once this process has written one.
     file: Option<Box<dyn LogFile>>,
 }
 
@@ -204,8 +206,9 @@ impl WatermarkWriter {
         Self { disk, position, summary, file: None }
     }
 
-    /// A failure is left for the next summary to make good.
-    pub fn advance(&mut self, position: Position) {
+    /// Writes the position without syncing it. A failure is only logged, since the next summary
+    /// writes the position too.
+    pub fn advance(&mut self, position: SyncedPosition) {
         if std::mem::replace(&mut self.position, position) != position
             && let Some(file) = &mut self.file
             && let Err(error) = file.write_at(&position.encode(), STAMP_LEN as u64)
@@ -221,7 +224,8 @@ impl WatermarkWriter {
         if summary == self.summary && self.file.is_some() { Ok(()) } else { self.store(summary) }
     }
 
-    /// Makes it durable in both files. Whichever survives then lists no file that is deleted next.
+    /// Makes this summary durable in both files. Whichever survives a crash then lists none of the
+    /// log files that the caller is about to delete.
     pub fn summarize_twice(&mut self, summary: &Watermark) -> Result<()> {
         self.summarize(summary)?;
         self.store(self.summary.clone())

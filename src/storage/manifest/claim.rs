@@ -1,7 +1,13 @@
-//! How a node of a cluster makes a region its own.
+//! How a node of a cluster makes a region its own. `log/seal.rs` gives the whole picture of
+//! fencing.
 //!
 //! Sealing a log stops its server's writes, but not its flushes and compactions. So the new owner
-//! also adds the next manifest, before it reads any log or file.
+//! also adds the next manifest, before it replays any log or opens any file. The old owner's next
+//! commit then finds its number taken.
+//!
+//! That manifest names the new owner's epoch, and a server never claims a region from a higher
+//! epoch. It also names the sealed logs that still hold records, and then the new owner's own. So
+//! if the new owner dies before it flushes, the next one replays all of them in order.
 
 use super::Found;
 use crate::model::spec::RegionSpec;
@@ -11,9 +17,11 @@ use crate::storage::disk::document::Writer;
 use crate::storage::disk::layout;
 use crate::storage::log::Seals;
 
-/// A server whose log is sealed has only so many commits left to make.
+/// The old owner can take a number first. Once its log is sealed, though, it has only a few flushes
+/// and compactions left to commit.
 const ATTEMPTS: usize = 8;
-/// A claim leaves its predecessors to the next commit, unless there are this many.
+/// A claim leaves the deletion of earlier manifests to the next commit, unless there are more than
+/// this many.
 const MOST_MANIFESTS: usize = 4;
 
 /// Gives a manifest that names this server's epoch, and its log after any others that are needed.
@@ -32,17 +40,18 @@ pub(super) fn claim(
         if found.document.writer > region.epoch {
             return Err(Error::Superseded(format!("region {} has a newer owner", region.id)));
         }
-        // The master wrote the first manifest in this server's name. An earlier attempt, though,
-        // may have left a write under way that only a claim can forestall.
-        let is_newborn = found.series.newest() == Some(1) && found.present.len() == 1;
-        if is_first_attempt && is_newborn && found.document.writer == region.epoch {
+        // A new region needs no claim, since the master wrote its first manifest in this server's
+        // name. But an earlier attempt to open it may have left a commit under way, which only a
+        // claim can fence off.
+        let is_new = found.series.newest() == Some(1) && found.present.len() == 1;
+        if is_first_attempt && is_new && found.document.writer == region.epoch {
             return Ok(found);
         }
 
         let mut logs = Vec::new();
         for &log in found.stored.logs.iter().filter(|log| **log != engine.server) {
             match seals.seal(engine, log) {
-                // Nothing is left of it.
+                // Nothing is left of the log, and a repair has accepted that.
                 Err(Error::Damaged { .. }) if found.stored.accepts_loss => {}
                 sealed => logs.extend((!sealed?.is_empty()).then_some(log)),
             }

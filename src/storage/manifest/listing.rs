@@ -1,5 +1,5 @@
-//! A manifest as others than its region read it: for a snapshot, a backup, a check or the
-//! collection of garbage.
+//! A manifest as it is read from outside its region, without opening any file: for a snapshot, a
+//! backup, a check or the collection of garbage.
 
 use std::collections::{HashMap, HashSet};
 
@@ -33,13 +33,16 @@ pub struct Heritage {
     pub sources: HashMap<RegionId, RegionId>,
     /// The id that each family of the sources has now.
     pub families: HashMap<FamilyId, FamilyId>,
-    /// Whether they are of another table, to which no retry can be addressed.
+    /// Whether the new regions belong to another table than their sources. No retry of a write can
+    /// reach them then, so they need no outcomes.
     pub is_clone: bool,
-    /// Other regions, whose timestamps theirs must not fall behind.
+    /// The regions that the new ones replace. The new regions' timestamps must not fall behind
+    /// theirs.
     pub replaced: Vec<RegionId>,
-    /// A damaged file that they do without, and what could be saved of it.
+    /// The name of a damaged file that the new regions leave out, and a file with what could be
+    /// saved of it.
     pub set_aside: Option<(String, Option<FileInfo>)>,
-    /// What the families that are being altered have kept until now.
+    /// The retention settings until now of the families that are being altered.
     pub former_retention: HashMap<FamilyId, Retention>,
 }
 
@@ -81,7 +84,8 @@ impl Listing {
         self.stored.files.iter().flat_map(|(id, files)| files.iter().map(|file| (*id, file)))
     }
 
-    /// The files in other regions' folders. They only ever become fewer.
+    /// The files that this region refers to in other regions' folders. A region gets such
+    /// references only when it is created, and never gains one later.
     pub fn borrowed_by(&self, region: RegionId) -> HashSet<String> {
         let names = self.files().map(|(_, file)| file.name.clone());
         names.filter(|name| layout::region_of(name) != Some(region)).collect()
@@ -91,23 +95,23 @@ impl Listing {
         self.stored.files.values_mut().flatten()
     }
 
-    /// Writes the first manifest of a region that takes the files of this one, which is released.
-    /// False if the id has been used by a change that was never committed.
+    /// Writes the first manifest of a new region, which takes over the files of this released one.
+    /// False if the new region's id has been used by a change that was never committed.
     pub fn bequeath(
         mut self,
         disk: &dyn Disk,
-        heir: &RegionSpec,
+        new_region: &RegionSpec,
         heritage: &Heritage,
         timestamp_floor: Timestamp,
     ) -> Result<bool> {
         if !self.stored.logs.is_empty() {
-            let source = heritage.sources[&heir.id];
+            let source = heritage.sources[&new_region.id];
             return Err(Error::Busy(format!("region {source} is still being written")));
         }
         let borrow = |file: FileInfo| match file.range {
             Some(_) => file,
             None => FileInfo {
-                range: Some(heir.range.clone()),
+                range: Some(new_region.range.clone()),
                 bytes_in_range: Some(file.bytes),
                 is_whole: true,
                 ..file
@@ -129,14 +133,15 @@ impl Listing {
         stored.loads.renumber(&heritage.families);
         (stored.sequence, stored.last_file, stored.accepts_loss) = (0, 0, false);
         stored.timestamp_floor = stored.timestamp_floor.max(timestamp_floor);
-        stored.logs.extend((heir.owner != STANDALONE).then_some(heir.owner));
+        stored.logs.extend((new_region.owner != STANDALONE).then_some(new_region.owner));
         if heritage.is_clone {
             self.outcomes.clear();
         }
-        self.store(disk, heir.id, heir.epoch)
+        self.store(disk, new_region.id, new_region.epoch)
     }
 
-    /// As the first manifest of a region. False if that has another.
+    /// Stores this as the first manifest of a region. False if the region already has a different
+    /// one.
     pub fn store(&self, disk: &dyn Disk, region: RegionId, epoch: u64) -> Result<bool> {
         let bytes = Document::encode(&format::MANIFEST, epoch, &self.stored, &self.outcomes);
         let name = layout::numbered(&layout::region_folder(region), 1, layout::MANIFEST);

@@ -21,16 +21,17 @@ const RANGE_OVERHEAD: usize = 32;
 pub struct LoadId {
     /// The id of a run, or the hash of a load's rows and name.
     pub content: String,
-    /// One that was dropped and added again has lost what an earlier run loaded.
+    /// The families that it loads. One that is dropped and added again has a new id, and has lost
+    /// what an earlier run loaded.
     pub families: Vec<FamilyId>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Load {
     id: LoadId,
-    /// That of its latest part.
+    /// The timestamp of the load's latest part.
     timestamp: Timestamp,
-    /// In order and apart.
+    /// The ranges of keys that are attached, sorted and disjoint.
     keys: Vec<KeyRange>,
     /// Set if the entry stands for an unfinished load. Its keys are then just the first row, so
     /// that it follows that row through splits and merges.
@@ -45,11 +46,12 @@ impl Load {
     }
 }
 
-/// Newest first.
+/// A region's recent bulk loads, newest first.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Loads(Vec<Load>);
 
-/// How a range of keys begins.
+/// The first part of a range of keys: one that a load has wholly attached, or one that it has not
+/// touched.
 #[derive(Debug, PartialEq)]
 pub enum Stretch {
     Loaded(KeyRange),
@@ -70,7 +72,7 @@ impl Loads {
         }
     }
 
-    /// Refuses keys that the load has attached already.
+    /// Records that a load has attached these keys. Fails if it has attached any of them already.
     pub fn add(&mut self, id: &LoadId, keys: KeyRange, timestamp: Timestamp) -> Result<()> {
         if self.first_stretch(id, &keys) != Stretch::Missing(keys.clone()) {
             return Err(Error::Unavailable("another run has loaded these rows meanwhile".into()));
@@ -94,7 +96,7 @@ impl Loads {
         self.0.retain(|load| load.run != Some(run));
     }
 
-    /// Takes over what a parent knew of these keys.
+    /// Copies what a parent region has recorded for this range of keys.
     pub fn inherit(&mut self, parent: &Self, range: &KeyRange) {
         for load in &parent.0 {
             let keys = KeyRange::union(load.keys.iter().map(|keys| keys.intersect(range)));

@@ -1,4 +1,8 @@
-//! Which files make up a region, and which logs hold the rest.
+//! A region's manifest, which says which store files make up the region, and which logs hold the
+//! rest.
+//!
+//! A flush, compaction or bulk load takes effect when a new manifest is committed. A store file
+//! that no manifest names is garbage. The manifests of a region are a [`Series`] in its folder.
 
 mod claim;
 mod lineage;
@@ -13,24 +17,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use lineage::{Birth, stored_bytes};
 pub use listing::{Heritage, Listing};
 pub use loads::{LoadId, Loads, Stretch};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::Engine;
 use super::disk::document::{Document, Series, Writer};
 use super::disk::parallel::overlapped;
 use super::disk::{Disk, format, layout};
-use super::file::{FileInfo, StoreFile};
+use super::file::{FileInfo, StoreFile, open_or_stand_in};
 use super::log::Seals;
 use crate::model::ids::{FamilyId, RegionId, ServerId};
 use crate::model::spec::RegionSpec;
 use crate::model::{Result, Timestamp};
-use crate::runtime::random;
+use crate::runtime::{random, threads};
 
 /// The number of a file begins with its writer's epoch, so that an owner that has been replaced
 /// can neither overwrite nor delete a file of its successor.
 const FILES_PER_EPOCH: u64 = 10_000_000_000;
 
+/// The JSON of a manifest.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Stored {
     sequence: u64,
@@ -38,7 +43,7 @@ struct Stored {
     last_file: u64,
     #[serde(default)]
     logs: Vec<ServerId>,
-    /// Newest first.
+    /// Each family's files, newest first.
     files: BTreeMap<FamilyId, Vec<FileInfo>>,
     #[serde(default, skip_serializing_if = "Loads::is_empty")]
     loads: Loads,
@@ -73,7 +78,7 @@ pub struct Checkpoint {
     /// The last log record that the files hold.
     pub sequence: u64,
     pub timestamp_floor: Timestamp,
-    /// The encoded ledger.
+    /// The region's encoded ledger, which has the outcomes of recent writes for their retries.
     pub outcomes: Arc<[u8]>,
     /// The logs on shared storage that may hold later records, oldest first. A region that names
     /// none is *released*: another server can open it without sealing anybody's log.
@@ -101,13 +106,16 @@ pub struct Manifest {
     pub files: Vec<Vec<Arc<StoreFile>>>,
     pub names: FileNames,
     pub loads: Loads,
-    /// Whether storage's copy keeps files of other regions alive that this one has no use for.
+    /// Whether the stored manifest refers to files of other regions that this one does not need.
+    /// They cannot be deleted until it commits again.
     pub has_idle_references: bool,
     /// Whether a repair has let the region open without the records that its logs have lost.
     pub accepts_loss: bool,
     /// Whether earlier manifests were there when the region opened.
     has_predecessors: bool,
-    /// Clones share it, so that a clone can be committed while the original takes more changes.
+    /// Clones share the series, so that a clone can be committed while the original takes more
+    /// changes. The lock is held across calls to storage, so it is one that a simulated thread can
+    /// wait for.
     series: Arc<Mutex<Series>>,
 }
 
@@ -129,8 +137,7 @@ impl Manifest {
         let (mut files, mut has_idle_references) = (Vec::new(), false);
         for family in &region.table.families {
             let infos = stored.files.remove(&family.id).unwrap_or_default();
-            let opened =
-                overlapped(disk, infos, |info| StoreFile::open_or_stand_in(engine, info, family));
+            let opened = overlapped(disk, infos, |info| open_or_stand_in(engine, info, family));
             let mut opened = opened.into_iter().collect::<Result<Vec<_>>>()?;
             has_idle_references |= opened.extract_if(.., |it| it.info.share() == 0).count() > 0;
             files.push(opened);
@@ -138,13 +145,14 @@ impl Manifest {
         has_idle_references |= stored.files.values().flatten().any(|it| it.range.is_some());
 
         let numbers = present.iter().filter_map(|name| layout::number_of(name, layout::STORE_FILE));
-        // A root that is restored from a copy uses its epochs again, and caches go by name.
-        let scatter = if disk.settings().has_other_writers {
+        // A root that is restored from a copy uses its epochs again. A cache knows files by name,
+        // so a new file must not get the name of one that was cached before.
+        let random_offset = if disk.settings().may_be_cached {
             random::rng().u64(..FILES_PER_EPOCH / 2)
         } else {
             0
         };
-        let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + scatter);
+        let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + random_offset);
         let last = Arc::new(numbers.fold(floor, u64::max).into());
         let Stored { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;
         let outcomes = document.attached.into();
@@ -162,7 +170,8 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Of the store files that were written before this epoch.
+    /// Deletes the store files among `names` that this manifest does not have, if they were written
+    /// before this epoch.
     fn delete_orphans(&self, engine: &Engine, mut names: Vec<String>, epoch: u64) {
         names.retain(|name| {
             layout::number_of(name, layout::STORE_FILE)
@@ -172,14 +181,15 @@ impl Manifest {
         engine.open_files.retire(&*engine.disk, names);
     }
 
-    /// Gives, once, the work of deleting the manifests before the one that opened the region. They do
-    /// not name this server's log, so if that one were lost, its writes would vanish unnoticed.
+    /// Gives, once, the work of deleting the manifests before the one that opened the region. They
+    /// do not name this server's log. If the newest were lost, one of them would take its place,
+    /// and this server's writes would vanish unnoticed.
     pub fn take_pruning(&mut self) -> Option<impl FnOnce(&dyn Disk) + Send + use<>> {
         let series = std::mem::take(&mut self.has_predecessors).then(|| self.series.clone())?;
-        Some(move |disk: &dyn Disk| series.lock().prune(disk))
+        Some(move |disk: &dyn Disk| threads::block_on(series.lock()).prune(disk))
     }
 
-    /// The logs of earlier owners that it names.
+    /// The logs of earlier owners that this manifest names.
     pub fn inherited_logs(&self, engine: &Engine) -> Vec<ServerId> {
         self.checkpoint.logs.iter().copied().filter(|log| *log != engine.server).collect()
     }
@@ -190,7 +200,7 @@ impl Manifest {
         self.put_on_top(flushed);
     }
 
-    /// Does so with the files of a bulk load, when the region has nothing unflushed.
+    /// Puts the files of a bulk load on top. The region must have nothing unflushed.
     pub fn add_load(&mut self, loaded: Vec<Option<Arc<StoreFile>>>, timestamp_floor: Timestamp) {
         self.checkpoint.timestamp_floor = timestamp_floor;
         self.put_on_top(loaded);
@@ -215,7 +225,8 @@ impl Manifest {
         files.splice(start..start + inputs.len(), output);
     }
 
-    /// Fails with `Superseded` if another server has claimed the region.
+    /// Stores this as the region's newest manifest. Fails with `Superseded` if another server has
+    /// claimed the region.
     pub fn commit(&self, engine: &Engine, region: &RegionSpec) -> Result<()> {
         let ids = region.table.families.iter().map(|family| family.id);
         let infos = self.files.iter().map(|files| files.iter().map(|it| it.info.clone()).collect());
@@ -229,7 +240,7 @@ impl Manifest {
             loads: self.loads.clone(),
             accepts_loss: self.accepts_loss,
         };
-        let mut series = self.series.lock();
+        let mut series = threads::block_on(self.series.lock());
         let seen = series.append(
             &*engine.disk,
             Writer { id: region.epoch, lease: &engine.lease },

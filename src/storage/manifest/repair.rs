@@ -9,7 +9,8 @@ use crate::storage::disk::document::{Series, Writer};
 use crate::storage::disk::{Disk, format, layout};
 use crate::storage::repair::keep_copy;
 
-/// The region's owner adds a manifest each time that it tries to open the region.
+/// A repair can lose the race for a number, since the region's owner adds a manifest each time that
+/// it tries to open the region.
 const ATTEMPTS: usize = 8;
 
 fn list(disk: &dyn Disk, region: RegionId) -> Result<(Series, Vec<String>)> {
@@ -35,9 +36,10 @@ pub fn accept_loss(engine: &Engine, region: RegionId) -> Result<()> {
     Err(Error::Busy(format!("the manifest of region {region} keeps changing")))
 }
 
-/// Puts a sound manifest after a damaged or missing one. It is the damaged one's own copy if that is
-/// sound. Failing that it is an earlier manifest or an empty one, and names the logs of dead servers
-/// that `find_logs` gives. The files that this leaves out are kept among the damaged ones.
+/// Puts a sound manifest after a damaged or missing one. A manifest holds its state twice, so the
+/// new one is the damaged one's other copy if that is sound. Failing that it is an earlier manifest
+/// or an empty one, and names the logs of dead servers that `find_logs` gives. The store files that
+/// this leaves out are copied to the folder of damaged files.
 pub fn rewrite(
     engine: &Engine,
     region: &RegionSpec,

@@ -11,16 +11,17 @@ use parking_lot::Mutex;
 use super::cache::BlockCache;
 use crate::runtime::memory::Pool;
 
-/// Ticks for which a peak keeps the shares small, at least. A load that needed the memory once
+/// A peak keeps the shares small for at least this many ticks. A load that needed the memory once
 /// will need it again, and memstores take a flush to give any back.
 const PEAK_TICKS: u32 = 5;
-/// However small the budget, a few pages of scans evict nothing.
+/// The other pools may always have this much without the cache shrinking, so that a few pages of
+/// scans evict nothing however small the budget is.
 const LEAST_ALLOWANCE: usize = 6 << 20;
 
 pub struct Budget {
     cache: Arc<BlockCache>,
     memstores: Arc<Pool>,
-    /// The full shares of those two.
+    /// The full shares of the cache and the memstores.
     cache_share: usize,
     memstore_share: usize,
     state: Mutex<State>,
@@ -63,8 +64,8 @@ impl Budget {
         let State { pools, peaks, .. } = &mut *self.state.lock();
         let used = pools.iter().filter_map(Weak::upgrade).map(|pool| pool.used()).sum();
         peaks[0] = peaks[0].max(used);
-        // The two large shares are 80% of the budget, and the other pools may have 10% unasked.
-        // The rest is for what nothing counts.
+        // The two large shares are 80% of the budget, and the other pools may have 10% before those
+        // shrink. The rest is for memory that no pool counts.
         let allowance = self.cache_share.saturating_add(self.memstore_share) / 8;
         let allowance = allowance.max(LEAST_ALLOWANCE);
         let excess = peaks[0].max(peaks[1]).saturating_sub(allowance);

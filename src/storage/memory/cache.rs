@@ -1,4 +1,4 @@
-//! Decoded blocks in memory.
+//! The block cache, which keeps decoded blocks of store files in memory.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -64,8 +64,9 @@ impl Lifecycle<BlockKey, Cached> for Offsets {
 }
 
 pub struct BlockCache {
-    /// Its whole share of the budget, and what it may use of that now.
+    /// The cache's whole share of the memory budget.
     share: usize,
+    /// What it may use of that share now.
     capacity: AtomicUsize,
     evictable: Cache<BlockKey, Cached, ByMemory, DefaultHashBuilder, Offsets>,
     evictable_capacity: AtomicUsize,
@@ -105,8 +106,8 @@ impl BlockCache {
         self.last_file_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// A longer value is read apart from its block. A merge holds a block of each of its files,
-    /// so those must be small beside the budget.
+    /// A value that is longer than this is read apart from its block. A merge holds a block of each
+    /// of its files, so those must be small beside the budget.
     pub fn longest_value_in_block(&self) -> usize {
         (self.share / 256).max(256 << 10)
     }
@@ -116,7 +117,7 @@ impl BlockCache {
         resident.flatten().or_else(|| self.evictable.get(&key))
     }
 
-    /// Offers what had to be read. Unless `may_evict`, it is kept only in unused room.
+    /// Caches what a read had to fetch. Unless `may_evict`, it is kept only in unused room.
     pub fn offer(&self, key: BlockKey, cached: Cached, in_memory: bool, may_evict: bool) {
         self.misses.fetch_add(1, Ordering::Relaxed);
         let bytes = cached.memory();
@@ -160,7 +161,8 @@ impl BlockCache {
         self.resize();
     }
 
-    /// In coarse steps, since each shortens the cache's memory of what it has evicted.
+    /// Gives the evictable blocks the capacity that is left. That changes in coarse steps, since
+    /// each change makes the cache forget some of its history of evictions.
     fn resize(&self) {
         let step = self.share / 32 + 1;
         let taken = self.share - self.capacity() + self.resident_bytes.load(Ordering::Relaxed);

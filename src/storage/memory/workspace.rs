@@ -18,7 +18,7 @@ use crate::runtime::memory::{Charge, Pool};
 use crate::runtime::threads;
 use crate::runtime::time::Instant;
 
-/// A job need not reserve this much.
+/// A job may hold up to this many bytes without reserving them.
 pub const UNRESERVED: usize = 128 << 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// How often a job looks again at the unsent responses, whose sending wakes no thread.
@@ -56,14 +56,14 @@ impl Workspace {
 
     /// Runs a job on this thread. The caller keeps the reservation while it has the result.
     pub fn run<T>(self: &Arc<Self>, job: impl FnOnce() -> T) -> (T, Option<Reservation>) {
-        /// A panic must not leave the reservation with the thread.
-        struct Leave;
-        impl Drop for Leave {
+        /// Takes the reservation off the thread even if the job panics.
+        struct Guard;
+        impl Drop for Guard {
             fn drop(&mut self) {
                 CURRENT.take();
             }
         }
-        let (workspace, charge, _leave) = (self.clone(), self.pool.charge(0), Leave);
+        let (workspace, charge, _guard) = (self.clone(), self.pool.charge(0), Guard);
         CURRENT.set(Some(Reservation { workspace, charge, overdraws: false }));
         (job(), CURRENT.take().filter(|it| it.charge.bytes() > 0))
     }
@@ -87,7 +87,8 @@ impl Reservation {
         if bytes <= held {
             return Ok(());
         }
-        // In steps, so that a page of small rows does not lock for each.
+        // A reservation grows in steps, so that a page of small rows does not take the lock for
+        // each row.
         let bytes = bytes.next_multiple_of(4 * UNRESERVED);
         let deadline = Instant::now() + LONGEST_WAIT;
         let mut is_overdrawn = workspace.is_overdrawn.lock();

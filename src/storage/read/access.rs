@@ -8,7 +8,7 @@ const INLINE_BYTES: u32 = 1 << 20;
 /// A read that goes through more is a big scan, whose blocks displace no others.
 const EVICTING_BYTES: usize = 1 << 20;
 
-/// Why a read stopped. Either way its cursors are no longer usable.
+/// Why a read stopped. In either case its cursors are no longer usable.
 #[derive(Debug)]
 pub enum Halt {
     /// It must start again on a thread where it may wait for the disk and run long.
@@ -33,6 +33,7 @@ impl From<Halt> for Error {
     }
 }
 
+/// The limits of one read, and the work that it has done so far.
 #[derive(Clone, Copy)]
 pub struct Access {
     may_block: bool,
@@ -47,7 +48,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// On a thread that serves requests.
+    /// For a read on a thread that serves requests, which must not block or run long.
     pub const INLINE: Self = Self {
         may_block: false,
         uses_cache: true,
@@ -58,14 +59,15 @@ impl Access {
         fetched: 0,
         tombstones: 0,
     };
-    /// The same, for a read that must wait for memory unless it is small.
+    /// As `INLINE`, but for when memory is short, so that all but small reads must go and wait for
+    /// it.
     pub const BRIEF: Self = Self { inline_bytes: UNRESERVED as u32 / 2, ..Self::INLINE };
-    /// On a thread of its own.
+    /// For a read on a thread of its own.
     pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
-    /// For a flush or compaction, whose inputs are about to go.
+    /// For a flush or compaction, whose inputs are about to be deleted and are not worth caching.
     pub const UNCACHED: Self = Self { uses_cache: false, ..Self::BLOCKING };
 
-    /// For a scan that is known to be big.
+    /// For a scan that is known to be big, whose blocks must not evict others from the cache.
     pub fn sweeping(self) -> Self {
         Self { may_evict: false, ..self }
     }
@@ -100,7 +102,7 @@ impl Access {
         std::mem::take(&mut self.tombstones)
     }
 
-    /// Spends bytes that come from a file.
+    /// As [`Self::spend`], for bytes that are read from a file.
     pub fn fetch(&mut self, bytes: u64) -> Step<()> {
         self.fetched += bytes;
         self.spend(bytes as usize)
@@ -126,11 +128,12 @@ impl Access {
         self.spent
     }
 
+    /// Counts bytes of work. Fails with `WouldBlock` once an inline read has done too much.
     #[inline]
     pub fn spend(&mut self, bytes: usize) -> Step<()> {
         self.spent += bytes;
         if bytes > UNRESERVED {
-            // A large value, which is about to be copied twice.
+            // This is a large value, which is about to be copied twice.
             self.reserve(2 * bytes)?;
         }
         if !self.may_block && self.spent > self.inline_bytes as usize {

@@ -18,17 +18,18 @@ pub struct FilteredReader {
 struct Filtering {
     run: Run,
     reverse: bool,
-    /// The query's count of versions, which applies to those that pass.
+    /// The query's count of versions, which applies to the versions that pass the filter.
     versions: u32,
     /// The last column that had a cell pass, and how many.
     passed: (u64, u32),
-    is_refused: bool,
-    /// Spent on the current row.
+    is_row_rejected: bool,
+    /// The work that the filter has done on the current row.
     work: usize,
+    /// Holds a value's length, when the filter shows that in place of the value.
     length: [u8; 4],
 }
 
-/// A filter that looks at cells sees every version that is kept.
+/// Resolves a query and its filter. A filter that looks at cells sees every version that is kept.
 fn prepare(
     view: &View,
     query: &Query,
@@ -47,7 +48,7 @@ fn prepare(
         reverse,
         versions,
         passed: (0, 0),
-        is_refused: false,
+        is_row_rejected: false,
         work: 0,
         length: [0; 4],
     };
@@ -67,12 +68,12 @@ impl FilteredReader {
         let (selection, filter) = prepare(view, query, false, &[], access)?;
         let reader = Reader::row(view, key, unpublished, selection, now, access)?;
         let mut filtered = Self { reader, filter };
-        filtered.judge_row()?;
+        filtered.evaluate_row()?;
         Ok(filtered)
     }
 
     /// Reads a range, which it first narrows to what the filter can pass. `progress` is the
-    /// filter's, after the rows before the range.
+    /// filter's state after the rows before the range.
     pub fn scan(
         view: &View,
         (range, reverse): (&mut KeyRange, bool),
@@ -97,9 +98,9 @@ impl FilteredReader {
         }
         let (program, key) = (&filter.run.program, self.reader.key());
         if program.admits(key, filter.reverse) {
-            self.judge_row()?;
+            self.evaluate_row()?;
         } else {
-            filter.is_refused = true;
+            filter.is_row_rejected = true;
             range.skip_past(key, filter.reverse);
             *range = program.narrow(range.clone(), filter.reverse);
             self.reader.access().spend(program.cost(0))?;
@@ -113,24 +114,26 @@ impl FilteredReader {
         self.filter.as_ref().is_some_and(|filter| filter.run.is_finished())
     }
 
-    /// What the scan must carry past the current row.
+    /// The filter's state, for a scan that resumes after the current row.
     pub fn progress(&self) -> Vec<u64> {
         self.filter.as_ref().map_or(Vec::new(), |filter| filter.run.progress())
     }
 
-    /// What it must carry in order to read the current row again.
+    /// The filter's state, for a scan that resumes with the current row.
     pub fn progress_before_row(&self) -> Vec<u64> {
         self.filter.as_ref().map_or(Vec::new(), |filter| filter.run.progress_before_row())
     }
 
-    fn judge_row(&mut self) -> Step<()> {
+    /// Decides whether the filter rejects the current row as a whole. That may take a first pass
+    /// over its cells, after which the row is restarted.
+    fn evaluate_row(&mut self) -> Step<()> {
         let (Some(filter), reader) = (&mut self.filter, &mut self.reader) else { return Ok(()) };
         let cost = filter.run.program.cost(reader.key().len());
         reader.access().spend(cost)?;
         (filter.passed, filter.work) = ((0, 0), 0);
-        filter.is_refused =
+        filter.is_row_rejected =
             !filter.run.start_row(reader.key()).map_err(|error| at_row(reader, error))?;
-        if filter.is_refused || !filter.run.judges_rows() {
+        if filter.is_row_rejected || !filter.run.judges_rows() {
             return Ok(());
         }
         for screen in filter.run.program.screens() {
@@ -139,7 +142,7 @@ impl FilteredReader {
                 (filter.run.program.cost(value.map_or(0, <[u8]>::len)), screen.passes(value));
             reader.access().spend(cost)?;
             if !passes.map_err(|error| at_row(reader, error))? {
-                filter.is_refused = true;
+                filter.is_row_rejected = true;
                 return Ok(());
             }
         }
@@ -150,8 +153,8 @@ impl FilteredReader {
                 break;
             }
         }
-        filter.is_refused = !filter.run.end_row();
-        if !filter.is_refused {
+        filter.is_row_rejected = !filter.run.end_row();
+        if !filter.is_row_rejected {
             filter.passed = (0, 0);
             reader.restart_row()?;
         }
@@ -178,7 +181,7 @@ impl FilteredReader {
             let is_found = self.reader.advance()?;
             return Ok(is_found.then(|| (self.reader.cell(), self.reader.rank_and_ttl().1)));
         };
-        while !filter.is_refused && filter.next_passing(&mut self.reader)? {
+        while !filter.is_row_rejected && filter.next_passing(&mut self.reader)? {
             if !filter.run.keeps(&self.reader.cell()) {
                 continue;
             }
@@ -198,10 +201,11 @@ impl FilteredReader {
 }
 
 impl Filtering {
-    /// If not, the current row passes as the reader gives it.
+    /// Whether the filter has a say on the cells of the current row. If not, the row passes as the
+    /// reader gives it.
     #[inline]
     fn decides_cells(&self) -> bool {
-        self.is_refused || self.run.program.looks_at_cells
+        self.is_row_rejected || self.run.program.looks_at_cells
     }
 
     /// Leaves the reader on the next cell of the row that passes.

@@ -3,27 +3,32 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::lane::{Lane, Source};
 use super::retention::Ranks;
+use super::source_cursor::{RunCursor, SourceCursor};
 use super::{Access, Step};
 use crate::model::Timestamp;
 use crate::storage::entry::Kind;
 use crate::storage::file::FileCursor;
 use crate::storage::memstore::{RowKey, Tree, TreeCursor};
 
-type LaneSet = SmallVec<[u32; 8]>;
+/// Indexes into [`Merge::sources`], in order.
+type SourceSet = SmallVec<[u32; 8]>;
 
+/// Goes through a row by [`Self::start_row`], then [`Self::next_column`] for each column, and
+/// [`Self::next_version`] for each version of that.
 #[derive(Default)]
 pub struct Merge {
-    /// Newest first, so those in memory come before those of files.
-    lanes: Vec<Lane>,
-    in_row: LaneSet,
-    /// The lanes whose head is in the current column.
-    in_column: LaneSet,
+    /// Newest first, so the sources in memory come before the files.
+    sources: Vec<SourceCursor>,
+    /// The sources that have the current row.
+    in_row: SourceSet,
+    /// The sources whose head is in the current column.
+    in_column: SourceSet,
     column: RowKey,
-    /// The timestamp last given out, and the lane that it came from.
+    /// The timestamp last given out, and the index of the source that it came from.
     version: Option<(Timestamp, usize)>,
-    /// The value of that version, if its lane does not hold it. Only one is in memory at a time.
+    /// The value of that version, if it is too large to be kept in its block. Only one is in memory
+    /// at a time.
     large_value: Option<Bytes>,
     family_tombstone: Option<Timestamp>,
     column_tombstone: Option<Timestamp>,
@@ -34,15 +39,15 @@ pub struct Merge {
 
 impl Merge {
     pub fn new(memory_sources: usize) -> Self {
-        let lane = |_| Lane::new(Source::Memory(TreeCursor::default()));
-        Self { lanes: (0..memory_sources).map(lane).collect(), ..Self::default() }
+        let source = |_| SourceCursor::new(RunCursor::Memory(TreeCursor::default()));
+        Self { sources: (0..memory_sources).map(source).collect(), ..Self::default() }
     }
 
     /// Adds a file that is older than every source so far.
     pub fn add_file(&mut self, cursor: FileCursor) {
         let expiries = cursor.info().former_retention.iter().map(|former| former.expiry);
         self.former_expiry = self.former_expiry.max(expiries.max());
-        self.lanes.push(Lane::new(Source::File(cursor)));
+        self.sources.push(SourceCursor::new(RunCursor::File(cursor)));
     }
 
     /// Versions older than this may have expired under a former TTL.
@@ -51,24 +56,25 @@ impl Merge {
         self.former_expiry.unwrap_or(0)
     }
 
-    /// At least as many as the files have puts in the current column.
+    /// An upper bound on the number of puts that the files have in the current column.
     pub fn most_stored_versions(&self) -> u64 {
-        let lanes = self.in_row.iter().map(|index| &self.lanes[*index as usize]);
-        let versions = lanes.map(|lane| match &lane.source {
-            Source::File(cursor) => cursor.info().deepest_column.unwrap_or(cursor.info().puts),
-            Source::Memory(_) => 0,
+        let sources = self.in_row.iter().map(|index| &self.sources[*index as usize]);
+        let versions = sources.map(|source| match &source.runs {
+            RunCursor::File(cursor) => cursor.info().deepest_column.unwrap_or(cursor.info().puts),
+            RunCursor::Memory(_) => 0,
         });
         versions.sum()
     }
 
     pub fn files(&mut self) -> impl Iterator<Item = &mut FileCursor> {
-        self.lanes.iter_mut().filter_map(|lane| match &mut lane.source {
-            Source::File(cursor) => Some(cursor),
-            Source::Memory(_) => None,
+        self.sources.iter_mut().filter_map(|source| match &mut source.runs {
+            RunCursor::File(cursor) => Some(cursor),
+            RunCursor::Memory(_) => None,
         })
     }
 
-    /// `trees` has an item for each source in memory. Files take part if they are at the row.
+    /// Starts on a row. `trees` has an item for each source in memory. A file takes part if its
+    /// cursor is at the row.
     pub fn start_row<'a>(
         &mut self,
         row: &[u8],
@@ -78,19 +84,20 @@ impl Merge {
         self.in_row.clear();
         self.in_column.clear();
         self.family_tombstone = None;
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
+        for (index, source) in self.sources.iter_mut().enumerate() {
             match trees.next() {
-                Some(Some(tree)) => lane.start_tree(tree, access)?,
+                Some(Some(tree)) => source.start_tree(tree, access)?,
                 Some(None) => continue,
-                None => lane.start_file(row, access)?,
+                None => source.start_file(row, access)?,
             }
-            let Some(head) = &lane.head else { continue };
+            let Some(head) = &source.head else { continue };
             self.in_row.push(index as u32);
-            lane.family_tombstone = (head.kind == Kind::FamilyTombstone).then_some(head.timestamp);
-            if lane.family_tombstone.is_some() {
-                self.family_tombstone = self.family_tombstone.max(lane.family_tombstone);
+            source.family_tombstone =
+                (head.kind == Kind::FamilyTombstone).then_some(head.timestamp);
+            if source.family_tombstone.is_some() {
+                self.family_tombstone = self.family_tombstone.max(source.family_tombstone);
                 access.count_tombstone();
-                lane.step(row, access)?;
+                source.step(row, access)?;
             }
         }
         Ok(())
@@ -101,11 +108,11 @@ impl Merge {
     pub fn next_column(&mut self, row: &[u8], from: &[u8], access: &mut Access) -> Step<bool> {
         self.large_value = None;
         for &index in &self.in_column {
-            let lane = &mut self.lanes[index as usize];
-            lane.step(row, access)?;
-            if lane.qualifier() == Some(&self.column) {
+            let source = &mut self.sources[index as usize];
+            source.step(row, access)?;
+            if source.qualifier() == Some(&self.column) {
                 self.column.push(0);
-                lane.seek(row, &self.column, access)?;
+                source.seek(row, &self.column, access)?;
                 self.column.pop();
             }
         }
@@ -115,10 +122,10 @@ impl Merge {
 
         if !from.is_empty() {
             for &index in &self.in_row {
-                self.lanes[index as usize].seek(row, from, access)?;
+                self.sources[index as usize].seek(row, from, access)?;
             }
         }
-        let qualifiers = self.in_row.iter().filter_map(|&at| self.lanes[at as usize].qualifier());
+        let qualifiers = self.in_row.iter().filter_map(|&at| self.sources[at as usize].qualifier());
         let Some(least) = qualifiers.min() else { return Ok(false) };
         self.column.clear();
         self.column.extend_from_slice(least);
@@ -126,18 +133,18 @@ impl Merge {
         let alone = self.in_row.len() == 1;
         let mut hidden_up_to = None;
         for &index in &self.in_row {
-            let lane = &mut self.lanes[index as usize];
-            lane.hidden_up_to = hidden_up_to;
-            hidden_up_to = hidden_up_to.max(lane.family_tombstone);
-            if !alone && lane.qualifier() != Some(&self.column) {
+            let source = &mut self.sources[index as usize];
+            source.hidden_up_to = hidden_up_to;
+            hidden_up_to = hidden_up_to.max(source.family_tombstone);
+            if !alone && source.qualifier() != Some(&self.column) {
                 continue;
             }
-            if let Some(head) = lane.head.as_ref().filter(|it| it.kind == Kind::ColumnTombstone) {
+            if let Some(head) = source.head.as_ref().filter(|it| it.kind == Kind::ColumnTombstone) {
                 hidden_up_to = hidden_up_to.max(Some(head.timestamp));
                 self.column_tombstone = self.column_tombstone.max(Some(head.timestamp));
                 access.count_tombstone();
-                lane.step(row, access)?;
-                if lane.qualifier() != Some(&self.column) {
+                source.step(row, access)?;
+                if source.qualifier() != Some(&self.column) {
                     continue;
                 }
             }
@@ -156,12 +163,12 @@ impl Merge {
         self.large_value = None;
         let mut found = self.next_stored_version(row, access)?;
         while self.former_expiry.is_some()
-            && found.is_some_and(|(_, at)| !self.outlived_alterations(at))
+            && found.is_some_and(|(_, at)| !self.survived_alterations(at))
         {
             found = self.next_stored_version(row, access)?;
         }
-        if let Some((_, lane)) = self.version
-            && let Source::File(cursor) = &self.lanes[lane].source
+        if let Some((_, source)) = self.version
+            && let RunCursor::File(cursor) = &self.sources[source].runs
         {
             self.large_value = cursor.large_value(access)?;
         }
@@ -171,23 +178,25 @@ impl Merge {
     /// Whether the newest entry at this timestamp was kept by every alteration that it has seen. An
     /// older put at the same timestamp counts for the alterations before it was replaced.
     #[cold]
-    fn outlived_alterations(&mut self, timestamp: Timestamp) -> bool {
-        let (mut replaced_after, mut newest_outlived) = (0, None);
+    fn survived_alterations(&mut self, timestamp: Timestamp) -> bool {
+        let (mut replaced_after, mut newest_survived) = (0, None);
         for &index in &self.in_column {
-            let lane = &mut self.lanes[index as usize];
-            let head = lane.head.as_ref().filter(|it| it.timestamp == timestamp);
-            let Some(head) = head.filter(|_| Some(timestamp) > lane.hidden_up_to) else { continue };
-            let former = lane.former_retention();
-            let outlived =
+            let source = &mut self.sources[index as usize];
+            let head = source.head.as_ref().filter(|it| it.timestamp == timestamp);
+            let Some(head) = head.filter(|_| Some(timestamp) > source.hidden_up_to) else {
+                continue;
+            };
+            let former = source.former_retention();
+            let survived =
                 head.kind != Kind::Put || self.ranks.count(former, replaced_after, timestamp);
             replaced_after = former.len();
-            newest_outlived.get_or_insert(outlived);
-            if !outlived {
-                // Its older versions went with it.
-                lane.hidden_up_to = Some(timestamp);
+            newest_survived.get_or_insert(survived);
+            if !survived {
+                // The older versions in this source were dropped with it.
+                source.hidden_up_to = Some(timestamp);
             }
         }
-        newest_outlived.unwrap_or(true)
+        newest_survived.unwrap_or(true)
     }
 
     #[inline]
@@ -199,10 +208,10 @@ impl Merge {
         if let Some((given, _)) = self.version.take() {
             let mut at = 0;
             while let Some(&index) = self.in_column.get(at) {
-                let lane = &mut self.lanes[index as usize];
-                if lane.head.as_ref().is_some_and(|head| head.timestamp == given) {
-                    lane.step(row, access)?;
-                    if lane.qualifier() != Some(&self.column) {
+                let source = &mut self.sources[index as usize];
+                if source.head.as_ref().is_some_and(|head| head.timestamp == given) {
+                    source.step(row, access)?;
+                    if source.qualifier() != Some(&self.column) {
                         self.in_column.remove(at);
                         continue;
                     }
@@ -212,10 +221,10 @@ impl Merge {
         }
         let mut found = None;
         for &index in &self.in_column {
-            let lane = &self.lanes[index as usize];
+            let source = &self.sources[index as usize];
             // At a tie the newer source, which came first, wins.
-            let to_beat = lane.hidden_up_to.max(found.map(|(_, timestamp)| timestamp));
-            if let Some(head) = lane.head.as_ref().filter(|head| Some(head.timestamp) > to_beat) {
+            let to_beat = source.hidden_up_to.max(found.map(|(_, timestamp)| timestamp));
+            if let Some(head) = source.head.as_ref().filter(|head| Some(head.timestamp) > to_beat) {
                 found = Some((head.kind, head.timestamp));
                 self.version = Some((head.timestamp, index as usize));
             }
@@ -231,22 +240,22 @@ impl Merge {
     /// The value of the current version.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        let in_lane = || self.version.map_or(&[][..], |(_, lane)| self.lanes[lane].value());
-        self.large_value.as_deref().unwrap_or_else(in_lane)
+        let in_source = || self.version.map_or(&[][..], |(_, source)| self.sources[source].value());
+        self.large_value.as_deref().unwrap_or_else(in_source)
     }
 
     /// The TTL of the current version, if it has one of its own.
     #[inline]
     pub fn ttl(&self) -> Option<u64> {
-        self.lanes[self.version?.1].head.as_ref()?.ttl
+        self.sources[self.version?.1].head.as_ref()?.ttl
     }
 
-    /// How far the row's family tombstones reach into sources older than these.
+    /// The timestamp up to which the row's family tombstones hide sources older than these.
     pub fn family_tombstone(&self) -> Option<Timestamp> {
         self.family_tombstone
     }
 
-    /// How far the column's tombstones reach into sources older than these.
+    /// The timestamp up to which the column's tombstones hide sources older than these.
     pub fn column_tombstone(&self) -> Option<Timestamp> {
         self.column_tombstone
     }

@@ -1,20 +1,23 @@
-//! Where to cut a region so that its parts hold about as much.
+//! Where to cut a region so that its parts are of about the same size.
 
 use bytes::Bytes;
 
 use super::{Access, RowMerge, Step, View};
 use crate::model::KeyRange;
+use crate::storage::file::sampling;
 
-/// Rows that are counted in a region too small for its indexes to tell.
+/// If the indexes give fewer than `FEW_SAMPLES` keys, up to this many rows are read and counted
+/// instead.
 const COUNTED_ROWS: usize = 4096;
 const FEW_SAMPLES: usize = 16;
 
-/// A row of the region that is not its first, if there is one.
+/// A key near the middle of the region's data. It is never the first row, so there is none in a
+/// region of one row.
 pub fn midpoint(view: &View) -> Step<Option<Bytes>> {
     let (range, mut access) = (&view.region.range, Access::BLOCKING.sweeping());
     let mut samples = Vec::new();
     for file in view.files.iter().flatten() {
-        file.sample(&mut samples, &mut access)?;
+        sampling::sample(file, &mut samples, &mut access)?;
     }
     samples.sort_unstable();
     if let Some(key) = median(&samples).filter(|_| samples.len() >= FEW_SAMPLES) {
@@ -37,7 +40,7 @@ pub fn midpoint(view: &View) -> Step<Option<Bytes>> {
 pub fn cuts(view: &View, range: &KeyRange, parts: u64, least_bytes: u64) -> Step<Vec<Bytes>> {
     let (mut samples, mut access) = (Vec::new(), Access::BLOCKING.sweeping());
     for file in view.files.iter().flatten() {
-        file.sample(&mut samples, &mut access)?;
+        sampling::sample(file, &mut samples, &mut access)?;
     }
     samples.retain(|(key, _)| range.contains(key));
     samples.sort_unstable();

@@ -1,12 +1,12 @@
-//! The cells that a query asks for, after `VERSIONS`, `TTL` and `MIN_VERSIONS` have had their say.
+//! The cells that a query asks for, among those that `VERSIONS`, `TTL` and `MIN_VERSIONS` keep.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::lane::RUN_COST;
-use super::plain::{Shown, newest_puts};
+use super::fast_path::{Visibility, newest_puts};
+use super::source_cursor::RUN_COST;
 use super::{Access, RowMerge, Step, View};
 use crate::filter::eval::{Place, Then};
 use crate::model::spec::TableSpec;
@@ -72,16 +72,16 @@ pub struct Reader {
     table: Arc<TableSpec>,
     selection: Selection,
     now: Timestamp,
-    at: Position,
+    at: RowPosition,
 }
 
 /// How far the current row has been read.
 #[derive(Default)]
-struct Position {
+struct RowPosition {
     family: usize,
     family_started: bool,
     family_skipped: bool,
-    /// Counts the columns of the row, from 1.
+    /// The number of the current column within the row, from 1.
     column: u64,
     /// Columns before this are skipped.
     from: Option<Bytes>,
@@ -128,12 +128,12 @@ impl Reader {
         for (index, columns) in &selection.families {
             rows.add_family(table.families[*index].id, &view.files[*index], columns)?;
         }
-        Ok(Self { rows, table, selection, now, at: Position::default() })
+        Ok(Self { rows, table, selection, now, at: RowPosition::default() })
     }
 
     /// Moves to the next row, which may turn out to have no cells.
     pub fn next_row(&mut self) -> Step<bool> {
-        self.at = Position::default();
+        self.at = RowPosition::default();
         self.rows.next_row()
     }
 
@@ -143,7 +143,7 @@ impl Reader {
     pub fn skim(&mut self, mut take: impl FnMut(Cell<'_>) -> bool) -> Step<()> {
         let [(index, columns)] = &self.selection.families[..] else { return Ok(()) };
         let (family, wanted) = (&self.table.families[*index], columns.first());
-        let shown = Shown::of(
+        let visibility = Visibility::of(
             family,
             self.rows.families[0].1.former_expiry(),
             self.selection.time,
@@ -155,13 +155,13 @@ impl Reader {
                 entries.find(|it| wanted.is_none_or(|wanted| !precedes(it.qualifier, wanted)));
             match first.filter(|it| wanted.is_none_or(|wanted| !precedes(wanted, it.qualifier))) {
                 None => columns.len() == 1,
-                Some(entry) => shown.cell(entry).is_some_and(&mut take),
+                Some(entry) => visibility.cell(entry).is_some_and(&mut take),
             }
         })
     }
 
-    /// Appends the whole of the current row in one go, if it takes at most `most_bytes` and all that
-    /// shows is the newest put of each column. Otherwise it changes nothing, and says so.
+    /// Appends the whole of the current row in one go, if it takes at most `most_bytes` and all
+    /// that shows is the newest put of each column. Otherwise it changes nothing, and says so.
     #[inline]
     pub fn copy_row(&mut self, out: &mut Vec<u8>, most_bytes: usize) -> Step<bool> {
         let start = out.len();
@@ -175,16 +175,17 @@ impl Reader {
         self.rows.access.spend(work).map(|()| true)
     }
 
-    /// Gives the bytes gone through, unless it gives up.
+    /// Copies the row by the fast path, and gives the bytes of work. `None` if the row needs the
+    /// general merge.
     #[inline]
     fn copy_runs(&mut self, out: &mut Vec<u8>, most_bytes: usize) -> Option<usize> {
         let (time, mut work) = (self.selection.time, 0);
-        for (place, (index, columns)) in self.selection.families.iter().enumerate() {
+        for (selected, (index, columns)) in self.selection.families.iter().enumerate() {
             if !columns.is_empty() {
                 return None;
             }
-            let former_expiry = self.rows.families[place].1.former_expiry();
-            let (family, runs) = (&self.table.families[*index], self.rows.only_runs(place)?);
+            let former_expiry = self.rows.families[selected].1.former_expiry();
+            let (family, runs) = (&self.table.families[*index], self.rows.only_runs(selected)?);
             let bytes = runs.iter().map(|run| run.len()).sum::<usize>();
             work += bytes + runs.len() * RUN_COST;
             if work > most_bytes {
@@ -192,8 +193,8 @@ impl Reader {
             }
             // A cell is larger than its entry by its family and timestamp.
             out.reserve(bytes + bytes / 2);
-            let shown = Shown::of(family, former_expiry, time, self.now);
-            let copy = |entry| shown.cell(entry).map(|cell| cell.write(out)).is_some();
+            let visibility = Visibility::of(family, former_expiry, time, self.now);
+            let copy = |entry| visibility.cell(entry).map(|cell| cell.write(out)).is_some();
             let wants_older = self.selection.versions.min(family.schema.max_versions()) > 1;
             if !newest_puts(&runs, wants_older, copy) {
                 return None;
@@ -207,9 +208,10 @@ impl Reader {
         self.rows.seek(range);
     }
 
-    /// Goes back to before the first cell of the row, as it was then.
+    /// Goes back to before the first cell of the row. Writes made since the row was found stay
+    /// unseen.
     pub fn restart_row(&mut self) -> Step<()> {
-        self.at = Position::default();
+        self.at = RowPosition::default();
         self.rows.rewind_row()
     }
 
@@ -223,7 +225,7 @@ impl Reader {
         if self.at.family_started || self.at.family > 0 {
             self.restart_row()?;
         }
-        self.at = Position { family, from: Some(qualifier.clone()), ..Position::default() };
+        self.at = RowPosition { family, from: Some(qualifier.clone()), ..RowPosition::default() };
         let is_found =
             self.advance()? && self.at.family == family && self.cell().qualifier == qualifier;
         Ok(is_found.then(|| self.cell().value))
@@ -233,7 +235,7 @@ impl Reader {
         &self.rows.key
     }
 
-    /// The places, among the table's, of the families that it reads.
+    /// The indexes in the table of the families that it reads.
     pub fn families(&self) -> impl Iterator<Item = usize> {
         self.selection.families.iter().map(|(index, _)| *index)
     }
@@ -266,17 +268,18 @@ impl Reader {
         Place { family: self.at.family, column: self.at.column }
     }
 
-    /// How many versions of its column are newer than that cell, and its own TTL.
+    /// How many versions of its column are newer than the current cell, and that cell's own TTL.
     pub fn rank_and_ttl(&self) -> (u32, Option<u64>) {
         (self.at.versions_seen - 1, self.rows.families[self.at.family].1.ttl())
     }
 
-    /// At least as many as all sources have puts in the column of that cell, hidden ones too.
+    /// An upper bound on the number of puts that all sources have in the current cell's column,
+    /// hidden ones too.
     pub fn most_stored_versions(&self) -> u64 {
         self.rows.most_stored_versions(self.at.family)
     }
 
-    /// Says where the next cell is to come from.
+    /// Makes the next [`Self::advance`] skip ahead as a filter has asked.
     #[inline]
     pub fn skip(&mut self, to: Then) {
         match to {
@@ -355,7 +358,8 @@ impl Reader {
                     at.wanted += found.map_or_else(|next| next, |this| this + 1);
                 }
             }
-            *at = Position { family: at.family + 1, column: at.column, ..Position::default() };
+            *at =
+                RowPosition { family: at.family + 1, column: at.column, ..RowPosition::default() };
         }
         Ok(false)
     }

@@ -10,7 +10,7 @@ use crate::model::ids::FamilyId;
 use crate::storage::file::{FileCursor, StoreFile};
 use crate::storage::memstore::{Memstore, MemstoreCursor, RowKey, RowState};
 
-/// What finding a row counts as, in bytes gone through, even if none of it is read.
+/// Finding a row counts as this many bytes of work, even if none of the row is read.
 const ROW_COST: usize = 64;
 
 pub struct RowMerge {
@@ -21,10 +21,10 @@ pub struct RowMerge {
     /// The current row in each source that is in memory, taken once for all families.
     in_memory: SmallVec<[RowState; 2]>,
     /// `None` if there is no further row to look for.
-    scan: Option<Box<Scanning>>,
+    scan: Option<Box<ScanState>>,
 }
 
-struct Scanning {
+struct ScanState {
     memstores: Vec<MemstoreCursor>,
     range: KeyRange,
     reverse: bool,
@@ -33,13 +33,13 @@ struct Scanning {
 }
 
 impl RowMerge {
-    /// Already at one row, of which `in_memory` has the states, newest first.
+    /// Starts at one row, for a get. `in_memory` has the row's states in memory, newest first.
     pub fn at_row(key: &[u8], in_memory: SmallVec<[RowState; 2]>, access: Access) -> Self {
         let key = RowKey::from_slice(key);
         Self { key, families: SmallVec::new(), access, in_memory, scan: None }
     }
 
-    /// Before the first row of a range.
+    /// Starts before the first row of a range.
     pub fn scan(
         memstores: &[Arc<Memstore>],
         range: KeyRange,
@@ -48,7 +48,7 @@ impl RowMerge {
     ) -> Self {
         let cursor = |it: &Arc<Memstore>| MemstoreCursor::new(it.clone(), range.clone(), reverse);
         let in_memory = memstores.iter().map(|_| RowState::default()).collect();
-        let scan = Scanning {
+        let scan = ScanState {
             memstores: memstores.iter().map(cursor).collect(),
             range,
             reverse,
@@ -72,7 +72,7 @@ impl RowMerge {
             None => file.info.keys.contains(&self.key),
         };
         for file in files.iter().filter(is_needed) {
-            let Some(Scanning { range, reverse, .. }) = self.scan.as_deref() else {
+            let Some(ScanState { range, reverse, .. }) = self.scan.as_deref() else {
                 if let Some(cursor) = file.find(&self.key, columns, access)? {
                     merge.add_file(cursor);
                 }
@@ -150,8 +150,8 @@ impl RowMerge {
         Ok(true)
     }
 
-    /// Passes over the next rows that only the current row's file has, as [`FileCursor::skim`] does.
-    /// The last one becomes the current row, and cannot be read again.
+    /// Passes over the next rows that only the current row's file has, as [`FileCursor::skim`]
+    /// does. The last one becomes the current row, and cannot be read again.
     #[inline]
     pub fn skim(&mut self, take: impl FnMut(&[u8]) -> bool) -> Step<()> {
         let scan = self.scan.as_deref_mut().filter(|scan| !scan.reverse && !scan.must_seek);
@@ -180,7 +180,8 @@ impl RowMerge {
         self.scan.take_if(|scan| scan.range.is_empty());
     }
 
-    /// Lets the families of the current row be started again.
+    /// Moves the files back to the start of the current row, so that its families can be started
+    /// again.
     pub fn rewind_row(&mut self) -> Step<()> {
         let mut cursors = self.families.iter_mut().flat_map(|(_, merge)| merge.files());
         cursors.try_for_each(|cursor| cursor.rewind(&self.key, &mut self.access))
@@ -200,7 +201,8 @@ impl RowMerge {
         Some(runs)
     }
 
-    /// At least as many as all sources have puts in the current column of one family.
+    /// An upper bound on the number of puts that all sources have in the current column of one
+    /// family.
     pub fn most_stored_versions(&self, index: usize) -> u64 {
         let (id, merge) = &self.families[index];
         let trees = self.in_memory.iter().filter_map(|state| state.family(*id));

@@ -15,10 +15,10 @@ use super::{Disk, PART, ReadAt};
 const LONGEST_FETCH: u64 = 64;
 /// Nobody reads ahead while so many parts are being fetched, which bounds the memory it takes.
 const BUSY_PARTS: usize = 512;
-/// How many readers of one file can each be seen to read in order.
+/// How many sequential readers of one file are tracked for reading ahead.
 const STREAMS: usize = 8;
 
-/// The parts that are on their way, for any file.
+/// The parts of any file that are being fetched, so that readers of one part share a fetch.
 #[derive(Default)]
 pub struct Fetches(Mutex<BTreeMap<Key, Arc<Fetch>>>);
 
@@ -28,9 +28,9 @@ struct Fetch {
 }
 
 /// Ends a fetch however its thread leaves it, so that nobody waits for ever.
-struct Claim<'a>(&'a CachedFile, &'a Arc<Fetch>);
+struct FetchGuard<'a>(&'a CachedFile, &'a Arc<Fetch>);
 
-impl Drop for Claim<'_> {
+impl Drop for FetchGuard<'_> {
     fn drop(&mut self) {
         let Self(file, fetch) = *self;
         file.fetches.0.lock().retain(|_, it| !Arc::ptr_eq(it, fetch));
@@ -41,7 +41,7 @@ impl Drop for Claim<'_> {
 pub struct CachedFile {
     disk: Arc<dyn Disk>,
     name: String,
-    /// Open from the start, on a root whose files stay readable once deleted.
+    /// The file itself, kept open if the root lets an open file be read after it is deleted.
     pinned: Option<Arc<dyn ReadAt>>,
     first: Key,
     slots: Arc<Slots>,
@@ -128,9 +128,9 @@ impl CachedFile {
             fetches.entry(key(part)).or_insert_with(|| fetch.clone());
         }
         drop(fetches);
-        let claim = Claim(self, &fetch);
+        let guard = FetchGuard(self, &fetch);
         fetch.outcome.get_or_init(|| self.download(parts));
-        drop(claim);
+        drop(guard);
         Some(fetch)
     }
 
@@ -171,7 +171,8 @@ impl ReadAt for CachedFile {
                     may_have_arrived = false;
                     continue;
                 };
-                // From memory, since the cache may have had no room for it.
+                // The bytes come from the fetch itself, since the cache may have had no room for
+                // them.
                 let bytes = fetch.outcome.wait().as_ref();
                 let bytes =
                     bytes.map_err(|error| io::Error::new(error.kind(), error.to_string()))?;

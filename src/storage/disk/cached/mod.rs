@@ -42,14 +42,14 @@ impl Cached {
         capacity: usize,
         namespace: &str,
     ) -> Result<Self> {
-        let place = directory.display();
+        let path = directory.display();
         let slots = match Slots::open(directory, capacity) {
             Ok(slots) => Some(Arc::new(slots)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(Error::Invalid(format!("another Minke server is using {place}")));
+                return Err(Error::Invalid(format!("another Minke server is using {path}")));
             }
             Err(error) => {
-                tracing::warn!("store files will not be cached in {place}: {error}");
+                tracing::warn!("store files will not be cached in {path}: {error}");
                 None
             }
         };

@@ -25,7 +25,7 @@ use parking_lot::RwLock;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::PART;
-use super::table::{Key, Place, Table};
+use super::table::{Key, SlotRef, Table};
 use crate::storage::disk::private::{PrivateRoot, open_or_create};
 
 pub const ENTRY: usize = 40;
@@ -34,7 +34,8 @@ pub struct Slots {
     directory: PathBuf,
     capacity: usize,
     parts: File,
-    /// Also carries the lock, which the system releases however the process ends.
+    /// The index file also carries the directory's lock, which the system releases however the
+    /// process ends.
     index: File,
     table: RwLock<Table>,
     /// Held for reading during each write, so that none lands after the directory is given up.
@@ -85,7 +86,7 @@ impl Slots {
         Ok(Self { directory, capacity, parts, index, table, is_ours, has_warned })
     }
 
-    /// In slots.
+    /// The number of slots.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
@@ -100,32 +101,32 @@ impl Slots {
 
     /// Fills the buffer from `at` bytes into the part, if that takes no waiting.
     pub fn try_read(&self, key: Key, at: usize, buffer: &mut [u8]) -> bool {
-        let place = self.table.read().find(key).filter(|place| place.unverified.is_none());
-        place.is_some_and(|place| {
-            read_without_waiting(&self.parts, buffer, position(place.slot, PART) + at as u64)
-                && self.table.read().still_holds(place)
+        let found = self.table.read().find(key).filter(|found| found.unverified.is_none());
+        found.is_some_and(|found| {
+            read_without_waiting(&self.parts, buffer, position(found.slot, PART) + at as u64)
+                && self.table.read().still_holds(found)
         })
     }
 
     /// Fills the buffer from `at` bytes into the part, if that is here and sound.
     pub fn read(&self, key: Key, at: usize, buffer: &mut [u8]) -> bool {
-        let Some(place) = self.table.read().find(key) else { return false };
-        let is_sound = self.verify(key, place)
-            && self.parts.read_exact_at(buffer, position(place.slot, PART) + at as u64).is_ok();
-        let is_current = self.table.read().still_holds(place);
+        let Some(found) = self.table.read().find(key) else { return false };
+        let is_sound = self.verify(key, found)
+            && self.parts.read_exact_at(buffer, position(found.slot, PART) + at as u64).is_ok();
+        let is_current = self.table.read().still_holds(found);
         if is_current && !is_sound {
             self.forget(key..=key);
         }
         is_current && is_sound
     }
 
-    fn verify(&self, key: Key, place: Place) -> bool {
-        let Some(checksum) = place.unverified else { return true };
+    fn verify(&self, key: Key, found: SlotRef) -> bool {
+        let Some(checksum) = found.unverified else { return true };
         let mut part = vec![0; key.len()];
-        let is_sound = self.parts.read_exact_at(&mut part, position(place.slot, PART)).is_ok()
+        let is_sound = self.parts.read_exact_at(&mut part, position(found.slot, PART)).is_ok()
             && encode(key, xxh3_64(&part)).1 == checksum;
         if is_sound {
-            self.table.write().mark_verified(place);
+            self.table.write().mark_verified(found);
         }
         is_sound
     }
@@ -145,14 +146,14 @@ impl Slots {
         Some(filled)
     }
 
-    /// Says whether any of them was here.
+    /// Drops these parts, and says whether any of them was cached.
     pub fn forget(&self, keys: RangeInclusive<Key>) -> bool {
         let slots = self.table.write().remove_all(keys);
         slots.iter().for_each(|&slot| self.empty(slot));
         !slots.is_empty()
     }
 
-    /// If this fails, the space is used again all the same.
+    /// Erases a slot and frees it. If erasing fails, the slot is used again all the same.
     fn empty(&self, slot: usize) {
         // Recursive, since a failed fill comes here while it holds the lock.
         let is_ours = self.is_ours.read_recursive();
@@ -166,7 +167,7 @@ impl Slots {
     pub fn release(&self) {
         *self.is_ours.write() = false;
         self.table.write().clear();
-        // Failing that, it is released when the last file is closed.
+        // If this fails, the lock is released when the last file is closed.
         let _ = self.index.unlock();
     }
 }

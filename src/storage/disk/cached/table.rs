@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::PART;
 
-/// After a failed write, so many slots are taken from other parts before an empty one is tried.
+/// After a failed write, this many slots are taken from other parts before an empty one is tried.
 const REUSES_AFTER_FAILURE: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     /// A hash of the namespace and the name.
     pub file: u128,
-    /// That of the whole file.
+    /// The size of the whole file.
     pub size: u64,
     pub part: u64,
 }
@@ -27,7 +27,7 @@ impl Key {
         self.part.saturating_mul(PART as u64)
     }
 
-    /// Zero past the end of the file.
+    /// The length of the part, which is 0 past the end of the file.
     pub fn len(self) -> usize {
         self.size.saturating_sub(self.offset()).min(PART as u64) as usize
     }
@@ -35,7 +35,7 @@ impl Key {
 
 /// Where a part was when it was looked up.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct SlotRef {
     pub slot: usize,
     generation: u64,
     /// The checksum of a part that an earlier process left, until it has been checked.
@@ -59,13 +59,14 @@ pub struct Table {
     /// Grows with use, up to the capacity.
     slots: Vec<Slot>,
     free: Vec<usize>,
-    /// Goes round the slots, and evicts the first that was not used since it last passed.
+    /// The hand of the CLOCK algorithm. It goes round the slots, and evicts the first that was not
+    /// used since it last passed.
     hand: usize,
     reuses_left: u32,
 }
 
 impl Table {
-    /// From the key and checksum that each slot was left with.
+    /// Builds the table from the key and checksum that an earlier process left in each slot.
     pub fn new(capacity: usize, found: impl Iterator<Item = Option<(Key, u64)>>) -> Self {
         let mut table = Self { capacity, ..Self::default() };
         for (slot, entry) in found.take(capacity).enumerate() {
@@ -78,27 +79,27 @@ impl Table {
         table
     }
 
-    pub fn find(&self, key: Key) -> Option<Place> {
+    pub fn find(&self, key: Key) -> Option<SlotRef> {
         let slot = *self.parts.get(&key)?;
         let Slot { generation, unverified, ref was_used, .. } = self.slots[slot];
         if !was_used.load(Relaxed) {
             was_used.store(true, Relaxed);
         }
-        Some(Place { slot, generation, unverified })
+        Some(SlotRef { slot, generation, unverified })
     }
 
     /// Whether the slot has held the same part ever since it was looked up.
-    pub fn still_holds(&self, place: Place) -> bool {
-        self.slots[place.slot].generation == place.generation
+    pub fn still_holds(&self, found: SlotRef) -> bool {
+        self.slots[found.slot].generation == found.generation
     }
 
-    pub fn mark_verified(&mut self, place: Place) {
-        if self.still_holds(place) {
-            self.slots[place.slot].unverified = None;
+    pub fn mark_verified(&mut self, found: SlotRef) {
+        if self.still_holds(found) {
+            self.slots[found.slot].unverified = None;
         }
     }
 
-    /// A slot for the caller alone, until it is inserted or given back.
+    /// Takes a slot for the caller alone, until it is inserted or given back.
     pub fn reserve(&mut self) -> Option<usize> {
         // On a full disk, only space that is taken already can be written.
         if self.reuses_left > 0 {
@@ -139,7 +140,7 @@ impl Table {
         Some(slot)
     }
 
-    /// Gives their slots, reserved.
+    /// Removes these parts, and gives their slots, which the caller must give back.
     pub fn remove_all(&mut self, keys: RangeInclusive<Key>) -> Vec<usize> {
         let keys: Vec<_> = self.parts.range(keys).map(|(key, _)| *key).collect();
         keys.into_iter().filter_map(|key| self.remove(key)).collect()

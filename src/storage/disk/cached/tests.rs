@@ -46,7 +46,7 @@ impl Rig {
         Self { root, directory: tempfile::tempdir().unwrap(), reads }
     }
 
-    /// With an object called `a`.
+    /// A root with one object, called `a`.
     fn holding(len: usize) -> (Self, Vec<u8>) {
         let rig = Self::new();
         rig.root.create("a", noise(len)).unwrap();
@@ -63,7 +63,7 @@ impl Rig {
         (0..500).find_map(|_| self.try_open(slots, "one").inspect_err(retry).ok()).unwrap()
     }
 
-    /// Since this was last called.
+    /// The reads of the root since this was last called.
     fn reads(&self) -> usize {
         self.reads.swap(0, SeqCst)
     }
@@ -237,10 +237,10 @@ fn a_reader_notices_that_its_slot_was_given_away() {
     let (mut table, key) = (Table::new(1, std::iter::empty()), Key { file: 1, size: 1, part: 0 });
     let slot = table.reserve().unwrap();
     table.insert(key, slot, None);
-    let place = table.find(key).unwrap();
+    let found = table.find(key).unwrap();
     assert_eq!((table.reserve(), table.reserve()), (Some(slot), None));
     table.insert(key, slot, None);
-    assert!(!table.still_holds(place));
+    assert!(!table.still_holds(found));
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub struct Pending<T> {
 }
 
 impl<T> Pending<T> {
-    /// Unlike `block_on`, this works on any thread.
+    /// Blocks until the call is done. Unlike Tokio's `block_on`, this works on any thread.
     pub fn wait(self) -> io::Result<T> {
         self.result.recv().map_err(|_| io::Error::other("the storage client failed"))?
     }
@@ -75,7 +75,7 @@ fn allowance(bytes: u64) -> Duration {
     SMALL_CALL + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND)
 }
 
-/// Gives a call the time that moving so many bytes may take.
+/// Runs a call with a timeout that allows for moving this many bytes.
 pub async fn within<T>(bytes: u64, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let time = allowance(bytes);
     let late =
@@ -85,12 +85,12 @@ pub async fn within<T>(bytes: u64, call: impl Future<Output = io::Result<T>>) ->
 
 pub struct Attempts {
     failures: usize,
-    last_start: Instant,
+    retry_until: Instant,
 }
 
 impl Attempts {
     pub fn new(bytes: u64) -> Self {
-        Self { failures: 0, last_start: Instant::now() + allowance(bytes) / 5 }
+        Self { failures: 0, retry_until: Instant::now() + allowance(bytes) / 5 }
     }
 
     pub fn have_failed(&self) -> bool {
@@ -100,9 +100,9 @@ impl Attempts {
     /// Gives the error back, unless another attempt is worth making.
     pub async fn pause_after(&mut self, error: io::Error) -> io::Result<()> {
         use ErrorKind::{AlreadyExists, InvalidInput, NotFound, PermissionDenied};
-        let lasts =
+        let is_permanent =
             matches!(error.kind(), AlreadyExists | InvalidInput | NotFound | PermissionDenied);
-        let may_retry = !lasts && Instant::now() < self.last_start;
+        let may_retry = !is_permanent && Instant::now() < self.retry_until;
         let pause = PAUSES_MS.get(self.failures).filter(|_| may_retry).ok_or(error)?;
         self.failures += 1;
         time::sleep(Duration::from_millis(*pause)).await;

@@ -12,7 +12,7 @@ use object_store::{
 };
 
 use super::calls::{root_cause, within};
-use super::{BACKUP_FOLDERS, Backend, Options, Parts, is_abandoned, join};
+use super::{BACKUP_FOLDERS, Backend, Options, UploadSession, is_abandoned, join};
 use crate::model::{Error, Result};
 use crate::runtime::threads;
 use crate::storage::disk::private::{PrivateRoot, open_or_create};
@@ -23,7 +23,8 @@ pub struct Folder {
     root: PathBuf,
     private: PrivateRoot,
     objects: LocalFileSystem,
-    /// Shared with other nodes. A standalone server wants it for itself.
+    /// A lock that the nodes share. It keeps out a standalone server, which locks the same file
+    /// exclusively.
     lock: File,
 }
 
@@ -54,7 +55,7 @@ impl Folder {
     }
 
     /// Makes an object durable that its writer has linked and may have yet to sync.
-    async fn settle(&self, name: &str) -> io::Result<()> {
+    async fn sync_name(&self, name: &str) -> io::Result<()> {
         let path = self.root.join(name);
         blocking(move || path.parent().map_or(Ok(()), sync)).await
     }
@@ -67,7 +68,7 @@ impl Folder {
     }
 }
 
-/// On a thread that can be left behind if a network file system hangs.
+/// Runs a call on a thread that can be left behind if a network file system hangs.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
@@ -119,25 +120,25 @@ impl Backend for Folder {
         self.prepare_for(name).await?;
         match self.objects.put_opts(&name.into(), payload, PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => {
-                self.settle(name).await.and(Err(ErrorKind::AlreadyExists.into()))
+                self.sync_name(name).await.and(Err(ErrorKind::AlreadyExists.into()))
             }
             created => created.map(drop).map_err(explain),
         }
     }
 
-    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn UploadSession>> {
         self.prepare_for(name).await?;
         let upload = self.objects.put_multipart(&name.into()).await.map_err(explain)?;
-        Ok(Arc::new(Staged(upload.into())))
+        Ok(Arc::new(FolderUpload(upload.into())))
     }
 
     async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult> {
-        let is_discovery = options.range.is_none();
+        let is_whole_read = options.range.is_none();
         match self.objects.get_opts(&name.into(), options).await {
             Err(object_store::Error::NotFound { .. }) => {
                 self.check_root().await.and(Err(ErrorKind::NotFound.into()))
             }
-            Ok(found) if is_discovery => self.settle(name).await.and(Ok(found)),
+            Ok(found) if is_whole_read => self.sync_name(name).await.and(Ok(found)),
             found => found.map_err(explain),
         }
     }
@@ -166,15 +167,15 @@ impl Backend for Folder {
     }
 
     fn release(&self) {
-        // Failing that, it is released when the last thread lets go of this.
+        // If this fails, the lock is released when the folder is dropped.
         let _ = self.lock.unlock();
     }
 }
 
-struct Staged(tokio::sync::Mutex<Box<dyn MultipartUpload>>);
+struct FolderUpload(tokio::sync::Mutex<Box<dyn MultipartUpload>>);
 
 #[async_trait]
-impl Parts for Staged {
+impl UploadSession for FolderUpload {
     async fn put(&self, _: usize, payload: PutPayload) -> io::Result<()> {
         let size = payload.content_length() as u64;
         let put = self.0.lock().await.put_part(payload);

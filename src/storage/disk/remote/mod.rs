@@ -24,7 +24,7 @@ use calls::{Attempts, Runner, retry, within};
 use futures::TryStreamExt;
 use object_store::{GetOptions, GetResult, PutPayload};
 use root::Root;
-use upload::{Parts, RemoteUpload};
+use upload::{RemoteUpload, UploadSession};
 
 use super::RootSettings;
 use super::{Disk, LogFile, ReadAt, Upload};
@@ -40,13 +40,14 @@ const BACKUP_FOLDERS: [&str; 3] = ["backups", "claims", "files"];
 #[async_trait]
 trait Backend: Send + Sync + 'static {
     async fn create(&self, name: &str, payload: PutPayload) -> io::Result<()>;
-    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>>;
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn UploadSession>>;
     async fn get(&self, name: &str, options: GetOptions) -> io::Result<GetResult>;
-    /// In any order. It bounds the time of each of its steps, since it alone knows their number.
+    /// Lists a folder in any order. It applies its own timeout to each step, since only it knows
+    /// how many there are.
     async fn list(&self, folder: &str, after: &str) -> io::Result<Vec<String>>;
-    /// Skips what is missing, and bounds its own time too.
+    /// Deletes the names that exist. It applies its own timeouts too.
     async fn delete(&self, names: &[String]) -> io::Result<()>;
-    /// A call got no answer, so a connection that is kept open may be dead.
+    /// Called when a call has timed out, since a connection that is kept open may be dead.
     fn reconnect(&self) {}
     fn release(&self) {}
 }
@@ -62,7 +63,7 @@ fn join(folder: &str, name: &str) -> String {
     format!("{folder}{slash}{name}")
 }
 
-/// Clones share their connections.
+/// A shared root. Its clones share their connections.
 #[derive(Clone)]
 pub struct Remote {
     url: Arc<str>,
@@ -123,7 +124,7 @@ async fn create(backend: &dyn Backend, name: &str, payload: PutPayload) -> io::R
     }
 }
 
-/// The bytes, and the size of the whole object.
+/// Reads an object or a range of it. Gives the bytes, and the size of the whole object.
 async fn read(
     backend: &dyn Backend,
     name: &str,
@@ -133,7 +134,7 @@ async fn read(
         let options = GetOptions::new().with_range(range.clone());
         let found = within(0, backend.get(name, options)).await?;
         let (len, size) = (found.range.end.saturating_sub(found.range.start), found.meta.size);
-        // The length is only the server's word so far.
+        // The server may claim any length, so only so much is allocated in advance.
         let mut bytes = Vec::with_capacity(len.min(64 << 20) as usize);
         let mut chunks = found.into_stream().map_err(|error| calls::root_cause(&error));
         within(len, async {
@@ -194,7 +195,7 @@ impl Disk for Remote {
     }
 
     fn delete_all(&self, names: &[String]) -> io::Result<()> {
-        // As many as S3 takes in one request.
+        // S3 deletes up to 1,000 objects in one request.
         names.chunks(1000).map(<[_]>::to_vec).try_for_each(|names| {
             self.call("", |backend, _| async move { retry(0, || backend.delete(&names)).await })
         })

@@ -12,7 +12,7 @@ pub enum Root {
     Folder(PathBuf),
 }
 
-/// Never quotes the root, which may hold a password.
+/// The error for a root that cannot be used. It never quotes the root, which may hold a password.
 fn refusal(reason: impl fmt::Display) -> Error {
     Error::Invalid(format!("the storage root {reason}"))
 }

@@ -11,20 +11,20 @@ use object_store::PutPayload;
 use super::calls::{Pending, retry, within};
 use super::{Remote, Upload};
 
-/// An upload that the storage has been told of.
+/// An upload in several parts, which the storage has been told of.
 #[async_trait]
-pub trait Parts: Send + Sync + 'static {
+pub trait UploadSession: Send + Sync + 'static {
     /// How many parts may be under way at once.
     fn overlap(&self) -> usize {
         1
     }
-    /// Bounds its own time.
+    /// Sends one part. It applies its own timeout.
     async fn put(&self, number: usize, payload: PutPayload) -> io::Result<()>;
     async fn complete(&self, size: u64) -> io::Result<()>;
     async fn abort(&self) -> io::Result<()>;
 }
 
-/// S3 takes 10,000 parts, which makes 140 GiB.
+/// S3 takes 10,000 parts, so these sizes allow an object of 140 GiB.
 fn part_size(number: usize) -> usize {
     if number < 2000 { 8 << 20 } else { 16 << 20 }
 }
@@ -36,11 +36,11 @@ pub struct RemoteUpload {
     filling: Vec<Bytes>,
     filled: usize,
     size: u64,
-    /// `None` while one request could still take it all.
-    parts: Option<Arc<dyn Parts>>,
+    /// `None` while the object is small enough for one request.
+    parts: Option<Arc<dyn UploadSession>>,
     sent: usize,
     under_way: VecDeque<Pending<()>>,
-    /// Set by a failure too, after which a part is missing.
+    /// Set once the upload is finished, and after any failure, since a part is then missing.
     has_ended: bool,
 }
 

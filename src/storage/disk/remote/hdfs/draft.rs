@@ -1,4 +1,4 @@
-//! An object in the making.
+//! Writes an object to HDFS so that it appears whole or not at all.
 //!
 //! An object is written as a dot-file and then renamed, which fails if the name is taken. That is
 //! done here and not by `hdfs-native-object-store`, whose temporary names are used again and left
@@ -12,7 +12,7 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 use object_store::PutPayload;
 
-use super::{Parts, explain, within};
+use super::{UploadSession, explain, within};
 use crate::runtime::random;
 use crate::runtime::time::{Instant, sleep, timeout};
 use crate::storage::disk::private::FILE_MODE;
@@ -80,7 +80,7 @@ impl Draft {
 }
 
 #[async_trait]
-impl Parts for Draft {
+impl UploadSession for Draft {
     async fn put(&self, _: usize, payload: PutPayload) -> io::Result<()> {
         within(payload.content_length() as u64, self.append(payload)).await
     }

@@ -19,12 +19,13 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 use super::calls::{brief, root_cause, within};
-use super::{BACKUP_FOLDERS, Backend, Options, Parts, is_abandoned, join};
+use super::{BACKUP_FOLDERS, Backend, Options, UploadSession, is_abandoned, join};
 use crate::model::{Error, Result};
 use crate::storage::disk::private::{FOLDER_MODE, OTHERS, names_to_close};
 
 const CALLS_AT_ONCE: usize = 16;
-/// Enough to find the active name node. The client's own defaults keep trying for minutes.
+/// Just enough retries to find the active name node. The client's own defaults keep trying for
+/// minutes.
 const DEFAULTS: [(&str, &str); 3] = [
     ("dfs.client.failover.max.attempts", "4"),
     ("dfs.client.failover.sleep.base.millis", "5"),
@@ -32,7 +33,7 @@ const DEFAULTS: [(&str, &str); 3] = [
 ];
 
 pub struct Hdfs {
-    /// Without a slash at either end.
+    /// The path of the root, without a slash at either end.
     root: String,
     client: Mutex<Client>,
     new_client: Box<dyn Fn() -> hdfs_native::Result<Client> + Send + Sync>,
@@ -75,7 +76,8 @@ impl Hdfs {
         Draft::start(self.client(), self.path(name)).await
     }
 
-    /// Folders that a create makes by the way take the mode of their parent.
+    /// Closes the root to other users. The folders that a create makes implicitly take the mode of
+    /// their parent.
     async fn close_to_others(&self) -> io::Result<()> {
         let (client, root) = (self.client(), self.path(""));
         let mode_of = async |path: &str| client.get_file_info(path).await.map(|it| it.permission);
@@ -114,8 +116,8 @@ impl Hdfs {
         }
     }
 
-    /// Also removes a folder, but only an empty one. A create makes its folders in the same step
-    /// as its file, so that is safe at any time.
+    /// Removes a file or an empty folder. A create makes its folders in the same step as its file,
+    /// so that is safe at any time.
     async fn remove(&self, name: String) -> io::Result<bool> {
         within(0, async { self.client().delete(&self.path(&name), false).await.map_err(explain) })
             .await
@@ -154,13 +156,13 @@ impl Backend for Hdfs {
         let size = payload.content_length() as u64;
         let created = draft.append(payload).and_then(|()| draft.complete(size)).await;
         if created.is_err() {
-            // Failing that, a listing removes it when it is old.
+            // If this fails, a listing removes the draft when it is old.
             drop(draft.abort().await);
         }
         created
     }
 
-    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn UploadSession>> {
         Ok(Arc::new(self.draft(name).await?))
     }
 
@@ -201,7 +203,7 @@ impl Backend for Hdfs {
         Ok(())
     }
 
-    /// The client would wait on its one connection until TCP gives up.
+    /// Replaces the client, which would otherwise wait on its one connection until TCP gives up.
     fn reconnect(&self) {
         if let Ok(client) = (self.new_client)() {
             *self.client.lock() = client;

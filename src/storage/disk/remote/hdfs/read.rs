@@ -14,7 +14,7 @@ use object_store::{GetOptions, GetResult, GetResultPayload, ObjectMeta};
 use super::explain;
 use crate::runtime::time::{Instant, sleep};
 
-/// The caller bounds the time that it waits.
+/// This may wait for ever, so the caller must apply a timeout.
 pub async fn get(client: &Client, path: &str, options: GetOptions) -> io::Result<GetResult> {
     let start = Instant::now();
     let (size, range, chunks) = loop {

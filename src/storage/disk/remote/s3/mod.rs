@@ -15,7 +15,7 @@ use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutMode, 
 use parking_lot::Mutex;
 
 use super::calls::{brief, retry, root_cause, within};
-use super::{Backend, Options, Parts, join};
+use super::{Backend, Options, UploadSession, join};
 use crate::model::Result;
 
 pub struct S3 {
@@ -34,7 +34,8 @@ impl S3 {
     }
 }
 
-/// Goes by S3's own code. The status 404 is also that of a missing bucket, or of a wrong endpoint.
+/// Classifies an error by S3's own code, since a missing bucket or a wrong endpoint gives the
+/// status 404 too.
 fn explain(error: object_store::Error) -> io::Error {
     let text = error.to_string();
     let element = |name: &str| {
@@ -66,7 +67,7 @@ impl Backend for S3 {
         }
     }
 
-    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn Parts>> {
+    async fn start_upload(&self, name: &str) -> io::Result<Arc<dyn UploadSession>> {
         let (client, path) = (self.client.clone(), self.path(name)?);
         let id = client.create_multipart(&path).await.map_err(explain)?;
         Ok(Arc::new(Multipart { client, path, id, parts: Mutex::default() }))
@@ -126,7 +127,7 @@ struct Multipart {
 }
 
 #[async_trait]
-impl Parts for Multipart {
+impl UploadSession for Multipart {
     fn overlap(&self) -> usize {
         3
     }

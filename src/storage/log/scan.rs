@@ -16,35 +16,36 @@ pub fn file_name(number: u64) -> String {
     layout::numbered(layout::LOG_FOLDER, number, layout::LOG_FILE)
 }
 
-/// A file that is there, or should be.
+/// What is known of a log file that exists, or should.
 #[derive(Default)]
-pub struct FileUse {
-    /// Where its records end, or should.
+pub struct FileState {
+    /// The offset at which its records end, or should.
     pub end: u64,
     pub size: u64,
-    /// The last record of each region that keeps the file from being deleted.
+    /// Each region's last record in the file, until the region releases it. Any entry keeps the
+    /// file from being deleted.
     pub needed: LastRecords,
 }
 
-/// The newest file, if it is sound. Its last frames may not have been synced.
+/// The newest file, if it is undamaged. Its last frames may not have been synced.
 pub struct Tail {
     pub number: u64,
     pub synced: u64,
     pub unsynced: Vec<u8>,
 }
 
-/// What a stopped server has left.
-pub struct Survey {
-    pub files: BTreeMap<u64, FileUse>,
+/// What a scan of all files has found in the log of a stopped server.
+pub struct FileScan {
+    pub files: BTreeMap<u64, FileState>,
     pub last_records: LastRecords,
     pub tail: Option<Tail>,
     /// The greatest number that a file has had.
     pub last_number: u64,
 }
 
-impl Survey {
-    /// `regions` are all that can have records.
-    pub fn take(
+impl FileScan {
+    /// `regions` are all that can have records in the log.
+    pub fn run(
         disk: &dyn Disk,
         LocalWatermark { summary, position }: &LocalWatermark,
         regions: impl Iterator<Item = RegionId>,
@@ -79,7 +80,7 @@ impl Survey {
                 needed.insert(it.region, it.sequence);
             })?;
             let size = bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
-            files.insert(number, FileUse { end: end.offset, size, needed });
+            files.insert(number, FileState { end: end.offset, size, needed });
             if audit.holes().count() > holes {
                 damaged.push(number);
             } else if let Some(mut bytes) = bytes.filter(|_| number == newest) {
@@ -88,10 +89,12 @@ impl Survey {
                 tail = Some(Tail { number, synced: end.synced, unsynced });
             }
         }
+        // Making the error raises the alert.
         audit.holes().for_each(|hole| drop(hole.error()));
         let last_records = audit.last_records(regions);
         for number in damaged {
-            // It stays, to be named, for as long as any region could need it. It is not reused.
+            // A damaged file stays for as long as any region could need it, so that errors can name
+            // it. A size of 0 keeps it from being reused.
             files.entry(number).and_modify(|it| (it.needed, it.size) = (last_records.clone(), 0));
         }
         let last_number = newest.max(summary.next_part.saturating_sub(1));
@@ -127,7 +130,8 @@ struct Expected {
     must_be_closed: bool,
 }
 
-/// Gives where the records of the file end or, if that is lost, the least that is known of it.
+/// Visits the records of a file, and notes them and its holes in the audit. Gives where the records
+/// end or, if that end is lost, the offset that they are known to have reached.
 fn audit_file(
     disk: &dyn Disk,
     number: u64,

@@ -1,4 +1,5 @@
-//! The short way through a family of a row that holds nothing but puts, as most do.
+//! The fast path for a family of a row that holds nothing but puts, as most do. It gives up on
+//! anything else, and the row then goes through the general merge.
 
 use std::ops::Range;
 
@@ -8,13 +9,13 @@ use crate::model::spec::Family;
 use crate::model::{Cell, TimeRange, Timestamp};
 use crate::storage::entry::{Entry, Kind, entries, precedes};
 
-/// Tells the newest entries of a family's columns that are sure to show.
-pub struct Shown<'a> {
+/// Decides whether the newest entry of a column is sure to be visible to a read.
+pub struct Visibility<'a> {
     family: &'a str,
     times: Range<Timestamp>,
 }
 
-impl<'a> Shown<'a> {
+impl<'a> Visibility<'a> {
     #[inline]
     pub fn of(
         family: &'a Family,
@@ -26,7 +27,7 @@ impl<'a> Shown<'a> {
         Self { family: &family.schema.name, times: start..asked.end }
     }
 
-    /// `None` if only the general merge can tell.
+    /// The entry as a cell if it is visible. `None` if only the general merge can tell.
     #[inline]
     pub fn cell(&self, entry: Entry<'a>) -> Option<Cell<'a>> {
         let Entry { kind, qualifier, timestamp, value, ttl } = entry;

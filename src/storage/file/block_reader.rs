@@ -6,23 +6,24 @@ use std::io;
 use std::sync::Arc;
 
 use super::block_writer::Extent;
-use super::sealed::{REUSED_BUFFER, Verified};
+use super::stored_block::{REUSED_BUFFER, Verified};
 use crate::model::Error;
 use crate::runtime::lease::Lease;
 use crate::storage::disk::RootSettings;
 use crate::storage::disk::{self, ReadAt, format};
 use crate::storage::read::{Access, Halt, Step};
 
-pub struct Source {
+pub struct BlockReader {
     pub path: String,
     pub reader: Arc<dyn ReadAt>,
     pub root: &'static RootSettings,
     pub lease: Arc<Lease>,
 }
 
-impl Source {
-    /// A region's next owner may delete a file under an old view, but nobody may delete the input
-    /// of its present owner's compaction.
+impl BlockReader {
+    /// A missing file is not always damage, since a region's next owner may delete it while an old
+    /// view still reads it. But nobody may delete the input of a compaction, which reads past the
+    /// cache, while its server holds the lease.
     fn failure(&self, error: &io::Error, access: &Access) -> Error {
         match error.kind() {
             io::ErrorKind::InvalidData => format::damaged(&self.path, error.to_string()),
@@ -56,7 +57,7 @@ impl Source {
         }
     }
 
-    /// `None` if the bytes that it gets are damaged.
+    /// Reads and decodes the block once. `None` if its bytes are damaged.
     fn attempt<T>(
         &self,
         Extent { offset, len }: Extent,
@@ -73,25 +74,25 @@ impl Source {
             false => self.reader.try_read_at(buffer, offset).then_some(()).ok_or(Halt::WouldBlock),
         };
         // Each reservation is for the content, and for the copy that its reader makes.
-        let unseal = |stored: Cow<'_, [u8]>| {
+        let decode = |stored: Cow<'_, [u8]>| {
             let Some(verified) = Verified::new(stored, offset) else { return Ok(None) };
             if let Some(len) = verified.decompressed_len.filter(|len| *len > REUSED_BUFFER) {
                 access.reserve(2 * len)?;
             }
-            Ok(verified.unseal(parse))
+            Ok(verified.decode(parse))
         };
         match len as usize {
             len @ ..=REUSED_BUFFER => {
                 let mut buffer = BUFFER.take();
                 buffer.resize(buffer.len().max(len), 0);
-                let content = fill(&mut buffer[..len]).and_then(|()| unseal(buffer[..len].into()));
+                let content = fill(&mut buffer[..len]).and_then(|()| decode(buffer[..len].into()));
                 BUFFER.set(buffer);
                 content
             }
             len => {
                 access.reserve(2 * len)?;
                 let mut stored = vec![0; len];
-                fill(&mut stored).and_then(|()| unseal(stored.into()))
+                fill(&mut stored).and_then(|()| decode(stored.into()))
             }
         }
     }

@@ -15,11 +15,11 @@ const SNAPPY: u8 = 1;
 
 /// A thread keeps no buffer larger than this.
 pub const REUSED_BUFFER: usize = 128 << 10;
-/// A large block is sealed in pieces of this size. Snappy looks back no further anyway.
+/// A large block is compressed in pieces of this size. Snappy looks back no further anyway.
 const PIECE: usize = 64 << 10;
 
-/// After so many blocks in a row that do not compress, only one in `RETRY_EVERY` is tried.
-const PATIENCE: usize = 32;
+/// After this many blocks in a row that do not compress, only one in `RETRY_EVERY` is tried.
+const MOST_INCOMPRESSIBLE: usize = 32;
 const RETRY_EVERY: usize = 8;
 
 /// A stored block whose checksum is right.
@@ -44,8 +44,9 @@ impl<'a> Verified<'a> {
         Some(Self { bytes, decompressed_len })
     }
 
-    /// A large content is handed over, so that `parse` can keep it without a copy.
-    pub fn unseal<T>(self, parse: impl FnOnce(Cow<'_, [u8]>) -> Option<T>) -> Option<T> {
+    /// Decompresses the block and gives it to `parse`. Large content is passed as owned, so that
+    /// `parse` can keep it without a copy.
+    pub fn decode<T>(self, parse: impl FnOnce(Cow<'_, [u8]>) -> Option<T>) -> Option<T> {
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
@@ -66,14 +67,14 @@ impl<'a> Verified<'a> {
 }
 
 /// Compresses and checksums blocks.
-pub struct Sealer {
+pub struct BlockEncoder {
     encoder: Encoder,
     compressed: Vec<u8>,
     /// Blocks in a row that were stored as they are, although compression was asked for.
     incompressible: usize,
 }
 
-impl Default for Sealer {
+impl Default for BlockEncoder {
     fn default() -> Self {
         Self { encoder: Encoder::new(), compressed: Vec::new(), incompressible: 0 }
     }
@@ -84,13 +85,19 @@ fn saves_enough(compressed_len: usize, plain_len: usize) -> bool {
     compressed_len < plain_len - plain_len / 8
 }
 
-impl Sealer {
+impl BlockEncoder {
     /// Appends a block as it is stored at `offset`.
-    pub fn seal(&mut self, plain: &[u8], compression: Compression, offset: u64, out: &mut Vec<u8>) {
+    pub fn encode(
+        &mut self,
+        plain: &[u8],
+        compression: Compression,
+        offset: u64,
+        out: &mut Vec<u8>,
+    ) {
         let start = out.len();
         let mut stored = (plain, PLAIN);
-        let is_worth_trying =
-            self.incompressible < PATIENCE || self.incompressible.is_multiple_of(RETRY_EVERY);
+        let is_worth_trying = self.incompressible < MOST_INCOMPRESSIBLE
+            || self.incompressible.is_multiple_of(RETRY_EVERY);
         self.incompressible += usize::from(compression == Compression::Snappy);
         if compression == Compression::Snappy
             && is_worth_trying
@@ -104,9 +111,9 @@ impl Sealer {
         format::append_checksum(out, start, offset as u32);
     }
 
-    /// Seals the block that is `head` and then a large `tail`, without copying either whole. Raw
+    /// Encodes the block that is `head` and then a large `tail`, without copying either whole. Raw
     /// Snappy is a length and a series of elements, so those of pieces can be joined.
-    pub fn seal_in_pieces(
+    pub fn encode_in_pieces(
         &mut self,
         (head, tail): (&[u8], &[u8]),
         compression: Compression,
@@ -154,14 +161,16 @@ mod tests {
 
     #[test]
     fn compression_resumes_soon_after_blocks_that_it_cannot_help() {
-        let (mut sealer, mut noise) = (Sealer::default(), [0; 1024]);
+        let (mut encoder, mut noise) = (BlockEncoder::default(), [0; 1024]);
         fastrand::Rng::with_seed(1).fill(&mut noise);
         let mut shrinks = |plain: &[u8]| {
             let mut out = Vec::new();
-            sealer.seal(plain, Compression::Snappy, 0, &mut out);
+            encoder.encode(plain, Compression::Snappy, 0, &mut out);
             out.len() < plain.len()
         };
-        for (noisy, passed_over) in [(PATIENCE - 1, 0), (PATIENCE + 1, RETRY_EVERY - 1), (3, 0)] {
+        for (noisy, passed_over) in
+            [(MOST_INCOMPRESSIBLE - 1, 0), (MOST_INCOMPRESSIBLE + 1, RETRY_EVERY - 1), (3, 0)]
+        {
             assert!((0..noisy).all(|_| !shrinks(&noise)));
             assert_eq!((0..100).position(|_| shrinks(&[7; 1024])), Some(passed_over));
         }

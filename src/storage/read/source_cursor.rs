@@ -1,4 +1,4 @@
-//! The entries that one source has for the current row.
+//! Steps through the entries that one memstore or file has for the current row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,33 +12,35 @@ use crate::storage::memstore::{Tree, TreeCursor};
 /// What entering a run costs beyond its length, so that many tiny rows count as work too.
 pub const RUN_COST: usize = 128;
 
-pub enum Source {
+/// Where a source's runs come from.
+pub enum RunCursor {
     Memory(TreeCursor),
     File(FileCursor),
 }
 
-pub struct Lane {
-    pub source: Source,
+pub struct SourceCursor {
+    pub runs: RunCursor,
+    /// The memory that holds the current run, which ends at `run_end`.
     bytes: Option<Arc<[u8]>>,
     run_end: usize,
     /// The current entry. `None` once the row has no more.
     pub head: Option<Span>,
-    /// The reach of this source's own family tombstone.
+    /// The timestamp of this source's own family tombstone.
     pub family_tombstone: Option<Timestamp>,
-    /// Up to where newer sources hide the current column.
+    /// The timestamp up to which newer sources hide this one's versions of the current column.
     pub hidden_up_to: Option<Timestamp>,
 }
 
-impl Lane {
-    pub fn new(source: Source) -> Self {
+impl SourceCursor {
+    pub fn new(runs: RunCursor) -> Self {
         let bytes = None;
-        Self { source, bytes, run_end: 0, head: None, family_tombstone: None, hidden_up_to: None }
+        Self { runs, bytes, run_end: 0, head: None, family_tombstone: None, hidden_up_to: None }
     }
 
     pub fn former_retention(&self) -> &[Retention] {
-        match &self.source {
-            Source::File(cursor) => &cursor.info().former_retention,
-            Source::Memory(_) => &[],
+        match &self.runs {
+            RunCursor::File(cursor) => &cursor.info().former_retention,
+            RunCursor::Memory(_) => &[],
         }
     }
 
@@ -58,7 +60,7 @@ impl Lane {
     }
 
     pub fn start_tree(&mut self, tree: &Tree, access: &mut Access) -> Step<()> {
-        let Source::Memory(cursor) = &mut self.source else { return Ok(()) };
+        let RunCursor::Memory(cursor) = &mut self.runs else { return Ok(()) };
         let run = cursor.first(tree);
         self.enter_leaf(Some(run), access)
     }
@@ -67,7 +69,7 @@ impl Lane {
     #[inline]
     pub fn start_file(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
         self.head = None;
-        if let Source::File(cursor) = &self.source
+        if let RunCursor::File(cursor) = &self.runs
             && cursor.row() == Some(row)
             && let Some((bytes, run)) = cursor.run()
         {
@@ -108,21 +110,22 @@ impl Lane {
     }
 
     fn next_run(&mut self, row: &[u8], access: &mut Access) -> Step<()> {
-        match &mut self.source {
-            Source::Memory(cursor) => {
+        match &mut self.runs {
+            RunCursor::Memory(cursor) => {
                 let run = cursor.next_run();
                 self.enter_leaf(run, access)
             }
-            Source::File(cursor) if cursor.row_continues() => {
+            RunCursor::File(cursor) if cursor.row_continues() => {
                 cursor.next_run(access)?;
                 self.start_file(row, access)
             }
-            Source::File(_) => Ok(()),
+            RunCursor::File(_) => Ok(()),
         }
     }
 
-    /// False at the end of the run. It keeps no entry that it passes, which is most of a read of
-    /// one column.
+    /// Moves to the first entry of the current run whose qualifier is at least `target`. False if
+    /// there is none. This loop is most of a read of one column, so it does not store the entries
+    /// that it passes in `self.head`.
     #[inline]
     fn seek_in_run(&mut self, target: &[u8]) -> bool {
         let run = &self.bytes.as_deref().unwrap_or_default()[..self.run_end];
@@ -141,17 +144,17 @@ impl Lane {
         let mut has_jumped = false;
         while self.head.is_some() {
             let is_far = !has_jumped
-                && matches!(&self.source, Source::File(cursor) if cursor.run_ends_before(target));
+                && matches!(&self.runs, RunCursor::File(cursor) if cursor.run_ends_before(target));
             if !is_far && self.seek_in_run(target) {
                 break;
             }
             // A jump lands in the run where the target is, or in the one before.
-            match &mut self.source {
-                Source::Memory(cursor) if !has_jumped => {
+            match &mut self.runs {
+                RunCursor::Memory(cursor) if !has_jumped => {
                     let run = cursor.run_towards(target);
                     self.enter_leaf(run, access)?;
                 }
-                Source::File(cursor) if !has_jumped && cursor.row_continues() => {
+                RunCursor::File(cursor) if !has_jumped && cursor.row_continues() => {
                     cursor.seek_within_row(row, target, access)?;
                     self.start_file(row, access)?;
                 }
