@@ -25,7 +25,7 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 #[derive(Clone, Default)]
 pub struct Security {
     acceptor: Option<TlsAcceptor>,
-    /// For calls to other nodes.
+    /// How this node checks the certificates of the nodes that it calls.
     tls: Option<Tls>,
     pub node_key: Option<NodeKey>,
     /// The fingerprint of the token of `root`.
@@ -33,7 +33,7 @@ pub struct Security {
 }
 
 impl Security {
-    /// `address` is where the others of a cluster will look for it.
+    /// `address` is where other nodes will reach this one, so its certificate must be valid there.
     pub fn load(config: &Config, address: &str) -> Result<Self> {
         let access = config.access.clone().unwrap_or_default();
         let [root_token, node_secret] = [access.root_token_file, access.node_secret_file]
@@ -54,13 +54,14 @@ impl Security {
         })
     }
 
-    /// Reaches other nodes as a node, or with no more than the rights of a user.
+    /// A dialer that logs in to other nodes as a node, or with only the rights of `user`.
     pub fn dialer(&self, user: Option<&str>) -> Dialer {
         let login = |key| Login::Node(key, user.map(Into::into));
         Dialer { tls: self.tls.clone(), login: self.node_key.clone().map_or(Login::None, login) }
     }
 
-    /// Gives the caller as far as TLS knows them.
+    /// Does the TLS handshake, if there is one. The caller is the user that the client's
+    /// certificate names, and otherwise a stranger.
     pub async fn accept(&self, tcp: Stream) -> io::Result<(Socket, Caller)> {
         let mut caller = Caller::stranger(Some(tcp.peer));
         let Some(acceptor) = &self.acceptor else { return Ok((Socket::plain(tcp), caller)) };
@@ -99,6 +100,7 @@ fn acceptor(
     Ok(Arc::new(config).into())
 }
 
+/// The user whom a certificate names as its common name.
 fn user_of(certificate: &[u8]) -> Option<String> {
     let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
     let name = certificate.tbs_certificate().subject().common_name().ok()??.value().into_owned();

@@ -17,36 +17,36 @@ impl Coprocessor for Aggregator {
 #[async_trait]
 impl Endpoint for Aggregator {
     async fn call(&self, _: &Environment, call: &mut Call) -> Result<Vec<u8>> {
-        let mut tally = Tally::new(&call.argument)?;
+        let mut total = Accumulator::new(&call.argument)?;
         while let Some(rows) = call.next_rows().await? {
             for row in &rows {
-                tally.rows += 1;
+                total.rows += 1;
                 for cell in row.cells() {
-                    if tally.offer(&cell).map_err(|value| tally.refusal(row.key(), &value))? {
+                    if total.offer(&cell).map_err(|value| total.not_a_number(row.key(), &value))? {
                         break;
                     }
                 }
             }
         }
-        Ok(tally.part())
+        Ok(total.encode())
     }
 }
 
-/// The answer in the making.
-pub struct Tally {
+/// The count or aggregate of the rows so far.
+pub struct Accumulator {
     asked: Aggregation,
     pub rows: u64,
     aggregate: Aggregate,
 }
 
-impl Tally {
+impl Accumulator {
     pub fn new(argument: &[u8]) -> Result<Self> {
         let asked = codec::decode(argument).map_err(Error::Invalid)?;
         Ok(Self { asked, rows: 0, aggregate: Aggregate::default() })
     }
 
-    /// Takes the cells of a row in order, and says when it needs no more of them. The error is a
-    /// value that is no number.
+    /// Takes the cells of a row in order, and returns true when it needs no more of them. The error
+    /// is the text of a value that is not a number.
     #[inline]
     pub fn offer(&mut self, cell: &Cell) -> Result<bool, String> {
         let Aggregation::Column { family, qualifier, format } = &self.asked else {
@@ -60,7 +60,7 @@ impl Tally {
         Ok(is_wanted)
     }
 
-    pub fn refusal(&self, row: &[u8], value: &str) -> Error {
+    pub fn not_a_number(&self, row: &[u8], value: &str) -> Error {
         let column = match &self.asked {
             Aggregation::Rows => String::new(),
             Aggregation::Column { family, qualifier, .. } => {
@@ -71,7 +71,8 @@ impl Tally {
         Error::WrongType(format!("{column} of row '{row}' is not a number: it holds '{value}'"))
     }
 
-    pub fn part(&self) -> Vec<u8> {
+    /// Encodes the result as one part of the answer.
+    pub fn encode(&self) -> Vec<u8> {
         let mut part = Vec::new();
         match self.asked {
             Aggregation::Rows => codec::encode(&self.rows, &mut part),

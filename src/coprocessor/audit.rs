@@ -31,7 +31,8 @@ impl MasterObserver for Audit {
     }
 }
 
-/// One line, with every name quoted. Values of arguments and properties may be secrets.
+/// Describes a change in one line, with every name quoted. It leaves out the values of arguments
+/// and properties, which may be secrets.
 fn describe(change: &SchemaChange) -> String {
     use SchemaChange::*;
     let column =

@@ -19,11 +19,11 @@ pub(crate) trait RegionAccess: Send + Sync {
     async fn scan(&self, scan: Scan) -> Result<Vec<Row>>;
 }
 
-/// Where a call is made, and the way to data from there. Cloning it is cheap.
+/// The table and region that a call is about, and its access to data. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Environment {
     pub(crate) connection: Connection,
-    /// Of the request that caused the call.
+    /// The origin of the request that caused the call.
     pub(crate) origin: Origin,
     pub(crate) table: Option<Arc<str>>,
     pub(crate) region: Option<Arc<dyn RegionAccess>>,
@@ -50,13 +50,15 @@ impl Environment {
         self.own_region()?.scan(scan).await
     }
 
-    /// Any table, as a client has it: for an endpoint, one with the rights of its caller.
-    /// Its own hooks run, to a depth of four. A write to a row that
-    /// this call holds waits until the call times out. In `start` and `stop`, the coprocessor's own
-    /// table does not exist.
+    /// A client's handle on any table. For an endpoint, it has only the rights of the caller.
+    ///
+    /// That table's hooks run too, nested up to four deep. A write to a row that this call holds
+    /// waits until the call times out. In `start` and `stop`, the coprocessor's own table does not
+    /// exist.
     pub fn table(&self, name: &str) -> Table {
         let table = self.connection.table(name).on_behalf_of(self.origin.nested());
-        // Its regions wait for `start`. No table has this id.
+        // The table's regions wait for `start`, so a request to them would hang. No table has id 0,
+        // so the request fails instead.
         let is_too_early = self.region.is_none() && self.table_name() == Some(table.name());
         if is_too_early { table.pinned_to(0) } else { table }
     }
@@ -68,6 +70,7 @@ impl Environment {
     }
 }
 
+/// Supplies the rows of an endpoint's call.
 #[async_trait]
 pub(crate) trait RowSource: Send {
     async fn next_rows(&mut self) -> Result<Option<Vec<Row>>>;
@@ -75,16 +78,16 @@ pub(crate) trait RowSource: Send {
 
 /// One call of an [`Endpoint`](super::Endpoint).
 pub struct Call {
-    /// What the client asks for.
+    /// The method that the client has named.
     pub method: String,
-    /// Whatever else the client says.
+    /// The client's argument, in any encoding that the endpoint chooses.
     pub argument: Bytes,
     pub(crate) rows: Box<dyn RowSource>,
 }
 
 impl Call {
-    /// Some more of the rows that the client's scan finds here, or `None` when this call has had
-    /// its share. An endpoint that returns before that has done with the region.
+    /// The next rows that the client's scan finds in this region, or `None` when this call has no
+    /// more. An endpoint that returns before that is not called for the rest of the region.
     pub async fn next_rows(&mut self) -> Result<Option<Vec<Row>>> {
         self.rows.next_rows().await
     }

@@ -1,7 +1,7 @@
-//! The upkeep of a secondary index: the entries of new writes, those of old rows, and the removal
-//! of those that no longer hold.
+//! Maintains a secondary index: it adds entries for new writes, backfills those of existing rows,
+//! and deletes stale ones.
 //!
-//! Every version that is kept has an entry, since deleting a newer one can bring it to light. An
+//! Every version that is kept has an entry, since deleting a newer one can make it visible. An
 //! entry's value is random, and new each time that it is written. So the cleaner can delete just
 //! the entry that it saw, and not one that a later write has put in its place.
 
@@ -18,7 +18,7 @@ use crate::runtime::random;
 
 const BATCH_ENTRIES: usize = 2000;
 const BATCH_BYTES: usize = 1 << 20;
-/// Batches that a backfill has under way.
+/// A backfill has this many batches under way at once.
 const OVERLAP: usize = 4;
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ fn entry(value: &[u8], row: &[u8]) -> Put {
 }
 
 impl Indexer {
-    /// It keeps to these two tables even if others take their names.
+    /// The indexer refers to the table and its index by id, in case other tables take their names.
     pub fn new([data, entries]: [&Connection; 2], table: &TableSpec, index: &Index) -> Self {
         let pinned = |connection: &Connection, name, id| {
             connection.table(name).on_behalf_of(Origin::Index).pinned_to(id)
@@ -48,7 +48,8 @@ impl Indexer {
         }
     }
 
-    /// Returns once the entries are durable, for writes that must not be logged until then.
+    /// Writes the entries for these mutations, which must not be logged until the entries are
+    /// durable.
     pub async fn prepare(&self, effects: impl Iterator<Item = &Mutation>) -> Result<()> {
         let mut entries = Vec::new();
         for effect in effects {
@@ -75,10 +76,10 @@ impl Indexer {
         writing.try_buffer_unordered(OVERLAP).try_collect().await
     }
 
-    /// Deletes the entries with these keys that no version of their row bears out, and counts them.
+    /// Deletes the entries in this range that match no version of their row, and counts them.
     ///
-    /// A get of [`Origin::Index`] waits for the row's hold. So the write that made an entry which
-    /// has been seen is then either visible or has failed, and a later one makes a new entry.
+    /// A get of [`Origin::Index`] waits for the row's writes under way. So the write that made a
+    /// scanned entry is either visible by then or has failed, and a later write makes a new entry.
     pub async fn clean(&self, keys: KeyRange) -> Result<u64> {
         let (mut batches, mut deleted) = (batches(self.entries.scan(Scan::new().within(keys))), 0);
         while let Some(seen) = batches.try_next().await? {

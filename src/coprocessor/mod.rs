@@ -61,15 +61,17 @@ use crate::model::Result;
 ///
 /// A server makes one for each entry of its config file, and one for each table that has it
 /// attached and has regions there. Calls come from many tasks at once, and must not block their
-/// thread. One that panics or outlasts the server's timeout fails its request, and nothing else.
+/// thread. A call that panics or outlasts the server's timeout fails its request, and nothing else.
 #[async_trait]
 pub trait Coprocessor: Send + Sync + 'static {
-    /// Comes before any other call. An error keeps it from being attached, or its regions closed.
+    /// Is called before any other method. After an error the coprocessor is not attached, or if it
+    /// already is, its table's regions stay closed.
     async fn start(&self, _environment: &Environment) -> Result<()> {
         Ok(())
     }
 
-    /// Comes when it is detached, its table is altered or its server stops, but not in a crash.
+    /// Is called when the coprocessor is detached, its table is altered or its server stops, but
+    /// not in a crash.
     async fn stop(&self, _environment: &Environment) -> Result<()> {
         Ok(())
     }
@@ -79,7 +81,8 @@ pub trait Coprocessor: Send + Sync + 'static {
         None
     }
 
-    /// Observes changes of schema, moves and balancing. Only from the config file.
+    /// Observes changes of schema, moves and balancing. Only the config file can load such an
+    /// observer.
     fn master_observer(&self) -> Option<&dyn MasterObserver> {
         None
     }

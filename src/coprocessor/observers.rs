@@ -10,12 +10,12 @@ use super::Environment;
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Get, Mutation, Outcome, Result, Row, Scan, SchemaChange};
 
-/// What a "before" hook makes of a request that it does not refuse.
+/// What a "before" hook decides about a request that it does not refuse.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict<T = ()> {
-    /// It goes on to the next observer, and then to the database.
+    /// The request goes on to the next observer, and then to the database.
     Proceed,
-    /// It is not carried out, and this is its result.
+    /// The request is not carried out, and this is its result.
     Answer(T),
 }
 
@@ -27,12 +27,12 @@ pub enum Verdict<T = ()> {
 /// and again if it is retried.
 #[async_trait]
 pub trait RegionObserver: Send + Sync {
-    /// False spares gets and scans all cost, and their hooks are not called.
+    /// If this is false, the hooks of gets and scans are not called, and cost them nothing.
     fn observes_reads(&self) -> bool {
         true
     }
 
-    /// False spares writes all cost, and their hooks are not called.
+    /// If this is false, the hooks of writes are not called, and cost them nothing.
     fn observes_writes(&self) -> bool {
         true
     }
@@ -56,7 +56,7 @@ pub trait RegionObserver: Send + Sync {
         Ok(())
     }
 
-    /// Before each page of a scan, or of an endpoint's rows. Its keys can only be made fewer. An
+    /// Before each page of a scan, or of an endpoint's rows. Its range can only be narrowed. An
     /// answer stands for all the rest of this region.
     async fn before_scan(
         &self,
@@ -213,22 +213,23 @@ pub trait RegionObserver: Send + Sync {
         Ok(())
     }
 
-    /// Before the region serves, and can be read. An error keeps it closed, for 10 s at a time.
+    /// Before the region serves or can be read. An error keeps it closed until the next try, 10 s
+    /// later.
     async fn before_open(&self, environment: &Environment) -> Result<()> {
         Ok(())
     }
 
-    /// Once it serves.
+    /// Once the region serves.
     async fn after_open(&self, environment: &Environment) -> Result<()> {
         Ok(())
     }
 
-    /// Before it closes, which no error prevents.
+    /// Before the region closes, which no error prevents.
     async fn before_close(&self, environment: &Environment) -> Result<()> {
         Ok(())
     }
 
-    /// After its last flush.
+    /// After the region's last flush.
     async fn after_close(&self, environment: &Environment) -> Result<()> {
         Ok(())
     }
@@ -242,9 +243,9 @@ pub struct RegionMove {
     pub region: RegionId,
     /// Its table.
     pub table: String,
-    /// Where it is.
+    /// The server that has it.
     pub from: String,
-    /// Where it is to go, which is all that a hook can change.
+    /// The server that is to have it, which is all that a hook can change.
     pub to: String,
 }
 
@@ -260,7 +261,7 @@ pub trait MasterObserver: Send + Sync {
         Ok(Verdict::Proceed)
     }
 
-    /// After it is committed, and again if it is retried.
+    /// After the change is committed, and again if it is retried.
     async fn after_change(&self, environment: &Environment, change: &SchemaChange) -> Result<()> {
         Ok(())
     }
@@ -285,7 +286,7 @@ pub trait MasterObserver: Send + Sync {
         Ok(Verdict::Proceed)
     }
 
-    /// After it has made this many.
+    /// After the balancer has made this many moves.
     async fn after_balance(&self, environment: &Environment, moves: u64) -> Result<()> {
         Ok(())
     }
@@ -297,14 +298,14 @@ pub trait MasterObserver: Send + Sync {
 pub struct LogEntry {
     /// Its effect, as puts and deletes with timestamps. Changing it changes nothing.
     pub effect: Mutation,
-    /// What it must survive, which a "before" hook can change.
+    /// Its durability, which a "before" hook can change.
     pub durability: Durability,
 }
 
 /// Hooks of the log, for each write that has an effect. The environment is that of its region.
 #[async_trait]
 pub trait LogObserver: Send + Sync {
-    /// Before it is logged. An answer makes the write succeed, and have no effect.
+    /// Before the write is logged. An answer makes the write succeed, and have no effect.
     async fn before_log_write(
         &self,
         environment: &Environment,
@@ -313,7 +314,7 @@ pub trait LogObserver: Send + Sync {
         Ok(Verdict::Proceed)
     }
 
-    /// Once it is as durable as it asked to be, unless the server dies just then.
+    /// Once the write is as durable as it asked to be, unless the server dies just then.
     async fn after_log_write(&self, environment: &Environment, entry: &LogEntry) -> Result<()> {
         Ok(())
     }

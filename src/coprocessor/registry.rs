@@ -7,7 +7,7 @@ use super::Coprocessor;
 use super::audit::Audit;
 use crate::model::{Error, Result};
 
-/// What a coprocessor is given when it is loaded.
+/// The named arguments that a coprocessor is given when it is loaded.
 pub type Arguments = BTreeMap<String, String>;
 
 type Factory = dyn Fn(&Arguments) -> Result<Arc<dyn Coprocessor>> + Send + Sync;
@@ -25,7 +25,8 @@ impl Default for Registry {
 }
 
 impl Registry {
-    /// Gives a name to a way of making a coprocessor. Every node of a cluster needs the same.
+    /// Registers a coprocessor's constructor under a name. Every node of a cluster must register
+    /// the same names.
     pub fn register<C: Coprocessor>(
         &mut self,
         name: impl Into<String>,

@@ -1,16 +1,21 @@
 //! Puts a server together: its threads, actors and listeners.
+//!
+//! [`Server`] binds the [`sockets`] and starts the [`main_thread`]. That runs the [`lifecycle`] of
+//! one node, and of a new one whenever the last has lost its membership.
 
-mod hbase;
+mod accept;
 mod lifecycle;
-mod listen;
+mod listeners;
+mod main_thread;
 mod services;
+mod sockets;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use lifecycle::{Lifecycle, Stop};
-use listen::listen;
+use main_thread::{MainThread, Stop};
 pub use services::Services;
+use sockets::Sockets;
 use tokio::sync::{oneshot, watch};
 
 use crate::actors::{Security, internal_failure};
@@ -31,6 +36,7 @@ pub struct Server {
     http_address: Option<SocketAddr>,
     hbase_addresses: Vec<(Protocol, SocketAddr)>,
     stop: watch::Sender<Option<Stop>>,
+    /// Its sender is dropped when the main thread ends.
     running: watch::Receiver<()>,
     thread: Option<Thread<Result<()>>>,
     _temporary: Option<tempfile::TempDir>,
@@ -61,36 +67,31 @@ impl Server {
     #[doc(hidden)]
     pub fn start_with(config: Config, services: Services) -> Result<Self> {
         config.validate()?;
-        let listen = |address| listen(address, config.may_be_exposed());
-        let (clients, address) = listen(&config.listen)?;
-        let (http, http_address) = config.http.as_deref().map(listen).transpose()?.unzip();
-        if http.is_some() && config.metrics {
+        let sockets = Sockets::bind(&config)?;
+        if sockets.http.is_some() && config.metrics {
             meters::start();
         }
-        let hbase = hbase::bind(&config)?;
-        let hbase_addresses = hbase.iter().map(|it| (it.protocol, it.address)).collect();
-        let hbase_address = hbase::advertised(&config, &hbase)?;
-        let advertised = advertised(&config, address)?;
-        let security = Security::load(&config, &advertised)?;
+        let address = sockets.native.address;
+        let http_address = sockets.http.as_ref().map(|it| it.address);
+        let hbase_addresses =
+            sockets.hbase.iter().map(|(protocol, it)| (*protocol, it.address)).collect();
+        let advertised = sockets.advertised(&config)?;
+        let security = Security::load(&config, &advertised.native)?;
         let (stop, stopped) = watch::channel(None);
         let (started, has_started) = oneshot::channel();
         let (alive, running) = watch::channel(());
-        let lifecycle = Lifecycle {
+        let main_thread = MainThread {
             config: config.into(),
             services,
             security: security.into(),
-            former_access: Arc::default(),
-            address: advertised,
-            clients,
-            http,
-            hbase,
-            hbase_address,
+            sockets,
+            advertised,
             started: Some(started),
             stop: stopped,
         };
         let thread = Thread::spawn("minke", move || {
             let _alive = alive;
-            lifecycle.run()
+            main_thread.run()
         });
         let thread = Some(thread.map_err(|error| Error::Unavailable(error.to_string()))?);
         let mut server = Self {
@@ -123,7 +124,7 @@ impl Server {
         self.address_of(Protocol::Rpc)
     }
 
-    /// Where it answers HBase's clients as their ZooKeeper.
+    /// Where a standalone server stands in for the ZooKeeper of HBase's clients.
     pub fn zookeeper_address(&self) -> Option<SocketAddr> {
         self.address_of(Protocol::ZooKeeper)
     }
@@ -142,7 +143,7 @@ impl Server {
         Connection::connect(self.address).await
     }
 
-    /// Waits until the server has stopped by itself, which only a failure that cannot pass makes it do.
+    /// Waits until the server has stopped by itself, which it does only after a permanent failure.
     /// [`Server::shutdown`] then gives the error.
     pub async fn failure(&self) {
         let _ = self.running.clone().changed().await;
@@ -175,15 +176,5 @@ impl Drop for Server {
         if let Err(error) = self.join() {
             tracing::error!("the server did not shut down cleanly: {error}");
         }
-    }
-}
-
-fn advertised(config: &Config, bound: SocketAddr) -> Result<String> {
-    match config.cluster.as_ref().map(|cluster| cluster.advertise.clone()) {
-        Some(Some(address)) => Ok(address),
-        Some(None) if bound.ip().is_unspecified() => Err(Error::Invalid(format!(
-            "nobody can connect to {bound}; set advertise in [cluster] to this node's address"
-        ))),
-        _ => Ok(bound.to_string()),
     }
 }

@@ -1,71 +1,62 @@
-//! The server's [`Service`]: it admits a request, then routes it to the actor or the view that can
-//! answer. It runs on the thread of the request's connection.
+//! A node's [`Service`]. Every request, whichever protocol it came by, passes the same stages:
+//!
+//! 1. [`meter`] counts and times it, and logs it if it is slow.
+//! 2. [`authorize`] checks the caller's rights, and narrows a read to the readable families.
+//! 3. [`admit`] applies limits and quotas, and holds writes back while the server is overloaded.
+//! 4. [`route`] passes it to the one of the [`handlers`] that serves its kind.
+//! 5. [`hooks`] runs coprocessors around it, if the handler finds that its region has any.
+//!
+//! A batch's actions succeed or fail one by one, so its handler applies stages 2 and 3 to each.
+//!
+//! All of this runs on the thread of the request's connection. A write goes on to its region's
+//! actor. A [`read`] uses the region's published view, and leaves the thread only if it would block
+//! or run long, so a cached get needs no task and no message.
 
-mod admin;
 mod admit;
 mod authorize;
-mod batch;
-mod call;
-mod gets;
-mod heat;
-mod load;
-mod locks;
-mod metering;
-mod observed;
-mod pins;
-mod quotas;
-mod scan;
-mod status;
-mod storage;
+mod handlers;
+mod hooks;
+mod meter;
+mod read;
+mod route;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use dashmap::DashSet;
-pub use observed::OwnRegion;
+use admit::{Admission, Quotas};
+use authorize::{Authenticator, Authorizer};
+use meter::Meter;
+pub use read::RegionReader;
+use route::Router;
 
-use crate::actors::host::Hooks;
-use crate::actors::node::OnlineRegion;
 use crate::actors::{Node, Peers};
-use crate::model::ids::STANDALONE;
-use crate::model::ids::TableId;
-use crate::model::limits::MAX_NESTING;
-use crate::model::{Error, Result, Timestamp};
-use crate::rpc::message::{Credential, Origin, Proof, Request, Response};
+use crate::model::Result;
+use crate::rpc::message::{Credential, Proof, Request, Response};
 use crate::rpc::{Binding, Caller, Service};
 
-/// An index keeps the entries of what has expired for this long, since that may show again on a
-/// server whose clock is behind.
-const CLOCK_MARGIN_MS: u64 = 3_600_000;
-
-pub struct Router {
-    node: Arc<Node>,
-    peers: Peers,
-    pins: Arc<pins::Pins>,
-    allowances: quotas::Allowances,
-    /// Memstore use when the region server was last asked to flush.
-    relieved_at: AtomicU64,
-    /// The indexes that a lookup has had cleaned, while that lasts.
-    cleaning: Arc<DashSet<TableId>>,
-}
-
-impl Router {
-    pub fn start(node: Arc<Node>, peers: Peers) -> Arc<Self> {
-        Arc::new(Self {
-            pins: pins::Pins::start(&node),
-            node,
-            cleaning: Arc::default(),
-            peers,
-            allowances: Default::default(),
-            relieved_at: AtomicU64::new(0),
-        })
-    }
+pub struct NodeService {
+    authenticator: Authenticator,
+    meter: Meter,
+    authorizer: Authorizer,
+    admission: Admission,
+    router: Router,
 }
 
 #[async_trait::async_trait]
-impl Service for Router {
-    async fn call(&self, caller: &Caller, request: Request) -> Result<Response> {
-        self.meter(caller, request).await
+impl Service for NodeService {
+    async fn call(&self, caller: &Caller, mut request: Request) -> Result<Response> {
+        let measurement = self.meter.begin(&request);
+        let admitted = self.authorizer.authorize(caller, &mut request).and_then(|permit| {
+            self.admission.admit(&request, permit.as_ref())?;
+            Ok(permit)
+        });
+        let response = match admitted {
+            Ok(permit) => self.router.route(caller, request, permit).await,
+            Err(refusal) => Err(refusal),
+        };
+        if let Some(measurement) = &measurement {
+            self.meter.finish(measurement, caller, &response);
+        }
+        response
     }
 
     fn log_in(
@@ -74,73 +65,20 @@ impl Service for Router {
         credential: &Credential,
         binding: Option<&Binding>,
     ) -> Result<(Caller, Option<Proof>)> {
-        self.identify(caller, credential, binding)
-            .inspect_err(|error| self.note_refusal(caller, error))
+        self.authenticator.log_in(caller, credential, binding)
     }
 }
 
-impl Router {
-    async fn route(&self, caller: &Caller, mut request: Request) -> Result<Response> {
-        let permit = self.authorize(caller, &mut request)?;
-        request.check_limits()?;
-        if matches!(request.origin(), Origin::Coprocessor(depth) if depth > MAX_NESTING) {
-            let cause = format!("coprocessors are nested more than {MAX_NESTING} deep");
-            return Err(Error::Invalid(cause));
-        }
-        match request {
-            Request::Call(call) => {
-                self.charge(call.scan.region, call.scan.origin, permit.as_ref(), || false)?;
-                let part = Box::pin(self.call_endpoint(call, permit)).await;
-                self.node.engine.lease.check().and(part)
-            }
-            Request::Batch(batch) => {
-                self.node.engine.lease.check()?;
-                let answers = self.batch(batch, permit.as_ref()).await;
-                // Reads and failed checks touch no log, so no seal would have stopped them.
-                self.node
-                    .engine
-                    .lease
-                    .check()
-                    .map_err(|error| Error::Interrupted(error.to_string()))?;
-                Ok(Response::Batch(answers))
-            }
-            Request::Scan(scan) => {
-                self.charge(scan.region, scan.origin, permit.as_ref(), || false)?;
-                let page = Box::pin(self.scan(scan)).await;
-                self.node.engine.lease.check().and(page).map(Response::Scan)
-            }
-            Request::Peer { to, request }
-                if to == self.node.membership.member.id && to != STANDALONE =>
-            {
-                *self.node.membership.called_at.lock() = self.node.engine.clock.uptime();
-                Box::pin(self.peers.answer(request)).await.map(Response::Peer)
-            }
-            Request::Peer { .. } => Err(Error::Unavailable("the server has started anew".into())),
-            Request::Locate { table, range } => self.locate(&table, &range).map(Response::Locate),
-            Request::Admin { id, request } => {
-                let mut response = Box::pin(self.admin(caller, id, request)).await?;
-                permit.inspect(|permit| permit.censor(&mut response));
-                Ok(response)
-            }
-            Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
-            Request::Load(request) => Box::pin(self.load(request)).await.map(Response::Load),
-            Request::Lock(request) => {
-                let locked = Box::pin(self.lock(request)).await;
-                self.node.engine.lease.check().and(locked).map(|()| Response::Done)
-            }
+impl NodeService {
+    /// Must be called on a thread that runs actors, where it starts a task.
+    pub fn start(node: &Node, peers: &Peers, reader: &Arc<RegionReader>) -> Self {
+        let quotas = Arc::new(Quotas::new(node));
+        Self {
+            authenticator: Authenticator::new(node),
+            meter: Meter::new(node),
+            authorizer: Authorizer::new(node),
+            admission: Admission::new(node, quotas.clone()),
+            router: Router::start(node, peers, reader, quotas),
         }
     }
-}
-
-/// The hooks that a read must go through, if any.
-#[inline]
-fn guarding(region: &OnlineRegion, origin: Origin) -> Option<&Hooks> {
-    region.hooks.as_ref().filter(|hooks| hooks.guard_reads() && origin != Origin::Index)
-}
-
-/// The time by which cells expire for a read.
-#[inline]
-fn now_for(node: &Node, origin: Origin) -> Timestamp {
-    let margin = if origin == Origin::Index { CLOCK_MARGIN_MS } else { 0 };
-    node.engine.clock.now().saturating_sub(margin)
 }

@@ -1,23 +1,23 @@
-//! A region's, or the master's, hold on its coprocessors.
+//! Calls the loaded coprocessors of one region, or those of the master.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
 
-use super::{CoprocessorHost, ToHost};
-use crate::actors::mailbox::Post;
-use crate::actors::{Node, ask, interrupted};
+use super::actor::{self, CoprocessorHost};
+use crate::actors::interrupted;
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, Lifecycle, report};
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::Result;
-use crate::model::spec::{RegionSpec, TableSpec};
 use crate::rpc::message::Origin;
 use crate::runtime::{self, time};
 
+/// How long a region that flushes or closes waits for a hook.
 pub const MOMENT: Duration = Duration::from_millis(500);
 
+/// A chain of coprocessors, with the environment in which they are called.
 #[derive(Clone)]
 pub struct Hooks {
     pub chain: Arc<Chain>,
@@ -36,11 +36,12 @@ impl Hooks {
         Self { chain, environment, host, sandbox }
     }
 
+    /// The environment of the calls that a request of this origin causes.
     pub fn environment(&self, origin: Origin) -> Environment {
         Environment { origin, ..self.environment.clone() }
     }
 
-    /// Runs work on the host's thread, for as long as the future is kept.
+    /// Runs work on the host's thread. Dropping the future cancels the work.
     pub fn run<
         T: Send + 'static,
         F: Future<Output = Result<T>> + 'static,
@@ -50,11 +51,11 @@ impl Hooks {
         work: W,
     ) -> impl Future<Output = Result<T>> + use<T, F, W> {
         let (chain, environment) = (self.chain.clone(), self.environment.clone());
-        super::run(&self.host, move || work(chain, environment))
+        actor::run(&self.host, move || work(chain, environment))
     }
 
-    /// Lets the hook go on alone after a moment, since other tables wait for a region that flushes
-    /// or closes.
+    /// Runs the event's hooks, and waits at most [`MOMENT`] for them, because other tables wait
+    /// for a region that flushes or closes. Slower hooks go on in the background.
     pub fn announce_briefly(&self, event: Lifecycle) -> impl Future<Output = ()> + use<> {
         let announcing = self.chain.observes_regions.then(|| self.announce(event));
         let announcing = announcing.map(|it| runtime::spawn_local(async { report(it.await) }));
@@ -65,7 +66,8 @@ impl Hooks {
         }
     }
 
-    /// Runs a read whose custom filters may take their time, at low priority and apart from others.
+    /// Runs a read that may use custom filters. Those can be slow, so it runs at low priority and
+    /// not on the threads of other reads.
     pub async fn read_filtered<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> Result<T> + Send + 'static,
@@ -75,6 +77,7 @@ impl Hooks {
         self.sandbox.run_blocking(read).await.unwrap_or_else(|| Err(interrupted()))
     }
 
+    /// Runs the hooks of an event in the life of the region.
     pub fn announce(&self, event: Lifecycle) -> impl Future<Output = Result<()>> + use<> {
         self.run(async move |chain, at| chain.announce(&at, event).await)
     }
@@ -82,48 +85,5 @@ impl Hooks {
     /// Whether gets and scans must go through the host.
     pub fn guard_reads(&self) -> bool {
         self.chain.observes_reads || self.chain.has_filters
-    }
-}
-
-/// Keeps the coprocessors of a region's table loaded.
-pub struct Attachment {
-    node: Arc<Node>,
-    region: RegionSpec,
-}
-
-impl Attachment {
-    /// Whether the table has a coprocessor or an index. An index has no observers itself.
-    pub fn is_needed(node: &Node, table: &TableSpec) -> bool {
-        let system = &node.config.coprocessors;
-        let has_system =
-            table.index_state.is_none() && !(system.region.is_empty() && system.log.is_empty());
-        has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()
-    }
-
-    pub fn of(node: &Arc<Node>, region: &RegionSpec) -> Option<Self> {
-        let table = &region.table;
-        Self::is_needed(node, table).then(|| {
-            node.coprocessors.address.post(ToHost::Attach((table.id, table.revision)));
-            Self { node: node.clone(), region: region.clone() }
-        })
-    }
-
-    /// Loads the coprocessors if need be, and asks them whether the region may open.
-    pub fn open(&self) -> impl Future<Output = Result<Hooks>> + use<> {
-        let (host, table) = (self.node.coprocessors.address.clone(), self.region.table.clone());
-        let environment = (self.node.coprocessors.region_environment)(&self.node, &self.region);
-        let sandbox = self.node.coprocessors.sandbox.clone();
-        async move {
-            let chain = ask(&host, |reply| ToHost::Chain(table, reply)).await?;
-            let hooks = Hooks::new(chain, environment, host, sandbox);
-            hooks.announce(Lifecycle::BeforeOpen).await.map(|()| hooks)
-        }
-    }
-}
-
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        let table = &self.region.table;
-        self.node.coprocessors.address.post(ToHost::Detach((table.id, table.revision)));
     }
 }

@@ -1,196 +1,149 @@
-//! Loads, orders, limits and stops the server's coprocessors, and runs their calls on a thread of
-//! its own. A table that has none sends it nothing.
+//! The coprocessor host loads, orders, limits and stops a server's coprocessors, and runs their
+//! calls on a thread of its own. A table that has no coprocessor and no index sends it nothing.
+//!
+//! - [`Coprocessors`] is the handle through which the rest of the server uses the host.
+//! - Each region holds an [`Attachment`], which keeps its table's coprocessors loaded.
+//! - [`Hooks`] calls the loaded coprocessors of one region, or those of the master.
+//!
+//! Coprocessors reach data through the service, and the service runs coprocessors. So the host
+//! refers to the service only weakly, or neither would be freed when the node rejoins its cluster.
 
+mod actor;
+mod attachment;
+mod chains;
+mod connections;
 mod hooks;
-mod loading;
+mod loader;
 
-use std::collections::HashMap;
-use std::rc::Rc;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
-use dashmap::DashMap;
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, join_all};
-pub use hooks::{Attachment, Hooks, MOMENT};
-use tokio::sync::OnceCell;
-use tokio::task::JoinHandle;
+use actix::Addr;
+use actor::{CoprocessorHost, ToHost};
+pub use attachment::Attachment;
+use chains::ChainBuilder;
+pub use connections::{Connections, connect};
+pub use hooks::{Hooks, MOMENT};
+use loader::Loader;
 
-use super::mailbox::{Post, counted};
-use super::{Node, Reply, Security, answer, ask};
-use crate::client::Connection;
-use crate::client::joined_rows::JoinedRows;
-use crate::coprocessor::Environment;
-use crate::coprocessor::chain::{Chain, Loaded, Role};
+use super::{answer, ask, awaiting};
+use crate::config::Config;
+use crate::coprocessor::chain::Chain;
 use crate::coprocessor::index::Indexer;
 use crate::coprocessor::wasm::Sandbox;
-use crate::model::ids::TableId;
-use crate::model::spec::RegionSpec;
-use crate::model::spec::{Index, TableSpec};
+use crate::coprocessor::{Environment, RegionAccess};
+use crate::model::spec::{Index, RegionSpec, TableSpec};
 use crate::model::{CoprocessorSpec, Result};
-use crate::rpc::links::Links;
-use crate::rpc::message::Origin;
-use crate::rpc::{Caller, Identity, Service};
-use crate::runtime;
 use crate::runtime::actor_system::ActorThread;
+use crate::storage::disk::Disk;
 
-/// Ticks for which coprocessors outlast their last region here, as they do in a split.
-const IDLE_TICKS: u32 = 3;
-
-/// Makes the environment through which coprocessors read their own region.
-pub type RegionEnvironment = fn(&Arc<Node>, &RegionSpec) -> Environment;
-
-/// A table and its revision.
-type Key = (TableId, u64);
-
-enum ToHost {
-    /// Loads those of the config file.
-    Start(Reply<Vec<Loaded>>),
-    /// Counts one more region of a table, or one less.
-    Attach(Key),
-    Detach(Key),
-    Chain(Arc<TableSpec>, Reply<Arc<Chain>>),
-    Run(Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>),
-    Stop(Reply<()>),
-}
-
-impl Message for ToHost {
-    type Result = ();
-}
-
-#[derive(Default)]
-struct Tenant {
-    regions: usize,
-    idle_ticks: u32,
-    chain: Rc<OnceCell<(Arc<Chain>, Environment)>>,
-}
-
-struct CoprocessorHost {
-    node: Arc<Node>,
-    tenants: HashMap<Key, Tenant>,
-    stopping: Vec<JoinHandle<()>>,
+/// Gives coprocessors a way to read their own region. The service implements it.
+pub trait RegionAccessFactory: Send + Sync {
+    fn access(self: Arc<Self>, region: &RegionSpec) -> Arc<dyn RegionAccess>;
 }
 
 /// The handle through which the rest of a server uses coprocessors.
-#[derive(Default)]
-pub struct Coprocessors(OnceLock<Host>);
+///
+/// The actors and the service are built with this handle, and the host in turn needs the service.
+/// So the host is started after them, but before the node joins its cluster: until then there is
+/// no region, master or request that could need a coprocessor.
+pub struct Coprocessors {
+    config: Arc<Config>,
+    sandbox: Arc<Sandbox>,
+    loader: Loader,
+    running: OnceLock<Running>,
+}
 
-impl std::ops::Deref for Coprocessors {
-    type Target = Host;
+/// The parts that exist once the host has started.
+struct Running {
+    host: Addr<CoprocessorHost>,
+    connections: Arc<Connections>,
+    regions: Arc<dyn RegionAccessFactory>,
+    /// `None` if the config file lists no master observer.
+    master_chain: Option<Arc<Chain>>,
+}
 
-    fn deref(&self) -> &Host {
-        self.0.get().expect("the host is launched before the node joins")
+impl Coprocessors {
+    /// `disk` holds the WebAssembly modules of tables.
+    pub fn new(config: Arc<Config>, disk: Arc<dyn Disk>) -> Self {
+        let sandbox = Sandbox::new(config.coprocessors.timeout, config.coprocessors.module_memory);
+        let loader = Loader::new(config.clone(), disk, sandbox.clone());
+        Self { config, sandbox, loader, running: OnceLock::new() }
     }
-}
 
-pub struct Host {
-    node: Weak<Node>,
-    address: Addr<CoprocessorHost>,
-    service: Weak<dyn Service>,
-    region_environment: RegionEnvironment,
-    connection: Connection,
-    /// For the endpoints that each user calls, which have no more rights than the user.
-    user_connections: DashMap<Arc<str>, Connection>,
-    /// Carries only index entries, which wait for nothing, so that it is never full of requests that
-    /// wait for them.
-    index_connection: Connection,
-    pub sandbox: Arc<Sandbox>,
-    /// Those of the config file.
-    system: OnceLock<Vec<Loaded>>,
-    master: OnceLock<Option<Arc<Chain>>>,
-}
-
-impl Host {
-    /// Fails if a coprocessor of the config file cannot be loaded.
-    pub async fn launch(
-        node: &Arc<Node>,
+    /// Starts the host on `thread`. Fails if a coprocessor of the config file cannot be loaded.
+    pub async fn start(
+        &self,
         thread: &ActorThread,
-        service: Weak<dyn Service>,
-        region_environment: RegionEnvironment,
+        connections: Connections,
+        regions: Arc<dyn RegionAccessFactory>,
     ) -> Result<()> {
-        let (hosted, limits) = (node.clone(), &node.config.coprocessors);
-        let create = |_: &mut _| CoprocessorHost {
-            node: hosted,
-            tenants: HashMap::new(),
-            stopping: Vec::new(),
-        };
-        let connect = || {
-            connect(
-                &node.membership.member.address,
-                &node.security,
-                service.clone(),
-                Caller::OWN,
-                None,
-            )
-        };
-        let (connection, index_connection) = (connect()?, connect()?);
-        let host = node.coprocessors.0.get_or_init(|| Self {
-            node: Arc::downgrade(node),
-            address: thread.start(create),
-            service,
-            region_environment,
-            connection,
-            user_connections: DashMap::new(),
-            index_connection,
-            sandbox: Sandbox::new(limits.timeout, limits.module_memory),
-            system: OnceLock::new(),
-            master: OnceLock::new(),
+        let (loader, environment) = (self.loader.clone(), connections.environment(None));
+        let loading = awaiting(|reply| {
+            thread.spawn(async move || answer(reply, loader.start_system(&environment).await))
         });
-        let system = ask(&host.address, ToHost::Start).await?;
-        host.master.get_or_init(|| {
-            (!limits.master.is_empty()).then(|| Chain::new(system.clone(), Vec::new()).into())
-        });
-        host.system.get_or_init(|| system);
+        let system = loading.await?;
+        let master_chain = (!self.config.coprocessors.master.is_empty())
+            .then(|| Chain::new(system.clone(), Vec::new()).into());
+        let connections = Arc::new(connections);
+        let chains = ChainBuilder::new(self.loader.clone(), connections.clone(), system);
+        let tick = self.config.tick;
+        let host = thread.start(move |_| CoprocessorHost::new(chains, tick));
+        self.running.get_or_init(|| Running { host, connections, regions, master_chain });
         Ok(())
     }
 
-    fn node(&self) -> Arc<Node> {
-        self.node.upgrade().expect("the host's actor holds the node")
+    /// Stops the coprocessors of every table, and then those of the config file.
+    pub async fn stop(&self) -> Result<()> {
+        ask(&self.running().host, ToHost::Stop).await
     }
 
-    /// Whether the table has a coprocessor or an index.
+    fn running(&self) -> &Running {
+        self.running.get().expect("the host is started before the node joins")
+    }
+
+    /// Whether the table has a coprocessor or an index. The config file's observers apply to every
+    /// table except those that hold an index.
     pub fn are_needed(&self, table: &TableSpec) -> bool {
-        Attachment::is_needed(&self.node(), table)
+        let system = &self.config.coprocessors;
+        let has_system =
+            table.index_state.is_none() && !(system.region.is_empty() && system.log.is_empty());
+        has_system || !table.coprocessors.is_empty() || !table.indexes.is_empty()
     }
 
     /// `None` if the region's table needs no coprocessor.
     pub fn attach(&self, region: &RegionSpec) -> Option<Attachment> {
-        Attachment::of(&self.node(), region)
-    }
-
-    pub async fn stop(&self) -> Result<()> {
-        ask(&self.address, ToHost::Stop).await
-    }
-
-    pub fn indexer(&self, table: &TableSpec, index: &Index) -> Indexer {
-        Indexer::new([&self.connection, &self.index_connection], table, index)
-    }
-
-    pub fn environment(&self, table: Option<&str>) -> Environment {
-        let (connection, table) = (self.connection.clone(), table.map(Into::into));
-        Environment { connection, origin: Origin::Client, table, region: None }
-    }
-
-    pub fn connection_for(&self, node: &Node, user: &Arc<str>) -> Result<Connection> {
-        let connect = || {
-            connect(
-                &node.membership.member.address,
-                &node.security,
-                self.service.clone(),
-                Caller { identity: Identity::User(user.clone()), ..Caller::OWN },
-                None,
-            )
-        };
-        Ok(self.user_connections.entry(user.clone()).or_try_insert_with(connect)?.clone())
+        self.are_needed(&region.table).then(|| {
+            let Running { host, regions, .. } = self.running();
+            let environment = Environment {
+                region: Some(regions.clone().access(region)),
+                ..self.environment(Some(&region.table.name))
+            };
+            Attachment::new(host.clone(), self.sandbox.clone(), region.table.clone(), environment)
+        })
     }
 
     /// `None` if the master has no observer.
     pub fn master_hooks(&self) -> Option<Hooks> {
-        let chain = self.master.get()?.clone()?;
-        Some(Hooks::new(chain, self.environment(None), self.address.clone(), self.sandbox.clone()))
+        let Running { host, master_chain, .. } = self.running.get()?;
+        let chain = master_chain.clone()?;
+        Some(Hooks::new(chain, self.environment(None), host.clone(), self.sandbox.clone()))
     }
 
-    /// Runs work on the host's thread, for as long as the future is kept.
+    pub fn indexer(&self, table: &TableSpec, index: &Index) -> Indexer {
+        self.running().connections.indexer(table, index)
+    }
+
+    /// The environment of a call that has the server's rights and is not about a region.
+    pub fn environment(&self, table: Option<&str>) -> Environment {
+        self.running().connections.environment(table)
+    }
+
+    /// The environment of a call that has only the rights of `user`.
+    pub fn environment_as(&self, user: &Arc<str>, table: &str) -> Result<Environment> {
+        self.running().connections.environment_as(user, table)
+    }
+
+    /// Runs work on the host's thread. Dropping the future cancels the work.
     pub fn run<
         T: Send + 'static,
         F: Future<Output = Result<T>> + 'static,
@@ -199,119 +152,17 @@ impl Host {
         &self,
         work: W,
     ) -> impl Future<Output = Result<T>> + use<T, F, W> {
-        run(&self.address, work)
+        actor::run(&self.running().host, work)
     }
 
-    /// Loads, starts and stops a coprocessor, to see that a table can have it.
+    /// Loads, starts and stops a coprocessor, to check that it can be attached to the table.
     pub async fn try_out(&self, table: &str, spec: CoprocessorSpec) -> Result<()> {
-        let node = &self.node();
-        let (loader, environment) = (node.clone(), node.coprocessors.environment(Some(table)));
-        let trying = async move || {
-            let loaded =
-                loading::start_all(&loader, vec![(spec, Role::Table)], &environment).await?;
-            Chain::new(loaded, Vec::new()).stop(|_| true, &environment).await;
+        let (loader, environment) = (self.loader.clone(), self.environment(Some(table)));
+        self.run(async move || {
+            let loaded = loader.start_for_table(&[spec], &environment).await?;
+            loader::stop_all(loaded, &environment).await;
             Ok(())
-        };
-        node.coprocessors.run(trying).await
-    }
-}
-
-/// A client within this server.
-pub fn connect(
-    address: &str,
-    security: &Security,
-    service: Weak<dyn Service>,
-    caller: Caller,
-    joined_rows: Option<Arc<JoinedRows>>,
-) -> Result<Connection> {
-    let links = Links::new(security.dialer(caller.identity.user()));
-    Connection::within(address, links.within(address.into(), service, caller), joined_rows)
-}
-
-fn run<
-    T: Send + 'static,
-    F: Future<Output = Result<T>> + 'static,
-    W: FnOnce() -> F + Send + 'static,
->(
-    host: &Addr<CoprocessorHost>,
-    work: W,
-) -> impl Future<Output = Result<T>> + use<T, F, W> {
-    let (mut reply, result) = tokio::sync::oneshot::channel();
-    let run = async move || {
-        tokio::select! {
-            result = work() => answer(reply, result),
-            () = reply.closed() => {}
-        }
-    };
-    host.post(ToHost::Run(Box::new(move || run().boxed_local())));
-    result.map(|result| result.unwrap_or_else(|_| Err(super::interrupted())))
-}
-
-impl CoprocessorHost {
-    fn stop_tenants(&mut self, is_due: impl Fn(&Tenant) -> bool) {
-        self.stopping.retain(|stopping| !stopping.is_finished());
-        for (_, tenant) in self.tenants.extract_if(|_, tenant| is_due(tenant)) {
-            self.stopping.push(runtime::spawn_local(async move {
-                // One that is still starting is waited for.
-                if let Ok((chain, environment)) =
-                    tenant.chain.get_or_try_init(async || Err(())).await
-                {
-                    chain.stop(|role| role == Role::Table, environment).await;
-                }
-            }));
-        }
-    }
-}
-
-impl Actor for CoprocessorHost {
-    type Context = Context<Self>;
-
-    fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(self.node.config.tick, |host, _| {
-            for tenant in host.tenants.values_mut() {
-                tenant.idle_ticks = if tenant.regions == 0 { tenant.idle_ticks + 1 } else { 0 };
-            }
-            host.stop_tenants(|tenant| tenant.idle_ticks >= IDLE_TICKS);
-        });
-    }
-}
-
-counted!(CoprocessorHost, ToHost, CoprocessorHost);
-
-impl Handler<ToHost> for CoprocessorHost {
-    type Result = ();
-
-    fn handle(&mut self, message: ToHost, _: &mut Context<Self>) {
-        let node = self.node.clone();
-        match message {
-            ToHost::Start(reply) => drop(runtime::spawn_local(async move {
-                answer(reply, loading::start_system(&node).await)
-            })),
-            ToHost::Attach(key) => self.tenants.entry(key).or_default().regions += 1,
-            ToHost::Detach(key) => {
-                self.tenants.entry(key).and_modify(|tenant| tenant.regions -= 1);
-            }
-            ToHost::Chain(table, reply) => {
-                let cell =
-                    self.tenants.entry((table.id, table.revision)).or_default().chain.clone();
-                runtime::spawn_local(async move {
-                    let loaded = cell.get_or_try_init(|| loading::start_table(&node, &table)).await;
-                    answer(reply, loaded.map(|(chain, _)| chain.clone()));
-                });
-            }
-            ToHost::Run(work) => drop(runtime::spawn_local(work())),
-            ToHost::Stop(reply) => {
-                self.stop_tenants(|_| true);
-                let stopping = std::mem::take(&mut self.stopping);
-                runtime::spawn_local(async move {
-                    join_all(stopping).await;
-                    let system = node.coprocessors.system.get().cloned().unwrap_or_default();
-                    Chain::new(system, Vec::new())
-                        .stop(|_| true, &node.coprocessors.environment(None))
-                        .await;
-                    answer(reply, Ok(()));
-                });
-            }
-        }
+        })
+        .await
     }
 }

@@ -76,7 +76,7 @@ impl Node {
             log_status: Arc::default(),
             tasks: RunningTasks::new(clock.clone()).into(),
             traffic: Traffic::new(clock, config.memory / 100).into(),
-            coprocessors: Arc::default(),
+            coprocessors: Coprocessors::new(config.clone(), engine.disk.clone()).into(),
             config,
             security,
             engine,

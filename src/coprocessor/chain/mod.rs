@@ -1,5 +1,6 @@
-//! The coprocessors of a table or of the master, in the order in which they run. Every call into
-//! one goes through here, so none can panic or wait at the expense of anything but its request.
+//! The coprocessors of a table or of the master, in the order in which they run. Every call of a
+//! coprocessor goes through here, so that a panic or a timeout fails only the request that caused
+//! it.
 
 mod filters;
 mod master;
@@ -23,10 +24,10 @@ use crate::rpc::message::AGGREGATION;
 use crate::runtime::time;
 use crate::runtime::time::Instant;
 
-/// Reads with custom filters that one table has running at once.
+/// One table runs at most this many reads with custom filters at once.
 const FILTERED_READS: usize = 4;
 
-/// Which list of the config file a coprocessor is in. One that a table has is in neither.
+/// The list of the config file that names a coprocessor, or `Table` if it is attached to a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Region,
@@ -35,6 +36,7 @@ pub enum Role {
     Table,
 }
 
+/// One coprocessor, with its place in the order and its timeout.
 #[derive(Clone)]
 pub struct Loaded {
     name: Arc<str>,
@@ -57,6 +59,7 @@ struct Observes {
     is_endpoint: bool,
 }
 
+/// Counts a failure of the named coprocessor, and makes its error.
 pub fn failure(name: &str, cause: impl ToString) -> Error {
     coprocessors::note_failure(name);
     Error::Coprocessor { name: name.into(), cause: cause.to_string() }
@@ -64,7 +67,7 @@ pub fn failure(name: &str, cause: impl ToString) -> Error {
 
 const OVERRUN: &str = "it took more than";
 
-/// Whether a coprocessor, or one that it called on, ran out of time.
+/// Whether a coprocessor, or one that its requests ran, has timed out.
 pub fn is_overrun(error: &Error) -> bool {
     matches!(error, Error::Coprocessor { cause, .. } if cause.contains(OVERRUN))
 }
@@ -77,7 +80,7 @@ fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
     format!("it panicked: {}", text.unwrap_or("no message"))
 }
 
-/// Gives a panic or an error of a coprocessor's its name.
+/// Makes a call of a coprocessor, and turns a panic or an error into a failure that names it.
 pub fn contain<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
     match std::panic::catch_unwind(AssertUnwindSafe(call)) {
         Ok(result) => result.map_err(|error| failure(name, error)),
@@ -86,7 +89,7 @@ pub fn contain<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 impl Loaded {
-    /// Refuses one that would never be called in its role.
+    /// Refuses a coprocessor that would never be called in its role.
     pub fn new(
         spec: &CoprocessorSpec,
         role: Role,
@@ -126,7 +129,8 @@ impl Loaded {
         })
     }
 
-    /// Outages that it meets stay what they are, so that the client waits for them to pass.
+    /// Runs a hook under the timeout, and catches its panics. A transient error stays transient, so
+    /// that the client retries.
     async fn guard<T>(&self, hook: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
         let (name, started) = (&*self.name, Instant::now());
         let ended = time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await;
@@ -151,7 +155,7 @@ impl Loaded {
     }
 }
 
-/// For the failure of a hook that no request waits for.
+/// Logs the failure of a hook that no request waits for.
 pub fn report<T>(result: Result<T>) {
     if let Err(error) = result {
         tracing::warn!("{error}");
@@ -170,7 +174,8 @@ pub struct Chain {
 }
 
 impl Chain {
-    /// Those of the config file run before those of a table, each by priority and then as given.
+    /// The config file's coprocessors run before the table's. Each group is ordered by priority,
+    /// and then as given.
     pub fn new(mut loaded: Vec<Loaded>, indexes: Vec<Indexer>) -> Self {
         loaded.sort_by_key(|it| (it.role == Role::Table, it.priority));
         let any = |role, has: fn(Observes) -> bool| {
@@ -198,7 +203,7 @@ impl Chain {
             .filter(|it| matches!(it.role, Role::Log | Role::Table) && it.observes.log)
     }
 
-    /// Stops those that have some roles.
+    /// Stops the coprocessors whose role `role` accepts, in reverse order.
     pub async fn stop(&self, role: impl Fn(Role) -> bool, environment: &Environment) {
         for loaded in self.loaded.iter().rev().filter(|it| role(it.role)) {
             loaded.stop(environment).await;
@@ -210,6 +215,7 @@ impl Chain {
         found.ok_or_else(|| no_such(kind, name))
     }
 
+    /// Calls an endpoint. The built-in one needs no chain.
     pub async fn call(
         chain: Option<&Self>,
         name: &str,
@@ -259,6 +265,7 @@ macro_rules! before {
     }};
 }
 
+/// Runs an "after" hook along a chain, until one fails.
 macro_rules! after {
     ($chain:expr, $($call:tt)*) => {{
         for loaded in $chain {

@@ -7,6 +7,7 @@ use super::{Chain, Loaded, after, before, failure, hook};
 use crate::coprocessor::{Environment, LogEntry, Verdict};
 use crate::model::{EditKind, Error, Get, Mutation, Outcome, Result, Row, Scan};
 
+/// An event in the life of a region that observers are told of.
 #[derive(Clone, Copy)]
 pub enum Lifecycle {
     BeforeOpen,
@@ -16,13 +17,14 @@ pub enum Lifecycle {
     AfterClose,
 }
 
-/// A write on its way to the log, and what is to become of it.
+/// A write on its way to the log, and the log observers' verdict on it.
 pub struct Logging {
     pub environment: Environment,
     pub entry: LogEntry,
     pub verdict: Result<Verdict>,
 }
 
+/// The kinds of write that have hooks of their own. One mutation can be of several.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     CheckAndMutate,
@@ -50,7 +52,8 @@ impl Kind {
     }
 }
 
-/// The request was routed, and is held, by its row.
+/// Checks a request that a hook may have changed. Its row must be the same, since the request was
+/// routed and is ordered by that row.
 fn check_changed(loaded: &Loaded, rows: [&[u8]; 2], validity: Result<()>) -> Result<()> {
     let moved = (rows[0] != rows[1]).then(|| Error::Invalid("it changed the row".into()));
     moved.map_or(validity, Err).map_err(|error| failure(&loaded.name, error))

@@ -5,11 +5,12 @@ use bytes::Bytes;
 use crate::model::{Error, Result};
 
 pub const VERSION: i32 = 1;
-/// Each with its numbers of parameters and of results, which are all `i32`.
+/// The functions that a module can import, each with its numbers of parameters and of results,
+/// which are all `i32`.
 pub const IMPORTS: [(&str, usize, usize); 4] =
     [("input", 2, 1), ("output", 2, 0), ("fail", 2, 0), ("request", 3, 1)];
 
-/// What a hook returns. To a filter, the first two are no and yes.
+/// What a hook returns. From a filter, the first two mean no and yes.
 pub const PROCEED: i32 = 0;
 pub const CHANGE: i32 = 1;
 pub const ANSWER: i32 = 2;
@@ -24,10 +25,10 @@ pub const SCAN: i32 = 4;
 pub const MUTATE: i32 = 5;
 pub const NEXT_ROWS: i32 = 6;
 
-/// Characters that are kept of a line for the log, or of the cause of a failure.
+/// This many characters are kept of a line for the log, or of the cause of a failure.
 const MAX_MESSAGE: usize = 1000;
 
-/// What exporting a function makes of a module.
+/// The kind of coprocessor that a module becomes by exporting a hook.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Module,
@@ -119,7 +120,7 @@ pub fn fault(cause: impl Into<String>) -> Error {
     Error::Invalid(cause.into())
 }
 
-/// A module's words, as one line of bounded length.
+/// Turns a module's text into one line of bounded length.
 pub fn message(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4 * MAX_MESSAGE)]);
     text.chars().take(MAX_MESSAGE).map(|c| if c.is_control() { ' ' } else { c }).collect()

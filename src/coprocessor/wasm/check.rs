@@ -33,7 +33,7 @@ pub fn load(code: &[u8], arguments: &Arguments, sandbox: &Sandbox) -> Result<(Po
         }
         None => return Err(fault(format!("minke_abi: it took more than {:?}", sandbox.timeout))),
     }
-    // One that loops leaves half the threads to the others.
+    // A module that loops leaves half the threads to the others.
     let pool = Pool::new(program, sandbox.threads / 2);
     pool.put_back(instance);
     Ok((pool, exports))
@@ -109,7 +109,8 @@ fn check_exports(module: &Module) -> Result<Exports> {
             exports.add(hook);
             continue;
         }
-        // Compilers export things of their own, such as `calloc`, which is no slip for `call`.
+        // Compilers export things of their own, such as `calloc`, which is no misspelling of
+        // `call`.
         let is_meant = name.starts_with("before") || name.starts_with("after");
         let names = Hook::ALL.iter().map(|hook| hook.name());
         let hint = (is_meant || fits).then(|| suggest::hint(name, names)).flatten();

@@ -11,10 +11,11 @@ use super::pool::Pool;
 use crate::filter::{CustomFilter, Judge};
 use crate::model::{Cell, Result};
 
-struct Reading {
+/// A module's filter during one read.
+struct ModuleFilter {
     pool: Arc<Pool>,
     exports: Exports,
-    /// `None` once it has failed.
+    /// `None` once a call has failed.
     instance: Option<Box<Instance>>,
     timeout: Duration,
     time_left: Duration,
@@ -22,19 +23,19 @@ struct Reading {
 
 impl CustomFilter for Module {
     fn start(&self, argument: &[u8]) -> Result<Box<dyn Judge>> {
-        let mut reading = Reading {
+        let mut filter = ModuleFilter {
             pool: self.pool.clone(),
             exports: self.exports,
             instance: Some(self.pool.take()?),
             timeout: self.sandbox.timeout,
             time_left: self.sandbox.timeout,
         };
-        reading.ask(Hook::StartFilter, |out| out.rest(argument))?;
-        Ok(Box::new(reading))
+        filter.ask(Hook::StartFilter, |out| out.rest(argument))?;
+        Ok(Box::new(filter))
     }
 }
 
-impl Reading {
+impl ModuleFilter {
     fn ask(&mut self, hook: Hook, input: impl FnOnce(&mut Writer)) -> Result<bool> {
         if !self.exports.has(hook) {
             return Ok(true);
@@ -54,7 +55,7 @@ impl Reading {
     }
 }
 
-impl Judge for Reading {
+impl Judge for ModuleFilter {
     fn passes_key(&mut self, key: &[u8]) -> Result<bool> {
         self.ask(Hook::PassesKey, |out| out.rest(key))
     }
@@ -64,7 +65,7 @@ impl Judge for Reading {
     }
 }
 
-impl Drop for Reading {
+impl Drop for ModuleFilter {
     fn drop(&mut self) {
         if let Some(instance) = self.instance.take() {
             self.pool.put_back(instance);

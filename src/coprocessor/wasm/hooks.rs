@@ -57,7 +57,7 @@ fn changed_get(output: &mut Reader, old: &Get) -> Result<Get> {
     check_same_row(get.row(), old.row()).and(get.validate()).map(|()| get)
 }
 
-/// The chain checks this too, but by then the instance has been kept.
+/// The chain checks this too, but only after the faulty instance has gone back to the pool.
 fn check_same_row(new: &[u8], old: &[u8]) -> Result<()> {
     if new == old { Ok(()) } else { Err(fault("it changed the row")) }
 }

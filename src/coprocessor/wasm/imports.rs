@@ -14,8 +14,8 @@ const BYTES_PER_FUEL: usize = 16;
 
 /// Why an import has interrupted a call that is to go on.
 pub enum Pause {
-    /// It has used up the fuel, and returns this.
-    Tired(i32),
+    /// The import has used up the fuel, and returns this value when the call resumes.
+    OutOfFuel(i32),
     Request(i32, Bytes),
 }
 
@@ -28,11 +28,11 @@ pub struct State {
     pub input: Vec<u8>,
     pub output: Vec<u8>,
     pub pause: Option<Pause>,
-    /// The limit that it has run into, which wasmi's error does not name.
+    /// The limit that the instance has run into, which wasmi's error does not name.
     pub excess: Option<String>,
 }
 
-/// Bytes in an output, a request or the rows of a scan, given the limit of a module's memory.
+/// The most bytes of an output, a request or a scan's rows, given the limit of a module's memory.
 pub fn max_buffer(memory: usize) -> usize {
     memory.min(MAX_WHOLE_ROW)
 }
@@ -101,7 +101,7 @@ impl ResourceLimiter for State {
     }
 }
 
-/// Some of the caller's memory.
+/// The range of the module's memory that it has passed to an import.
 fn span<'a>(
     caller: &'a mut Caller<'_, State>,
     address: u32,
@@ -120,10 +120,10 @@ fn input(mut caller: Caller<'_, State>, address: u32, room: u32) -> Result<i32, 
     let (span, state) = span(&mut caller, address, room)?;
     let (len, copied) = (state.input.len() as i32, span.len().min(state.input.len()));
     span[..copied].copy_from_slice(&state.input[..copied]);
-    // wasmi looks at the fuel only where a block begins, and a block can hold any number of these.
+    // wasmi looks at the fuel only where a block begins, and a block can hold any number of copies.
     match caller.get_fuel()?.checked_sub((copied / BYTES_PER_FUEL) as u64) {
         Some(fuel) => caller.set_fuel(fuel).map(|()| len),
-        None => caller.data_mut().pause(Pause::Tired(len)),
+        None => caller.data_mut().pause(Pause::OutOfFuel(len)),
     }
 }
 

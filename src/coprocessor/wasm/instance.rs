@@ -12,9 +12,9 @@ use crate::coprocessor::Arguments;
 use crate::model::{Error, Result, varint};
 use crate::runtime::time::Instant;
 
-/// Instructions between two looks at the clock.
+/// A module runs this many instructions between two looks at the clock.
 const FUEL: u64 = 20_000;
-/// Instructions in a start section, which cannot be paused.
+/// A start section cannot be paused, and may run this many instructions.
 const START_FUEL: u64 = 200_000;
 const MAX_LINES_PER_CALL: u32 = 1000;
 
@@ -49,7 +49,7 @@ pub enum Step {
 enum Next {
     Call(Hook),
     Refuel(wasmi::TypedResumableCallOutOfFuel<i32>),
-    /// With what the import returns.
+    /// Resumes the call with this result of the import that paused it.
     Return(wasmi::TypedResumableCallHostTrap<i32>, i32),
 }
 
@@ -59,8 +59,9 @@ pub struct Instance {
     hooks: Vec<Option<TypedFunc<(), i32>>>,
     first_size: usize,
     next: Option<Next>,
-    /// Of the call, for its lines in the log.
-    place: (&'static str, Option<Arc<str>>),
+    /// The hook and table of the current call, for its lines in the log.
+    hook_name: &'static str,
+    table: Option<Arc<str>>,
     lines: u32,
     failed_request: Option<Error>,
 }
@@ -86,13 +87,15 @@ impl Instance {
             first_size: store.data().size,
             store,
             next: None,
-            place: ("", None),
+            hook_name: "",
+            table: None,
             lines: 0,
             failed_request: None,
         }))
     }
 
-    /// A memory never shrinks, so one that leaks would in the end fail a call that did no wrong.
+    /// Whether the instance has grown too much to be reused. Its memory never shrinks, so a leak
+    /// would in the end fail some later call.
     pub fn is_bloated(&self) -> bool {
         self.store.data().size > self.first_size.midpoint(self.program.memory)
     }
@@ -100,7 +103,7 @@ impl Instance {
     pub fn begin(&mut self, hook: Hook, table: Option<Arc<str>>, input: Vec<u8>) {
         let state = self.store.data_mut();
         (state.input, state.output) = (input, Vec::new());
-        (self.next, self.place) = (Some(Next::Call(hook)), (hook.name(), table));
+        (self.next, self.hook_name, self.table) = (Some(Next::Call(hook)), hook.name(), table);
         (self.lines, self.failed_request) = (0, None);
     }
 
@@ -127,7 +130,7 @@ impl Instance {
         };
         let pause = store.data_mut().pause.take();
         match pause.ok_or_else(|| fault(call.host_error().to_string()))? {
-            Pause::Tired(value) => self.next = Some(Next::Return(call, value)),
+            Pause::OutOfFuel(value) => self.next = Some(Next::Return(call, value)),
             Pause::Request(kind, request) => {
                 self.next = Some(Next::Return(call, 0));
                 match kind {
@@ -147,7 +150,7 @@ impl Instance {
                 "it logged more than {MAX_LINES_PER_CALL} lines in one call"
             )));
         }
-        let (hook, table) = (self.place.0, self.place.1.as_deref());
+        let (hook, table) = (self.hook_name, self.table.as_deref());
         tracing::info!(table, hook, "a module says: {}", message(line));
         Ok(())
     }
@@ -160,7 +163,7 @@ impl Instance {
             .unwrap_or_else(|error| self.failed_request.insert(error).to_string().into_bytes());
     }
 
-    /// What a call that has returned this code has to say. An error is its refusal.
+    /// Takes the output of a call that has returned `code`. If the call refused, that is an error.
     pub fn finish(&mut self, code: i32) -> Result<Reply> {
         let state = self.store.data_mut();
         state.input = Vec::new();
@@ -168,7 +171,7 @@ impl Instance {
         if code != REFUSE {
             return Ok(Reply { code, output: output.into() });
         }
-        // An outage that it only passes on stays one, so that the client tries again.
+        // An error that the module only passes on keeps its kind, so that clients retry an outage.
         let passed_on = self.failed_request.take().filter(|it| it.to_string().as_bytes() == output);
         Err(passed_on.unwrap_or_else(|| match output.is_empty() {
             true => fault("it refused"),

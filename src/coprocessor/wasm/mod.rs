@@ -2,7 +2,7 @@
 //!
 //! A module's code runs only on the sandbox's threads, which have a low priority, and in slices of
 //! a millisecond, between which it can be dropped. It holds no lock of the server's. An instance is
-//! used again only if its last call ran to the end and made sense.
+//! used again only if its last call ran to the end and gave valid output.
 
 mod abi;
 mod check;
@@ -67,7 +67,7 @@ impl Sandbox {
         self.runtime().ok()?.spawn_blocking(work).await.ok()
     }
 
-    /// Runs work on a thread of low priority, for as long as the future is kept.
+    /// Runs work on a thread of low priority. Dropping the future cancels it.
     async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,

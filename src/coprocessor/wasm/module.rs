@@ -18,7 +18,7 @@ use crate::coprocessor::{
 };
 use crate::model::Result;
 
-/// Bytes from a module that are too many to check on the thread that all coprocessors share.
+/// Output of this size is not parsed on the thread that all coprocessors share.
 const LARGE: usize = 64 << 10;
 
 pub struct Module {
@@ -102,8 +102,8 @@ impl Module {
         parsed.unwrap_or_else(|| Err(fault("the sandbox has stopped")))
     }
 
-    /// Calls a hook, if the module has it. `context` is made only then, and helps to read the
-    /// output. The hook can do what there is a way to read.
+    /// Calls a hook, if the module has it. `context` is made only then, and is passed to the
+    /// parsers. The hook may change its input, or answer, only if there is a parser for that.
     pub async fn decide<C: Send + 'static, V: Send + 'static, A: Send + 'static>(
         &self,
         (hook, at): (Hook, &Environment),

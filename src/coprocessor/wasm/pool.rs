@@ -1,8 +1,8 @@
-//! The instances of one module, and whose turn it is to have one.
+//! The instances of one module, and the limits on how many calls have one.
 //!
 //! A call keeps its instance while it waits for a request, which may need another instance of the
-//! same module. One bound on them all would deadlock, so each lane has its own: what a call waits
-//! for is nested deeper, of another kind, or of another table.
+//! same module. One bound on them all would deadlock, so calls are limited per *lane*: a table, a
+//! depth of nesting and a kind of hook. Whatever a call waits for is in another lane.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -18,7 +18,7 @@ use crate::model::Result;
 use crate::rpc::message::Origin;
 use crate::runtime::time::Instant;
 
-/// Calls under way in one lane. Most of a call that makes requests is waiting.
+/// The most calls under way in one lane. Most of a call that makes requests is waiting.
 const CALLS: usize = 8;
 const NESTED_CALLS: usize = 2;
 const IDLE_INSTANCES: usize = 8;
@@ -32,7 +32,8 @@ pub struct Pool {
     #[expect(clippy::vec_box, reason = "an instance is large, and moves between threads")]
     idle: Mutex<Vec<Box<Instance>>>,
     lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
-    /// For each slice but a call's first, so that many long calls weigh no more than a few.
+    /// Every slice but a call's first takes a permit, so that long calls cannot take all the
+    /// threads.
     long_turns: Semaphore,
 }
 
@@ -53,7 +54,7 @@ impl Pool {
         })
     }
 
-    /// Making one runs the module's code.
+    /// Takes an idle instance or makes a new one, which runs the module's code.
     pub fn take(&self) -> Result<Box<Instance>> {
         let idle = self.idle.lock().pop();
         idle.map_or_else(|| Instance::new(&self.program), Ok)

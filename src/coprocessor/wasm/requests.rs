@@ -10,6 +10,7 @@ use crate::model::{Get, Mutation, Put, Result, Row, Scan};
 
 /// An empty name of a table stands for the call's own region.
 pub enum Request {
+    /// Asks for the call's table and region.
     Place,
     Get(String, Get),
     Scan(String, Scan),

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::address::{Address, Choice};
-use super::database::Database;
+use super::client::AdminClient;
+use super::hot_spot::{Skew, total};
 use super::html::{Html, html};
-use super::verdict::{Verdict, total};
+use super::params::{Choice, Params};
 use super::widgets::{self, figure_cells, grid, percent, switch};
 use crate::model::heat::{HEAT_COLUMNS, HEAT_KEY_BYTES, HeatKind, HeatMap, HeatWindow};
 use crate::model::{Escaped, Result};
@@ -22,11 +22,12 @@ const KINDS: [Choice<HeatKind>; 3] = [
     ("writes", "Writes", HeatKind::Writes),
 ];
 
-/// The style sheet has a colour for each. They go by the square root of a cell's share of the whole
-/// table's peak, so that an even load is cool however heavy, and the last takes a hot spot.
+/// The style sheet has a colour for each shade. A cell's shade goes by the square root of its share
+/// of the table's peak, so an even load looks cool however heavy, and only a hot spot gets the
+/// last.
 const SHADES: usize = 8;
 const KEY_LABELS: usize = 10;
-/// Of a key, in a label or a tooltip.
+/// A label or a tooltip shows this many bytes of a key.
 const LABEL_BYTES: usize = 48;
 
 /// Which map the viewer wants to see.
@@ -36,32 +37,32 @@ pub struct View {
 }
 
 impl View {
-    pub fn of(address: &Address) -> Result<Self> {
-        let kind = address.choice("load", &KINDS)?.unwrap_or(HeatKind::All);
-        Ok(Self { window: address.choice("window", &WINDOWS)?, kind })
+    pub fn of(params: &Params) -> Result<Self> {
+        let kind = params.choice("load", &KINDS)?.unwrap_or(HeatKind::All);
+        Ok(Self { window: params.choice("window", &WINDOWS)?, kind })
     }
 
     pub async fn render(
         &self,
-        database: &Database<'_>,
-        address: &Address,
+        client: &AdminClient<'_>,
+        params: &Params,
         table: &str,
     ) -> Result<Html> {
         let window = self.window.unwrap_or(HeatWindow::QuarterHour);
-        let minute = database.heat(table, HeatWindow::Minute, self.kind).await?;
+        let minute = client.heat(table, HeatWindow::Minute, self.kind).await?;
         let mut map = match window {
             HeatWindow::Minute => minute.clone(),
-            _ => database.heat(table, window, self.kind).await?,
+            _ => client.heat(table, window, self.kind).await?,
         };
-        let (mut verdict, present) = (Verdict::of_window(&map), Verdict::of_present(&minute));
-        let hides_present = present.is_some() && !verdict.is_some_and(|it| it.is_hot);
-        // A load or a hot spot that has only just begun would be a sliver.
+        let (mut skew, recent) = (Skew::of_window(&map), Skew::of_last_seconds(&minute));
+        let hides_recent = recent.is_some() && !skew.is_some_and(|it| it.is_hot);
+        // A load or a hot spot that has only just begun would be a sliver of the default window.
         let first = map.requests.iter().position(|column| total(column) > 0.0);
         let is_new = first.is_some_and(|first| first as u64 + 4 >= HEAT_COLUMNS);
-        if self.window.is_none() && (is_new || hides_present) {
-            (verdict, map) = (Verdict::of_window(&minute), minute);
+        if self.window.is_none() && (is_new || hides_recent) {
+            (skew, map) = (Skew::of_window(&minute), minute);
         }
-        let verdict = verdict.filter(|it| it.is_hot).or(present).or(verdict);
+        let skew = skew.filter(|it| it.is_hot).or(recent).or(skew);
         let silent = Html::when(!map.silent_servers.is_empty(), || {
             let servers = map.silent_servers.join(", ");
             html!(
@@ -72,7 +73,7 @@ impl View {
         let content = match first {
             Some(_) => html!(
                 "{}{}{}",
-                verdict.map(Verdict::render).unwrap_or_default(),
+                skew.map(Skew::render).unwrap_or_default(),
                 figure(&map),
                 hot_rows(&map)
             ),
@@ -80,8 +81,8 @@ impl View {
         };
         Ok(html!(
             "<div class='controls'>{}{}</div>{}{}",
-            switch(address, ("window", "load"), &WINDOWS, map.window),
-            switch(address, ("load", "load"), &KINDS, self.kind),
+            switch(params, ("window", "load"), &WINDOWS, map.window),
+            switch(params, ("load", "load"), &KINDS, self.kind),
             silent,
             content
         ))
@@ -146,7 +147,7 @@ fn legend(peak: f32) -> Html {
     )
 }
 
-/// Leaves out a long start that all keys share, since what tells them apart must fit.
+/// Leaves out a long prefix that all keys share, so that the bytes that tell them apart fit.
 fn labels(keys: &[Bytes]) -> Vec<String> {
     const KEPT: usize = 4;
     let shared = match keys {
@@ -174,7 +175,7 @@ fn hot_rows(map: &HeatMap) -> Html {
     })
 }
 
-/// To two or three digits.
+/// Formats a rate with two or three significant digits.
 fn show_rate(rate: f32) -> String {
     match rate {
         ..=0.0 => "0".into(),
@@ -185,7 +186,7 @@ fn show_rate(rate: f32) -> String {
     }
 }
 
-/// With seconds if a column is shorter than a minute.
+/// Formats a time in UTC, with seconds if a column is shorter than a minute.
 fn time_of_day(second: u64, span: u64) -> String {
     let minutes = format!("{:02}:{:02}", second / 3600 % 24, second / 60 % 60);
     if span < 60 { format!("{minutes}:{:02}", second % 60) } else { minutes }

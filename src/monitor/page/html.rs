@@ -1,4 +1,5 @@
-//! Markup that is safe by construction: only `html!` makes it, and that escapes all else.
+//! Markup that is safe by construction: only `html!` makes it, and escapes every value that is not
+//! markup already.
 
 use std::fmt::Display;
 

@@ -1,13 +1,13 @@
 //! The status page. It knows only what the [`Service`] tells its viewer, as a client would.
 
-mod address;
-mod database;
+mod client;
 mod heat;
+mod hot_spot;
 mod html;
 mod overview;
+mod params;
 mod regions;
 mod table;
-mod verdict;
 mod widgets;
 
 use std::sync::LazyLock;
@@ -19,15 +19,15 @@ use http_body_util::Full;
 use hyper::header::{self, HeaderValue};
 use hyper::{Response, StatusCode, Uri};
 
-use self::address::Address;
-use self::database::Database;
+use self::client::AdminClient;
 use self::html::{Html, html};
+use self::params::Params;
 use crate::model::Error;
 use crate::rpc::{Caller, Identity, Service};
 
 const STYLE: &str = include_str!("style.css");
 
-/// Nothing may load or run. The one style sheet is known by its hash.
+/// The Content-Security-Policy lets nothing load or run but the one style sheet, named by its hash.
 static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
     let hash = BASE64_STANDARD.encode(digest(&SHA256, STYLE.as_bytes()));
     let policy = format!(
@@ -42,12 +42,12 @@ struct Document {
     body: Html,
 }
 
-/// Answers for any path that is not another part of the server's.
+/// Answers every path but those of metrics and health checks.
 pub async fn respond(service: &dyn Service, caller: &Caller, uri: &Uri) -> Response<Full<Bytes>> {
-    let (database, address) = (Database { service, caller }, Address::of(uri));
+    let (client, params) = (AdminClient { service, caller }, Params::of(uri));
     let made = match uri.path() {
-        "/" => overview::render(&database, &address).await,
-        "/table" => table::render(&database, &address).await,
+        "/" => overview::render(&client, &params).await,
+        "/table" => table::render(&client, &params).await,
         _ => {
             let body = html!("<p>There is no such page.</p>");
             return finish(StatusCode::NOT_FOUND, caller, failure(StatusCode::NOT_FOUND, body));

@@ -3,20 +3,20 @@
 use futures::future::join_all;
 
 use super::Document;
-use super::address::Address;
-use super::database::Database;
+use super::client::AdminClient;
 use super::html::{Html, html};
+use super::params::Params;
 use super::regions::Totals;
 use super::widgets::{self, Tone, badge, bar_cell, count, figure_cells, grid, section, size};
 use crate::model::Result;
 use crate::rpc::message::{ServerStatus, Status, TableInfo, Task};
 
-/// Each takes a report from its servers.
+/// Each table that is shown costs a report from its servers.
 const TABLES_PER_PAGE: usize = 25;
 
-pub async fn render(database: &Database<'_>, address: &Address) -> Result<Document> {
-    let page = address.page()?.unwrap_or(0);
-    let (status, tables) = tokio::join!(database.status(), tables(database, address, page));
+pub async fn render(client: &AdminClient<'_>, params: &Params) -> Result<Document> {
+    let page = params.page()?.unwrap_or(0);
+    let (status, tables) = tokio::join!(client.status(), tables(client, params, page));
     if let (Err(error), Err(_)) = (&status, &tables) {
         return Err(error.clone());
     }
@@ -88,26 +88,26 @@ fn servers(status: &Status) -> Html {
     )
 }
 
-async fn tables(database: &Database<'_>, address: &Address, page: usize) -> Result<Html> {
-    let mut tables = database.tables().await?;
+async fn tables(client: &AdminClient<'_>, params: &Params, page: usize) -> Result<Html> {
+    let mut tables = client.tables().await?;
     if tables.is_empty() {
         return Ok(widgets::nothing("There are no tables to show."));
     }
-    let wanted = address.get("find").unwrap_or_default().trim().to_lowercase();
+    let wanted = params.get("find").unwrap_or_default().trim().to_lowercase();
     let finder = Html::when(tables.len() > TABLES_PER_PAGE || !wanted.is_empty(), || {
         html!(
             "<div class='controls'>{}</div>",
-            widgets::finder(address, ("find", "tables"), "Part of a name")
+            widgets::finder(params, ("find", "tables"), "Part of a name")
         )
     });
     tables.retain(|table| table.schema.name.to_lowercase().contains(&wanted));
     if tables.is_empty() {
         return Ok(html!("{}{}", finder, widgets::nothing("No table has that in its name.")));
     }
-    let (shown, pager) = widgets::paged(address, "tables", page, (tables.len(), TABLES_PER_PAGE));
+    let (shown, pager) = widgets::paged(params, "tables", page, (tables.len(), TABLES_PER_PAGE));
     let tables = &tables[shown];
     let totals = async |table: &TableInfo| {
-        database.regions(&table.schema.name).await.map(|regions| Totals::of(&regions))
+        client.regions(&table.schema.name).await.map(|regions| Totals::of(&regions))
     };
     let totals = join_all(tables.iter().map(totals)).await;
     let busiest = totals.iter().flatten().map(|it| it.requests_per_second).max().unwrap_or(0);
@@ -132,7 +132,7 @@ fn table_row(table: &TableInfo, totals: Result<Totals>, busiest: u64) -> Html {
     };
     html!(
         "<tr><td><a href='{}'>{}</a></td><td>{}</td><td>{}{}</td>{}{}</tr>\n",
-        Address::of_table(name),
+        Params::table_link(name),
         name,
         super::table::state(table, totals.as_ref().ok()),
         shown,

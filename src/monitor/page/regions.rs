@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::address::{Address, Choice};
 use super::html::{Html, html};
+use super::params::{Choice, Params};
 use super::widgets::{self, Tone, badge, bar_cell, count, figure_cells, grid, size};
 use crate::model::Result;
 use crate::rpc::message::RegionInfo;
@@ -52,12 +52,12 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn of(address: &Address) -> Result<Self> {
-        let order = address.choice("order", &ORDERS)?.unwrap_or(Order::Key);
-        Ok(Self { order, page: address.page()?, row: address.key("row") })
+    pub fn of(params: &Params) -> Result<Self> {
+        let order = params.choice("order", &ORDERS)?.unwrap_or(Order::Key);
+        Ok(Self { order, page: params.page()?, row: params.key("row") })
     }
 
-    pub fn render(&self, address: &Address, mut regions: Vec<RegionInfo>) -> Html {
+    pub fn render(&self, params: &Params, mut regions: Vec<RegionInfo>) -> Html {
         regions.sort_by_key(|region| match self.order {
             Order::Key => Reverse(0),
             Order::Requests => Reverse(region.requests_per_second),
@@ -68,19 +68,19 @@ impl Listing {
             |it: &RegionInfo| self.row.as_ref().is_some_and(|row| it.range.contains(row));
         let page = self.page.or(regions.iter().position(holds_row).map(|at| at / PER_PAGE));
         let (shown, pager) =
-            widgets::paged(address, "regions", page.unwrap_or(0), (regions.len(), PER_PAGE));
+            widgets::paged(params, "regions", page.unwrap_or(0), (regions.len(), PER_PAGE));
         let busiest = regions.iter().map(|it| it.requests_per_second).max().unwrap_or(0);
         let rows = regions[shown].iter().map(|region| row(region, holds_row(region), busiest));
         let controls = Html::when(regions.len() > 1, || {
             html!(
                 "<div class='controls'>{}{}</div>",
                 widgets::switch(
-                    &address.without(&["page"]),
+                    &params.without(&["page"]),
                     ("order", "regions"),
                     &ORDERS,
                     self.order
                 ),
-                widgets::finder(address, ("row", "found"), "Row key")
+                widgets::finder(params, ("row", "found"), "Row key")
             )
         });
         let words = ["Id", "First key", "Ends before", "Server", "State"];

@@ -1,21 +1,20 @@
 //! The page of one table: its load, schema and regions.
 
-use super::address::Address;
-use super::database::Database;
+use super::client::AdminClient;
 use super::html::{Html, html};
+use super::params::Params;
 use super::regions::{Listing, Totals};
 use super::widgets::{self, Tone, badge, count, figure_cells, grid, section, size};
 use super::{Document, heat};
 use crate::model::{CoprocessorSpec, Error, FamilySchema, IndexInfo, Result, TableSchema};
 use crate::rpc::message::TableInfo;
 
-pub async fn render(database: &Database<'_>, address: &Address) -> Result<Document> {
-    let name = address.get("name").ok_or_else(|| Error::Invalid("name must be given".into()))?;
-    let (view, listing) = (heat::View::of(address)?, Listing::of(address)?);
-    let table = database.table(name).await?;
+pub async fn render(client: &AdminClient<'_>, params: &Params) -> Result<Document> {
+    let name = params.get("name").ok_or_else(|| Error::Invalid("name must be given".into()))?;
+    let (view, listing) = (heat::View::of(params)?, Listing::of(params)?);
+    let table = client.table(name).await?;
     let name = &table.schema.name;
-    let (load, regions) =
-        tokio::join!(view.render(database, address, name), database.regions(name));
+    let (load, regions) = tokio::join!(view.render(client, params, name), client.regions(name));
     let totals = regions.as_deref().ok().map(Totals::of);
     let summary = |totals: &Totals| {
         widgets::tiles([
@@ -32,7 +31,7 @@ pub async fn render(database: &Database<'_>, address: &Address) -> Result<Docume
         totals.as_ref().map(summary).unwrap_or_default(),
         section("load", "Load", load),
         section("schema", "Schema", Ok(schema(&table))),
-        section("regions", "Regions", regions.map(|regions| listing.render(address, regions)))
+        section("regions", "Regions", regions.map(|regions| listing.render(params, regions)))
     );
     Ok(Document { title: name.clone(), body })
 }
@@ -84,12 +83,12 @@ fn index(index: &IndexInfo) -> Html {
         index.family,
         widgets::key(&index.qualifier),
         if index.is_ready { badge(Tone::Good, "ready") } else { badge(Tone::Plain, "not ready") },
-        Address::of_table(&index.table),
+        Params::table_link(&index.table),
         index.table
     )
 }
 
-/// The values of its arguments may be secrets.
+/// Shows only the names of its arguments, since their values may be secrets.
 fn coprocessor(spec: &CoprocessorSpec) -> Html {
     html!(
         "<tr><td>{}</td><td>{}</td><td class='long'>{}</td>{}</tr>\n",

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use bytesize::ByteSize;
 
-use super::address::{Address, Choice};
 use super::html::{Html, html};
+use super::params::{Choice, Params};
 use crate::model::{Error, Escaped, Result};
 
-/// Of a key, which may have 64 KiB.
+/// A key may have 64 KiB, of which a page shows this many bytes.
 const SHOWN_BYTES: usize = 256;
 
 pub fn section(id: &str, title: &str, content: Result<Html>) -> Html {
@@ -24,13 +24,13 @@ pub fn nothing(text: &str) -> Html {
     html!("<p class='quiet'>{}</p>", text)
 }
 
-/// Each is a label and its value.
+/// A row of tiles, each with a label and its value.
 pub fn tiles<const N: usize>(figures: [(&str, String); N]) -> Html {
     let tile = |(label, value)| html!("<div><dt>{}</dt><dd>{}</dd></div>", label, value);
     html!("<dl class='tiles'>{}</dl>\n", figures.into_iter().map(tile).collect::<Html>())
 }
 
-/// The headings of the columns of `words` come before those of `figures`, which align right.
+/// A table whose columns are headed by `words` and then by `figures`. The latter align right.
 pub fn grid(words: &[&str], figures: &[&str], rows: impl IntoIterator<Item = Html>) -> Html {
     html!(
         "<div class='scroll'><table><thead><tr>{}{}</tr></thead><tbody>\n{}</tbody></table></div>",
@@ -82,35 +82,36 @@ pub fn names<'a>(names: impl Iterator<Item = &'a String>) -> Html {
 
 /// Links that set one parameter.
 pub fn switch<T: PartialEq>(
-    address: &Address,
+    params: &Params,
     (name, anchor): (&str, &str),
     choices: &[Choice<T>],
     current: T,
 ) -> Html {
     let link = |(text, label, value): &Choice<T>| {
-        let link = address.with(name, text).link();
+        let link = params.with(name, text).link();
         html!("<a href='{}#{}' aria-current='{}'>{}</a>", link, anchor, *value == current, label)
     };
     html!("<nav class='switch'>{}</nav>", choices.iter().map(link).collect::<Html>())
 }
 
 /// A form that sets one parameter, and goes back to the first page.
-pub fn finder(address: &Address, (name, anchor): (&str, &str), label: &str) -> Html {
+pub fn finder(params: &Params, (name, anchor): (&str, &str), label: &str) -> Html {
     html!(
         "<form action='#{}'>{}<input type='search' name='{}' value='{}' placeholder='{}' \
          aria-label='{}'><button>Find</button></form>",
         anchor,
-        address.without(&[name, "page"]).hidden_fields(),
+        params.without(&[name, "page"]).hidden_fields(),
         name,
-        address.get(name).unwrap_or_default(),
+        params.get(name).unwrap_or_default(),
         label,
         label
     )
 }
 
-/// The items of a page, or of the last if there are not so many, and links to other pages.
+/// Returns the range of items on a page, and links to other pages. A number past the end gives the
+/// last page.
 pub fn paged(
-    address: &Address,
+    params: &Params,
     anchor: &str,
     page: usize,
     (items, per_page): (usize, usize),
@@ -121,7 +122,7 @@ pub fn paged(
     let link = |(label, to): (&str, usize)| match to == page {
         true => html!("<span class='quiet'>{}</span>", label),
         false => {
-            html!("<a href='{}#{}'>{}</a>", address.with("page", to + 1).link(), anchor, label)
+            html!("<a href='{}#{}'>{}</a>", params.with("page", to + 1).link(), anchor, label)
         }
     };
     let steps = [
@@ -148,7 +149,7 @@ pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn duration(seconds: u64) -> String {
     let (larger, smaller) = match seconds {
         ..60 => return format!("{seconds} s"),

@@ -1,35 +1,56 @@
 //! `/metrics`. State is read when it is asked for, so nothing stale or dropped is ever shown.
 
+mod exposition;
 mod process;
 mod server;
-mod sheet;
 mod tables;
 
 use std::sync::Arc;
 
+use exposition::Exposition;
 use hyper::StatusCode;
-use sheet::Sheet;
+use server::ServerMetrics;
+use tables::TableMetrics;
 
+use super::health::Health;
 use crate::actors::Node;
 use crate::meters;
 use crate::runtime::threads;
 
-pub async fn page(node: &Arc<Node>) -> (StatusCode, String) {
-    if !node.config.metrics {
-        return (StatusCode::NOT_FOUND, "The config file sets metrics = false.\n".into());
-    }
-    // It takes time in proportion to the tables and regions, so it leaves the master's thread.
-    let node = node.clone();
-    match threads::spawn_blocking(move || render(&node)).await {
-        Some(text) => (StatusCode::OK, text),
-        None => (StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be rendered.\n".into()),
-    }
+pub struct Scraper {
+    is_enabled: bool,
+    server: ServerMetrics,
+    tables: TableMetrics,
 }
 
-fn render(node: &Node) -> String {
-    let mut sheet = Sheet::after(meters::recorder().map(|it| it.render()).unwrap_or_default());
-    process::show(&mut sheet);
-    server::show(&mut sheet, node);
-    tables::show(&mut sheet, node);
-    sheet.text
+impl Scraper {
+    pub fn new(node: &Node, health: Arc<Health>) -> Self {
+        Self {
+            is_enabled: node.config.metrics,
+            server: ServerMetrics::new(node, health),
+            tables: TableMetrics::new(node),
+        }
+    }
+
+    pub async fn page(self: Arc<Self>) -> (StatusCode, String) {
+        if !self.is_enabled {
+            return (StatusCode::NOT_FOUND, "The config file sets metrics = false.\n".into());
+        }
+        // Rendering takes time in proportion to the regions, and this thread also runs the master.
+        match threads::spawn_blocking(move || self.render()).await {
+            Some(text) => (StatusCode::OK, text),
+            None => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be rendered.\n".into())
+            }
+        }
+    }
+
+    fn render(&self) -> String {
+        let recorded = meters::recorder().map(|it| it.render()).unwrap_or_default();
+        let mut out = Exposition::appending_to(recorded);
+        process::write(&mut out);
+        self.server.write(&mut out);
+        self.tables.write(&mut out);
+        out.text
+    }
 }

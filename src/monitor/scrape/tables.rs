@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use metrics_exporter_prometheus::LabelSet;
 
-use super::sheet::{Sheet, labels};
+use super::exposition::{Exposition, labels};
 use crate::actors::Node;
+use crate::actors::node::{CatalogCache, OnlineRegions};
 use crate::catalog::TableEntry;
-use crate::meters::usage::{FamilyUsage, TableUsage};
+use crate::meters::usage::{FamilyUsage, TableUsage, Usage};
+use crate::model::ids::ServerId;
 
 struct Table {
     labels: LabelSet,
@@ -27,11 +29,11 @@ struct Family {
     file_bytes: u64,
 }
 
-/// A name, its help, and how to read it. Those that end in `_total` are counters.
-type Column<T> = (&'static str, &'static str, fn(&T) -> u64);
+/// A metric's name, its help, and how to read it. A name that ends in `_total` is a counter's.
+type Definition<T> = (&'static str, &'static str, fn(&T) -> u64);
 
 #[rustfmt::skip]
-const OF_TABLES: &[Column<Table>] = &[
+const OF_TABLES: &[Definition<Table>] = &[
     ("minke_table_gets_total", "Rows read by key.", |it| it.usage.gets.get()),
     ("minke_table_writes_total", "Writes that changed a row.", |it| it.usage.writes.get()),
     ("minke_table_scan_pages_total", "Pages read by scans and endpoints.",
@@ -46,7 +48,7 @@ const OF_TABLES: &[Column<Table>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_FAMILIES: &[Column<Family>] = &[
+const OF_FAMILIES: &[Definition<Family>] = &[
     ("minke_family_reads_total", "Gets and pages that read it.", |it| it.usage.reads.get()),
     ("minke_family_writes_total", "Writes that changed it.", |it| it.usage.writes.get()),
     ("minke_family_written_bytes_total", "The size of those changes in memory.",
@@ -72,67 +74,84 @@ const OF_FAMILIES: &[Column<Family>] = &[
         |it| it.usage.bloom_false_positives.get()),
 ];
 
-pub fn show(sheet: &mut Sheet, node: &Node) {
-    let catalog = node.catalog.load_full();
-    let tables: Vec<_> = catalog.tables.values().filter_map(|it| sum_up(node, it)).collect();
-    let families = tables.iter().flat_map(|table| &table.families);
-    write(sheet, OF_TABLES, tables.iter().map(|it| (&it.labels, it)));
-    write(sheet, OF_FAMILIES, families.map(|it| (&it.labels, it)));
+pub struct TableMetrics {
+    server: ServerId,
+    catalog: Arc<CatalogCache>,
+    regions: Arc<OnlineRegions>,
+    usage: Arc<Usage>,
 }
 
-fn write<'a, T: 'a>(
-    sheet: &mut Sheet,
-    columns: &[Column<T>],
-    rows: impl Iterator<Item = (&'a LabelSet, &'a T)> + Clone,
-) {
-    for &(name, help, read) in columns {
-        let begin = if name.ends_with("_total") { Sheet::counter } else { Sheet::gauge };
-        let mut metric = begin(sheet, name, help);
-        rows.clone().for_each(|(labels, row)| metric.series(labels, read(row)));
-    }
-}
-
-/// `None` if this server has never had a region of it.
-fn sum_up(node: &Node, entry: &TableEntry) -> Option<Table> {
-    let (spec, usage) = (&entry.spec, &node.engine.usage);
-    let mut owned =
-        entry.entries().iter().filter(|it| it.owner == node.membership.member.id).peekable();
-    let families = spec.families.iter().map(|family| Family {
-        labels: labels(&[("table", &spec.name), ("family", &family.schema.name)]),
-        usage: usage.of_family(family.id),
-        memstore_bytes: 0,
-        files: 0,
-        most_files: 0,
-        file_bytes: 0,
-    });
-    let mut table = Table {
-        usage: usage.of_table(spec.id).or_else(|| owned.peek().map(|_| Arc::default()))?,
-        labels: labels(&[("table", &spec.name)]),
-        regions: 0,
-        unavailable: 0,
-        memstore_bytes: 0,
-        families: families.collect(),
-    };
-    for region in owned {
-        let Ok(region) = node.regions.get(region.id) else {
-            table.unavailable += u64::from(entry.enabled);
-            continue;
-        };
-        table.regions += 1;
-        table.memstore_bytes += region.memstore_bytes();
-        let view = &region.view;
-        // It may still be open under the schema before an alteration.
-        for (family, files) in view.region.table.families.iter().zip(&view.files) {
-            let Some(index) = spec.families.iter().position(|it| it.id == family.id) else {
-                continue;
-            };
-            let sums = &mut table.families[index];
-            let memory = view.memstores.iter().map(|it| it.family_memory(family.id) as u64);
-            sums.memstore_bytes += memory.sum::<u64>();
-            sums.files += files.len() as u64;
-            sums.most_files = sums.most_files.max(files.len() as u64);
-            sums.file_bytes += files.iter().map(|file| file.info.share()).sum::<u64>();
+impl TableMetrics {
+    pub fn new(node: &Node) -> Self {
+        Self {
+            server: node.membership.member.id,
+            catalog: node.catalog.clone(),
+            regions: node.regions.clone(),
+            usage: node.engine.usage.clone(),
         }
     }
-    Some(table)
+
+    pub fn write(&self, out: &mut Exposition) {
+        let catalog = self.catalog.load_full();
+        let tables: Vec<_> = catalog.tables.values().filter_map(|it| self.sum_up(it)).collect();
+        let families = tables.iter().flat_map(|table| &table.families);
+        write_metrics(out, OF_TABLES, tables.iter().map(|it| (&it.labels, it)));
+        write_metrics(out, OF_FAMILIES, families.map(|it| (&it.labels, it)));
+    }
+
+    /// `None` if this server has never had a region of the table.
+    fn sum_up(&self, entry: &TableEntry) -> Option<Table> {
+        let (spec, usage) = (&entry.spec, &self.usage);
+        let mut owned = entry.entries().iter().filter(|it| it.owner == self.server).peekable();
+        let families = spec.families.iter().map(|family| Family {
+            labels: labels(&[("table", &spec.name), ("family", &family.schema.name)]),
+            usage: usage.of_family(family.id),
+            memstore_bytes: 0,
+            files: 0,
+            most_files: 0,
+            file_bytes: 0,
+        });
+        let mut table = Table {
+            usage: usage.of_table(spec.id).or_else(|| owned.peek().map(|_| Arc::default()))?,
+            labels: labels(&[("table", &spec.name)]),
+            regions: 0,
+            unavailable: 0,
+            memstore_bytes: 0,
+            families: families.collect(),
+        };
+        for region in owned {
+            let Ok(region) = self.regions.get(region.id) else {
+                table.unavailable += u64::from(entry.enabled);
+                continue;
+            };
+            table.regions += 1;
+            table.memstore_bytes += region.memstore_bytes();
+            let view = &region.view;
+            // The region may still be open under the schema before an alteration.
+            for (family, files) in view.region.table.families.iter().zip(&view.files) {
+                let Some(index) = spec.families.iter().position(|it| it.id == family.id) else {
+                    continue;
+                };
+                let sums = &mut table.families[index];
+                let memory = view.memstores.iter().map(|it| it.family_memory(family.id) as u64);
+                sums.memstore_bytes += memory.sum::<u64>();
+                sums.files += files.len() as u64;
+                sums.most_files = sums.most_files.max(files.len() as u64);
+                sums.file_bytes += files.iter().map(|file| file.info.share()).sum::<u64>();
+            }
+        }
+        Some(table)
+    }
+}
+
+fn write_metrics<'a, T: 'a>(
+    out: &mut Exposition,
+    definitions: &[Definition<T>],
+    rows: impl Iterator<Item = (&'a LabelSet, &'a T)> + Clone,
+) {
+    for &(name, help, read) in definitions {
+        let begin = if name.ends_with("_total") { Exposition::counter } else { Exposition::gauge };
+        let mut metric = begin(out, name, help);
+        rows.clone().for_each(|(labels, row)| metric.series(labels, read(row)));
+    }
 }

@@ -9,43 +9,55 @@ use crate::model::namespace::canonical;
 use crate::model::{Error, Namespace, Result, Rights, Scope, TableChange};
 use crate::rpc::message::{AdminRequest, Response};
 
-impl Permit {
+/// A user's rights to manage tables, namespaces and the cluster.
+pub struct AdminRights<'a> {
+    permit: &'a Permit,
+}
+
+impl<'a> AdminRights<'a> {
+    pub fn new(permit: &'a Permit) -> Self {
+        Self { permit }
+    }
+
     fn need_cluster_admin(&self) -> Result<()> {
-        self.need(Rights::ADMIN, &Scope::Cluster)
+        self.permit.need(Rights::ADMIN, &Scope::Cluster)
     }
 
     fn need_to_manage(&self, table: &str, family: Option<&str>) -> Result<()> {
         let scope = match family {
             Some(family) if !table.contains('#') => Scope::family(table, family),
-            _ => self.scope_of(table),
+            _ => self.permit.scope_of(table),
         };
-        self.need(Rights::CREATE | Rights::ADMIN, &scope)
+        self.permit.need(Rights::CREATE | Rights::ADMIN, &scope)
     }
 
     fn need_to_create(&self, table: &str) -> Result<()> {
-        self.need(Rights::CREATE | Rights::ADMIN, &Scope::namespace(Namespace::split(table).0))
+        self.permit
+            .need(Rights::CREATE | Rights::ADMIN, &Scope::namespace(Namespace::split(table).0))
     }
 
     fn need_to_manage_region(&self, id: RegionId, family: Option<&str>) -> Result<()> {
-        self.need_to_manage(&self.catalog.region(id)?.table.name, family).map_err(|_| {
-            self.denial(Rights::CREATE | Rights::ADMIN, format_args!("the table of region {id}"))
+        self.need_to_manage(&self.permit.catalog.region(id)?.table.name, family).map_err(|_| {
+            self.permit
+                .denial(Rights::CREATE | Rights::ADMIN, format_args!("the table of region {id}"))
         })
     }
 
     fn need_region_admin(&self, id: RegionId) -> Result<()> {
         // This node may not have heard of a region that the master has.
-        let Ok(region) = self.catalog.region(id) else {
+        let Ok(region) = self.permit.catalog.region(id) else {
             return self.need_cluster_admin().map_err(|_| Error::RegionNotFound(id));
         };
-        self.need_on_table(Rights::ADMIN, &region.table.name)
-            .map_err(|_| self.denial(Rights::ADMIN, format_args!("the table of region {id}")))
+        self.permit.need_on_table(Rights::ADMIN, &region.table.name).map_err(|_| {
+            self.permit.denial(Rights::ADMIN, format_args!("the table of region {id}"))
+        })
     }
 
-    /// An observer acts with the server's rights, so whoever attaches one has those. And one may be
-    /// there to watch the table's own admins.
+    /// An observer acts with the server's rights, so whoever attaches one gains those. Removing one
+    /// needs as much, since it may be there to audit the table's own admins.
     fn need_to_change_coprocessors(&self) -> Result<()> {
         self.need_cluster_admin().map_err(|_| {
-            self.denial(
+            self.permit.denial(
                 Rights::ADMIN,
                 "the cluster, which attaching or removing a coprocessor needs",
             )
@@ -53,15 +65,16 @@ impl Permit {
     }
 
     fn need_snapshot_admin(&self, name: &str) -> Result<&Snapshot> {
-        let snapshot = self.catalog.snapshot(name)?;
-        self.need(Rights::ADMIN, &snapshot.scope)
-            .map_err(|_| self.denial(Rights::ADMIN, format_args!("snapshot '{name}'")))?;
+        let snapshot = self.permit.catalog.snapshot(name)?;
+        self.permit
+            .need(Rights::ADMIN, &snapshot.scope)
+            .map_err(|_| self.permit.denial(Rights::ADMIN, format_args!("snapshot '{name}'")))?;
         Ok(snapshot)
     }
 
-    /// To make this table of a snapshot, whose coprocessors come with it.
-    fn need_to_revive(&self, snapshot: &Snapshot, table: &str) -> Result<()> {
-        let attached = match self.catalog.table(table) {
+    /// Making a table from a snapshot also attaches the snapshot's coprocessors to it.
+    fn need_to_restore(&self, snapshot: &Snapshot, table: &str) -> Result<()> {
+        let attached = match self.permit.catalog.table(table) {
             Ok(table) => &table.spec.coprocessors[..],
             Err(_) => self.need_to_create(table).map(|()| &[][..])?,
         };
@@ -82,10 +95,10 @@ impl Permit {
         }
     }
 
-    pub(super) fn check_admin(&self, request: &AdminRequest) -> Result<()> {
+    pub(super) fn check(&self, request: &AdminRequest) -> Result<()> {
         use AdminRequest::*;
         match request {
-            // Their responses are censored.
+            // Anyone may ask, since the responses are redacted.
             List { namespace: None, .. }
             | ListNamespaces
             | ListGrants
@@ -94,15 +107,15 @@ impl Permit {
             WhoAmI | ListSnapshots { .. } => Ok(()),
 
             Describe(table) | IsAvailable(table) | ListRegions { table, .. } => {
-                self.need_sight(table)
+                self.permit.need_to_describe(table)
             }
-            // Its keys may be of rows in any family.
-            Heat { table, .. } => self.need_on_table(Rights::READ, table),
+            // A heat map shows the keys of rows, whichever family has their cells.
+            Heat { table, .. } => self.permit.need_on_table(Rights::READ, table),
             List { namespace: Some(name), .. } | DescribeNamespace(name) => {
-                let is_inside = self.held().has_any_in_namespace(name);
+                let is_inside = self.permit.held().has_any_in_namespace(name);
                 is_inside
                     .then_some(())
-                    .ok_or_else(|| self.denial(Rights::ALL, Scope::namespace(name)))
+                    .ok_or_else(|| self.permit.denial(Rights::ALL, Scope::namespace(name)))
             }
 
             Create { schema, .. } if schema.coprocessors.is_empty() => {
@@ -111,8 +124,8 @@ impl Permit {
             Create { .. } => self.need_to_change_coprocessors(),
             Modify(schema) => {
                 self.need_to_manage(&schema.name, None)?;
-                let is_same =
-                    self.catalog.table(&schema.name)?.spec.coprocessors == schema.coprocessors;
+                let is_same = self.permit.catalog.table(&schema.name)?.spec.coprocessors
+                    == schema.coprocessors;
                 if is_same { Ok(()) } else { self.need_to_change_coprocessors() }
             }
             Alter { table, changes } if changes.is_empty() => self.need_to_manage(table, None),
@@ -135,21 +148,21 @@ impl Permit {
                 self.need_to_manage(table, Some(family))
             }
             CleanIndex { column, keys: Some(_) } => {
-                self.need(Rights::READ, &Scope::family(&column.table, &column.family))
+                self.permit.need(Rights::READ, &Scope::family(&column.table, &column.family))
             }
 
-            SplitTable { table, .. } => self.need_on_table(Rights::ADMIN, table),
+            SplitTable { table, .. } => self.permit.need_on_table(Rights::ADMIN, table),
             SplitRegion { region, .. } | Move { region, .. } => self.need_region_admin(*region),
             Merge(regions) => regions.iter().try_for_each(|region| self.need_region_admin(*region)),
 
-            Snapshot { table, .. } => self.need_on_table(Rights::ADMIN, table),
+            Snapshot { table, .. } => self.permit.need_on_table(Rights::ADMIN, table),
             CloneSnapshot { snapshot, table } => {
                 self.need_to_create(table)?;
-                self.need_to_revive(self.need_snapshot_admin(snapshot)?, table)
+                self.need_to_restore(self.need_snapshot_admin(snapshot)?, table)
             }
             RestoreSnapshot(name) => {
                 let snapshot = self.need_snapshot_admin(name)?;
-                self.need_to_revive(snapshot, &snapshot.table)
+                self.need_to_restore(snapshot, &snapshot.table)
             }
             DeleteSnapshot(name) => self.need_snapshot_admin(name).map(drop),
             Storage(_) => self.need_cluster_admin(),
@@ -164,21 +177,24 @@ impl Permit {
             }
 
             ChangeAccess(AccessChange::Grant(grant) | AccessChange::Revoke(grant)) => {
-                self.need(Rights::ADMIN, &grant.scope)
+                self.permit.need(Rights::ADMIN, &grant.scope)
             }
-            ChangeAccess(AccessChange::RevokeTokens { user, .. }) if *user == *self.user => Ok(()),
+            ChangeAccess(AccessChange::RevokeTokens { user, .. }) if *user == *self.permit.user => {
+                Ok(())
+            }
             ChangeAccess(AccessChange::AddToken { .. } | AccessChange::RevokeTokens { .. }) => {
                 self.need_cluster_admin()
             }
         }
     }
 
-    pub fn censor(&self, response: &mut Response) {
-        let held = self.held();
+    /// Removes from a response what the user may not see.
+    pub fn redact(&self, response: &mut Response) {
+        let held = self.permit.held();
         let is_admin = held.on_cluster().intersects(Rights::ADMIN);
         match response {
             Response::Tables(tables) => {
-                tables.retain(|table| self.need_sight(&table.schema.name).is_ok());
+                tables.retain(|table| self.permit.need_to_describe(&table.schema.name).is_ok());
                 for table in tables {
                     let name = canonical(&table.schema.name);
                     table.indexes.retain(|it| held.on_family(name, &it.family) != Rights::NONE);
@@ -193,11 +209,11 @@ impl Permit {
             }
             Response::Grants(all) => {
                 all.retain(|it| {
-                    *it.user == *self.user || held.on(&it.scope).intersects(Rights::ADMIN)
+                    *it.user == *self.permit.user || held.on(&it.scope).intersects(Rights::ADMIN)
                 });
             }
             Response::Snapshots(all) => all.retain(|it| self.need_snapshot_admin(&it.name).is_ok()),
-            Response::Tokens(all) => all.retain(|it| *it.user == *self.user || is_admin),
+            Response::Tokens(all) => all.retain(|it| *it.user == *self.permit.user || is_admin),
             _ => {}
         }
     }

@@ -1,29 +1,62 @@
 //! Turns a credential into an identity.
 
+use std::sync::Arc;
+
+use crate::actors::node::CatalogCache;
+use crate::actors::{Node, Security};
 use crate::catalog::fingerprint;
 use crate::model::access::check_user_name;
-use crate::model::{Error, ROOT_USER, Result, Rights, Secret};
+use crate::model::{Error, ROOT_USER, Result};
 use crate::rpc::message::{Credential, Proof};
 use crate::rpc::proof::Side;
 use crate::rpc::socket::Binding;
 use crate::rpc::{Caller, Identity};
-use crate::service::Router;
 
 fn refused(cause: &str) -> Error {
     Error::Unauthenticated(cause.into())
 }
 
-impl Router {
-    pub(in crate::service) fn identify(
+pub struct Authenticator {
+    has_access_control: bool,
+    security: Arc<Security>,
+    catalog: Arc<CatalogCache>,
+}
+
+impl Authenticator {
+    pub fn new(node: &Node) -> Self {
+        Self {
+            has_access_control: node.config.access.is_some(),
+            security: node.security.clone(),
+            catalog: node.catalog.clone(),
+        }
+    }
+
+    /// Counts and logs a refusal, unless its cause is an outage.
+    pub fn log_in(
         &self,
         caller: &Caller,
         credential: &Credential,
         binding: Option<&Binding>,
     ) -> Result<(Caller, Option<Proof>)> {
-        let security = &self.node.security;
+        self.identify(caller, credential, binding).inspect_err(|error| {
+            if !error.is_transient() {
+                metrics::counter!("minke_refused_logins_total").increment(1);
+                tracing::warn!(client = %caller, %error, "a login was refused");
+            }
+        })
+    }
+
+    fn identify(
+        &self,
+        caller: &Caller,
+        credential: &Credential,
+        binding: Option<&Binding>,
+    ) -> Result<(Caller, Option<Proof>)> {
+        let security = &self.security;
         let (identity, token, proof) = match credential {
-            // Whoever brings a token counts on a lock that is not there.
-            _ if self.node.config.access.is_none() => {
+            // A client that logs in believes its data to be protected, and must learn that it is
+            // not.
+            _ if !self.has_access_control => {
                 return Err(refused("this server has no [access], and takes no credentials"));
             }
             Credential::Token(token) => match fingerprint(token) {
@@ -31,7 +64,7 @@ impl Router {
                     (Identity::User(ROOT_USER.into()), None, None)
                 }
                 print => {
-                    let catalog = self.node.catalog.current()?;
+                    let catalog = self.catalog.current()?;
                     let user = catalog.access.user_of_token(&print);
                     let user =
                         user.ok_or_else(|| refused("the token is unknown or has been revoked"))?;
@@ -50,36 +83,5 @@ impl Router {
             }
         };
         Ok((Caller { address: caller.address, identity, token }, proof))
-    }
-
-    pub(in crate::service) fn note_refusal(&self, caller: &Caller, error: &Error) {
-        if error.is_transient() {
-            return;
-        }
-        metrics::counter!("minke_refused_logins_total").increment(1);
-        tracing::warn!(client = %caller, %error, "a login was refused");
-    }
-
-    /// Metrics matter most while a node is out of touch, so for them a token that it last knew of
-    /// will do.
-    pub fn identify_scraper(&self, token: &Secret) -> Option<Identity> {
-        let access = self.node.catalog.last_known_access();
-        Some(Identity::User(access.user_of_token(&fingerprint(token))?.into()))
-    }
-
-    /// Metrics name every table and family.
-    pub fn authorize_metrics(&self, caller: &Caller) -> Result<()> {
-        let Some(access) = &self.node.config.access else { return Ok(()) };
-        let Identity::User(user) = &caller.identity else { return Err(super::not_logged_in()) };
-        let rights = self.node.catalog.last_known_access().of(user).on_cluster();
-        if &**user == ROOT_USER
-            || rights.intersects(Rights::ADMIN)
-            || access.metrics_users.iter().any(|it| *it == **user)
-        {
-            return Ok(());
-        }
-        Err(Error::Denied(format!(
-            "user '{user}' lacks ADMIN on the cluster, and is not among metrics_users"
-        )))
     }
 }

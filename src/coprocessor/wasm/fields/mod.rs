@@ -8,7 +8,7 @@ pub use write::Writer;
 
 use crate::model::{CompareOp, Durability};
 
-/// By number.
+/// Each durability is at the index that is its number in the ABI.
 const DURABILITIES: [Option<Durability>; 5] = [
     None,
     Some(Durability::SkipWal),
@@ -17,7 +17,7 @@ const DURABILITIES: [Option<Durability>; 5] = [
     Some(Durability::FsyncWal),
 ];
 
-/// The conditions of a mutation. The comparisons follow these.
+/// The conditions of a mutation. The numbers of [`COMPARISONS`] follow these.
 const NO_CONDITION: u64 = 0;
 const SAME_CONDITION: u64 = 1;
 const IF_ABSENT: u64 = 2;

@@ -1,4 +1,4 @@
-//! What a module gives, none of which is trusted.
+//! Parses a module's output and requests, none of which is trusted.
 
 use std::cmp::Reverse;
 
@@ -78,7 +78,7 @@ impl Reader {
         Ok(row)
     }
 
-    /// The row with this key, or none.
+    /// Reads at most one row, which must have this key.
     pub fn row_of(&mut self, key: &[u8]) -> Result<Option<Row>> {
         match self.or(None, |it| it.row().map(Some))? {
             Some(row) if row.key != key => Err(stray(&row)),
@@ -86,7 +86,7 @@ impl Reader {
         }
     }
 
-    /// Rows that this scan could have found.
+    /// Reads rows, which must be ones that this scan could have found.
     pub fn rows_of(&mut self, scan: &Scan) -> Result<Vec<Row>> {
         let (mut rows, mut size, mut keys) = (Vec::new(), 0, scan.range());
         while !self.0.is_empty() {

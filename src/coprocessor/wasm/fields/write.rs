@@ -1,4 +1,4 @@
-//! What a module is given.
+//! Encodes a module's input.
 
 use super::{DURABILITIES, NO_CONDITION, SAME_CONDITION};
 use crate::model::{Durability, Get, KeyRange, Mutation, Outcome, Query, Row, Scan, varint};
@@ -21,7 +21,7 @@ impl Writer {
         varint::put_bytes(&mut self.0, bytes);
     }
 
-    /// The last field, which needs no length.
+    /// Writes the last field, which needs no length.
     pub fn rest(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
@@ -38,7 +38,7 @@ impl Writer {
     }
 
     pub fn keys(&mut self, keys: &KeyRange) {
-        // An empty end is no end, so it cannot also stand for no keys.
+        // In the ABI an empty end means unbounded, so an empty range is written another way.
         let (start, end) = match keys.end.as_deref() {
             Some([]) => (&[0][..], &[0][..]),
             end => (&keys.start[..], end.unwrap_or_default()),
@@ -49,7 +49,7 @@ impl Writer {
 
     fn query(&mut self, query: &Query) {
         self.bytes(query.columns.as_bytes());
-        // The filter that a module adds.
+        // This field is for a filter that the module adds, so it starts empty.
         self.bytes(&[]);
         self.number(query.versions);
         self.number(query.time.start);
