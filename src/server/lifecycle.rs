@@ -189,3 +189,56 @@ impl Lifecycle<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, OnceLock};
+
+    use crate::config::Config;
+    use crate::coprocessor::{Coprocessor, Environment, RegionObserver, async_trait};
+    use crate::model::{CoprocessorSpec, Get, Put, Result, TableSchema};
+    use crate::runtime::clock::SystemClock;
+    use crate::server::Server;
+    use crate::storage::disk::Directory;
+
+    /// Keeps the environment of its region for longer than the server runs.
+    struct Keeper(Arc<OnceLock<Environment>>);
+
+    impl Coprocessor for Keeper {
+        fn region_observer(&self) -> Option<&dyn RegionObserver> {
+            Some(self)
+        }
+    }
+
+    #[async_trait]
+    impl RegionObserver for Keeper {
+        async fn before_open(&self, environment: &Environment) -> Result<()> {
+            self.0.get_or_init(|| environment.clone());
+            Ok(())
+        }
+    }
+
+    /// Most parts of a node hold its clock, so the clock's count shows whether any is left.
+    #[tokio::test]
+    async fn a_node_that_ends_is_freed_whatever_its_coprocessors_keep() -> Result<()> {
+        let (data, kept) = (tempfile::tempdir().unwrap(), Arc::<OnceLock<_>>::default());
+        let (mut config, slot) = (Config::embedded(data.path()), kept.clone());
+        config.coprocessors.registry.register("keeper", move |_| Ok(Keeper(slot.clone())));
+        let clock = Arc::new(SystemClock::default());
+        let disk = Arc::new(Directory::open(data.path())?);
+        let server = Server::start_on(config, disk, clock.clone())?;
+
+        let connection = server.connect().await?;
+        let schema =
+            TableSchema::new("t").family("f").coprocessor(CoprocessorSpec::named("keeper"));
+        connection.admin().create_table(schema).await?;
+        connection.table("t").put(Put::new("r").cell("f", "q", "v")).await?;
+        let environment = kept.get().unwrap();
+        assert!(environment.get(Get::new("r")).await?.is_some());
+
+        server.abort();
+        assert_eq!(Arc::strong_count(&clock), 1);
+        assert!(environment.get(Get::new("r")).await.is_err());
+        Ok(())
+    }
+}
