@@ -264,7 +264,7 @@ impl Admin {
                 retry = Retry::new(&connection.options);
             }
             if !error.is_transient() || !retry.pause().await {
-                return Err(if is_change { doubt.verdict(error) } else { error });
+                return Err(if is_change { doubt.final_error(error) } else { error });
             }
         }
     }

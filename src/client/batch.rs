@@ -49,7 +49,7 @@ impl Slot {
                 self.fail(error);
             }
             Answer::Deferred => {
-                // It may be only the outcome that did not fit.
+                // The write may have been applied, with no room in the response for its outcome.
                 self.doubt = Doubt::RAISED;
                 self.state = State::Waiting(None);
             }
@@ -93,7 +93,7 @@ pub async fn run(table: &Table, actions: Vec<Action>) -> Vec<Result<ActionResult
             (State::TooWide, Action::Get(get)) => Box::pin(read_wide_row(table, get)).await,
             _ => Err(unexpected_response()),
         };
-        results.push(result.map_err(|e| if action.is_write() { doubt.verdict(e) } else { e }));
+        results.push(result.map_err(|e| if action.is_write() { doubt.final_error(e) } else { e }));
     }
     results
 }
@@ -127,7 +127,8 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
                 waiting.for_each(|slot| slot.fail(error.clone()));
             }
         }
-        // Writes that were plainly refused take new numbers, and hold nothing back meanwhile.
+        // Writes that were plainly refused take new sequence numbers, so that regions need not keep
+        // the outcomes of later writes meanwhile.
         if !slots.iter().any(|slot| slot.is_waiting() && slot.doubt.exists()) {
             reservation = None;
             // A server that takes only so many at a time is not failing.
@@ -157,7 +158,7 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
 }
 
 /// The waiting actions of one server, and the slots that they came from.
-struct Share<'a> {
+struct ServerBatch<'a> {
     server: Option<&'a str>,
     slots: Vec<usize>,
     actions: Vec<RoutedAction>,
@@ -170,16 +171,16 @@ async fn attempt(
     locations: &Locations,
     retry: &Retry,
 ) {
-    let mut shares: Vec<Share> = Vec::new();
+    let mut batches: Vec<ServerBatch> = Vec::new();
     for (index, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.is_waiting()) {
         let location = locations.of(slot.action.row());
         let server = location.server.as_deref();
-        let share = shares.iter().position(|share| share.server == server).unwrap_or_else(|| {
-            shares.push(Share { server, slots: Vec::new(), actions: Vec::new() });
-            shares.len() - 1
+        let batch = batches.iter().position(|batch| batch.server == server).unwrap_or_else(|| {
+            batches.push(ServerBatch { server, slots: Vec::new(), actions: Vec::new() });
+            batches.len() - 1
         });
-        shares[share].slots.push(index);
-        shares[share].actions.push(RoutedAction {
+        batches[batch].slots.push(index);
+        batches[batch].actions.push(RoutedAction {
             region: location.region,
             sequence: reservation.map_or(0, |it| it.first + index as u64),
             action: slot.action.clone(),
@@ -190,7 +191,7 @@ async fn attempt(
     let connection = &table.connection.0;
     let sender = reservation.map(|it| it.sender(retry.patience())).unwrap_or_default();
     let sender = Sender { origin: table.origin, ..sender };
-    let requests = shares.into_iter().map(|Share { server, slots, actions }| async move {
+    let requests = batches.into_iter().map(|ServerBatch { server, slots, actions }| async move {
         let size = actions.iter().map(|routed| routed.action.size() + 24).sum();
         let request = Request::Batch(Batch { sender, actions });
         let answers =

@@ -155,7 +155,8 @@ struct Worker {
     shared: Arc<Shared>,
     inbox: mpsc::UnboundedReceiver<Command>,
     batch: Vec<Mutation>,
-    /// Here so that, if the runtime ends, it outlives the listing of what is lost.
+    /// The flush that is waiting. It is kept here so that, if the runtime ends, its caller wakes
+    /// only after the lost writes have been listed.
     flush: Option<oneshot::Sender<()>>,
 }
 
@@ -195,7 +196,7 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// Has anything to do only if the runtime ends first.
+    /// Lists the unsent writes as failed. There are some only if the runtime ends first.
     fn drop(&mut self) {
         // Locked first, so that no caller who finds the worker gone sees an empty list.
         let mut failed = lock(&self.shared.failed);

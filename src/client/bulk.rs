@@ -18,7 +18,7 @@ use crate::rpc::message::{
 };
 use crate::runtime::{self, time};
 
-/// Operation timeouts for which a load that makes no headway waits for a busy server, since a
+/// A load that makes no progress waits this many operation timeouts for a busy server, since a
 /// compaction of large files takes minutes.
 const BUSY_TIMEOUTS: u32 = 10;
 const RENEW_EVERY: Duration = Duration::from_secs(4);
@@ -27,8 +27,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(4);
 pub struct BulkLoad {
     table: Table,
     pub max_cell_size: usize,
-    /// Chunks that servers have taken, of all its parts.
-    headway: Arc<AtomicU64>,
+    /// The number of chunks that servers have taken, over all the load's parts.
+    progress: Arc<AtomicU64>,
 }
 
 pub enum Start {
@@ -36,22 +36,22 @@ pub enum Start {
     LoadedUpTo(Option<Bytes>),
 }
 
-/// The clock of one step.
-struct Patience<'a> {
+/// Decides for how long one step is retried.
+struct StepRetry<'a> {
     load: &'a BulkLoad,
     retry: Retry,
     timeouts: u32,
-    headway: u64,
+    progress: u64,
 }
 
-impl Patience<'_> {
+impl StepRetry<'_> {
     /// Waits before the next attempt, or gives the error back.
-    async fn bear(&mut self, error: Error) -> Result<()> {
+    async fn pause(&mut self, error: Error) -> Result<()> {
         if error.is_transient() && self.retry.pause_after(&error).await {
             return Ok(());
         }
-        let next = self.load.patience();
-        let timeouts = if next.headway == self.headway { self.timeouts + 1 } else { 0 };
+        let next = self.load.step_retry();
+        let timeouts = if next.progress == self.progress { self.timeouts + 1 } else { 0 };
         *self = Self { timeouts, ..next };
         let goes_on =
             matches!(error, Error::Busy(_) | Error::RowLocked(_)) && timeouts < BUSY_TIMEOUTS;
@@ -60,9 +60,10 @@ impl Patience<'_> {
 }
 
 impl BulkLoad {
-    /// Fails if the table takes no bulk load. It keeps to this table even if another takes its name.
+    /// Fails if the table takes no bulk load. It keeps to this table even if another takes its
+    /// name.
     pub async fn to(table: &Table) -> Result<Self> {
-        let mut load = Self { table: table.clone(), max_cell_size: 0, headway: Arc::default() };
+        let mut load = Self { table: table.clone(), max_cell_size: 0, progress: Arc::default() };
         match load.ask_region_of(&[], LoadStep::Check).await? {
             (LoadResponse::Checked { max_cell_size }, _, table_id) => {
                 load.table = load.table.pinned_to(table_id);
@@ -107,27 +108,27 @@ impl BulkLoad {
         }
     }
 
-    fn patience(&self) -> Patience<'_> {
+    fn step_retry(&self) -> StepRetry<'_> {
         let retry = Retry::new(&self.table.connection.0.options);
-        Patience { load: self, retry, timeouts: 0, headway: self.headway.load(Relaxed) }
+        StepRetry { load: self, retry, timeouts: 0, progress: self.progress.load(Relaxed) }
     }
 
-    /// Gives also the region that answered, and the id of its table.
+    /// Also gives the region that answered, and the id of its table.
     async fn ask_region_of(
         &self,
         row: &[u8],
         step: LoadStep,
     ) -> Result<(LoadResponse, Location, u64)> {
-        let (mut patience, mut stale) = (self.patience(), None);
+        let (mut retry, mut stale) = (self.step_retry(), None);
         loop {
             let attempt = async {
-                let locations = self.table.locate(stale.take(), &patience.retry).await?;
+                let locations = self.table.locate(stale.take(), &retry.retry).await?;
                 let location = locations.of(row);
-                let response = self.send(location, step.clone(), &patience.retry).await?;
+                let response = self.send(location, step.clone(), &retry.retry).await?;
                 Ok((response, location.clone(), locations.table_id))
             };
             match attempt.await {
-                Err(error) => patience.bear(error).await?,
+                Err(error) => retry.pause(error).await?,
                 answered => return answered,
             }
             stale = Some(KeyRange::between((row, true), (row, true)));
@@ -152,13 +153,13 @@ struct Route {
 
 impl Route {
     async fn take(&self, step: LoadStep) -> Result<()> {
-        let mut patience = self.load.patience();
+        let mut retry = self.load.step_retry();
         loop {
-            match self.load.send(&self.location, step.clone(), &patience.retry).await {
+            match self.load.send(&self.location, step.clone(), &retry.retry).await {
                 Ok(LoadResponse::Done) => return Ok(()),
                 Ok(_) => return Err(unexpected_response()),
                 Err(error @ (Error::Busy(_) | Error::RowLocked(_) | Error::Timeout(_))) => {
-                    patience.bear(error).await?;
+                    retry.pause(error).await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -166,7 +167,8 @@ impl Route {
     }
 }
 
-/// After an error, it is of no more use. If [`Part::is_lost`], its rows can go in a new one.
+/// One part of a load. It is of no use after an error.
+/// If [`Part::is_lost`], its rows can go in a new one.
 pub struct Part {
     pub terms: PartTerms,
     route: Route,
@@ -194,7 +196,7 @@ impl Part {
     pub async fn settle(&mut self) -> Result<()> {
         let Some(sending) = self.sending.take() else { return Ok(()) };
         sending.await.map_err(|error| Error::Interrupted(error.to_string()))??;
-        self.route.load.headway.fetch_add(1, Relaxed);
+        self.route.load.progress.fetch_add(1, Relaxed);
         Ok(())
     }
 

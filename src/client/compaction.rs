@@ -12,8 +12,8 @@ impl Admin {
         Ok(self.count(AdminRequest::SetCompaction(is_on)).await? > 0)
     }
 
-    /// Limits the bytes that each server's compactions read in a second, running ones too, and gives
-    /// the limit before. 0 is no limit, and any other must be at least 64 KiB.
+    /// Limits the bytes that each server's compactions read in a second, running ones too, and
+    /// gives the limit before. 0 is no limit, and any other must be at least 64 KiB.
     pub async fn set_compaction_throttle(&self, bytes_per_second: u64) -> Result<u64> {
         self.count(AdminRequest::SetCompactionThrottle(bytes_per_second)).await
     }

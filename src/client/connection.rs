@@ -23,11 +23,11 @@ const MOST_GREETING: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
-    /// For one attempt, after which the call is retried. 20 s by default. A node of a cluster counts
-    /// as frozen once it takes a sixteenth of this, and at least a second, to greet.
+    /// For one attempt, after which the call is retried. 20 s by default. A node of a cluster
+    /// counts as frozen once it takes a sixteenth of this, and at least a second, to greet.
     pub request_timeout: Duration,
-    /// For a call with all its retries, for each fetch of a scan, or for a batch to get any further.
-    /// 60 s by default.
+    /// For a call with all its retries, for each fetch of a scan, or for a batch to get any
+    /// further. 60 s by default.
     pub operation_timeout: Duration,
     /// To log in with. Without TLS it is sent only to a loopback address.
     pub token: Option<Secret>,
@@ -125,7 +125,7 @@ impl Connection {
         Err(Error::Unavailable(failures.join("; ")))
     }
 
-    /// For use within the server that has this address.
+    /// Makes a connection for use within the server that has this address.
     #[cfg(feature = "server")]
     pub(crate) fn within(
         address: &str,
@@ -172,7 +172,7 @@ impl Inner {
         Limits { deadline: retry.attempt_deadline(), greeting }
     }
 
-    /// One attempt. `None` is any server.
+    /// Makes one attempt at a request. With no `server`, it goes to any.
     pub async fn send(
         &self,
         server: Option<&str>,

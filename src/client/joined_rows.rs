@@ -1,8 +1,8 @@
 //! Bounds the rows that are being joined from pieces, for clients that take them only whole.
 //!
 //! A row's size is known only at its end, and rows that all waited for each other's memory would
-//! never end. So one at a time may pass the share. A get knows that its row is wide before it has
-//! any of it, so it waits for its turn first, and a queue of gets holds no pieces.
+//! never end. So one row at a time may exceed the pool. A get knows that its row is wide before it
+//! has any of it, so it waits for its turn first, and a queue of gets holds no pieces.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub struct JoinedRows {
     pool: Arc<Pool>,
     /// Where a finished row stays until its client has read it.
     responses: Arc<Pool>,
+    /// Held by the one row that may exceed the pool.
     overdraft: Mutex<()>,
     /// Admits as many gets at once as the pool has room for, if each reads the smallest wide row.
     turns: Semaphore,

@@ -1,4 +1,4 @@
-//! The cache of where regions are. It is mended where a call has failed, and nowhere else, so
+//! The cache of where regions are. It is updated where a call has failed, and nowhere else, so
 //! neither the size of a table nor the trouble of one region slows calls to the others.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ impl Table {
     ) -> Result<Arc<Locations>> {
         let locations = self.connection.0.locate(&self.name, stale, retry).await?;
         match self.id {
-            // Ids only grow, so the one that is wanted is gone.
+            // Ids only grow, so the table that is wanted is gone.
             Some(id) if locations.table_id > id => Err(Error::TableNotFound(self.name.to_string())),
             Some(id) if locations.table_id < id => {
                 lock(&self.connection.0.locations).remove(&*self.name);
@@ -44,13 +44,13 @@ impl Inner {
             (None, _) => return Box::pin(self.locate_all(table, retry)).await,
         };
         lock(&self.seeds).rotate();
-        match Box::pin(self.ask_where(table, range, retry)).await {
+        match Box::pin(self.fetch_locations(table, range, retry)).await {
             Ok(found) if found.table_id == cached.table_id => {
                 let mut tables = lock(&self.locations);
                 let latest = tables.get_mut(table).filter(|it| it.table_id == found.table_id);
                 let Some(latest) = latest else { return Ok(cached) };
                 drop(cached);
-                mend(latest, found.regions);
+                update_cache(latest, found.regions);
                 Ok(latest.clone())
             }
             // What is cached may still be right.
@@ -64,12 +64,17 @@ impl Inner {
     }
 
     async fn locate_all(&self, table: &str, retry: &Retry) -> Result<Arc<Locations>> {
-        let locations = Arc::new(self.ask_where(table, KeyRange::default(), retry).await?);
+        let locations = Arc::new(self.fetch_locations(table, KeyRange::default(), retry).await?);
         lock(&self.locations).insert(table.into(), locations.clone());
         Ok(locations)
     }
 
-    async fn ask_where(&self, table: &str, range: KeyRange, retry: &Retry) -> Result<Locations> {
+    async fn fetch_locations(
+        &self,
+        table: &str,
+        range: KeyRange,
+        retry: &Retry,
+    ) -> Result<Locations> {
         match self.send(None, &Request::Locate { table: table.into(), range }, 0, retry).await? {
             Response::Locate(locations) if !locations.regions.is_empty() => {
                 lock(&self.seeds).learn(&locations.servers);
@@ -80,9 +85,9 @@ impl Inner {
     }
 }
 
-/// Puts a run of regions in its place. Those that it partly covers keep the rest of their keys, so
-/// that no key is ever sent to a region that does not hold it.
-fn mend(locations: &mut Arc<Locations>, found: Vec<Location>) {
+/// Puts a run of regions into the cache. Cached regions that it partly covers keep the rest of
+/// their keys, so that no key is ever sent to a region that does not hold it.
+fn update_cache(locations: &mut Arc<Locations>, found: Vec<Location>) {
     let (start, end) = (found[0].range.start.clone(), found[found.len() - 1].range.end.clone());
     let (old, covered) = (&locations.regions, KeyRange { start, end });
     let first = old.partition_point(|it| it.range.start <= covered.start).saturating_sub(1);

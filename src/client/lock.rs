@@ -23,7 +23,7 @@ pub struct RowLock {
     table: Table,
     row: Bytes,
     id: LockId,
-    /// Whether the server may hold it.
+    /// Whether the server may still hold the lock.
     needs_release: bool,
 }
 
@@ -38,7 +38,8 @@ impl Table {
         limits::check_row_key(&row)?;
         let lease_ms = limits::check_lease(lease)?.as_millis() as u64;
         let id = LockId { owner: unique_id() as u64, attempt: 0 };
-        // Made first, so that a call that is dropped or fails releases what it may have been granted.
+        // Made first, so that a call that is dropped or fails releases what it may have been
+        // granted.
         let mut lock = RowLock { table: self.clone(), row, id, needs_release: true };
         lock.id = send(self, &lock.row, id, LockStep::Take { lease_ms }).await?;
         Ok(lock)
@@ -115,7 +116,7 @@ async fn send(table: &Table, row: &Bytes, mut id: LockId, step: LockStep) -> Res
             stale = Some(KeyRange::between((&row[..], true), (&row[..], true)));
         }
         if !error.is_transient() || !retry.pause_after(&error).await {
-            return Err(Doubt::default().verdict(error));
+            return Err(Doubt::default().final_error(error));
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::runtime;
 const FIRST_BATCH: usize = 128;
 const LARGEST_BATCH: usize = 2048;
 const BATCH_BYTES: usize = 4 << 20;
-/// Entries that led nowhere at which a lookup has its part of the index cleaned.
+/// A lookup that meets this many stale entries has its part of the index cleaned.
 const MANY_STALE: u64 = 32;
 
 /// A read of the rows that have certain values in an indexed column.
@@ -64,7 +64,8 @@ impl Lookup {
 
 impl Table {
     /// Reads rows by way of an index, and waits for one that is being built. It finds what a scan
-    /// would. Only a row whose value changes during a lookup of a range may come twice, or not at all.
+    /// would. Only a row whose value changes during a lookup of a range may come twice, or not at
+    /// all.
     pub fn lookup(&self, lookup: Lookup) -> Rows {
         let Lookup { family, qualifier, values, get, limit } = lookup;
         let is_indexed = |(it, column): (&str, Option<&[u8]>)| {
@@ -172,7 +173,7 @@ impl Looking {
                 keys: Some(self.keys.clone()),
             };
             let admin = self.table.connection.admin();
-            // Nothing depends on it.
+            // The lookup does not depend on the cleaning, so it does not wait.
             runtime::spawn(async move { admin.run(request).await });
         }
     }

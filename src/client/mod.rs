@@ -12,6 +12,7 @@ mod buffer;
 pub mod bulk;
 mod compaction;
 mod connection;
+pub(crate) mod cursor;
 mod endpoint;
 #[cfg(feature = "server")]
 pub(crate) mod joined_rows;

@@ -8,7 +8,8 @@ use crate::runtime::random;
 use crate::runtime::time::{Instant, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-/// Gentle, so that the retries themselves add little to the pause of a split or a move.
+/// The factor by which pauses grow. It is small, so that
+/// the retries themselves add little to the pause of a split or a move.
 const GROWTH: f64 = 1.25;
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// The least time that a last attempt is given.
@@ -18,10 +19,11 @@ const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);
 /// Stands for "no timeout" without overflowing an `Instant`.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// The clock of one operation.
+/// The deadline of one operation, and the pauses between its attempts.
 pub struct Retry {
     deadline: Instant,
-    /// An attempt with almost no time left could only turn a clear refusal into a doubt.
+    /// No attempt starts after this. One with almost no time left could only turn a clear refusal
+    /// into an unknown outcome.
     last_start: Instant,
     request_timeout: Duration,
     pause: Duration,
@@ -92,9 +94,9 @@ impl Doubt {
         self.0
     }
 
-    /// The error to give up with. A server looks for an earlier outcome before it judges a write
-    /// itself, so such a judgement settles the doubt; any other failure leaves it.
-    pub fn verdict(self, error: Error) -> Error {
+    /// The error to give up with. A server looks for an earlier outcome before it checks the write
+    /// itself, so an error about the write proves that no attempt was applied. Other errors do not.
+    pub fn final_error(self, error: Error) -> Error {
         use Error::*;
         match error {
             Invalid(_) | TooLarge { .. } | NoSuchFamily { .. } | NotACounter { .. } => error,

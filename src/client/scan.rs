@@ -9,11 +9,11 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Table;
 use super::connection::{lock, unexpected_response};
+use super::cursor::ScanCursor;
 use super::retry::Retry;
 use crate::model::ids::RegionId;
-use crate::model::packed::Packed;
-use crate::model::{Error, Escaped, KeyRange, Result, Row, Scan};
-use crate::rpc::message::{Next, Page, PieceId, Request, Response, Rest, ScanRequest};
+use crate::model::{Error, KeyRange, Result, Row, Scan};
+use crate::rpc::message::{Page, Request, Response, ScanRequest};
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
 #[must_use = "a scan reads nothing until it is polled"]
@@ -44,25 +44,23 @@ impl Rows {
         if let Err(error) = scan.validate() {
             return Self { stream: stream::iter([Err(error)]).boxed(), metrics };
         }
-        let position = Position {
+        let scanner = Scanner {
             table,
             table_id: None,
             region: None,
             metrics: Arc::clone(&metrics),
-            rest: Rest { range: scan.range(), progress: Vec::new() },
+            cursor: ScanCursor::new(scan.range()),
             rows_left: scan.limit.unwrap_or(u64::MAX),
             scan,
-            piece: None,
-            cut_row: None,
         };
-        let pages = stream::try_unfold(position, |mut position| async move {
-            if position.rows_left == 0 || position.rest.range.is_empty() {
+        let pages = stream::try_unfold(scanner, |mut scanner| async move {
+            if scanner.rows_left == 0 || scanner.cursor.rest.range.is_empty() {
                 return Ok::<_, Error>(None);
             }
-            let rows = position.fetch().await?;
-            let piece_cells = position.scan.piece_cells;
+            let rows = scanner.fetch().await?;
+            let piece_cells = scanner.scan.piece_cells;
             let pieces = rows.into_iter().flat_map(move |row| cut(row, piece_cells));
-            Ok(Some((stream::iter(pieces.map(Ok)), position)))
+            Ok(Some((stream::iter(pieces.map(Ok)), scanner)))
         });
         Self { stream: pages.try_flatten().fuse().boxed(), metrics }
     }
@@ -110,30 +108,27 @@ fn cut(row: Row, piece_cells: Option<usize>) -> impl Iterator<Item = Row> {
     })
 }
 
-struct Position {
+/// Fetches the pages of one scan, region after region.
+struct Scanner {
     table: Table,
     table_id: Option<u64>,
     scan: Scan,
     region: Option<RegionId>,
     metrics: Arc<Mutex<ScanMetrics>>,
-    /// It starts with the cut row, if there is one.
-    rest: Rest,
+    cursor: ScanCursor,
     rows_left: u64,
-    piece: Option<PieceId>,
-    /// The key of a row that the server has cut, and those of its cells not yet handed over.
-    cut_row: Option<(bytes::Bytes, Vec<u8>)>,
 }
 
-impl Position {
+impl Scanner {
     async fn fetch(&mut self) -> Result<Vec<Row>> {
         #[cfg(feature = "server")]
         if let Some(budget) = self.table.connection.0.joined_rows.clone() {
             let mut joined = budget.begin();
-            while let Some((_, held)) = self.cut_row.as_ref().filter(|it| !it.1.is_empty()) {
-                budget.check_size(held.len())?;
-                joined.has_grown_to(held.len()).await;
+            while let held @ 1.. = self.cursor.joined_bytes() {
+                budget.check_size(held)?;
+                joined.has_grown_to(held).await;
                 let rows = self.fetch_page().await?;
-                if !rows.is_empty() || self.rest.range.is_empty() {
+                if !rows.is_empty() || self.cursor.rest.range.is_empty() {
                     return Ok(rows);
                 }
             }
@@ -161,17 +156,17 @@ impl Position {
             // Going on would join the start of one table to the end of its namesake.
             return Err(Error::TableNotFound(self.table.name.to_string()));
         }
-        let location = locations.first_of(&self.rest.range, self.scan.reverse);
+        let location = locations.first_of(&self.cursor.rest.range, self.scan.reverse);
         *stale = Some(location.range.clone());
         let pages = lock(&self.metrics).requests.try_into().unwrap_or(u32::MAX);
         let request = Request::Scan(ScanRequest {
             region: location.region,
-            rest: self.rest.clone(),
+            rest: self.cursor.rest.clone(),
             reverse: self.scan.reverse,
             query: self.scan.query.clone(),
             max_rows: self.rows_left.min(self.scan.fetch_size.unwrap_or(u32::MAX).into()) as u32,
             pages,
-            piece: self.piece,
+            piece: self.cursor.piece,
             origin: self.table.origin,
         });
         let Response::Scan(page) =
@@ -190,36 +185,8 @@ impl Position {
     }
 
     fn advance(&mut self, Page { rows, next, .. }: Page) -> Result<Vec<Row>> {
-        let in_pieces = self.scan.piece_cells.is_some();
-
-        let mut ready = Vec::with_capacity(rows.len());
-        for mut row in rows {
-            if row.partial {
-                let (_, held) = self.cut_row.get_or_insert_with(|| (row.key.clone(), Vec::new()));
-                if !in_pieces {
-                    held.extend_from_slice(row.cells.as_bytes());
-                    continue;
-                }
-            } else {
-                self.rows_left = self.rows_left.saturating_sub(1);
-                if let Some((_, mut held)) = self.cut_row.take().filter(|_| !in_pieces) {
-                    held.extend_from_slice(row.cells.as_bytes());
-                    row.cells = Packed::from_written(held);
-                }
-            }
-            ready.push(row);
-        }
-
-        self.piece = None;
-        match next {
-            Next::Piece(piece, rest) => (self.piece, self.rest) = (Some(piece), rest),
-            Next::Rows(rest) => self.rest = rest,
-            Next::RestartRow => {
-                if let Some((key, _)) = self.cut_row.take().filter(|_| in_pieces) {
-                    return Err(Error::RowInterrupted(Escaped(&key).to_string()));
-                }
-            }
-        }
-        Ok(ready)
+        let whole_rows = rows.iter().filter(|row| !row.partial).count();
+        self.rows_left = self.rows_left.saturating_sub(whole_rows as u64);
+        self.cursor.advance(rows, next, self.scan.piece_cells.is_some())
     }
 }

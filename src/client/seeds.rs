@@ -6,7 +6,7 @@ use crate::model::{Error, Result};
 use crate::rpc::links::Links;
 
 pub struct Seeds {
-    /// Those that the user gave, then the members that one of them last named.
+    /// The addresses that the user gave, then the members that one of them last named.
     addresses: Vec<Arc<str>>,
     given: usize,
     current: usize,
@@ -41,16 +41,16 @@ impl Seeds {
         }
     }
 
-    /// The same one as before, unless that has failed lately.
+    /// Chooses the same server as before, unless that has failed lately.
     pub fn choose(&mut self, links: &Links) -> Arc<str> {
         let count = self.addresses.len();
         let mut turns = (self.current..self.current + count).map(|turn| turn % count);
-        let sound = turns.find(|at| count == 1 || !links.is_suspect(&self.addresses[*at]));
-        self.current = sound.unwrap_or(self.current % count);
+        let healthy = turns.find(|at| count == 1 || !links.has_failed_lately(&self.addresses[*at]));
+        self.current = healthy.unwrap_or(self.current % count);
         self.addresses[self.current].clone()
     }
 
-    /// Moves on, since a node that is cut off may answer, and know nothing new.
+    /// Moves on to the next server, since one that is cut off may answer with stale locations.
     pub fn rotate(&mut self) {
         self.current += 1;
     }

@@ -20,7 +20,7 @@ pub struct Table {
     /// The locks under which it writes, by row.
     pub(super) locks: Option<Arc<HashMap<Bytes, LockId>>>,
     pub(super) origin: Origin,
-    /// If set, no other table of its name will do.
+    /// If set, the handle refuses any table with another id, even under the same name.
     pub(super) id: Option<u64>,
 }
 

@@ -2,20 +2,26 @@
 //!
 //! As in HBase, every cell that the scan gives is a value, and the client divides by the rows.
 
+use std::sync::Arc;
+
 use bigdecimal::{BigDecimal, RoundingMode};
 use bytes::Bytes;
 
-use super::exchange::Exchange;
-use super::proto::{self, AggregateResponse, Message, OneBytes, OneDouble, OneNumber};
+use super::call::RpcCall;
+use super::local_clients::LocalClients;
+use super::proto::{self, AggregateResponse, OneBytes, OneDouble, OneNumber};
 use super::reads::Selection;
+use super::region_finder::RegionFinder;
 use super::{Exception, Result, filters};
 use crate::model::{Error, Escaped, Row, Scan};
+use crate::rpc::Caller;
+use crate::rpc::drain::Drain;
 
 const INTERPRETERS: &str = "org.apache.hadoop.hbase.client.coprocessor.";
 /// Rounding a decimal number takes time and memory in proportion to its exponent.
 const MOST_SCALE: i64 = 1000;
 
-/// A `ColumnInterpreter`.
+/// A kind of number, for which HBase has a `ColumnInterpreter`.
 trait Number: Clone + Default + PartialOrd {
     /// `None` for a value that does not count.
     fn read(value: &[u8]) -> Result<Option<Self>>;
@@ -24,7 +30,7 @@ trait Number: Clone + Default + PartialOrd {
     fn encode(&self) -> Bytes;
 }
 
-/// It wraps around, as the client's own sum of the parts does.
+/// Sums wrap around, as the client's own sum of the parts does.
 impl Number for i64 {
     fn read(value: &[u8]) -> Result<Option<Self>> {
         Ok(value.try_into().ok().map(Self::from_be_bytes))
@@ -39,7 +45,7 @@ impl Number for i64 {
     }
 
     fn encode(&self) -> Bytes {
-        OneNumber { value: *self as u64 }.encode()
+        proto::encode(&OneNumber { value: *self as u64 })
     }
 }
 
@@ -57,11 +63,11 @@ impl Number for f64 {
     }
 
     fn encode(&self) -> Bytes {
-        OneDouble { value: *self }.encode()
+        proto::encode(&OneDouble { value: *self })
     }
 }
 
-/// With two decimal places.
+/// Every number is rounded to two decimal places.
 impl Number for BigDecimal {
     fn read(value: &[u8]) -> Result<Option<Self>> {
         let number = filters::decimal(value)?;
@@ -82,17 +88,18 @@ impl Number for BigDecimal {
 
     fn encode(&self) -> Bytes {
         let (digits, _) = self.with_scale(2).into_bigint_and_scale();
-        OneBytes { value: [&2i32.to_be_bytes(), &digits.to_signed_bytes_be()[..]].concat().into() }
-            .encode()
+        proto::encode(&OneBytes {
+            value: [&2i32.to_be_bytes(), &digits.to_signed_bytes_be()[..]].concat().into(),
+        })
     }
 }
 
-struct Figures<N> {
+struct Totals<N> {
     rows: u64,
     min: Option<N>,
     max: Option<N>,
     sum: Option<N>,
-    /// Of the sum of each row.
+    /// The sum of the squares of each row's sum.
     squares: Option<N>,
 }
 
@@ -100,8 +107,8 @@ fn add<N: Number>(sum: &mut Option<N>, number: N) {
     *sum = Some(sum.as_ref().map_or_else(|| number.clone(), |sum| sum.plus(&number)));
 }
 
-impl<N: Number> Figures<N> {
-    fn take(&mut self, row: &Row, only: Option<&[u8]>) -> Result<()> {
+impl<N: Number> Totals<N> {
+    fn add_row(&mut self, row: &Row, only: Option<&[u8]>) -> Result<()> {
         let mut of_row = None;
         for cell in row.cells().filter(|cell| only.is_none_or(|it| it == cell.qualifier)) {
             let Some(number) = N::read(cell.value)? else { continue };
@@ -131,16 +138,16 @@ async fn summarize<N: Number>(
     table: crate::Table,
     scan: Scan,
 ) -> Result<AggregateResponse> {
-    let mut figures = Figures::<N> { rows: 0, min: None, max: None, sum: None, squares: None };
+    let mut totals = Totals::<N> { rows: 0, min: None, max: None, sum: None, squares: None };
     // The client finds a median itself, by the sums of the weights. They are in the last column.
     let weights =
         scan.query.columns().filter_map(|it| it.1).max().filter(|_| method == "GetMedian");
     let mut rows = table.scan(scan.clone());
     while let Some(row) = rows.next_row().await? {
-        figures.take(&row, weights)?;
+        totals.add_row(&row, weights)?;
         tokio::task::coop::consume_budget().await;
     }
-    let Figures { rows, min, max, sum, squares } = figures;
+    let Totals { rows, min, max, sum, squares } = totals;
     let has_rows = sum.is_some() && matches!(method, "GetAvg" | "GetStd");
     let figures = match method {
         "GetMin" => vec![min],
@@ -153,16 +160,34 @@ async fn summarize<N: Number>(
     Ok(AggregateResponse { figures, rows: has_rows.then(|| long(rows)) })
 }
 
-impl Exchange {
-    /// A client that looked the region up again could call one with other keys, and not notice.
-    pub async fn exec_service(
-        &self,
-        request: proto::ServiceRequest,
-    ) -> Result<proto::ServiceResponse> {
-        self.aggregate(request).await.map_err(Exception::without_relocation)
+/// Answers `ExecService` as HBase's `AggregateImplementation` coprocessor does.
+pub struct Aggregator {
+    finder: Arc<RegionFinder>,
+    clients: LocalClients,
+    drain: Drain,
+}
+
+impl Aggregator {
+    pub fn new(finder: Arc<RegionFinder>, clients: LocalClients, drain: Drain) -> Self {
+        Self { finder, clients, drain }
     }
 
-    async fn aggregate(&self, request: proto::ServiceRequest) -> Result<proto::ServiceResponse> {
+    pub async fn exec_service(
+        &self,
+        call: &RpcCall<'_>,
+        request: proto::ServiceRequest,
+    ) -> Result<proto::ServiceResponse> {
+        let answer =
+            self.drain.guard().unless_closed(self.aggregate(&call.caller, request)).await?;
+        // A client that looked the region up again could call one with other keys, and not notice.
+        answer.map_err(Exception::without_relocation)
+    }
+
+    async fn aggregate(
+        &self,
+        caller: &Caller,
+        request: proto::ServiceRequest,
+    ) -> Result<proto::ServiceResponse> {
         let proto::ServiceCall { row, service, method, request: argument } = &request.call;
         let methods = ["GetRowNum", "GetMin", "GetMax", "GetSum", "GetAvg", "GetStd", "GetMedian"];
         if service.rsplit('.').next() != Some("AggregateService") || !methods.contains(&&method[..])
@@ -172,20 +197,20 @@ impl Exchange {
                 "the coprocessor call {service}.{method}"
             )));
         }
-        let proto::AggregateRequest { interpreter, scan } = Message::decode(argument)?;
-        let Selection { query, trim: None } = scan.selection()? else {
+        let proto::AggregateRequest { interpreter, scan } = proto::decode(argument)?;
+        let Selection { query, family_limits: None } = scan.selection()? else {
             return Err(Exception::unsupported(
                 "limits or time ranges of families in an aggregate",
             ));
         };
-        let (table, keys) = self.gateway.keys_of_region(&request.region)?;
+        let (table, keys) = self.finder.keys_of_region(&request.region)?;
         // The row is where the client took a region to begin, or else where its scan does.
         if row > (&keys.start).max(&scan.start) {
             let cause = "regions were merged during the aggregate; try again";
-            return Err(Exception::new(Exception::FINAL, cause));
+            return Err(Exception::new(Exception::DO_NOT_RETRY, cause));
         }
-        // A client of its own follows these keys, wherever they are now.
-        let table = self.gateway.connect(&self.caller)?.table(&table);
+        // The Rust client reads these keys from whichever regions have them now.
+        let table = self.clients.connect(caller)?.table(&table);
         let scan = Scan::new().with_query(query).within(scan.keys().intersect(&keys));
         let response = match interpreter.strip_prefix(INTERPRETERS) {
             _ if method == "GetRowNum" => {
@@ -201,7 +226,8 @@ impl Exchange {
                 return Err(Exception::unsupported(format_args!("the interpreter {class}")));
             }
         };
-        let answer = proto::Pair { name: "AggregateResponse".into(), value: response.encode() };
+        let answer =
+            proto::Pair { name: "AggregateResponse".into(), value: proto::encode(&response) };
         Ok(proto::ServiceResponse { region: request.region, answer })
     }
 }

@@ -8,13 +8,13 @@ use crate::model::{Error, Escaped, Result, Row, Timestamp, limits};
 
 pub const PUT: u8 = 4;
 const MOST_ROW_BYTES: usize = 128 << 20;
-/// It cannot come to that, however many cells repeat however long a key.
+/// A row up to this size cannot reach `MOST_ROW_BYTES`, although each cell repeats its key.
 const SMALL_ROW: usize = 64 << 10;
 /// Java reads the length of a key as a signed 16-bit number.
 const MOST_ROW_KEY: usize = i16::MAX as usize;
 /// The lengths of the row key and the family, the timestamp and the kind.
 const KEY_OVERHEAD: usize = 12;
-/// Of a cell, its key and its value.
+/// The three lengths before a cell: its own, that of its key and that of its value.
 const LENGTHS: usize = 12;
 
 pub struct KeyValue<'a> {
@@ -56,7 +56,7 @@ impl<'a> KeyValue<'a> {
 }
 
 /// Cuts the first `count` cells off a block.
-pub fn claim(block: &mut Bytes, count: u64) -> Result<Bytes> {
+pub fn take_cells(block: &mut Bytes, count: u64) -> Result<Bytes> {
     let mut rest = &block[..];
     for _ in 0..count {
         take_length(&mut rest).and_then(|length| rest.split_off(..length)).ok_or_else(malformed)?;
@@ -66,11 +66,12 @@ pub fn claim(block: &mut Bytes, count: u64) -> Result<Bytes> {
 }
 
 /// The cells of one response.
-pub struct Results {
+pub struct ResponseCells {
+    /// `None` if the cells go within the message.
     pub block: Option<Vec<u8>>,
 }
 
-impl Results {
+impl ResponseCells {
     /// Cells take about half as much again in a block, where each repeats its key.
     pub fn make_room_for(&mut self, row_bytes: usize) {
         self.block.iter_mut().for_each(|block| block.reserve(row_bytes + row_bytes / 2));

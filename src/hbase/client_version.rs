@@ -13,12 +13,12 @@ impl ClientVersion {
         Self(numbers.next().flatten().zip(numbers.next().flatten()))
     }
 
-    /// If not, it looks for the cells of a single get only in the message, and finds no row.
+    /// An older client looks for the cells of a single get only in the message, and finds no row.
     pub fn reads_get_from_cell_block(self) -> bool {
         self.0 >= Some((1, 3))
     }
 
-    /// If not, it may call a scanner again at the end of a region. Were the scanner gone, the client
+    /// An older client may call a scanner again at the end of a region. Were the scanner gone, it
     /// would open another, whose filter starts afresh.
     pub fn expects_scanner_to_close_itself(self) -> bool {
         self.0 >= Some((1, 4))

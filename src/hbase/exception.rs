@@ -9,16 +9,16 @@ pub type Result<T, E = Exception> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
 pub struct Exception {
-    /// Within HBase's package.
+    /// The name of the class within HBase's package.
     class: &'static str,
     message: String,
 }
 
 impl Exception {
-    pub const FINAL: &str = "DoNotRetryIOException";
+    pub const DO_NOT_RETRY: &str = "DoNotRetryIOException";
     pub const BUSY: &str = "RegionTooBusyException";
     pub const NOT_SERVING: &str = "NotServingRegionException";
-    pub const AGAIN_AT_ONCE: &str = "RetryImmediatelyException";
+    pub const RETRY_IMMEDIATELY: &str = "RetryImmediatelyException";
     pub const UNKNOWN_SCANNER: &str = "UnknownScannerException";
     const NO_FAMILY: &str = "regionserver.NoSuchColumnFamilyException";
     const PLEASE_HOLD: &str = "PleaseHoldException";
@@ -28,17 +28,17 @@ impl Exception {
     }
 
     pub fn unsupported(what: impl std::fmt::Display) -> Self {
-        Self::new(Self::FINAL, format_args!("Minke does not support {what}"))
+        Self::new(Self::DO_NOT_RETRY, format_args!("Minke does not support {what}"))
     }
 
-    /// Of a call that names no region.
+    /// The exception for a call that names no region, so that a client has none to look up again.
     pub fn of_admin(error: Error) -> Self {
         if error.is_transient() { Self::new(Self::PLEASE_HOLD, error) } else { error.into() }
     }
 
     /// HBase has one class for a family that is missing, there already, or the last.
     pub fn of_family_change(self) -> Self {
-        let is_of_family = [Self::FINAL, Self::NO_FAMILY].contains(&self.class);
+        let is_of_family = [Self::DO_NOT_RETRY, Self::NO_FAMILY].contains(&self.class);
         if is_of_family { Self { class: "InvalidFamilyOperationException", ..self } } else { self }
     }
 
@@ -49,7 +49,7 @@ impl Exception {
 
     /// Whether the client will send the call again.
     pub fn is_transient(&self) -> bool {
-        [Self::BUSY, Self::NOT_SERVING, Self::AGAIN_AT_ONCE, Self::PLEASE_HOLD]
+        [Self::BUSY, Self::NOT_SERVING, Self::RETRY_IMMEDIATELY, Self::PLEASE_HOLD]
             .contains(&self.class)
     }
 
@@ -57,16 +57,16 @@ impl Exception {
         self.class == Self::BUSY
     }
 
-    /// For a whole call.
-    pub fn thrown(&self) -> proto::Thrown {
+    /// The form in which it fails a whole call.
+    pub fn to_response(&self) -> proto::ExceptionResponse {
         let class = format!("{PACKAGE}.{}", self.class);
         let stack_trace = format!("{class}: {}", self.message);
-        proto::Thrown { class, stack_trace, is_final: !self.is_transient() }
+        proto::ExceptionResponse { class, stack_trace, do_not_retry: !self.is_transient() }
     }
 
-    /// For one action of many.
+    /// The form in which it fails one action of many.
     pub fn pair(&self) -> proto::Pair {
-        let proto::Thrown { class, stack_trace, .. } = self.thrown();
+        let proto::ExceptionResponse { class, stack_trace, .. } = self.to_response();
         proto::Pair { name: class.into(), value: stack_trace.into() }
     }
 }
@@ -90,7 +90,7 @@ impl From<Error> for Exception {
             Error::QuotaExceeded(_) => "quotas.QuotaExceededException",
             Error::SnapshotNotFound(_) => "snapshot.SnapshotDoesNotExistException",
             Error::SnapshotExists(_) => "snapshot.SnapshotExistsException",
-            _ => Self::FINAL,
+            _ => Self::DO_NOT_RETRY,
         };
         Self::new(class, error)
     }

@@ -4,7 +4,7 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 use bytes::Bytes;
 
-use super::proto::{self, Message, OneBytes, OneFlag, OneNumber, OneText, Pair};
+use super::proto::{self, OneBytes, OneFlag, OneFloat, OneNumber, OneText, Pair, decode};
 use crate::model::limits::{self, MAX_FILTER, MAX_FILTER_DEPTH, MAX_FILTER_NODES};
 use crate::model::{
     BitOp, ColumnTest, Comparator, CompareOp, Comparison, Error, Escaped, Filter, FuzzyKey,
@@ -20,7 +20,7 @@ fn invalid<T>(cause: impl Into<String>) -> Result<T> {
     Err(Error::Invalid(cause.into()))
 }
 
-fn foreign<T>(kind: &str, class: &[u8]) -> Result<T> {
+fn unknown_class<T>(kind: &str, class: &[u8]) -> Result<T> {
     invalid(format!("Minke runs no Java, and does not have the {kind} {}", Escaped::brief(class)))
 }
 
@@ -40,13 +40,13 @@ fn nested(pair: &Pair, depth: usize, parts: &mut usize) -> Result<Filter> {
         return invalid(format!("the filter has more than {limits}"));
     }
     let mut inner =
-        || nested(&proto::WrappingFilter::decode(&pair.value)?.filter, depth + 1, parts);
+        || nested(&decode::<proto::WrappingFilter>(&pair.value)?.filter, depth + 1, parts);
     match class(pair) {
         b"SkipFilter" => inner().map(|it| Filter::Skip(it.into())),
         b"WhileMatchFilter" => inner().map(|it| Filter::WhileMatch(it.into())),
         b"FilterWrapper" => inner(),
         b"FilterList" => {
-            let proto::FilterList { operator, filters } = Message::decode(&pair.value)?;
+            let proto::FilterList { operator, filters } = decode(&pair.value)?;
             let filters = filters.iter().map(|it| nested(it, depth + 1, parts));
             let list = if operator == MUST_PASS_ONE { Filter::OneOf } else { Filter::AllOf };
             filters.collect::<Result<_>>().map(list)
@@ -57,12 +57,12 @@ fn nested(pair: &Pair, depth: usize, parts: &mut usize) -> Result<Filter> {
 
 fn leaf(pair: &Pair) -> Result<Filter> {
     let message = &pair.value;
-    let bytes = || OneBytes::decode(message).map(|it| it.value);
-    let number = || OneNumber::decode(message).map(|it| it.value);
-    let qualifiers = || proto::QualifiersFilter::decode(message).map(|it| it.qualifiers);
+    let bytes = || decode::<OneBytes>(message).map(|it| it.value);
+    let number = || decode::<OneNumber>(message).map(|it| it.value);
+    let qualifiers = || decode::<proto::QualifiersFilter>(message).map(|it| it.qualifiers);
     let compared = || {
         let proto::Compare { operator, comparator } =
-            proto::CompareFilter::decode(message)?.compare;
+            decode::<proto::CompareFilter>(message)?.compare;
         comparison(operator, &comparator.unwrap_or_default())
     };
     Ok(match class(pair) {
@@ -72,30 +72,30 @@ fn leaf(pair: &Pair) -> Result<Filter> {
         b"ValueFilter" => Filter::Value(compared()?),
         b"DependentColumnFilter" => {
             let proto::DependentColumnFilter { compare, family, qualifier, drops_column } =
-                Message::decode(message)?;
+                decode(message)?;
             let comparison = compare.comparator.map(|it| comparison(compare.operator, &it));
             let comparison = comparison.transpose()?;
             Filter::DependentColumn { family, qualifier, drop_column: drops_column, comparison }
         }
         b"ColumnValueFilter" => {
-            let ColumnTest { family, qualifier, comparison, .. } = test(Message::decode(message)?)?;
+            let ColumnTest { family, qualifier, comparison, .. } = column_test(decode(message)?)?;
             Filter::ColumnValue { family, qualifier, comparison }
         }
-        b"SingleColumnValueFilter" => Filter::SingleColumnValue(test(Message::decode(message)?)?),
-        b"SingleColumnValueExcludeFilter" => {
-            Filter::SingleColumnValueExclude(test(proto::ExcludeFilter::decode(message)?.filter)?)
-        }
+        b"SingleColumnValueFilter" => Filter::SingleColumnValue(column_test(decode(message)?)?),
+        b"SingleColumnValueExcludeFilter" => Filter::SingleColumnValueExclude(column_test(
+            decode::<proto::ExcludeFilter>(message)?.filter,
+        )?),
         b"PrefixFilter" => Filter::Prefix(bytes()?),
         b"PageFilter" => Filter::Page(number()?),
         b"FilterAllFilter" => Filter::Page(0),
-        b"KeyOnlyFilter" => Filter::KeyOnly { length_as_value: OneFlag::decode(message)?.value },
+        b"KeyOnlyFilter" => Filter::KeyOnly { length_as_value: decode::<OneFlag>(message)?.value },
         b"FirstKeyOnlyFilter" => Filter::FirstKeyOnly,
         b"FirstKeyValueMatchingQualifiersFilter" => Filter::UpToQualifier(qualifiers()?),
         b"InclusiveStopFilter" => Filter::InclusiveStop(bytes()?),
         b"TimestampsFilter" => Filter::Timestamps(packed(&bytes()?)?),
         b"ColumnCountGetFilter" => Filter::ColumnCountGet(number()? as u32),
         b"ColumnPaginationFilter" => {
-            let proto::PaginationFilter { limit, offset, qualifier } = Message::decode(message)?;
+            let proto::PaginationFilter { limit, offset, qualifier } = decode(message)?;
             match (limit as u32, qualifier) {
                 (limit, Some(qualifier)) => Filter::ColumnPaginationFrom { limit, qualifier },
                 (limit, None) => Filter::ColumnPagination { limit, offset: offset as u32 },
@@ -105,7 +105,7 @@ fn leaf(pair: &Pair) -> Result<Filter> {
         b"MultipleColumnPrefixFilter" => Filter::MultipleColumnPrefix(qualifiers()?),
         b"ColumnRangeFilter" => {
             let proto::ColumnRangeFilter { min, includes_min, max, includes_max } =
-                Message::decode(message)?;
+                decode(message)?;
             Filter::ColumnRange {
                 min,
                 min_inclusive: includes_min,
@@ -113,23 +113,23 @@ fn leaf(pair: &Pair) -> Result<Filter> {
                 max_inclusive: includes_max,
             }
         }
-        b"RandomRowFilter" => Filter::RandomRow(f32::from_bits(number()? as u32)),
+        b"RandomRowFilter" => Filter::RandomRow(decode::<OneFloat>(message)?.value),
         b"FuzzyRowFilter" => {
-            let keys_and_masks = proto::FuzzyRowFilter::decode(message)?.keys_and_masks;
+            let keys_and_masks = decode::<proto::FuzzyRowFilter>(message)?.keys_and_masks;
             Filter::FuzzyRow(keys_and_masks.into_iter().map(fuzzy).collect())
         }
         b"MultiRowRangeFilter" => {
-            let ranges = proto::RowRangesFilter::decode(message)?.ranges.into_iter();
+            let ranges = decode::<proto::RowRangesFilter>(message)?.ranges.into_iter();
             let keys = |it: proto::RowRange| {
                 KeyRange::between((&it.start, it.includes_start), (&it.stop, it.includes_stop))
             };
             Filter::MultiRowRange(ranges.map(keys).collect())
         }
-        _ => return foreign("filter", &pair.name),
+        _ => return unknown_class("filter", &pair.name),
     })
 }
 
-fn test(filter: proto::ColumnValueFilter) -> Result<ColumnTest> {
+fn column_test(filter: proto::ColumnValueFilter) -> Result<ColumnTest> {
     Ok(ColumnTest {
         comparison: comparison(filter.operator, &filter.comparator)?,
         family: filter.family,
@@ -170,19 +170,19 @@ pub fn operand(pair: &Pair) -> Result<Bytes> {
         Comparator::Null => Bytes::new(),
         Comparator::BinaryComponent { value, .. } => value,
         Comparator::Substring(text) => text.into(),
-        Comparator::RegexString(_) => proto::RegexComparator::decode(&pair.value)?.pattern.into(),
-        _ => proto::BytesComparator::decode(&pair.value)?.operand.value,
+        Comparator::RegexString(_) => decode::<proto::RegexComparator>(&pair.value)?.pattern.into(),
+        _ => decode::<proto::BytesComparator>(&pair.value)?.operand.value,
     })
 }
 
 fn comparator(pair: &Pair) -> Result<Comparator> {
     let message = &pair.value;
-    let bytes = || proto::BytesComparator::decode(message).map(|it| it.operand.value);
+    let bytes = || decode::<proto::BytesComparator>(message).map(|it| it.operand.value);
     Ok(match class(pair) {
         b"BinaryComparator" => Comparator::Binary(bytes()?),
         b"BinaryPrefixComparator" => Comparator::BinaryPrefix(bytes()?),
         b"BinaryComponentComparator" => {
-            let proto::ComponentComparator { value, offset } = Message::decode(message)?;
+            let proto::ComponentComparator { value, offset } = decode(message)?;
             Comparator::BinaryComponent { value, offset: offset as u32 }
         }
         b"LongComparator" => match bytes()?.first_chunk() {
@@ -195,7 +195,7 @@ fn comparator(pair: &Pair) -> Result<Comparator> {
         }
         b"NullComparator" => Comparator::Null,
         b"BitComparator" => {
-            let op = match proto::BytesComparator::decode(message)?.bit_operator {
+            let op = match decode::<proto::BytesComparator>(message)?.bit_operator {
                 1 => BitOp::And,
                 2 => BitOp::Or,
                 3 => BitOp::Xor,
@@ -203,9 +203,9 @@ fn comparator(pair: &Pair) -> Result<Comparator> {
             };
             Comparator::Bit { value: bytes()?, op }
         }
-        b"RegexStringComparator" => Comparator::RegexString(pattern(Message::decode(message)?)?),
-        b"SubstringComparator" => Comparator::Substring(OneText::decode(message)?.value),
-        _ => return foreign("comparator", &pair.name),
+        b"RegexStringComparator" => Comparator::RegexString(pattern(decode(message)?)?),
+        b"SubstringComparator" => Comparator::Substring(decode::<OneText>(message)?.value),
+        _ => return unknown_class("comparator", &pair.name),
     })
 }
 

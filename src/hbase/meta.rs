@@ -5,40 +5,42 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::exchange::Exchange;
+use super::call::RpcCall;
 use super::proto::{self, Message, OneNumber, RegionInfo, ServerName};
 use super::reads::Bound;
+use super::region_finder::RegionFinder;
 use super::regions::{name, parts};
 use super::{Exception, Result};
+use crate::actors::node::Membership;
 use crate::catalog::{Catalog, RegionEntry, TableEntry};
 use crate::model::spec::RegionSpec;
-use crate::model::{Cell, Comparator, CompareOp, Comparison, Error, Filter, KeyRange, Query, Row};
-use crate::rpc::message::Request;
+use crate::model::{Cell, Comparator, CompareOp, Comparison, Error, Filter, Query, Row};
 
 const MOST_ROWS: u32 = 1000;
-/// Clients ask for what is older than their own clock.
+/// The timestamp of every cell. Clients ask for cells that are older than their own clock.
 const TIMESTAMP: u64 = 1;
 
-pub struct MetaScan {
-    /// One for all its pages, or a split or merge between two would repeat or skip keys.
-    catalog: Arc<Catalog>,
-    low: Bound,
-    high: Bound,
-    reverse: bool,
-    query: Query,
-    /// What a key must contain. It is how clients find a region by its hash.
-    needle: Vec<u8>,
-    pub is_done: bool,
+/// Opens scans of `hbase:meta`, and answers gets of it.
+#[derive(Clone)]
+pub struct MetaTable {
+    finder: Arc<RegionFinder>,
+    membership: Arc<Membership>,
 }
 
-impl MetaScan {
-    pub fn new(
-        exchange: &Exchange,
-        [low, high]: [Bound; 2],
-        reverse: bool,
-        query: Query,
-    ) -> Result<Self> {
-        let needle = match query.filter.as_ref().map(|filter| filter.decode()).transpose()? {
+impl MetaTable {
+    pub fn new(finder: Arc<RegionFinder>, membership: Arc<Membership>) -> Self {
+        Self { finder, membership }
+    }
+
+    pub async fn get(&self, call: &RpcCall<'_>, get: &proto::Get) -> Result<Option<Row>> {
+        crate::model::limits::check_row_key(&get.row)?;
+        let bounds = [(get.row.clone(), true), (get.row.clone(), true)];
+        let mut scan = self.scan(bounds, false, get.selection()?.query)?;
+        Ok(Box::pin(scan.next_rows(call, 1)).await?.pop())
+    }
+
+    pub fn scan(&self, [low, high]: [Bound; 2], reverse: bool, query: Query) -> Result<MetaScan> {
+        let substring = match query.filter.as_ref().map(|filter| filter.decode()).transpose()? {
             None => Vec::new(),
             Some(Filter::Row(Comparison {
                 op: CompareOp::Equal,
@@ -46,13 +48,27 @@ impl MetaScan {
             })) => text.into_bytes(),
             Some(_) => return Err(Exception::unsupported("this filter on hbase:meta")),
         };
-        let catalog = exchange.gateway.node.catalog.current()?;
-        exchange.gateway.region_history.observe(&catalog);
-        Ok(Self { catalog, low, high, reverse, query, needle, is_done: false })
+        let (catalog, membership) = (self.finder.current_catalog()?, self.membership.clone());
+        Ok(MetaScan { catalog, membership, low, high, reverse, query, substring, is_done: false })
     }
+}
 
+pub struct MetaScan {
+    /// All pages use one catalog, or a split or merge between two would repeat or skip keys.
+    catalog: Arc<Catalog>,
+    membership: Arc<Membership>,
+    low: Bound,
+    high: Bound,
+    reverse: bool,
+    query: Query,
+    /// The text that a key must contain. It is how clients find a region by its hash.
+    substring: Vec<u8>,
+    pub is_done: bool,
+}
+
+impl MetaScan {
     /// Whether a key is before the bounds, within them or after them.
-    fn place(&self, key: &[u8]) -> Ordering {
+    fn compare_to_bounds(&self, key: &[u8]) -> Ordering {
         let is_beyond = |(bound, is_inside): &Bound, side| {
             let order = parts(key).cmp(&parts(bound));
             !bound.is_empty() && (order == side || (order.is_eq() && !is_inside))
@@ -64,19 +80,21 @@ impl MetaScan {
             .map_or(Ordering::Equal, |it| it.1)
     }
 
-    /// Those that are within the bounds: `None` for the table's own row, or the place of a region.
+    /// The rows of a table that are within the bounds: `None` for its own, or the index of a
+    /// region.
     fn rows_of(
         &self,
         table: &TableEntry,
     ) -> impl DoubleEndedIterator<Item = Option<usize>> + use<> {
-        let place = |it: &RegionEntry| self.place(&name(&table.spec.name, &it.start, it.id));
-        let first = table.entries().partition_point(|it| place(it).is_lt());
-        let end = table.entries().partition_point(|it| place(it).is_le());
-        let own = self.place(table.spec.name.as_bytes()).is_eq().then_some(None);
+        let order =
+            |it: &RegionEntry| self.compare_to_bounds(&name(&table.spec.name, &it.start, it.id));
+        let first = table.entries().partition_point(|it| order(it).is_lt());
+        let end = table.entries().partition_point(|it| order(it).is_le());
+        let own = self.compare_to_bounds(table.spec.name.as_bytes()).is_eq().then_some(None);
         own.into_iter().chain((first..end).map(Some))
     }
 
-    pub async fn next_rows(&mut self, exchange: &Exchange, most: u32) -> Result<Vec<Row>> {
+    pub async fn next_rows(&mut self, call: &RpcCall<'_>, most: u32) -> Result<Vec<Row>> {
         let catalog = self.catalog.clone();
         let [first, last] =
             [&self.low, &self.high].map(|bound| bound.0.slice_ref(parts(&bound.0).0));
@@ -86,35 +104,33 @@ impl MetaScan {
         if self.reverse {
             tables.reverse();
         }
-        // Of one table by its name, a refusal must not tell whether that exists.
+        // In a scan of one table by its name, a refusal must not tell whether the table exists.
         let is_of_one = first == last && !first.is_empty();
         if is_of_one {
-            exchange.check_sight(&String::from_utf8_lossy(&first)).await?;
+            call.check_can_locate(&String::from_utf8_lossy(&first)).await?;
         }
         let mut rows = Vec::new();
         for table in tables {
             if !is_of_one {
-                match exchange.check_sight(&table.spec.name).await {
+                match call.check_can_locate(&table.spec.name).await {
                     Err(Error::Denied(_)) => continue,
                     checked => checked?,
                 }
             }
-            let mut places = self.rows_of(table);
-            while let Some(place) = if self.reverse { places.next_back() } else { places.next() } {
-                let row = match place {
+            let mut indexes = self.rows_of(table);
+            while let Some(index) = if self.reverse { indexes.next_back() } else { indexes.next() }
+            {
+                let row = match index {
                     None => self.row(
                         table.spec.name.as_bytes(),
                         "table",
-                        &[("state", state(table.enabled).encode())],
+                        &[("state", proto::encode(&state(table.enabled)))],
                     ),
-                    Some(place) => {
-                        self.region_row(exchange, &catalog, table, table.spec_at(place))?
-                    }
+                    Some(index) => self.region_row(table, table.spec_at(index))?,
                 };
-                rows.extend(
-                    Some(row)
-                        .filter(|row| row.cells().next().is_some() && self.has_needle(&row.key)),
-                );
+                rows.extend(Some(row).filter(|row| {
+                    row.cells().next().is_some() && self.contains_substring(&row.key)
+                }));
                 if let Some(row) =
                     rows.last().filter(|_| rows.len() >= most.min(MOST_ROWS) as usize)
                 {
@@ -128,9 +144,10 @@ impl MetaScan {
         Ok(rows)
     }
 
-    fn has_needle(&self, key: &[u8]) -> bool {
-        let needle = &self.needle;
-        needle.is_empty() || key.windows(needle.len()).any(|part| part.eq_ignore_ascii_case(needle))
+    fn contains_substring(&self, key: &[u8]) -> bool {
+        let substring = &self.substring;
+        substring.is_empty()
+            || key.windows(substring.len()).any(|part| part.eq_ignore_ascii_case(substring))
     }
 
     /// The columns must be in order.
@@ -149,27 +166,20 @@ impl MetaScan {
         Row::new(key, cells.filter(is_asked))
     }
 
-    fn region_row(
-        &self,
-        exchange: &Exchange,
-        catalog: &Catalog,
-        table: &TableEntry,
-        region: RegionSpec,
-    ) -> Result<Row> {
-        let node = &exchange.gateway.node;
-        let members = node.membership.members.borrow().clone();
+    fn region_row(&self, table: &TableEntry, region: RegionSpec) -> Result<Row> {
+        let members = self.membership.members.borrow().clone();
         // A client learns that a table is disabled only once a server has turned it away.
         let owner = match table.enabled {
             true => members.iter().find(|member| member.id == region.owner),
-            false => Some(&node.membership.member),
+            false => Some(&self.membership.member),
         };
-        let mut columns = vec![("regioninfo", tagged(&RegionInfo::of(&region)))];
+        let mut columns = vec![("regioninfo", with_pb_magic(&RegionInfo::of(&region)))];
         if let Some(owner) = owner {
             let lacking = || Error::Invalid(format!("node {} has no [hbase]", owner.address));
             let ServerName { host, port, start_code } =
                 ServerName::of(owner).ok_or_else(lacking)?;
             let long = |number: u64| Bytes::copy_from_slice(&number.to_be_bytes());
-            columns.push(("seqnumDuringOpen", long(catalog.version)));
+            columns.push(("seqnumDuringOpen", long(self.catalog.version)));
             columns.push(("server", format!("{host}:{port}").into()));
             columns.push(("serverstartcode", long(start_code)));
         }
@@ -183,24 +193,7 @@ pub fn state(is_enabled: bool) -> OneNumber {
     OneNumber { value: (!is_enabled).into() }
 }
 
-/// As HBase stores a message.
-pub fn tagged(message: &impl Message) -> Bytes {
-    [b"PBUF", &message.encode()[..]].concat().into()
-}
-
-impl Exchange {
-    pub async fn meta_row(&self, get: &proto::Get) -> Result<Option<Row>> {
-        crate::model::limits::check_row_key(&get.row)?;
-        let bounds = [(get.row.clone(), true), (get.row.clone(), true)];
-        let mut scan = MetaScan::new(self, bounds, false, get.selection()?.query)?;
-        Ok(Box::pin(scan.next_rows(self, 1)).await?.pop())
-    }
-
-    /// That the caller may know the regions of a table.
-    pub async fn check_sight(&self, table: &str) -> crate::Result<()> {
-        match self.call(Request::Locate { table: table.into(), range: KeyRange::empty() }).await {
-            Ok(_) | Err(Error::TableDisabled(_) | Error::TableNotFound(_)) => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
+/// Encodes a message as HBase stores it, after the magic bytes `PBUF`.
+pub fn with_pb_magic(message: &impl Message) -> Bytes {
+    [b"PBUF", &message.encode_to_vec()[..]].concat().into()
 }

@@ -1,22 +1,31 @@
 //! HBase's own protocols. They only translate: every call ends in the same `Service` as one of
 //! Minke's, under the same rights, quotas and coprocessors.
+//!
+//! The [`Gateway`] accepts connections in three protocols. In HBase's RPC, `rpc` reads frames, and
+//! the `Dispatcher` hands each call to `actions` (gets and writes), `scanners`, `aggregation` or
+//! `admin`. `thrift` serves Thrift clients, and `discovery` lets clients find a server.
 
 mod actions;
 mod admin;
 mod aggregation;
+mod batch;
+mod call;
 mod cells;
 mod client_version;
 pub mod discovery;
+mod dispatcher;
 mod exception;
-mod exchange;
 mod filters;
+mod local_clients;
 mod meta;
 mod pager;
 mod proto;
 mod reads;
+mod region_finder;
 mod region_history;
 mod regions;
 mod rpc;
+mod scanner;
 mod scanners;
 pub mod schemas;
 mod thrift;
@@ -25,18 +34,25 @@ mod writes;
 use std::io;
 use std::sync::Arc;
 
-use dashmap::DashMap;
+use actions::Actions;
+use admin::{Admin, RegionAdmin};
+use aggregation::Aggregator;
+use discovery::{Registry, TableStateMirror, Znodes};
+use dispatcher::Dispatcher;
 use exception::{Exception, Result};
+use local_clients::LocalClients;
+use meta::MetaTable;
+use region_finder::RegionFinder;
+use scanners::Scanners;
+use thrift::ThriftServer;
 
-use crate::actors::{Node, host};
-use crate::client::Connection;
+use crate::actors::{Node, Security};
 use crate::client::joined_rows::JoinedRows;
+use crate::config::Config;
 use crate::model::Error;
-use crate::model::ids::RegionId;
 use crate::rpc::drain::Drain;
 use crate::rpc::intake::Intake;
-use crate::rpc::{Caller, Identity, Service};
-use crate::runtime::memory::Pool;
+use crate::rpc::{Identity, Service};
 use crate::runtime::net::Stream;
 use crate::runtime::{self, time};
 
@@ -47,23 +63,18 @@ pub enum Protocol {
     Thrift,
 }
 
-/// What the connections of one node share.
+/// Hands each connection of HBase's clients to the server of its protocol.
 pub struct Gateway {
-    node: Arc<Node>,
-    service: Arc<dyn Service>,
-    /// Rows that have been read for scanners, and for responses that are not yet complete.
-    results: Arc<Pool>,
-    joined_rows: Arc<JoinedRows>,
-    intake: Intake,
+    config: Arc<Config>,
+    security: Arc<Security>,
     drain: Drain,
-    scanners: scanners::Scanners,
-    region_history: region_history::RegionHistory,
-    table_states: discovery::TableStateMirror,
-    /// The regions whose compaction a client has asked for, and whether that is major.
-    compacting: DashMap<RegionId, bool>,
+    rpc: rpc::RpcServer,
+    thrift: ThriftServer,
+    znodes: Znodes,
+    table_states: Arc<TableStateMirror>,
 }
 
-fn unfitting() -> Error {
+fn unexpected_response() -> Error {
     Error::Incompatible("the service's response does not fit the request".into())
 }
 
@@ -74,55 +85,71 @@ impl Gateway {
         intake: Intake,
         drain: Drain,
     ) -> Arc<Self> {
-        let [results, joining] =
-            [(); 2].map(|()| node.engine.budget.pool(node.config.shares().responses));
-        let joined_rows =
-            JoinedRows::new(joining, node.memory.sessions.responses.clone(), node.config.memory);
-        let gateway = Arc::new(Self {
-            region_history: region_history::RegionHistory::new(&node),
-            joined_rows,
-            node,
+        let Node { config, security, engine, membership, catalog, .. } = &*node;
+        // One pool is for rows that have been read for scanners and for unfinished responses. The
+        // other is for wide rows that are being joined from pieces.
+        let [results, joining] = [(); 2].map(|()| engine.budget.pool(config.shares().responses));
+        let responses = node.memory.sessions.responses.clone();
+        let joined_rows = JoinedRows::new(joining, responses, config.memory);
+        let address = membership.member.address.clone();
+        let clients = LocalClients::new(address, security.clone(), &service, joined_rows.clone());
+        let registry = Registry::new(membership.clone());
+        let finder =
+            Arc::new(RegionFinder::new(node.regions.clone(), catalog.clone(), config.memory));
+        let meta = MetaTable::new(finder.clone(), membership.clone());
+        let table_states = Arc::new(TableStateMirror::new(catalog.clone()));
+        let regions = RegionAdmin::new(finder.clone(), membership.clone(), engine.clock.clone());
+        let dispatcher = Arc::new(Dispatcher {
             service,
-            results,
-            intake,
-            drain,
-            scanners: Default::default(),
-            table_states: Default::default(),
-            compacting: DashMap::new(),
+            actions: Actions::new(
+                finder.clone(),
+                meta.clone(),
+                results.clone(),
+                joined_rows.clone(),
+            ),
+            scanners: Scanners::new(
+                finder.clone(),
+                meta,
+                results.clone(),
+                joined_rows,
+                engine.clock.clone(),
+            ),
+            aggregator: Aggregator::new(finder.clone(), clients.clone(), drain.clone()),
+            admin: Admin::new(regions, registry.clone(), table_states.clone(), drain.clone()),
         });
-        let sweeper = gateway.clone();
+        let (swept, tick) = (dispatcher.clone(), config.tick);
         runtime::spawn_local(async move {
             loop {
-                time::sleep(sweeper.node.config.tick).await;
-                sweeper.scanners.sweep(sweeper.node.engine.clock.uptime());
-                sweeper.region_history.observe(&sweeper.node.catalog.load());
+                time::sleep(tick).await;
+                swept.scanners.close_expired();
+                finder.update_history();
             }
         });
-        gateway
+        Arc::new(Self {
+            config: config.clone(),
+            security: security.clone(),
+            drain,
+            rpc: rpc::RpcServer::new(dispatcher, registry, intake.clone()),
+            thrift: ThriftServer::new(clients, intake, results),
+            znodes: Znodes::new(config.clone(), membership.clone(), catalog.clone()),
+            table_states,
+        })
     }
 
     /// Serves a connection until it closes.
     pub async fn serve(self: Arc<Self>, protocol: Protocol, tcp: Stream) -> io::Result<()> {
-        let (socket, caller) = self.node.security.accept(tcp).await?;
-        // The name that HBase's clients give is only a claim.
-        let is_welcome = self.node.config.access.is_none() || caller.identity != Identity::Stranger;
+        let (socket, caller) = self.security.accept(tcp).await?;
+        // The user name that HBase's clients send proves nothing, so only a certificate counts.
+        let is_allowed = self.config.access.is_none() || caller.identity != Identity::Stranger;
+        let drain = &self.drain;
         match protocol {
-            Protocol::Rpc => rpc::serve(socket, is_welcome.then_some(caller), self).await,
-            _ if !is_welcome => Err(io::Error::other("it has shown no certificate")),
-            Protocol::ZooKeeper => discovery::answer_as_zookeeper(socket, &self).await,
-            Protocol::Thrift => thrift::serve(socket, caller, self).await,
+            Protocol::Rpc => self.rpc.serve(socket, is_allowed.then_some(caller), drain).await,
+            _ if !is_allowed => Err(io::Error::other("it has shown no certificate")),
+            Protocol::ZooKeeper => {
+                discovery::answer_as_zookeeper(socket, &self.znodes, drain).await
+            }
+            Protocol::Thrift => self.thrift.serve(socket, caller, drain).await,
         }
-    }
-
-    /// A client within this server, which reaches every node with the rights of the caller.
-    fn connect(&self, caller: &Caller) -> crate::Result<Connection> {
-        host::connect(
-            &self.node.membership.member.address,
-            &self.node.security,
-            Arc::downgrade(&self.service),
-            caller.clone(),
-            Some(self.joined_rows.clone()),
-        )
     }
 }
 

@@ -32,20 +32,31 @@ impl proto::TimeRange {
 
 pub struct Selection {
     pub query: Query,
-    pub trim: Option<Box<Trim>>,
+    pub family_limits: Option<Box<FamilyLimits>>,
 }
 
 /// The settings that HBase has for each family, and a query does not. They are applied to its rows.
-pub struct Trim {
+pub struct FamilyLimits {
     times: HashMap<Bytes, TimeRange>,
     other_time: TimeRange,
     versions: u32,
     cells: std::ops::Range<u64>,
-    /// The last column of a row that goes on, its versions so far, and the cells of its family.
-    place: Option<(String, Vec<u8>, u32, u64)>,
+    /// It is kept between the pieces of one row.
+    progress: Option<FamilyProgress>,
 }
 
-impl Trim {
+/// How far a row's last family has been read.
+#[derive(Default)]
+struct FamilyProgress {
+    family: String,
+    qualifier: Vec<u8>,
+    /// The versions that have been counted of that qualifier.
+    versions: u32,
+    /// The cells that have been counted of the family.
+    cells: u64,
+}
+
+impl FamilyLimits {
     /// Takes the pieces of rows in their order. `None` if nothing is left of this one.
     pub fn apply(&mut self, row: Row) -> Option<Row> {
         let mut kept = Vec::new();
@@ -54,9 +65,12 @@ impl Trim {
             if !(time.start..time.end).contains(&cell.timestamp) {
                 continue;
             }
-            self.place.take_if(|(family, ..)| family != cell.family);
-            let (_, qualifier, versions, cells) =
-                self.place.get_or_insert_with(|| (cell.family.into(), Vec::new(), 0, 0));
+            self.progress.take_if(|it| it.family != cell.family);
+            let FamilyProgress { qualifier, versions, cells, .. } =
+                self.progress.get_or_insert_with(|| FamilyProgress {
+                    family: cell.family.into(),
+                    ..Default::default()
+                });
             if qualifier != cell.qualifier {
                 (*qualifier, *versions) = (cell.qualifier.into(), 0);
             }
@@ -67,12 +81,12 @@ impl Trim {
                 (*versions, *cells) = (*versions + 1, *cells + 1);
             }
         }
-        self.place.take_if(|_| !row.partial);
+        self.progress.take_if(|_| !row.partial);
         (!kept.is_empty()).then(|| Row { cells: Packed::from_written(kept), ..row })
     }
 }
 
-/// The fields that gets and scans share.
+/// Translates the fields that gets and scans share.
 macro_rules! selection {
     ($read:expr) => {{
         let (read, limit) = ($read, $read.cells_per_family.unwrap_or(u64::MAX));
@@ -114,19 +128,19 @@ impl Selection {
         cells: std::ops::Range<u64>,
     ) -> Result<Self> {
         if family_times.is_empty() && cells == (0..u64::MAX) {
-            return Ok(Self { query, trim: None });
+            return Ok(Self { query, family_limits: None });
         }
         let times = family_times.iter().map(|it| (it.family.clone(), it.range.range())).collect();
         let (other_time, versions) = (query.time, query.versions);
-        let trim = Trim { times, other_time, versions, cells, place: None };
-        for time in trim.times.values() {
+        let family_limits = FamilyLimits { times, other_time, versions, cells, progress: None };
+        for time in family_limits.times.values() {
             if query.filter.is_some() {
                 return Err(Exception::unsupported("a filter beside the time range of a family"));
             }
             query.time.start = query.time.start.min(time.start);
             (query.time.end, query.versions) = (query.time.end.max(time.end), u32::MAX);
         }
-        Ok(Self { query, trim: Some(trim.into()) })
+        Ok(Self { query, family_limits: Some(family_limits.into()) })
     }
 }
 
@@ -136,12 +150,12 @@ impl proto::Get {
             return Err(Exception::unsupported("a get of the row before; scan in reverse"));
         }
         let mut selection = selection!(self)?;
-        selection.query.keys_only = self.is_existence_only && selection.trim.is_none();
+        selection.query.keys_only = self.is_existence_only && selection.family_limits.is_none();
         Ok(selection)
     }
 }
 
-/// A key, which is empty for none, and whether it is inside.
+/// A bound of a scan: its key, which is empty for no bound, and whether that key is included.
 pub type Bound = (Bytes, bool);
 
 impl proto::Scan {
@@ -149,7 +163,7 @@ impl proto::Scan {
         selection!(self)
     }
 
-    /// The lower first.
+    /// The lower bound and the upper, whichever way the scan goes.
     pub fn bounds(&self) -> [Bound; 2] {
         let start = (self.start.clone(), self.includes_start.unwrap_or(true));
         let stop = (self.stop.clone(), self.includes_stop.unwrap_or(self.start == self.stop));

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::actors::Node;
 use crate::catalog::Catalog;
 use crate::model::KeyRange;
 use crate::model::ids::RegionId;
@@ -21,7 +20,7 @@ const BUDGET_DIVISOR: usize = 256;
 pub struct RegionHistory(Mutex<State>);
 
 struct State {
-    /// The latest that has been observed.
+    /// The latest catalog that has been observed.
     catalog: Arc<Catalog>,
     /// Oldest first.
     retired: VecDeque<RetiredRegion>,
@@ -43,8 +42,8 @@ impl RetiredRegion {
 }
 
 impl RegionHistory {
-    pub fn new(node: &Node) -> Self {
-        let (catalog, most_bytes) = (node.catalog.load_full(), node.config.memory / BUDGET_DIVISOR);
+    pub fn new(catalog: Arc<Catalog>, memory: usize) -> Self {
+        let most_bytes = memory / BUDGET_DIVISOR;
         Self(Mutex::new(State { catalog, retired: VecDeque::new(), bytes: 0, most_bytes }))
     }
 

@@ -16,7 +16,7 @@ const STAND_INS: &[(&str, &[&str], &str)] = &[
     ("BLOOMFILTER", &["ROWPREFIX_FIXED_LENGTH"], "ROW"),
     ("DURABILITY", &["USE_DEFAULT"], "FSYNC_WAL"),
 ];
-/// What it does, every table does.
+/// This coprocessor is accepted, because every table has aggregates built in.
 const AGGREGATION: &str = "org.apache.hadoop.hbase.coprocessor.AggregateImplementation";
 const FOREVER: u32 = i32::MAX as u32;
 
@@ -59,7 +59,7 @@ impl Attribute {
         })
     }
 
-    /// A negative one leaves it to the server.
+    /// `None` for a negative size, which leaves the choice to the server.
     fn size(&self) -> Result<Option<u64>> {
         Ok(self.parse::<i64>()?.try_into().ok())
     }

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 
 use super::cells::{KeyValue, PUT};
+use super::proto::{self, FamilyEdits};
 use super::reads::{LATEST, check_attributes};
-use super::{Exception, Result, filters, proto};
+use super::{Exception, Result, filters};
 use crate::model::limits::{self, MAX_ACTION, MAX_TIMESTAMP};
 use crate::model::packed::{Item, Packed};
 use crate::model::{CompareOp, Condition, Durability, EditKind, Error, Escaped, Mutation};
@@ -26,6 +27,7 @@ fn invalid(cause: impl Into<String>) -> Exception {
 }
 
 impl proto::Mutation {
+    /// Whether it is an increment or an append.
     pub fn accumulates(&self) -> bool {
         matches!(self.kind, APPEND | INCREMENT)
     }
@@ -38,7 +40,7 @@ impl proto::Mutation {
         self.attributes.iter().find(|it| it.name == name).map(|it| &it.value[..])
     }
 
-    /// `block` has its cells, unless they are inline.
+    /// `block` has the cells, unless they are inline. `of_table` is the table's durability.
     pub fn translate(&self, mut block: &[u8], of_table: Durability) -> Result<Mutation> {
         check_attributes(&self.attributes)?;
         if self.time.range() != proto::TimeRange::default().range() {
@@ -46,7 +48,7 @@ impl proto::Mutation {
         }
         let ttl = self.attribute(b"_ttl").and_then(<[u8]>::first_chunk);
         let ttl = ttl.map(|ttl| u64::from_be_bytes(*ttl)).filter(|ttl| *ttl < LATEST);
-        let size = block.len() + self.families.iter().map(proto::FamilyEdits::size).sum::<usize>();
+        let size = block.len() + self.families.iter().map(Bytes::len).sum::<usize>();
         let (mut row, mut edits) = (self.row.clone(), Vec::with_capacity(size));
         while !block.is_empty() {
             let cell = KeyValue::take(&mut block)?;
@@ -57,9 +59,9 @@ impl proto::Mutation {
             }
             self.edit(&cell, ttl)?.write(&mut edits);
         }
-        for inline in &self.families {
+        for inline in self.families.iter().map(|message| FamilyEdits::of(message)) {
             for edit in inline.edits() {
-                self.edit(&self.inline_cell(&inline.family, edit)?, ttl)?.write(&mut edits);
+                self.edit(&self.inline_cell(inline.family, edit)?, ttl)?.write(&mut edits);
                 limits::check_size("the mutation", edits.len(), MAX_ACTION)?;
             }
         }
@@ -113,7 +115,8 @@ impl proto::Mutation {
             (APPEND, _) => (EditKind::Append, Item { timestamp: None, ..item }),
             (INCREMENT, _) => (EditKind::Increment, Item { timestamp: None, ..item }),
             (_, Some(kind)) => {
-                // The version "now" of a family is one that it does not have.
+                // In HBase, deleting the version "now" of a family deletes nothing, so this names a
+                // version that no cell has.
                 let never = (kind == EditKind::DeleteFamilyVersion).then_some(MAX_TIMESTAMP);
                 (kind, Item { timestamp: timestamp.or(never), ttl: None, value: &[], ..item })
             }
@@ -130,6 +133,7 @@ fn other_row(row: &[u8], other: &[u8]) -> Exception {
 }
 
 impl proto::Condition {
+    /// Makes the mutation depend on this condition.
     pub fn guard(&self, mutation: Mutation) -> Result<Mutation> {
         if self.row != mutation.row {
             return Err(other_row(&mutation.row, &self.row));
@@ -146,7 +150,7 @@ impl proto::Condition {
         use CompareOp::*;
         let (family, operand) =
             (String::from_utf8_lossy(&self.family), filters::operand(&self.comparator)?);
-        // Unlike a filter, it has the operand on the left.
+        // Unlike a filter, a condition has the operand on the left.
         let operator = match filters::operator(self.operator)? {
             NotEqual => NotEqual,
             _ if operand.is_empty() => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
-    /// Has proved nothing.
+    /// A client that has not logged in.
     Stranger,
     User(Arc<str>),
     /// This server, or another of its cluster.

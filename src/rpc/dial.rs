@@ -14,14 +14,14 @@ use crate::runtime::net::Stream;
 
 /// How TLS begins an alert, which is its answer to a greeting in the clear.
 const TLS_ALERT: u8 = 21;
-const LONGEST_WELCOME: usize = 4096;
+const LONGEST_LOGIN_RESPONSE: usize = 4096;
 
 #[derive(Clone, Default)]
 pub enum Login {
     #[default]
     None,
     Token(Secret),
-    /// For a user, or with all rights.
+    /// Logs in as a node, with the rights of one user or else with all rights.
     #[cfg(feature = "server")]
     Node(NodeKey, Option<String>),
 }
@@ -111,7 +111,8 @@ async fn log_in(socket: &mut Socket, address: &str, credential: Credential) -> R
         send(socket, &bytes).await?;
         let mut header = [0; HEADER_LEN];
         socket.reader.read_exact(&mut header).await?;
-        let len = Header::peek(&header).map(|it| it.len).filter(|len| *len <= LONGEST_WELCOME);
+        let len =
+            Header::peek(&header).map(|it| it.len).filter(|len| *len <= LONGEST_LOGIN_RESPONSE);
         bytes.resize(len.ok_or(io::ErrorKind::InvalidData)?, 0);
         socket.reader.read_exact(&mut bytes).await
     };

@@ -65,7 +65,8 @@ impl DrainGuard {
         let _ = self.0.wait_for(|phase| *phase >= Phase::Draining).await;
     }
 
-    /// Runs a call that retries by itself, and would otherwise wait for regions that never open again.
+    /// Runs a call that retries by itself, and would otherwise wait for regions that never open
+    /// again.
     pub async fn unless_closed<T>(&mut self, call: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;

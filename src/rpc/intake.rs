@@ -21,21 +21,23 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Intake {
     pub pools: Pools,
-    pub requests: Lane,
-    pub nested_requests: Lane,
+    pub requests: RequestPools,
+    pub nested_requests: RequestPools,
 }
 
+/// The memory for one kind of request: those of clients, or those that other requests wait for.
 #[derive(Clone)]
-pub struct Lane {
+pub struct RequestPools {
     /// Requests that have arrived whole, and the copies that the server has made of them.
     pub under_way: Arc<Pool>,
     arriving: Arc<Pool>,
+    /// Held by the one request that may go on arriving while `arriving` is full.
     turn: Arc<Semaphore>,
 }
 
 /// The memory of one large request while it arrives.
-pub struct Arrival {
-    lane: Lane,
+pub struct ArrivingRequest {
+    pools: RequestPools,
     charge: Charge,
     turn: Option<OwnedSemaphorePermit>,
 }
@@ -46,30 +48,30 @@ pub fn busy() -> Error {
 
 impl Intake {
     pub fn new(pools: Pools, new_pool: impl Fn(usize) -> Arc<Pool>) -> Self {
-        let lane = |under_way: &Arc<Pool>| Lane {
+        let with_arrivals = |under_way: &Arc<Pool>| RequestPools {
             under_way: under_way.clone(),
             arriving: new_pool(under_way.capacity() / 4),
             turn: Arc::new(Semaphore::new(1)),
         };
         Self {
-            requests: lane(&pools.requests),
-            nested_requests: lane(&pools.nested_requests),
+            requests: with_arrivals(&pools.requests),
+            nested_requests: with_arrivals(&pools.nested_requests),
             pools,
         }
     }
 }
 
-impl Lane {
-    pub fn arrival(&self) -> Arrival {
-        Arrival { lane: self.clone(), charge: self.arriving.charge(0), turn: None }
+impl RequestPools {
+    pub fn arrival(&self) -> ArrivingRequest {
+        ArrivingRequest { pools: self.clone(), charge: self.arriving.charge(0), turn: None }
     }
 }
 
-impl Arrival {
+impl ArrivingRequest {
     /// Charges for the bytes so far, and waits until more may be read or the request may begin.
     pub async fn admit(&mut self, received: usize) -> Result<()> {
         self.charge.set(received);
-        let Lane { under_way, arriving, turn } = &self.lane;
+        let RequestPools { under_way, arriving, turn } = &self.pools;
         let waiting = async {
             if self.turn.is_none() && arriving.is_full() {
                 tokio::select! {
@@ -82,8 +84,8 @@ impl Arrival {
         timeout(LONGEST_WAIT, waiting).await.map_err(|_| busy())
     }
 
-    /// Whether other requests may be waiting for its memory, so that it must not dawdle.
-    pub fn is_in_the_way(&self) -> bool {
-        self.lane.arriving.is_full()
+    /// Whether other requests may be waiting for its memory, so that it must arrive quickly.
+    pub fn blocks_others(&self) -> bool {
+        self.pools.arriving.is_full()
     }
 }

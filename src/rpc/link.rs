@@ -88,7 +88,7 @@ impl Link {
         self.shared.waiting().is_some()
     }
 
-    /// Grows while the server answers anything.
+    /// The number of responses so far, to any call.
     pub fn responses(&self) -> u64 {
         self.shared.responses.load(Ordering::Relaxed)
     }

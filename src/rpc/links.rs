@@ -13,7 +13,7 @@ use crate::runtime::time;
 use crate::runtime::time::{Instant, timeout, timeout_at};
 
 /// For how long a server that could not be reached is passed over where another will do.
-const SUSPICION: Duration = Duration::from_secs(5);
+const AVOIDANCE_TIME: Duration = Duration::from_secs(5);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
@@ -60,15 +60,15 @@ impl Links {
         }
     }
 
-    pub fn is_suspect(&self, address: &str) -> bool {
-        lock(&self.server(address).failed_at).is_some_and(|at| at.elapsed() < SUSPICION)
+    pub fn has_failed_lately(&self, address: &str) -> bool {
+        lock(&self.server(address).failed_at).is_some_and(|at| at.elapsed() < AVOIDANCE_TIME)
     }
 
     pub async fn connect(&self, address: &str, limits: Limits) -> Result<()> {
         self.server(address).link(&self.dialer, address, limits).await.map(drop)
     }
 
-    /// One attempt.
+    /// Makes one attempt at a request.
     pub async fn call(
         &self,
         address: &str,
@@ -126,7 +126,8 @@ impl Server {
         link.inspect_err(|_| *lock(&self.failed_at) = Some(Instant::now()))
     }
 
-    /// A server that is merely busy with a request still greets.
+    /// Ends when the server neither answers nor greets a new connection. A busy server still
+    /// greets.
     async fn until_frozen(
         &self,
         dialer: &Dialer,

@@ -12,7 +12,7 @@ use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
 use super::intake::Intake;
 use super::message::{Credential, Request, Response};
-use super::session::{self, Call, Dialect, LOGIN_PATIENCE, PATIENCE};
+use super::session::{self, Call, LOGIN_TIMEOUT, PART_TIMEOUT, WireProtocol};
 use super::socket::{Binding, Socket};
 use super::{Caller, Identity, Service};
 use crate::model::{Error, Result, codec};
@@ -23,7 +23,7 @@ pub struct Endpoint {
     pub service: Arc<dyn Service>,
     pub intake: Intake,
     pub drain: Drain,
-    /// Whether a stranger gets little time and memory, having no request to make but one.
+    /// Whether clients must log in. Until one has, it gets little time and memory.
     pub requires_login: bool,
 }
 
@@ -42,7 +42,7 @@ pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io
         socket.writer.write_all(&frame::greeting()).await?;
         socket.writer.flush().await
     };
-    timeout(if requires_login { LOGIN_PATIENCE } else { PATIENCE }, greeted).await??;
+    timeout(if requires_login { LOGIN_TIMEOUT } else { PART_TIMEOUT }, greeted).await??;
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
     let (service, caller) = (service.into(), RefCell::new(caller.into()));
     let native = Native { service, requires_login, caller, binding: socket.binding };
@@ -58,7 +58,7 @@ impl Native {
     }
 }
 
-impl Dialect for Native {
+impl WireProtocol for Native {
     const HEADER_LEN: usize = frame::HEADER_LEN;
     type Answer = Result<Response>;
 
@@ -66,7 +66,7 @@ impl Dialect for Native {
         Header::peek(bytes)
     }
 
-    fn is_unwelcome(&self) -> bool {
+    fn needs_login(&self) -> bool {
         self.requires_login && self.caller.borrow().identity == Identity::Stranger
     }
 

@@ -11,7 +11,7 @@ use crate::model::ids::ServerId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerRequest {
-    /// Is answered once the server has done what it can of them.
+    /// The server answers once it has carried out as many of the orders as it can.
     Orders(Orders),
     Report,
     /// Asks for the roots of a member that holds its lease.
@@ -34,7 +34,7 @@ pub enum PeerRequest {
     Change {
         id: u128,
         request: AdminRequest,
-        /// Whose it is. The node that passes it on has checked that they may.
+        /// The user who asked. The node that passes the request on has checked the user's rights.
         user: Option<String>,
     },
     /// Asks the master to give this server's regions to others.
@@ -61,7 +61,7 @@ pub enum PeerResponse {
     /// `None` if an observer has called the split off.
     SplitKey(Option<Bytes>),
     Files(Vec<String>),
-    /// What a change counted or replaced, if it is one that says.
+    /// The count or the former setting, for the changes that report one.
     Changed(u64),
     Traffic(TrafficReport),
 }
@@ -70,14 +70,14 @@ pub enum PeerResponse {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Orders {
     pub master: ServerId,
-    /// The catalog version with which the master took office, then a count of its orders.
+    /// The catalog version with which the master became active, then a count of its orders.
     /// Greater ones replace lesser.
     pub number: (u64, u64),
     /// The version of the catalog, which says who owns what.
     pub catalog: u64,
     /// Regions that their owner must release, since they are about to split, merge or move.
     pub withheld: Vec<RegionId>,
-    /// For regions that have just done so.
+    /// The row locks for regions that have just been split, merged or moved.
     pub locks: Vec<HandedLock>,
 }
 
@@ -85,7 +85,7 @@ pub struct Orders {
 pub struct Obeyed {
     /// The withheld regions that are closed, with everything in their files.
     pub released: Vec<RegionId>,
-    /// The row locks that those had.
+    /// The row locks that the released regions had.
     pub locks: Vec<HandedLock>,
     /// The regions that could not be closed or released, and why. Those that were open still serve.
     pub refusals: Vec<(RegionId, Error)>,
@@ -101,7 +101,7 @@ pub struct HandedLock {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
-    /// The version of the catalog that it goes by.
+    /// The version of the catalog that the server is using.
     pub catalog: u64,
     pub is_leaving: bool,
     /// Whether its last call to storage failed.
@@ -110,7 +110,7 @@ pub struct Report {
     pub needed_logs: Option<Vec<ServerId>>,
     /// Counts the times that one of its regions has let go of another's file.
     pub returned_files: u64,
-    /// Those that are open.
+    /// The regions that are open on the server.
     pub regions: Vec<RegionLoad>,
     pub memstore_bytes: u64,
     pub cache_bytes: u64,
@@ -127,6 +127,6 @@ pub struct RegionLoad {
     pub store_file_bytes: u64,
     pub memstore_bytes: u64,
     pub requests_per_second: u64,
-    /// Whether it is too large or too busy.
+    /// Whether the region is too large or too busy.
     pub wants_split: bool,
 }

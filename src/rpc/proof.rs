@@ -6,7 +6,7 @@ use super::message::Proof;
 use super::socket::Binding;
 use crate::model::Secret;
 
-/// Each proves something else, so that a proof cannot be sent back.
+/// The two ends of a connection give different proofs, so that neither can echo the other's.
 #[derive(Clone, Copy)]
 pub enum Side {
     Caller,
@@ -38,7 +38,7 @@ impl NodeKey {
         hmac::verify(&self.0, &message(side, binding), proof).is_ok()
     }
 
-    /// Vouches for what a node has written where others could write too.
+    /// Signs what a node has written where others could write too.
     pub fn sign(&self, text: &[u8]) -> String {
         hex(hmac::sign(&self.0, &[b"signed", text].concat()).as_ref())
     }

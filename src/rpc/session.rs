@@ -1,6 +1,6 @@
 //! The server's end of one connection, in any protocol whose frames begin with their length.
 //!
-//! A connection pays for the bytes that it has really sent and for the responses that it has not
+//! A connection is charged for the bytes that it has sent and for the responses that it has not
 //! read. When a pool is full, only connections with something under way must wait, so a slow or
 //! broken client holds up nobody who asks for little.
 
@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 
 use super::drain::{Drain, linger};
 use super::frame::{self, Header};
-use super::intake::{Arrival, Intake, Lane, busy};
+use super::intake::{ArrivingRequest, Intake, RequestPools, busy};
 use super::socket::Socket;
 use crate::model::{Error, limits};
 use crate::runtime::memory::{Charge, Pool};
@@ -31,25 +31,27 @@ use crate::runtime::{self, time};
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;
-/// A larger one is read, and charged, in parts of at most this size.
+/// A larger frame is read, and charged, in parts of at most this size.
 const FRAME_PART: usize = 256 << 10;
 /// How long a client may take over one part of a frame, in either direction.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-const SHORT_PATIENCE: Duration = Duration::from_secs(5);
-pub const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
+pub const PART_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a client may take to read one part of a response while unread responses fill memory.
+const SHORT_PART_TIMEOUT: Duration = Duration::from_secs(5);
+pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may take over one part of a frame while others wait for the memory.
-pub const DAWDLING: Duration = Duration::from_secs(1);
+pub const CONTENDED_PART_TIMEOUT: Duration = Duration::from_secs(1);
 /// Unread response bytes at which a connection is no longer listened to.
 const MOST_UNSENT: usize = 1 << 20;
 /// This much is sent while further calls wait, so that the client works on it meanwhile.
 const EARLY_OUTPUT: usize = 12 << 10;
 const MOST_CALLS: usize = 4096;
-/// Calls that return values, whose responses can be large.
+/// The limit on calls under way that return values, since their responses can be large.
 const MOST_READS: usize = 16;
 /// Memory that an action takes beyond its bytes, on its way through the server.
 const ACTION_OVERHEAD: usize = 512;
 
-pub trait Dialect: 'static {
+/// What differs between the protocols that a session can speak.
+pub trait WireProtocol: 'static {
     const HEADER_LEN: usize;
     /// How many times a request is in memory while it is under way.
     const COPIES: usize = 2;
@@ -58,10 +60,10 @@ pub trait Dialect: 'static {
     /// The header at the start of `bytes`, if all of it is there.
     fn peek(bytes: &[u8]) -> Option<Header>;
     /// Whether the client has yet to log in, and so gets little time and memory.
-    fn is_unwelcome(&self) -> bool {
+    fn needs_login(&self) -> bool {
         false
     }
-    /// An error closes the connection.
+    /// Begins the call in a frame. An error closes the connection.
     fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>>;
     /// The answer to a frame that is not read. If there can be none, the connection is closed.
     fn refusal(header: Header, error: Error) -> Option<Self::Answer>;
@@ -79,7 +81,7 @@ pub struct Call<Answer> {
 pub struct Pools {
     pub requests: Arc<Pool>,
     pub nested_requests: Arc<Pool>,
-    /// Those that are encoded, and that their clients have yet to read.
+    /// Responses that are encoded, and that their clients have yet to read.
     pub responses: Arc<Pool>,
     pub largest_request: usize,
 }
@@ -93,9 +95,9 @@ impl Pools {
     /// Waits for a step in sending a response. A client that does not read has little time while
     /// unread responses keep large reads waiting.
     pub async fn while_read<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        let (mut step, deadline) = (std::pin::pin!(step), Instant::now() + PATIENCE);
+        let (mut step, deadline) = (std::pin::pin!(step), Instant::now() + PART_TIMEOUT);
         loop {
-            match timeout(SHORT_PATIENCE, &mut step).await {
+            match timeout(SHORT_PART_TIMEOUT, &mut step).await {
                 Err(_) if Instant::now() < deadline && !self.responses.is_overfull() => {}
                 ended => return ended?,
             }
@@ -104,7 +106,7 @@ impl Pools {
 }
 
 struct Session<D> {
-    dialect: D,
+    protocol: D,
     intake: Intake,
     output: RefCell<Output>,
     calls: Cell<usize>,
@@ -123,7 +125,7 @@ struct Output {
 /// Serves a connection until it closes or is drained. Calls under way run to their end even then.
 pub async fn serve(
     socket: Socket,
-    dialect: impl Dialect,
+    protocol: impl WireProtocol,
     intake: Intake,
     drain: &Drain,
 ) -> io::Result<()> {
@@ -131,7 +133,7 @@ pub async fn serve(
     let output =
         Output { socket, bytes: Vec::new(), sent: 0, charge: intake.pools.responses.charge(0) };
     let session = Rc::new(Session {
-        dialect,
+        protocol,
         intake,
         output: RefCell::new(output),
         calls: Cell::new(0),
@@ -143,8 +145,8 @@ pub async fn serve(
         biased;
         () = guard.draining() => {}
         ended = session.receive(&mut reader) => return ended,
-        () = session.until_unwelcome() => return Err(io::ErrorKind::TimedOut.into()),
-        // Last, since `flush` leaves the socket with a waker that does nothing.
+        () = session.login_timed_out() => return Err(io::ErrorKind::TimedOut.into()),
+        // This is polled last, since `flush` leaves the socket with a waker that does nothing.
         ended = session.send() => return ended,
     }
     if session.is_idle() {
@@ -156,7 +158,7 @@ pub async fn serve(
 }
 
 impl Output {
-    /// Is ready when it has got further. The bytes stay until the socket holds none back.
+    /// Is ready once more bytes have been sent. All stay in the buffer until the socket is flushed.
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { socket, bytes, sent, charge } = self;
         if *sent < bytes.len() {
@@ -176,17 +178,17 @@ impl Output {
     }
 }
 
-impl<D: Dialect> Session<D> {
-    fn lane_for(&self, header: Header) -> &Lane {
+impl<D: WireProtocol> Session<D> {
+    fn pools_for(&self, header: Header) -> &RequestPools {
         let Intake { requests, nested_requests, .. } = &self.intake;
         if header.call & frame::NESTED == 0 { requests } else { nested_requests }
     }
 
-    async fn until_unwelcome(&self) {
-        if self.dialect.is_unwelcome() {
-            time::sleep(LOGIN_PATIENCE).await;
+    async fn login_timed_out(&self) {
+        if self.protocol.needs_login() {
+            time::sleep(LOGIN_TIMEOUT).await;
         }
-        if !self.dialect.is_unwelcome() {
+        if !self.protocol.needs_login() {
             std::future::pending().await
         }
     }
@@ -202,7 +204,7 @@ impl<D: Dialect> Session<D> {
                 }
                 Some(header) if buffer.len() >= D::HEADER_LEN + header.len => {
                     self.wait_for_turn(header).await?;
-                    let call = self.dialect.begin(buffer[D::HEADER_LEN..][..header.len].into())?;
+                    let call = self.protocol.begin(buffer[D::HEADER_LEN..][..header.len].into())?;
                     buffer.advance(D::HEADER_LEN + header.len);
                     self.dispatch(header, call);
                     if !buffer.is_empty() {
@@ -223,7 +225,8 @@ impl<D: Dialect> Session<D> {
                         buffer.reserve(SMALL_FRAME);
                     }
                     let read = socket.read_buf(&mut buffer);
-                    let count = if is_midway { timeout(PATIENCE, read).await? } else { read.await };
+                    let count =
+                        if is_midway { timeout(PART_TIMEOUT, read).await? } else { read.await };
                     if count? == 0 {
                         return Ok(());
                     }
@@ -239,14 +242,14 @@ impl<D: Dialect> Session<D> {
         socket: &mut Reader,
     ) -> io::Result<()> {
         let is_early =
-            self.dialect.is_unwelcome().then(|| Error::Unauthenticated("log in first".into()));
+            self.protocol.needs_login().then(|| Error::Unauthenticated("log in first".into()));
         if let Some(error) = header.check().err().or(is_early) {
             self.refuse(header, error.clone())?;
             self.flush()?;
             return Err(io::Error::other(error));
         }
         self.wait_for_turn(header).await?;
-        let arrival = self.lane_for(header).arrival();
+        let arrival = self.pools_for(header).arrival();
         let mut arrival = self.intake.pools.check_request(header.len).map(|()| arrival);
         // Pages that are never written take no memory, and growing would copy the frame.
         let mut body = Vec::with_capacity(if arrival.is_ok() { header.len } else { 0 });
@@ -267,8 +270,8 @@ impl<D: Dialect> Session<D> {
             }
             let part = missing.min(FRAME_PART);
             let mut limited = socket.take(part as u64);
-            let deadline = Instant::now() + PATIENCE;
-            while timeout(DAWDLING, limited.read_to_end(&mut body))
+            let deadline = Instant::now() + PART_TIMEOUT;
+            while timeout(CONTENDED_PART_TIMEOUT, limited.read_to_end(&mut body))
                 .await
                 .ok()
                 .transpose()?
@@ -276,7 +279,7 @@ impl<D: Dialect> Session<D> {
             {
                 if Instant::now() >= deadline {
                     return Err(io::ErrorKind::TimedOut.into());
-                } else if arrival.as_ref().is_ok_and(Arrival::is_in_the_way) {
+                } else if arrival.as_ref().is_ok_and(ArrivingRequest::blocks_others) {
                     (arrival, body) = (Err(busy()), Vec::new());
                 }
             }
@@ -286,7 +289,7 @@ impl<D: Dialect> Session<D> {
             missing -= part;
         }
         match arrival {
-            Ok(_arrival) => self.dispatch(header, self.dialect.begin(body.into())?),
+            Ok(_arrival) => self.dispatch(header, self.protocol.begin(body.into())?),
             Err(error) => self.refuse(header, error)?,
         }
         Ok(())
@@ -297,7 +300,7 @@ impl<D: Dialect> Session<D> {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
             let (requests, responses) =
-                (&self.lane_for(header).under_way, &self.intake.pools.responses);
+                (&self.pools_for(header).under_way, &self.intake.pools.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
             let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
@@ -321,7 +324,7 @@ impl<D: Dialect> Session<D> {
             return self.respond(header, response);
         }
         let bytes = D::COPIES * header.len + actions * ACTION_OVERHEAD;
-        let charge = self.lane_for(header).under_way.charge(bytes);
+        let charge = self.pools_for(header).under_way.charge(bytes);
         self.calls.update(|calls| calls + 1);
         self.reads.update(|count| count + usize::from(reads));
         let session = self.clone();
@@ -339,7 +342,7 @@ impl<D: Dialect> Session<D> {
     fn respond(&self, header: Header, answer: D::Answer) {
         let Output { bytes, charge, .. } = &mut *self.output.borrow_mut();
         D::write(header, answer, bytes);
-        // Less is usually sent at once, and is charged only if it is not.
+        // A smaller output is usually sent at once, and is charged only if it is not.
         if bytes.len() > FRAME_PART {
             charge.set(bytes.len());
         }

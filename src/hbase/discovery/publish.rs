@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{ID_ZNODE, MASTER_ZNODE, mark, znodes};
+use super::znodes::{ID_ZNODE, MASTER_ZNODE, Znodes};
 use crate::actors::Node;
 use crate::cluster::Session;
 use crate::hbase::Gateway;
@@ -12,12 +12,14 @@ use crate::runtime::time;
 
 /// Fails if a live HBase, or another cluster, has the znodes.
 pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
-    let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else {
-        return Ok(());
-    };
-    let parent = &config.znode;
+    let znodes = Znodes::new(node.config.clone(), node.membership.clone(), node.catalog.clone());
+    check_no_other_owner(&znodes, session).await
+}
+
+async fn check_no_other_owner(znodes: &Znodes, session: &dyn Session) -> Result<()> {
+    let Some((parent, board)) = znodes.parent().zip(session.board()) else { return Ok(()) };
     let master = board.read(&format!("{parent}/{MASTER_ZNODE}")).await?;
-    let mut is_claimed = master.is_some_and(|content| !content.starts_with(&mark(node)));
+    let mut is_claimed = master.is_some_and(|content| !content.starts_with(&znodes.header()));
     // An HBase lives on while its master is away.
     for folder in ["rs", "backup-masters"] {
         is_claimed |= board.has_children(&format!("{parent}/{folder}")).await?;
@@ -31,20 +33,22 @@ pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
     Ok(())
 }
 
-/// Waits until this node is the oldest that speaks HBase's protocol, which it then stays.
+/// Publishes the znodes once this node is the oldest that speaks HBase's protocol, which it then
+/// stays.
 pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
-    let node = &gateway.node;
-    let Some((config, board)) = node.config.hbase.as_ref().zip(session.board()) else { return };
-    let mut members = node.membership.members.subscribe();
+    let (znodes, tick) = (&gateway.znodes, gateway.config.tick);
+    let membership = &znodes.registry.membership;
+    let Some((parent, board)) = znodes.parent().zip(session.board()) else { return };
+    let mut members = membership.members.subscribe();
     let _ = members
-        .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&node.membership.member))
+        .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&membership.member))
         .await;
     let mut reported = None;
     loop {
         let publishing = async {
-            check_unclaimed(node, &*session).await?;
-            for (name, content) in znodes(node) {
-                board.post(&config.znode, name, &content, name == ID_ZNODE).await?;
+            check_no_other_owner(znodes, &*session).await?;
+            for (name, content) in znodes.of_server() {
+                board.post(parent, name, &content, name == ID_ZNODE).await?;
             }
             Ok::<_, Error>(())
         };
@@ -52,7 +56,7 @@ pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
         if reported.replace(error.clone()).is_none() {
             tracing::warn!("HBase's clients cannot find this cluster yet: {error}");
         }
-        time::sleep(node.config.tick).await;
+        time::sleep(tick).await;
     }
-    gateway.table_states.run(node, board, &config.znode).await;
+    gateway.table_states.run(znodes, board, parent, tick).await;
 }

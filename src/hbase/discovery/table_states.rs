@@ -4,57 +4,54 @@
 //! neither enabled nor disabled.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::marked;
-use crate::actors::Node;
-use crate::catalog::Catalog;
+use super::znodes::{TABLES_ZNODE, Znodes};
+use crate::actors::node::CatalogCache;
 use crate::cluster::Board;
-use crate::hbase::meta;
 use crate::model::Result;
 use crate::runtime::time;
 
-/// The child of HBase's znode that holds them.
-pub const FOLDER: &str = "table";
-
-/// By the name of the table. Under access control there are none: they would show every table's
-/// name, and those clients cannot log in.
-pub fn znodes(node: &Node, catalog: &Catalog) -> BTreeMap<String, Bytes> {
-    let tables = catalog.tables.values();
-    tables
-        .filter(|table| table.spec.index_state.is_none() && node.config.access.is_none())
-        .map(|table| (table.spec.name.clone(), marked(node, meta::state(table.enabled))))
-        .collect()
-}
-
 /// Copies the states into a cluster's ZooKeeper.
-#[derive(Default)]
 pub struct TableStateMirror {
+    catalog: Arc<CatalogCache>,
     /// The version of the catalog that ZooKeeper shows. `None` unless this node does the copying.
     version: watch::Sender<Option<u64>>,
 }
 
 impl TableStateMirror {
+    pub fn new(catalog: Arc<CatalogCache>) -> Self {
+        Self { catalog, version: watch::Sender::default() }
+    }
+
     /// Waits until ZooKeeper shows what this node knows now.
-    pub async fn caught_up(&self, node: &Node) {
-        let wanted = node.catalog.load().version;
+    pub async fn caught_up(&self) {
+        let wanted = self.catalog.load().version;
         let _ = self.version.subscribe().wait_for(|it| it.is_none_or(|it| it >= wanted)).await;
     }
 
-    pub(super) async fn run(&self, node: &Node, board: &dyn Board, parent: &str) {
-        let (folder, mut shown) = (format!("{parent}/{FOLDER}"), BTreeMap::new());
+    pub(super) async fn run(
+        &self,
+        znodes: &Znodes,
+        board: &dyn Board,
+        parent: &str,
+        tick: Duration,
+    ) {
+        let (folder, mut shown) = (format!("{parent}/{TABLES_ZNODE}"), BTreeMap::new());
         self.version.send_replace(Some(0));
         loop {
-            let catalog = node.catalog.load_full();
+            let catalog = self.catalog.load_full();
             if *self.version.borrow() != Some(catalog.version) {
-                match update(board, &folder, &mut shown, znodes(node, &catalog)).await {
+                match update(board, &folder, &mut shown, znodes.of_tables(&catalog)).await {
                     Ok(()) => drop(self.version.send_replace(Some(catalog.version))),
                     Err(error) => tracing::warn!(%error, "cannot publish the states of tables"),
                 }
             }
-            time::sleep(node.config.tick / 10).await;
+            time::sleep(tick / 10).await;
         }
     }
 }

@@ -2,71 +2,293 @@
 
 use bytes::Bytes;
 
-use super::{OneText, Pair, RegionSpecifier};
+use super::{OneNumber, OneText, Pair, RegionSpecifier};
 
 messages! {
-    TableName { 1 namespace: String, 2 name: String }
-    FamilySchema { 1 name: Bytes, 2 attributes: Vec<Pair> }
-    TableSchema { 1 name: TableName, 2 attributes: Vec<Pair>, 3 families: Vec<FamilySchema> }
-    Property { 1 name: String, 2 value: String }
-    Namespace { 1 name: String, 2 properties: Vec<Property> }
-    Snapshot { 1 name: String, 2 table: String, 3 taken_at: u64, 8 ttl_seconds: Option<u64> }
-    Procedure { 1 signature: String, 2 table: String }
-    ServerName { 1 host: String, 2 port: u64, 3 start_code: u64 }
-    RegionInfo { 1 id: u64, 2 table: TableName, 3 start: Bytes, 4 end: Bytes, 5 is_offline: bool, 6 is_split: bool }
-
-    CreateTableRequest { 1 schema: TableSchema, 2 split_keys: Vec<Bytes>, 3 nonce_group: u64, 4 nonce: u64 }
-    ModifyTableRequest { 2 schema: TableSchema, 3 nonce_group: u64, 4 nonce: u64 }
-    TableRequest { 1 table: TableName, 2 nonce_group: u64, 3 nonce: u64 }
-    TruncateRequest { 1 table: TableName, 2 preserves_splits: bool, 3 nonce_group: u64, 4 nonce: u64 }
-    FamilyRequest { 1 table: TableName, 2 family: FamilySchema, 3 nonce_group: u64, 4 nonce: u64 }
-    FamiliesRequest { 1 table: TableName, 2 families: Vec<String>, 3 nonce_group: u64, 4 nonce: u64 }
-    NamespaceRequest { 1 namespace: Namespace, 2 nonce_group: u64, 3 nonce: u64 }
-    DeleteNamespaceRequest { 1 name: String, 2 nonce_group: u64, 3 nonce: u64 }
-    SnapshotRequest { 1 snapshot: Snapshot, 2 nonce_group: u64, 3 nonce: u64 }
-    SplitRequest { 1 region: RegionInfo, 2 key: Bytes, 3 nonce_group: u64, 4 nonce: u64 }
-    MergeRequest { 1 regions: Vec<RegionSpecifier>, 4 nonce_group: u64, 5 nonce: u64 }
-    MoveRequest { 1 region: RegionSpecifier, 2 server: Option<ServerName> }
-    ProcedureRequest { 1 procedure: Procedure }
-    BalanceRequest { 2 is_dry_run: bool }
-    DescriptorsRequest { 1 tables: Vec<TableName>, 2 pattern: String, 3 includes_system: bool, 4 namespace: String }
-    TableNamesRequest { 1 pattern: String, 2 includes_system: bool, 3 namespace: String }
-    RegionRequest { 1 region: RegionSpecifier }
-    CompactRequest { 1 region: RegionSpecifier, 2 is_major: bool, 3 family: Option<String> }
-    RegionLoadRequest { 1 table: Option<TableName> }
-    StatusRequest { 1 parts: Vec<u64> }
-
-    TableSchemas { 1 schemas: Vec<TableSchema> }
-    TableNames { 1 names: Vec<TableName> }
-    TableStateResponse { 1 state: super::OneNumber }
-    AlterStatus { 1 regions_left: u64, 2 regions: u64 }
-    Namespaces { 1 namespaces: Vec<Namespace> }
-    NamespaceNames { 1 names: Vec<String> }
-    Snapshots { 1 snapshots: Vec<Snapshot> }
-    SnapshotResponse { 1 timeout_ms: u64, 2 procedure: u64 }
-    BalanceResponse { 1 has_run: bool, 2 moves_planned: u64, 3 moves_made: u64 }
-    FlushResponse { 1 flushed_at: u64, 2 has_flushed: bool }
-    RegionInfoResponse { 1 region: RegionInfo, 2 compaction: u64 }
-    RegionInfos { 1 regions: Vec<RegionInfo> }
-    RegionLoad { 1 region: RegionSpecifier, 2 families: u64, 3 files: u64, 5 file_mib: u64, 6 memstore_mib: u64 }
-    RegionLoads { 1 loads: Vec<RegionLoad> }
-    ServerLoad { 1 requests_per_second: u64, 5 regions: Vec<RegionLoad> }
-    LiveServer { 1 server: ServerName, 2 load: ServerLoad }
-    Status {
-        1 version: OneText,
-        2 live_servers: Vec<LiveServer>,
-        5 cluster_id: OneText,
-        7 master: Option<ServerName>,
-        8 backup_masters: Vec<ServerName>,
-        9 is_balancing: bool,
-        11 servers: Vec<ServerName>,
+    pub struct TableName {
+        #[prost(tag = 1, string, required)] pub namespace: String,
+        #[prost(tag = 2, string, required)] pub name: String,
     }
-    StatusResponse { 1 status: Status }
 
-    ServerNames { 1 servers: Vec<ServerName> }
-    MasterEntry { 1 server: ServerName, 2 is_active: bool }
-    Masters { 1 masters: Vec<MasterEntry> }
-    RegionLocation { 1 region: RegionInfo, 2 server: ServerName, 3 sequence: u64 }
-    RegionLocations { 1 locations: Vec<RegionLocation> }
-    MetaServer { 1 server: ServerName, 2 protocol_version: u64, 3 state: u64 }
+    pub struct FamilySchema {
+        #[prost(tag = 1, bytes = "bytes", required)] pub name: Bytes,
+        #[prost(tag = 2, message, repeated)] pub attributes: Vec<Pair>,
+    }
+
+    pub struct TableSchema {
+        #[prost(tag = 1, message, required)] pub name: TableName,
+        #[prost(tag = 2, message, repeated)] pub attributes: Vec<Pair>,
+        #[prost(tag = 3, message, repeated)] pub families: Vec<FamilySchema>,
+    }
+
+    pub struct Property {
+        #[prost(tag = 1, string, required)] pub name: String,
+        #[prost(tag = 2, string, required)] pub value: String,
+    }
+
+    pub struct Namespace {
+        #[prost(tag = 1, string, required)] pub name: String,
+        #[prost(tag = 2, message, repeated)] pub properties: Vec<Property>,
+    }
+
+    pub struct Snapshot {
+        #[prost(tag = 1, string, required)] pub name: String,
+        #[prost(tag = 2, string, required)] pub table: String,
+        #[prost(tag = 3, uint64, required)] pub taken_at: u64,
+        #[prost(tag = 8, uint64, optional)] pub ttl_seconds: Option<u64>,
+    }
+
+    pub struct Procedure {
+        #[prost(tag = 1, string, required)] pub signature: String,
+        #[prost(tag = 2, string, required)] pub table: String,
+    }
+
+    pub struct ServerName {
+        #[prost(tag = 1, string, required)] pub host: String,
+        #[prost(tag = 2, uint64, required)] pub port: u64,
+        #[prost(tag = 3, uint64, required)] pub start_code: u64,
+    }
+
+    pub struct RegionInfo {
+        #[prost(tag = 1, uint64, required)] pub id: u64,
+        #[prost(tag = 2, message, required)] pub table: TableName,
+        #[prost(tag = 3, bytes = "bytes", required)] pub start: Bytes,
+        #[prost(tag = 4, bytes = "bytes", required)] pub end: Bytes,
+        #[prost(tag = 5, bool, required)] pub is_offline: bool,
+        #[prost(tag = 6, bool, required)] pub is_split: bool,
+    }
+
+    pub struct CreateTableRequest {
+        #[prost(tag = 1, message, required)] pub schema: TableSchema,
+        #[prost(tag = 2, bytes = "bytes", repeated)] pub split_keys: Vec<Bytes>,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct ModifyTableRequest {
+        #[prost(tag = 2, message, required)] pub schema: TableSchema,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct TableRequest {
+        #[prost(tag = 1, message, required)] pub table: TableName,
+        #[prost(tag = 2, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 3, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct TruncateRequest {
+        #[prost(tag = 1, message, required)] pub table: TableName,
+        #[prost(tag = 2, bool, required)] pub preserves_splits: bool,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct FamilyRequest {
+        #[prost(tag = 1, message, required)] pub table: TableName,
+        #[prost(tag = 2, message, required)] pub family: FamilySchema,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct FamiliesRequest {
+        #[prost(tag = 1, message, required)] pub table: TableName,
+        #[prost(tag = 2, string, repeated)] pub families: Vec<String>,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct NamespaceRequest {
+        #[prost(tag = 1, message, required)] pub namespace: Namespace,
+        #[prost(tag = 2, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 3, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct DeleteNamespaceRequest {
+        #[prost(tag = 1, string, required)] pub name: String,
+        #[prost(tag = 2, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 3, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct SnapshotRequest {
+        #[prost(tag = 1, message, required)] pub snapshot: Snapshot,
+        #[prost(tag = 2, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 3, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct SplitRequest {
+        #[prost(tag = 1, message, required)] pub region: RegionInfo,
+        #[prost(tag = 2, bytes = "bytes", required)] pub key: Bytes,
+        #[prost(tag = 3, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 4, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct MergeRequest {
+        #[prost(tag = 1, message, repeated)] pub regions: Vec<RegionSpecifier>,
+        #[prost(tag = 4, uint64, required)] pub nonce_group: u64,
+        #[prost(tag = 5, uint64, required)] pub nonce: u64,
+    }
+
+    pub struct MoveRequest {
+        #[prost(tag = 1, message, required)] pub region: RegionSpecifier,
+        #[prost(tag = 2, message, optional)] pub server: Option<ServerName>,
+    }
+
+    pub struct ProcedureRequest {
+        #[prost(tag = 1, message, required)] pub procedure: Procedure,
+    }
+
+    pub struct BalanceRequest {
+        #[prost(tag = 2, bool, required)] pub is_dry_run: bool,
+    }
+
+    pub struct DescriptorsRequest {
+        #[prost(tag = 1, message, repeated)] pub tables: Vec<TableName>,
+        #[prost(tag = 2, string, required)] pub pattern: String,
+        #[prost(tag = 3, bool, required)] pub includes_system: bool,
+        #[prost(tag = 4, string, required)] pub namespace: String,
+    }
+
+    pub struct TableNamesRequest {
+        #[prost(tag = 1, string, required)] pub pattern: String,
+        #[prost(tag = 2, bool, required)] pub includes_system: bool,
+        #[prost(tag = 3, string, required)] pub namespace: String,
+    }
+
+    pub struct RegionRequest {
+        #[prost(tag = 1, message, required)] pub region: RegionSpecifier,
+    }
+
+    pub struct CompactRequest {
+        #[prost(tag = 1, message, required)] pub region: RegionSpecifier,
+        #[prost(tag = 2, bool, required)] pub is_major: bool,
+        #[prost(tag = 3, string, optional)] pub family: Option<String>,
+    }
+
+    pub struct RegionLoadRequest {
+        #[prost(tag = 1, message, optional)] pub table: Option<TableName>,
+    }
+
+    pub struct StatusRequest {
+        #[prost(tag = 1, uint64, repeated, packed = false)] pub parts: Vec<u64>,
+    }
+
+    pub struct TableSchemas {
+        #[prost(tag = 1, message, repeated)] pub schemas: Vec<TableSchema>,
+    }
+
+    pub struct TableNames {
+        #[prost(tag = 1, message, repeated)] pub names: Vec<TableName>,
+    }
+
+    pub struct TableStateResponse {
+        #[prost(tag = 1, message, required)] pub state: OneNumber,
+    }
+
+    pub struct AlterStatus {
+        #[prost(tag = 1, uint64, required)] pub regions_left: u64,
+        #[prost(tag = 2, uint64, required)] pub regions: u64,
+    }
+
+    pub struct Namespaces {
+        #[prost(tag = 1, message, repeated)] pub namespaces: Vec<Namespace>,
+    }
+
+    pub struct NamespaceNames {
+        #[prost(tag = 1, string, repeated)] pub names: Vec<String>,
+    }
+
+    pub struct Snapshots {
+        #[prost(tag = 1, message, repeated)] pub snapshots: Vec<Snapshot>,
+    }
+
+    pub struct SnapshotResponse {
+        #[prost(tag = 1, uint64, required)] pub timeout_ms: u64,
+        #[prost(tag = 2, uint64, required)] pub procedure: u64,
+    }
+
+    pub struct BalanceResponse {
+        #[prost(tag = 1, bool, required)] pub has_run: bool,
+        #[prost(tag = 2, uint64, required)] pub moves_planned: u64,
+        #[prost(tag = 3, uint64, required)] pub moves_made: u64,
+    }
+
+    pub struct FlushResponse {
+        #[prost(tag = 1, uint64, required)] pub flushed_at: u64,
+        #[prost(tag = 2, bool, required)] pub has_flushed: bool,
+    }
+
+    pub struct RegionInfoResponse {
+        #[prost(tag = 1, message, required)] pub region: RegionInfo,
+        #[prost(tag = 2, uint64, required)] pub compaction: u64,
+    }
+
+    pub struct RegionInfos {
+        #[prost(tag = 1, message, repeated)] pub regions: Vec<RegionInfo>,
+    }
+
+    pub struct RegionLoad {
+        #[prost(tag = 1, message, required)] pub region: RegionSpecifier,
+        #[prost(tag = 2, uint64, required)] pub families: u64,
+        #[prost(tag = 3, uint64, required)] pub files: u64,
+        #[prost(tag = 5, uint64, required)] pub file_mib: u64,
+        #[prost(tag = 6, uint64, required)] pub memstore_mib: u64,
+    }
+
+    pub struct RegionLoads {
+        #[prost(tag = 1, message, repeated)] pub loads: Vec<RegionLoad>,
+    }
+
+    pub struct ServerLoad {
+        #[prost(tag = 1, uint64, required)] pub requests_per_second: u64,
+        #[prost(tag = 5, message, repeated)] pub regions: Vec<RegionLoad>,
+    }
+
+    pub struct LiveServer {
+        #[prost(tag = 1, message, required)] pub server: ServerName,
+        #[prost(tag = 2, message, required)] pub load: ServerLoad,
+    }
+
+    pub struct Status {
+        #[prost(tag = 1, message, required)] pub version: OneText,
+        #[prost(tag = 2, message, repeated)] pub live_servers: Vec<LiveServer>,
+        #[prost(tag = 5, message, required)] pub cluster_id: OneText,
+        #[prost(tag = 7, message, optional)] pub master: Option<ServerName>,
+        #[prost(tag = 8, message, repeated)] pub backup_masters: Vec<ServerName>,
+        #[prost(tag = 9, bool, required)] pub is_balancing: bool,
+        #[prost(tag = 11, message, repeated)] pub servers: Vec<ServerName>,
+    }
+
+    pub struct StatusResponse {
+        #[prost(tag = 1, message, required)] pub status: Status,
+    }
+
+    pub struct ServerNames {
+        #[prost(tag = 1, message, repeated)] pub servers: Vec<ServerName>,
+    }
+
+    pub struct MasterEntry {
+        #[prost(tag = 1, message, required)] pub server: ServerName,
+        #[prost(tag = 2, bool, required)] pub is_active: bool,
+    }
+
+    pub struct Masters {
+        #[prost(tag = 1, message, repeated)] pub masters: Vec<MasterEntry>,
+    }
+
+    pub struct RegionLocation {
+        #[prost(tag = 1, message, required)] pub region: RegionInfo,
+        #[prost(tag = 2, message, required)] pub server: ServerName,
+        #[prost(tag = 3, uint64, required)] pub sequence: u64,
+    }
+
+    pub struct RegionLocations {
+        #[prost(tag = 1, message, repeated)] pub locations: Vec<RegionLocation>,
+    }
+
+    pub struct MetaServer {
+        #[prost(tag = 1, message, required)] pub server: ServerName,
+        #[prost(tag = 2, uint64, required)] pub protocol_version: u64,
+        #[prost(tag = 3, uint64, required)] pub state: u64,
+    }
 }

@@ -1,21 +1,26 @@
-//! The cells within a mutation's message. They are most of a put, so they are read where they lie.
+//! The cells within a mutation's message, from a client that sends no cell block.
+//!
+//! They are read where they lie. Decoding them into `prost` structs took 0.8 µs more for each put
+//! of 10 cells in a `Multi` of 1,000, over twice as long, and kept 128 bytes for each cell.
 
-use bytes::Bytes;
-
-use super::{Field, Raw, Reading, for_each_field, take_field};
+use super::fields::{Value, take_field};
+use super::footprint::{Budget, Field, Refusal};
+use super::{MultiRequest, MutateRequest, Mutation};
+use crate::model::Result;
 
 const FAMILY: u64 = 1;
 const EDIT: u64 = 2;
-/// What an edit counts as. Two bytes here grow to this and more once each repeats its family.
+/// The memory that an edit counts as. Two bytes here grow to this and more once they are
+/// translated, since each edit then repeats its family.
 const EDIT_OVERHEAD: usize = 128;
 
-#[derive(Default)]
-pub struct FamilyEdits {
-    pub family: Bytes,
-    /// It is well formed.
-    message: Bytes,
+/// HBase's `ColumnValue`: the edits of one family.
+pub struct FamilyEdits<'a> {
+    pub family: &'a [u8],
+    message: &'a [u8],
 }
 
+/// HBase's `QualifierValue`.
 #[derive(Default)]
 pub struct InlineEdit<'a> {
     pub qualifier: &'a [u8],
@@ -27,73 +32,101 @@ pub struct InlineEdit<'a> {
 
 impl<'a> InlineEdit<'a> {
     #[inline]
-    fn decode(raw: Raw<'a>) -> Option<Self> {
-        let (Raw::Bytes(message), mut edit) = (raw, Self::default()) else { return None };
-        for_each_field(message, |number, raw| {
-            match (number, raw) {
-                (1, Raw::Bytes(qualifier)) => edit.qualifier = qualifier,
-                (2, Raw::Bytes(value)) => edit.value = value,
-                (3, Raw::Number(timestamp)) => edit.timestamp = Some(timestamp),
-                (4, Raw::Number(kind)) => edit.delete_kind = Some(kind),
-                (5, Raw::Bytes(tags)) => edit.tags = tags,
+    fn decode(value: Value<'a>) -> Option<Self> {
+        let (Value::Bytes(mut rest), mut edit) = (value, Self::default()) else { return None };
+        while !rest.is_empty() {
+            match take_field(&mut rest)? {
+                (1, Value::Bytes(qualifier)) => edit.qualifier = qualifier,
+                (2, Value::Bytes(value)) => edit.value = value,
+                (3, Value::Varint(timestamp)) => edit.timestamp = Some(timestamp),
+                (4, Value::Varint(kind)) => edit.delete_kind = Some(kind),
+                (5, Value::Bytes(tags)) => edit.tags = tags,
                 (1..=5, _) => return None,
                 _ => {}
             }
-            Some(())
-        })?;
+        }
         Some(edit)
     }
 }
 
-impl FamilyEdits {
-    pub fn size(&self) -> usize {
-        self.message.len()
+impl<'a> FamilyEdits<'a> {
+    /// The message must be from a request that has passed `check_inline_edits`.
+    pub fn of(message: &'a [u8]) -> Self {
+        // The name may come after the edits.
+        let family = fields(message).fold(&[][..], |family, field| match field {
+            (FAMILY, Value::Bytes(name)) => name,
+            _ => family,
+        });
+        Self { family, message }
     }
 
-    pub fn edits(&self) -> impl Iterator<Item = InlineEdit<'_>> {
-        let mut rest = &self.message[..];
-        std::iter::from_fn(move || take_field(&mut rest))
-            .filter(|(number, _)| *number == EDIT)
-            .filter_map(|(_, raw)| InlineEdit::decode(raw))
+    pub fn edits(&self) -> impl Iterator<Item = InlineEdit<'a>> + use<'a> {
+        let edits = fields(self.message).filter(|(tag, _)| *tag == EDIT);
+        edits.filter_map(|(_, edit)| InlineEdit::decode(edit))
     }
 }
 
-impl Field for FamilyEdits {
-    fn merge(&mut self, raw: Raw, reading: &mut Reading) -> Option<()> {
-        let (Raw::Bytes(message), mut count) = (raw, 0) else { return None };
-        for_each_field(message, |number, raw| match number {
-            FAMILY => self.family.merge(raw, reading),
-            EDIT => InlineEdit::decode(raw).map(|_| count += 1),
-            _ => Some(()),
-        })?;
-        self.message.merge(raw, reading)?;
-        reading.spend(count * EDIT_OVERHEAD)
-    }
+fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u64, Value<'_>)> {
+    std::iter::from_fn(move || take_field(&mut rest))
+}
 
-    fn write(&self, number: u64, out: &mut Vec<u8>) {
-        self.message.write(number, out);
+fn is_well_formed(mut family: &[u8]) -> bool {
+    while !family.is_empty() {
+        match take_field(&mut family) {
+            Some((FAMILY, Value::Bytes(_))) => {}
+            Some((EDIT, edit)) if InlineEdit::decode(edit).is_some() => {}
+            Some((FAMILY | EDIT, _)) | None => return false,
+            Some(_) => {}
+        }
     }
+    true
+}
+
+fn check<'a, Request>(mutations: impl IntoIterator<Item = &'a Mutation>) -> Result<()> {
+    let mut families = mutations.into_iter().flat_map(|mutation| &mutation.families);
+    let are_well_formed = families.all(|family| is_well_formed(family));
+    if are_well_formed { Ok(()) } else { Err(Refusal::Malformed.into_error::<Request>()) }
+}
+
+impl MutateRequest {
+    pub fn check_inline_edits(&self) -> Result<()> {
+        check::<Self>([&self.mutation])
+    }
+}
+
+impl MultiRequest {
+    pub fn check_inline_edits(&self) -> Result<()> {
+        let actions = self.regions.iter().flat_map(|region| &region.actions);
+        check::<Self>(actions.filter_map(|action| action.mutation.as_deref()))
+    }
+}
+
+pub(super) fn charge_edits(family: Field<'_>, budget: &mut Budget) -> Result<(), Refusal> {
+    family.for_each_inner(|field| budget.spend(if field.tag == EDIT { EDIT_OVERHEAD } else { 0 }))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Message, Mutation};
-    use crate::model::{Result, varint};
+    use super::*;
+    use crate::model::varint;
 
     fn decode(family: &[u8]) -> Result<Mutation> {
-        let mut message = vec![0x1a];
-        varint::put_bytes(&mut message, family);
-        Mutation::decode(&message.into())
+        let (mut mutation, mut request) = (vec![0x1a], vec![0x12]);
+        varint::put_bytes(&mut mutation, family);
+        varint::put_bytes(&mut request, &mutation);
+        let request: MutateRequest = super::super::decode(&request.into())?;
+        request.check_inline_edits().map(|()| request.mutation)
     }
 
     #[test]
     fn fields_come_in_any_order_and_unknown_ones_are_passed_over() {
         let mutation =
             decode(b"\x12\x0a\x18\x07\x12\x01v\x48\x01\x0a\x01q\x48\x01\x0a\x01f\x12\x00");
-        let inline = &mutation.unwrap().families[0];
+        let mutation = mutation.unwrap();
+        let inline = FamilyEdits::of(&mutation.families[0]);
         let edits: Vec<_> =
             inline.edits().map(|it| (it.qualifier, it.value, it.timestamp)).collect();
-        assert_eq!(inline.family, "f");
+        assert_eq!(inline.family, b"f");
         assert_eq!(edits, [(&b"q"[..], &b"v"[..], Some(7)), (b"", b"", None)]);
     }
 

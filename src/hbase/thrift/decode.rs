@@ -188,7 +188,7 @@ pub struct Header {
 }
 
 impl Header {
-    /// Also gives the bytes that it takes, and the walk through the arguments.
+    /// Gives the header, its length, and a walk that will find the end of the arguments.
     pub fn parse(bytes: &[u8]) -> Result<(Self, usize, Walk), Fault> {
         let mut cursor = Cursor { protocol: Protocol::Binary, rest: bytes };
         // Both protocols begin with a high bit, which no length has.
@@ -247,7 +247,8 @@ impl Walk {
         self.levels.is_empty()
     }
 
-    /// Says how many of these bytes it has passed. The next call must begin with the others.
+    /// Gives the number of these bytes that it has consumed. The next call must begin with the
+    /// rest.
     pub fn advance(&mut self, bytes: &[u8]) -> Result<usize, Fault> {
         let mut cursor = Cursor { protocol: self.protocol, rest: bytes };
         while let Some(&level) = self.levels.last() {

@@ -8,9 +8,9 @@ use super::calls::{Batches, Call};
 use super::decode::{Protocol, Value};
 use super::replies::{List, Reply};
 use super::scanners::Scanners;
-use crate::hbase::Gateway;
 use crate::model::{Error, Get, Query, Result, Row};
 use crate::rpc::intake::LONGEST_WAIT;
+use crate::runtime::memory::Pool;
 use crate::runtime::time::timeout;
 use crate::{Connection, Table};
 
@@ -25,18 +25,20 @@ const MUTATION_OVERHEAD: usize = 512;
 
 pub struct Handler {
     connection: Connection,
-    gateway: Arc<Gateway>,
+    /// Memory for the mutations that are being written.
+    requests: Arc<Pool>,
+    results: Arc<Pool>,
     pub scanners: Scanners,
 }
 
 impl Handler {
-    pub fn new(connection: Connection, gateway: Arc<Gateway>) -> Self {
-        Self { connection, scanners: Scanners::new(gateway.results.clone()), gateway }
+    pub fn new(connection: Connection, requests: Arc<Pool>, results: Arc<Pool>) -> Self {
+        Self { connection, scanners: Scanners::new(results.clone()), requests, results }
     }
 
     pub async fn run(&mut self, call: Call<'_>, protocol: Protocol) -> Result<Reply> {
         let (connection, admin) = (&self.connection, self.connection.admin());
-        let mut list = List::new(protocol, self.gateway.results.charge(0));
+        let mut list = List::new(protocol, self.results.charge(0));
         let done = |()| Reply::Done;
         match call {
             Call::TableNames => admin.list_tables().await.map(Reply::Tables),
@@ -105,7 +107,7 @@ impl Handler {
         while let Some(row) = rows.next().await {
             if let Some(row) = row? {
                 if list.size() > SMALL_RESPONSE {
-                    timeout(LONGEST_WAIT, self.gateway.results.room(list.size()))
+                    timeout(LONGEST_WAIT, self.results.room(list.size()))
                         .await
                         .map_err(|_| Error::Busy("too many responses are unread".into()))?;
                 }
@@ -129,7 +131,7 @@ impl Handler {
             if part.is_empty() {
                 return Ok(());
             }
-            let _charge = self.gateway.node.memory.sessions.requests.charge(size);
+            let _charge = self.requests.charge(size);
             table.batch(part).await.into_iter().try_for_each(|result| result.map(drop))?;
         }
     }

@@ -4,7 +4,7 @@ mod calls;
 mod decode;
 mod encode;
 mod handler;
-mod inbox;
+mod message_reader;
 mod replies;
 mod scanners;
 
@@ -15,54 +15,73 @@ use tokio::io::AsyncWriteExt;
 
 use self::decode::{Header, Value};
 use self::handler::Handler;
-use self::inbox::{Inbox, Message, PART};
+use self::message_reader::{Message, MessageReader, PART};
 use self::replies::Reply;
-use super::Gateway;
+use super::local_clients::LocalClients;
 use crate::model::Result;
 use crate::rpc::Caller;
-use crate::rpc::drain::linger;
+use crate::rpc::drain::{Drain, linger};
+use crate::rpc::intake::Intake;
 use crate::rpc::socket::Socket;
+use crate::runtime::memory::Pool;
 use crate::runtime::time::timeout;
 
-/// Serves a connection until it closes, is drained, or sends what is not Thrift.
-pub async fn serve(socket: Socket, caller: Caller, gateway: Arc<Gateway>) -> io::Result<()> {
-    let Socket { reader, mut writer, .. } = socket;
-    let pools = &gateway.node.memory.sessions;
-    let mut inbox = Inbox::new(reader, gateway.intake.clone());
-    let connection = gateway.connect(&caller).map_err(io::Error::other)?;
-    let mut handler = Handler::new(connection, gateway.clone());
-    let mut guard = gateway.drain.guard();
-    loop {
-        let message = tokio::select! {
-            biased;
-            () = guard.draining() => None,
-            message = next_message(&mut inbox, &mut handler) => message?,
-        };
-        let Some(Message { header, arguments }) = message else { return Ok(()) };
-        let reply = match arguments {
-            Ok((arguments, _charge)) => {
-                guard.unless_closed(answer(&mut handler, &header, &arguments)).await.flatten()
+/// Serves the connections that speak Thrift.
+pub struct ThriftServer {
+    clients: LocalClients,
+    intake: Intake,
+    /// Memory for scanners, and for the rows of responses that are not yet complete.
+    results: Arc<Pool>,
+}
+
+impl ThriftServer {
+    pub fn new(clients: LocalClients, intake: Intake, results: Arc<Pool>) -> Self {
+        Self { clients, intake, results }
+    }
+
+    /// Serves a connection until it closes, is drained, or sends what is not Thrift.
+    pub async fn serve(&self, socket: Socket, caller: Caller, drain: &Drain) -> io::Result<()> {
+        let Socket { reader, mut writer, .. } = socket;
+        let pools = &self.intake.pools;
+        let mut messages = MessageReader::new(reader, self.intake.clone());
+        let connection = self.clients.connect(&caller).map_err(io::Error::other)?;
+        let mut handler = Handler::new(connection, pools.requests.clone(), self.results.clone());
+        let mut guard = drain.guard();
+        loop {
+            let message = tokio::select! {
+                biased;
+                () = guard.draining() => None,
+                message = next_message(&mut messages, &mut handler) => message?,
+            };
+            let Some(Message { header, arguments }) = message else { return Ok(()) };
+            let reply = match arguments {
+                Ok((arguments, _charge)) => {
+                    guard.unless_closed(answer(&mut handler, &header, &arguments)).await.flatten()
+                }
+                Err(error) => Err(error),
+            };
+            let response = replies::encode(&header, reply);
+            let _charge = pools.responses.charge(response.len());
+            for part in response.chunks(PART) {
+                pools.while_read(writer.write_all(part)).await?;
             }
-            Err(error) => Err(error),
-        };
-        let response = replies::encode(&header, reply);
-        let _charge = pools.responses.charge(response.len());
-        for part in response.chunks(PART) {
-            pools.while_read(writer.write_all(part)).await?;
-        }
-        pools.while_read(writer.flush()).await?;
-        if guard.is_draining() {
-            return linger(inbox.into_socket(), writer).await;
+            pools.while_read(writer.flush()).await?;
+            if guard.is_draining() {
+                return linger(messages.into_socket(), writer).await;
+            }
         }
     }
 }
 
 /// `None` once the client has closed the connection.
-async fn next_message(inbox: &mut Inbox, handler: &mut Handler) -> io::Result<Option<Message>> {
+async fn next_message(
+    messages: &mut MessageReader,
+    handler: &mut Handler,
+) -> io::Result<Option<Message>> {
     loop {
         handler.scanners.expire();
-        if let Ok(has_more) = timeout(scanners::LEASE, inbox.has_more()).await {
-            return if has_more? { inbox.receive().await.map(Some) } else { Ok(None) };
+        if let Ok(has_more) = timeout(scanners::LEASE, messages.has_more()).await {
+            return if has_more? { messages.receive().await.map(Some) } else { Ok(None) };
         }
     }
 }

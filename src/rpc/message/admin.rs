@@ -51,7 +51,7 @@ pub enum AdminRequest {
         preserve_splits: bool,
     },
     IsAvailable(String),
-    /// All of them, or the one that holds a row.
+    /// Lists all of a table's regions, or the one that holds a row.
     ListRegions {
         table: String,
         row: Option<Bytes>,
@@ -92,7 +92,7 @@ pub enum AdminRequest {
     ListGroups,
     CreateIndex(IndexedColumn),
     DropIndex(IndexedColumn),
-    /// With `keys`, only a hint that those entries are worth it, which is answered at once.
+    /// With `keys`, it is only a hint that those entries need cleaning, and is answered at once.
     CleanIndex {
         column: IndexedColumn,
         keys: Option<KeyRange>,
@@ -125,7 +125,7 @@ pub enum AdminRequest {
         kind: HeatKind,
     },
     SetCompaction(bool),
-    /// In bytes a second. 0 is no limit.
+    /// Limits compactions to this many bytes a second. 0 is no limit.
     SetCompactionThrottle(u64),
     FlushRegion(RegionId),
     CompactRegion {
@@ -270,6 +270,6 @@ pub struct Status {
 pub struct Task {
     /// What it does, in words.
     pub description: String,
-    /// For how long it has.
+    /// For how long it has been running.
     pub running_ms: u64,
 }

@@ -16,7 +16,7 @@ pub struct LoadRequest {
     pub step: LoadStep,
 }
 
-/// Each can be sent again.
+/// One step of a bulk load. Each can safely be sent again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LoadStep {
     /// Asks whether the table takes bulk loads.
@@ -59,10 +59,10 @@ pub enum LoadStep {
 pub struct BeginPart {
     /// The id that [`LoadStep::StartRun`] gave.
     pub load: u128,
-    /// The only ones that its rows may have.
+    /// The only families that the part's rows may have.
     #[serde(deserialize_with = "at_most::<MAX_FAMILIES, _, _>")]
     pub families: Vec<String>,
-    /// Those that are left to load. The part starts at the first that the region has.
+    /// The keys that are left to load. The part starts at the first that the region has.
     pub keys: KeyRange,
     /// The first row among them, which the region must hold.
     pub row: Bytes,

@@ -46,7 +46,7 @@ pub enum Request {
         request: AdminRequest,
     },
     Lock(LockRequest),
-    /// From another node. Any other start of a node than `to` refuses it.
+    /// A request from another node. A server whose id is not `to`, as after a restart, refuses it.
     Peer {
         to: ServerId,
         request: PeerRequest,
@@ -102,15 +102,16 @@ pub struct CallRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     pub answer: Bytes,
-    /// The rows that the endpoint was given, and what it was not.
+    /// The number of rows that the endpoint was given.
     pub rows: u64,
+    /// What is left of the scan.
     pub rest: Rest,
 }
 
 /// The name of the endpoint that every table has.
 pub const AGGREGATION: &str = "aggregation";
 
-/// Its argument. The parts are each a count, or an `Aggregate`.
+/// The argument of the aggregation endpoint. Each part of its answer is a count, or an `Aggregate`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Aggregation {
     Rows,
@@ -129,7 +130,7 @@ pub enum Response {
     Namespaces(Vec<Namespace>),
     Available(bool),
     Regions(Vec<RegionInfo>),
-    /// What a change counted or replaced, if it is one that says.
+    /// The count or the former setting, for the changes that report one.
     Changed(u64),
     Groups(Vec<ServerGroup>),
     Peer(PeerResponse),
@@ -267,7 +268,7 @@ pub struct PieceId {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page {
-    /// Only the last can be partial. There may be none although the scan goes on.
+    /// Only the last row can be partial. There may be none although the scan goes on.
     pub rows: Vec<Row>,
     pub next: Next,
     /// Rows that the region went through, passed or not.
@@ -319,6 +320,6 @@ impl Locations {
 pub struct Location {
     pub region: RegionId,
     pub range: KeyRange,
-    /// `None` is the server that gave the answer.
+    /// The address of the region's server. `None` stands for the server that gave the answer.
     pub server: Option<Arc<str>>,
 }

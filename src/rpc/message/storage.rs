@@ -24,16 +24,16 @@ pub struct SnapshotInfo {
     pub taken_at: Timestamp,
 }
 
-/// Each concerns the files of the whole database. A *pin* is a random number under which the
+/// A request about the files of the whole database. A *pin* is a random number under which the
 /// database is kept as it was, for one backup.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum StorageRequest {
     Pin(u64),
     RenewPin(u64),
     Unpin(u64),
-    /// As JSON.
+    /// Asks for the pinned catalog, as JSON.
     PinnedCatalog(u64),
-    /// As JSON, with a digest for every file.
+    /// Asks for a pinned manifest, as JSON, with a digest for every file.
     PinnedManifest {
         pin: u64,
         region: RegionId,
@@ -87,10 +87,11 @@ pub enum StorageRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableRestore {
     pub pin: u64,
-    /// As in `FinishRestore`, so that a name which would be refused then is refused now.
+    /// The name for the new table. It is given at the start too, so that a bad one is refused
+    /// early.
     pub table: String,
     pub replace: bool,
-    /// With the code of their modules.
+    /// The table's coprocessors, with the code of their modules.
     #[serde(deserialize_with = "at_most::<MAX_COPROCESSORS, _, _>")]
     pub coprocessors: Vec<CoprocessorSpec>,
     /// The schemas, regions and manifests of the table and its indexes, as JSON.

@@ -7,9 +7,8 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::table_states;
-use crate::actors::Node;
-use crate::hbase::Gateway;
+use super::znodes::{TABLES_ZNODE, Znodes};
+use crate::rpc::drain::Drain;
 use crate::rpc::socket::Socket;
 use crate::runtime::net::Reader;
 use crate::runtime::random;
@@ -17,8 +16,8 @@ use crate::runtime::time::timeout;
 
 const MOST_REQUEST: u32 = 16 << 10;
 const OPENING_TIME: Duration = Duration::from_secs(10);
-/// The session's timeout, within which a client pings.
-const SILENCE_MS: (i32, i32) = (4_000, 120_000);
+/// The least and the greatest timeout of a session. A client pings within it.
+const SESSION_TIMEOUT_MS: (i32, i32) = (4_000, 120_000);
 
 const EXISTS: i32 = 3;
 const GET_DATA: i32 = 4;
@@ -26,7 +25,7 @@ const GET_CHILDREN: i32 = 8;
 const SYNC: i32 = 9;
 const GET_CHILDREN_AND_STAT: i32 = 12;
 const CLOSE: i32 = -11;
-/// A ping, credentials, and the two forms of a list of watches.
+/// The calls that are only acknowledged: a ping, credentials, and two forms of setting watches.
 const ACKNOWLEDGED: [i32; 4] = [11, 100, 101, 105];
 
 const UNIMPLEMENTED: i32 = -6;
@@ -35,28 +34,28 @@ const NO_NODE: i32 = -101;
 /// The full path and the content of each leaf.
 struct Tree(Vec<(String, Bytes)>);
 
-pub async fn serve(mut socket: Socket, gateway: &Gateway) -> io::Result<()> {
-    let (node, mut guard) = (&gateway.node, gateway.drain.guard());
+pub async fn serve(mut socket: Socket, znodes: &Znodes, drain: &Drain) -> io::Result<()> {
+    let mut guard = drain.guard();
     let (mut tree, mut tree_version) = (Tree(Vec::new()), None);
-    let (mut patience, mut is_open) = (OPENING_TIME, false);
+    let (mut time_limit, mut is_open) = (OPENING_TIME, false);
     loop {
         let request = tokio::select! {
             biased;
             () = guard.draining() => return Ok(()),
-            request = timeout(patience, receive(&mut socket.reader)) => request??,
+            request = timeout(time_limit, receive(&mut socket.reader)) => request??,
         };
-        let version = node.catalog.load().version;
+        let version = znodes.catalog.load().version;
         if tree_version.replace(version) != Some(version) {
-            tree = Tree::of(node);
+            tree = Tree::of(znodes);
         }
         let answered = if is_open { tree.answer(&request) } else { open(&request) };
         let (response, next) =
             answered.ok_or_else(|| io::Error::other("a request to ZooKeeper is malformed"))?;
         let frame = [&(response.len() as u32).to_be_bytes(), &response[..]].concat();
-        timeout(patience, socket.writer.write_all(&frame)).await??;
-        timeout(patience, socket.writer.flush()).await??;
+        timeout(time_limit, socket.writer.write_all(&frame)).await??;
+        timeout(time_limit, socket.writer.flush()).await??;
         match next {
-            Next::Open(silence) => (patience, is_open) = (silence, true),
+            Next::Open(session_timeout) => (time_limit, is_open) = (session_timeout, true),
             Next::GoOn => {}
             Next::Close => return Ok(()),
         }
@@ -88,30 +87,31 @@ fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put_slice(bytes);
 }
 
-/// A session holds nothing, so one that is taken up again is as good as new.
+/// Answers the request for a session. A session holds nothing, so any can be resumed.
 fn open(mut request: &[u8]) -> Option<(Vec<u8>, Next)> {
     let (version, _last_change) = (request.try_get_i32().ok()?, request.try_get_i64().ok()?);
-    let silence = request.try_get_i32().ok()?.clamp(SILENCE_MS.0, SILENCE_MS.1);
+    let session_timeout =
+        request.try_get_i32().ok()?.clamp(SESSION_TIMEOUT_MS.0, SESSION_TIMEOUT_MS.1);
     let session = request.try_get_i64().ok()?;
     take_bytes(&mut request).filter(|_| version == 0)?;
     let mut out = Vec::new();
     out.put_i32(version);
-    out.put_i32(silence);
+    out.put_i32(session_timeout);
     out.put_i64(if session == 0 { random::rng().i64(1..) } else { session });
     put_bytes(&mut out, &[0; 16]);
-    // Whether it is read-only, for a client that asks. Few would stay with one that is.
+    // A client that asks is told that the server is not read-only, or most would leave.
     out.put_bytes(0, request.len().min(1));
-    Some((out, Next::Open(Duration::from_millis(silence as u64))))
+    Some((out, Next::Open(Duration::from_millis(session_timeout as u64))))
 }
 
 impl Tree {
-    fn of(node: &Node) -> Self {
-        let parent = node.config.hbase.as_ref().map_or("", |config| &config.znode);
+    fn of(znodes: &Znodes) -> Self {
+        let parent = znodes.parent().unwrap_or_default();
         let servers =
-            super::znodes(node).map(|(name, content)| (format!("{parent}/{name}"), content));
-        let tables = table_states::znodes(node, &node.catalog.load()).into_iter();
-        let tables = tables
-            .map(|(name, content)| (format!("{parent}/{}/{name}", table_states::FOLDER), content));
+            znodes.of_server().map(|(name, content)| (format!("{parent}/{name}"), content));
+        let tables = znodes.of_tables(&znodes.catalog.load()).into_iter();
+        let tables =
+            tables.map(|(name, content)| (format!("{parent}/{TABLES_ZNODE}/{name}"), content));
         Self(servers.into_iter().chain(tables).collect())
     }
 
@@ -156,7 +156,7 @@ impl Tree {
             _ => {}
         }
         if !matches!(operation, GET_CHILDREN | SYNC) {
-            // Its changes, times, versions and owner, then its sizes, then the last change below it.
+            // The `Stat`: zxids, times, versions and owner, then the sizes, then the `pzxid`.
             out.put_bytes(0, 52);
             out.put_u32(content.len() as u32);
             out.put_u32(children.len() as u32);

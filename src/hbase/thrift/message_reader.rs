@@ -1,4 +1,4 @@
-//! Takes messages from a socket, and pays for the bytes that have really arrived.
+//! Takes messages from a socket, and charges memory for the bytes that have really arrived.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 use super::decode::{Fault, Header};
 use crate::model::{Error, Result};
 use crate::rpc::intake::{Intake, busy};
-use crate::rpc::session::{DAWDLING, PATIENCE};
+use crate::rpc::session::{CONTENDED_PART_TIMEOUT, PART_TIMEOUT};
 use crate::runtime::memory::Charge;
 use crate::runtime::net::Reader;
 use crate::runtime::time::{Instant, timeout, timeout_at};
@@ -17,9 +17,9 @@ pub const PART: usize = 256 << 10;
 /// A message up to this size is let in however short memory is.
 const SMALL: usize = 16 << 10;
 
-pub struct Inbox {
+pub struct MessageReader {
     socket: Reader,
-    /// What has been read and not yet walked.
+    /// Bytes that have been read from the socket, and not yet added to a message.
     buffer: BytesMut,
     intake: Intake,
 }
@@ -30,7 +30,7 @@ pub struct Message {
     pub arguments: Result<(Vec<u8>, Charge)>,
 }
 
-impl Inbox {
+impl MessageReader {
     pub fn new(socket: Reader, intake: Intake) -> Self {
         Self { socket, buffer: BytesMut::new(), intake }
     }
@@ -45,7 +45,7 @@ impl Inbox {
     }
 
     pub async fn receive(&mut self) -> io::Result<Message> {
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PART_TIMEOUT;
         let (header, len, mut walk) = loop {
             match Header::parse(&self.buffer) {
                 Err(Fault::Short) => timeout_at(deadline, self.read_more()).await??,
@@ -65,7 +65,7 @@ impl Inbox {
                     Ok(()) if bytes.len() > SMALL => arrival.admit(bytes.len()).await,
                     checked => checked,
                 };
-                // The client is not to blame for that wait.
+                // Time spent waiting for memory does not count as the client's slowness.
                 part_began += began.elapsed();
                 arguments = admitted.and(arguments);
             }
@@ -80,16 +80,16 @@ impl Inbox {
             in_part += len;
             if in_part >= PART {
                 (in_part, part_began) = (0, Instant::now());
-                deadline = part_began + PATIENCE;
+                deadline = part_began + PART_TIMEOUT;
             }
             loop {
-                let read = timeout(DAWDLING, self.read_more()).await;
+                let read = timeout(CONTENDED_PART_TIMEOUT, self.read_more()).await;
                 if Instant::now() >= deadline {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
-                // A message that dawdles gives way to those that are waiting.
-                if part_began.elapsed() >= DAWDLING
-                    && arguments.as_ref().is_ok_and(|it| it.0.len() > SMALL && it.1.is_in_the_way())
+                // A message that arrives slowly gives up its memory to those that are waiting.
+                if part_began.elapsed() >= CONTENDED_PART_TIMEOUT
+                    && arguments.as_ref().is_ok_and(|it| it.0.len() > SMALL && it.1.blocks_others())
                 {
                     arguments = Err(busy());
                 }
