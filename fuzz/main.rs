@@ -77,7 +77,7 @@ fn filter(bytes: &[u8]) {
 }
 
 fn shell(bytes: &[u8]) {
-    let _ = minke::cli::parse_shell(bytes);
+    let _ = minke::shell::check_syntax(bytes);
 }
 
 static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSER").as_deref() {

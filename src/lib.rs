@@ -62,12 +62,17 @@ pub mod meters;
 pub mod rpc;
 #[doc(hidden)]
 pub mod runtime;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod shell;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod storage;
 
 #[cfg(feature = "server")]
 mod actors;
+#[cfg(feature = "cli")]
+mod bench;
 #[cfg(feature = "server")]
 mod config;
 #[cfg(feature = "server")]
@@ -78,6 +83,8 @@ mod monitor;
 mod server;
 #[cfg(feature = "server")]
 mod service;
+#[cfg(feature = "cli")]
+mod transfer;
 
 pub use client::{Admin, ClientOptions, Connection, Lookup, RowLock, Table, keys};
 pub use model::*;

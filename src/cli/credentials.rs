@@ -1,4 +1,5 @@
-//! How a client command logs in. No secret is an argument, since every user can read those.
+//! How a client command logs in. No secret is an argument, since other users of the machine can
+//! read a process's arguments.
 
 use std::path::PathBuf;
 

@@ -14,7 +14,7 @@ pub fn start(level: LogLevel, format: LogFormat) {
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    // Libraries say little that matters, and at lower levels they may show credentials.
+    // Libraries log only their errors, since at other levels they may show credentials.
     let targets = Targets::new()
         .with_default(Level::ERROR)
         .with_target("minke", level)

@@ -1,11 +1,14 @@
-//! The `minke` command.
+//! The `minke` command. Each subcommand parses its arguments, calls a tool or starts a server, and
+//! prints the result.
+//!
+//! The doc comments on clap's types and fields are the text of `--help`.
 
 mod backup;
 mod bench;
+mod bench_scenario;
 mod credentials;
 mod export;
 mod import;
-mod json;
 mod logging;
 mod serve;
 mod shell;
@@ -18,22 +21,15 @@ use std::sync::OnceLock;
 use clap::Parser;
 use rustix::fs::Mode;
 
-pub use self::shell::check_syntax as parse_shell;
 use crate::Config;
 use crate::coprocessor::Registry;
 
 static REGISTRY: OnceLock<Registry> = OnceLock::new();
 
-/// Gives the settings of a server in this process the coprocessors of this binary.
+/// Adds this binary's coprocessors to the settings of a server that will run in this process.
 fn with_registry(mut config: Config) -> Config {
     config.coprocessors.registry = REGISTRY.get().cloned().unwrap_or_default();
     config
-}
-
-/// As Ruby shows a time, and so HBase's shell.
-fn local_time(timestamp: crate::Timestamp) -> String {
-    let instant = jiff::Timestamp::from_millisecond(timestamp as i64).unwrap_or_default();
-    instant.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %z").to_string()
 }
 
 /// A wide-column database with HBase's data model.
@@ -60,26 +56,35 @@ enum Command {
     Bench(bench::Bench),
 }
 
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(serve) => serve.run(),
+            Self::Shell(shell) => shell.run(),
+            Self::Import(import) => import.run(),
+            Self::Export(export) => export.run(),
+            Self::Backup(backup) => backup.run(),
+            Self::Restore(restore) => restore.run(),
+            Self::Verify(verify) => verify.run(),
+            Self::Repair(repair) => repair.run(),
+            Self::Bench(bench) => bench.run(),
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     run_with(Registry::default())
 }
 
-/// The whole `minke` command, for a binary of one's own that has these coprocessors.
+/// Runs the whole `minke` command with these coprocessors, for a binary of one's own.
 pub fn run_with(registry: Registry) -> ExitCode {
     REGISTRY.get_or_init(|| registry);
-    // Whatever a command creates holds users' data.
+    // The files that a command creates hold users' data, so only their owner may open them.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    let result = match Command::parse() {
-        Command::Serve(serve) => serve.run(),
-        Command::Shell(shell) => shell.run(),
-        Command::Import(import) => import.run(),
-        Command::Export(export) => export.run(),
-        Command::Backup(backup) => backup.run(),
-        Command::Restore(restore) => restore.run(),
-        Command::Verify(verify) => verify.run(),
-        Command::Repair(repair) => repair.run(),
-        Command::Bench(bench) => bench.run(),
+    let result = match bench_scenario::BenchScenario::parse_if_named() {
+        Some(scenario) => scenario.run(),
+        None => Command::parse().run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

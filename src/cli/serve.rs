@@ -56,9 +56,10 @@ impl Serve {
             let others =
                 others.map(|(name, address)| address.map(|it| format!("{name} on {it}\n")));
             let others: String = others.into_iter().flatten().collect();
-            // First, since whoever waits for the address may then read the log.
+            // This is logged first, since a program that waits for the address may then read the
+            // log.
             tracing::info!(address = %server.address(), root, "serving");
-            // A server whose output nobody reads serves all the same.
+            // The server keeps running if its standard output is closed.
             let _ = write!(std::io::stdout(), "listening on {}\n{others}", server.address());
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -71,7 +72,7 @@ impl Serve {
     }
 }
 
-/// Sets up a process that hosts a server: its log, and as many descriptors as it may have.
+/// Prepares a process that hosts a server: starts its log, and raises its limit on open files.
 pub fn prepare_process(level: LogLevel, format: LogFormat) {
     super::logging::start(level, format);
     let limit = getrlimit(Resource::Nofile);

@@ -26,17 +26,18 @@ pub struct Target {
 pub struct Database {
     pub connection: Connection,
     pub runtime: Runtime,
-    /// Where it is, in words for the user.
+    /// The database's address or directory, for messages.
     pub description: String,
 }
 
 impl Target {
-    /// For a command that describes these arguments in its own words.
+    /// For a command that declares these arguments itself, to give them other help.
     pub fn new(connect: Option<String>, data: Option<PathBuf>, credentials: Credentials) -> Self {
         Self { connect: connect.unwrap_or(DEFAULT_ADDRESS.into()), data, credentials }
     }
 
-    /// For a command that would take a mistyped directory for an empty database.
+    /// Fails if `--data` names a directory that holds no database. A mistyped directory would
+    /// otherwise become a new, empty one.
     pub fn check_exists(&self) -> Result<()> {
         match self.data.as_ref().filter(|it| !it.join(CATALOG_FOLDER).is_dir()) {
             Some(data) => anyhow::bail!("{} holds no database", data.display()),
@@ -49,21 +50,25 @@ impl Target {
     }
 
     /// Runs `work` on the server's address, then shuts down a hosted server cleanly.
-    pub fn with_address(&self, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    pub fn with_address<T>(&self, work: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let Some(data) = &self.data else { return work(&self.connect) };
         super::serve::prepare_process(crate::LogLevel::Warn, crate::LogFormat::Text);
         let server = Server::start(super::with_registry(Config::embedded(data)))?;
         let result = work(&server.address().to_string());
-        result.and(server.shutdown().map_err(Into::into))
+        let stopped = server.shutdown();
+        let value = result?;
+        stopped?;
+        Ok(value)
     }
 
-    /// How to connect to that address. Whoever can open a directory needs no right to it.
+    /// The options with which to connect. A hosted server needs no login, since whoever can open
+    /// its directory has its data anyway.
     pub fn options(&self) -> Result<ClientOptions> {
         if self.data.is_some() { Ok(ClientOptions::default()) } else { self.credentials.options() }
     }
 
-    /// Runs `work` on a connection to that address.
-    pub fn with_database(&self, work: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
+    /// Runs `work` on a connection to the server.
+    pub fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         self.with_address(|address| {

@@ -15,7 +15,7 @@ from support import ROOT
 from support.clients import java
 from support.clients.ycsb import Report
 from support.cluster import Settings
-from support.minke import build_all
+from support.minke import find_binary
 from support.process import cpu_seconds
 from support.services import hbase
 from support.services.prometheus import fetch
@@ -34,7 +34,7 @@ class Server:
     data: Path
 
     def wait_until_quiet(self) -> None:
-        """So that what a phase has left to do counts against that phase, and disturbs no other."""
+        """Waits out background work, so that it counts against the phase that caused it."""
         while True:
             before = cpu_seconds(self.pid)
             time.sleep(0.2)
@@ -57,7 +57,7 @@ class Sample:
 
 
 class JavaClient:
-    """Bench.java."""
+    """A running Bench.java, which takes a command on each line of its input."""
 
     def __init__(self, process: "subprocess.Popen[str]", log: Path) -> None:
         self.process, self.log = process, log
@@ -87,13 +87,12 @@ class JavaClient:
 @dataclass
 class Minke(Server):
     daemon: java.Standalone
-    scenarios: str
 
     def scenario_command(self, *words: object) -> list[str]:
-        return [self.scenarios, self.daemon.address, *map(str, words)]
+        return [self.daemon.binary, "bench-scenario", self.daemon.address, *map(str, words)]
 
     def scenario(self, *words: object) -> Any:  # noqa: ANN401
-        """What a scenario of benches/scenarios prints."""
+        """What a scenario of src/bench/scenarios prints."""
         return json.loads(subprocess.check_output(self.scenario_command(*words)) or "null")
 
     def bench_rate(self, *options: object) -> float:
@@ -103,7 +102,7 @@ class Minke(Server):
         return rate
 
     def metric(self, name: str, table: str = "") -> float:
-        """Summed over its series."""
+        """The value of a metric, summed over its series."""
         lines = fetch(self.daemon.http, "/metrics").splitlines()
         series = [line.rsplit(" ", 1) for line in lines if line]
         return sum(
@@ -120,9 +119,7 @@ class Rig:
     is_quick: bool
     runs: int
     stack: ExitStack
-    programs: dict[str, str] = field(
-        default_factory=lambda: build_all("--bin", "minke", "--bench", "scenarios")
-    )
+    binary: str = field(default_factory=find_binary)
     # Whether the pair has run the workloads.
     is_warm: bool = False
     _client: JavaClient | None = None
@@ -130,7 +127,7 @@ class Rig:
 
     @property
     def seconds(self) -> float:
-        """Of one timed phase."""
+        """The length of one timed phase."""
         return 2 if self.is_quick else 4
 
     @contextmanager
@@ -142,10 +139,10 @@ class Rig:
 
     @contextmanager
     def minke_in(self, folder: Path, settings: Settings) -> Iterator[Minke]:
-        with java.Standalone(self.programs["minke"], folder / "minke", settings) as daemon:
+        with java.Standalone(self.binary, folder / "minke", settings) as daemon:
             port = int(daemon.zookeeper.rpartition(":")[2])
             data = daemon.folder / "data"
-            yield Minke("Minke", daemon.pid, port, data, daemon, self.programs["scenarios"])
+            yield Minke("Minke", daemon.pid, port, data, daemon)
 
     @contextmanager
     def minke(self) -> Iterator[Minke]:
@@ -187,6 +184,6 @@ class Rig:
         self._client, self._pair, self.is_warm = None, None, False
 
     def turns(self) -> Iterator[Server]:
-        """Each of the pair once for each run. They go first in turn."""
+        """Yields both servers once for each run, and alternates which goes first."""
         for run in range(self.runs):
             yield from self.pair[:: -1 if run % 2 else 1]

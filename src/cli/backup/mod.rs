@@ -1,23 +1,25 @@
 //! `minke backup`, and what the commands for backups share.
 
-mod damage;
-mod place;
+mod repair;
 mod restore;
+mod storage;
+mod verify;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-pub use damage::{Repair, Verify};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use place::Storage;
+pub use repair::Repair;
 pub use restore::Restore;
+use storage::Storage;
+pub use verify::Verify;
 
-use super::local_time;
 use super::target::Target;
 use crate::Error;
 use crate::backup::{Archive, Record, Source, Taken};
+use crate::shell::local_time;
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -35,7 +37,7 @@ pub struct Backup {
     target: Target,
 }
 
-fn say(line: impl std::fmt::Display) -> Result<()> {
+fn print_line(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{line}")?)
 }
 
@@ -49,7 +51,7 @@ fn with_source(target: &Target, work: impl FnOnce(&Source) -> Result<()>) -> Res
     })
 }
 
-/// It shows only on a terminal.
+/// A progress bar, which is drawn only on a terminal.
 fn progress() -> impl Fn(u64, u64) + Sync {
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
     let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
@@ -75,7 +77,7 @@ fn summary(record: &Record) -> Result<String> {
 impl Backup {
     pub fn run(self) -> Result<()> {
         if self.list {
-            return list(&self.storage.existing(&self.destination)?);
+            return list(&self.storage.open_existing(&self.destination)?);
         }
         self.target.check_exists()?;
         let archive = self.storage.open(&self.destination)?;
@@ -83,15 +85,17 @@ impl Backup {
             let Taken { number, files, bytes, sent_files, sent_bytes, replaced } =
                 archive.take(source, &progress())?;
             for file in replaced {
-                say(format_args!("WARNING: {file} was damaged, and has been sent again"))?;
+                print_line(format_args!("WARNING: {file} was damaged, and has been sent again"))?;
             }
             let (bytes, sent_bytes) = (ByteSize(bytes), ByteSize(sent_bytes));
-            say(format_args!(
+            print_line(format_args!(
                 "Backup {number} has {files} file(s), {bytes}; sent {sent_files} file(s), {sent_bytes}"
             ))
         })?;
         match self.keep {
-            Some(keep) => say(format_args!("Deleted {} old backup(s)", archive.prune(keep.get())?)),
+            Some(keep) => {
+                print_line(format_args!("Deleted {} old backup(s)", archive.prune(keep.get())?))
+            }
             None => Ok(()),
         }
     }
@@ -104,9 +108,9 @@ fn list(archive: &Archive) -> Result<()> {
         match archive.record(number) {
             Err(error @ Error::Damaged { .. }) => {
                 is_sound = false;
-                say(format_args!("{number}: {error}"))?;
+                print_line(format_args!("{number}: {error}"))?;
             }
-            record => say(format_args!("{number}: {}", summary(&record?)?))?,
+            record => print_line(format_args!("{number}: {}", summary(&record?)?))?,
         }
     }
     ensure!(is_sound, "a backup is damaged");

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::place::{self, Storage};
-use super::{progress, say, summary, with_source};
-use crate::backup::{Archive, TableChoice};
+use super::storage::Storage;
+use super::{print_line, progress, summary, with_source};
+use crate::backup::{Archive, TableChoice, roots};
 use crate::cli::credentials::Credentials;
-use crate::cli::local_time;
 use crate::cli::target::Target;
-use crate::storage::disk::{Disk, Remote};
+use crate::shell::local_time;
+use crate::storage::disk::Disk;
 use crate::{Config, Error};
 
 const ADVICE: &str = "try an older backup, or restore the whole database with --with-damage";
@@ -61,7 +61,7 @@ struct TableOptions {
 
 impl Restore {
     pub fn run(self) -> Result<()> {
-        let archive = self.storage.existing(&self.source)?;
+        let archive = self.storage.open_existing(&self.source)?;
         let backup = archive.choose(self.backup)?;
         let TableOptions { table: Some(table), new_name, replace, connect } = self.one_table else {
             let config = self.config.as_deref().map(Config::from_file).transpose()?;
@@ -77,10 +77,7 @@ impl Restore {
 
 fn restore_database(archive: &Archive, backup: u64, to: &Config, with_damage: bool) -> Result<()> {
     to.validate()?;
-    let root = match &to.cluster {
-        Some(cluster) => Remote::open(&cluster.root, &cluster.storage)?,
-        None => place::directory(&to.data)?,
-    };
+    let root = roots::open_root(to)?;
     let on_damage = |error| {
         if !with_damage {
             return Err(Error::Invalid(format!("{error}\n{ADVICE}")));
@@ -89,7 +86,11 @@ fn restore_database(archive: &Archive, backup: u64, to: &Config, with_damage: bo
         Ok(())
     };
     let record = archive.restore(backup, &root, &progress(), &on_damage)?;
-    say(format_args!("Restored backup {backup} to {}: {}", root.describe(""), summary(&record)?))
+    print_line(format_args!(
+        "Restored backup {backup} to {}: {}",
+        root.describe(""),
+        summary(&record)?
+    ))
 }
 
 fn restore_table(archive: &Archive, choice: &TableChoice, target: &Target) -> Result<()> {
@@ -104,6 +105,6 @@ fn restore_table(archive: &Archive, choice: &TableChoice, target: &Target) -> Re
         };
         let name = crate::model::namespace::canonical(choice.new_name);
         let (backup, began_at) = (choice.backup, local_time(record.began_at));
-        say(format_args!("Restored table '{name}' from backup {backup}, of {began_at}"))
+        print_line(format_args!("Restored table '{name}' from backup {backup}, of {began_at}"))
     })
 }
