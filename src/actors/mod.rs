@@ -5,6 +5,8 @@
 //! message whose `send` future was dropped, and a client that hangs up must not cancel half of a
 //! change. Work under way is bounded where requests are admitted, not by mailboxes.
 
+mod compactor;
+mod flusher;
 pub mod host;
 pub mod joining;
 mod life;
@@ -12,14 +14,13 @@ mod log;
 pub mod mailbox;
 pub mod master;
 pub mod node;
-mod pace;
 pub mod peers;
 pub mod region;
 pub mod region_server;
+mod rewrite_job;
 mod security;
 mod store;
 pub mod watchdog;
-mod workers;
 
 use mailbox::Post;
 pub use node::Node;

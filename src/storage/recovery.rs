@@ -1,18 +1,17 @@
 //! Brings regions back from their manifests and the logs.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use super::Engine;
-use super::compaction::rewrite::Rewrite;
 use super::disk::parallel::overlapped;
-use super::disk::{DiskExt, format, layout};
+use super::disk::{format, layout};
 use super::file::FileInfo;
 use super::log::{LogExtent, Record, Seals, record};
 use super::manifest::{Checkpoint, Manifest};
 use super::memstore::Memstore;
+use super::write::flush::Flush;
 use super::write::ledger::Ledger;
+use super::write::pipeline::DurableState;
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result, Timestamp};
@@ -21,22 +20,18 @@ use crate::model::{Error, Result, Timestamp};
 pub struct Recovered {
     pub spec: RegionSpec,
     pub manifest: Manifest,
-    pub memstore: Arc<Memstore>,
-    pub ledger: Ledger,
-    /// Its last log record.
-    pub sequence: u64,
-    pub timestamp_floor: Timestamp,
-    /// No put with a TTL of its own has a greater timestamp, unless its file says so.
-    pub newest_with_ttl: Option<Timestamp>,
+    pub state: DurableState,
     /// Whether it has just given up records that its log had lost.
     pub has_accepted_loss: bool,
 }
 
 type Regions = BTreeMap<RegionId, Result<Recovered>>;
 
-/// Reads each log once for all the regions: those of earlier owners, then `own`. A region that is
-/// damaged does not keep the others closed. Each comes with whether this server has yet to try it.
-/// Those that are `resting` are not to serve, and come back released.
+/// Opens regions and replays their logs. Each log is read once for all of them: first the logs of
+/// earlier owners, then `own`. A region that is damaged does not keep the others closed.
+///
+/// Each spec comes with whether this is the server's first attempt to open that region. The regions
+/// in `resting` are not to serve, so they are flushed and their manifests name no log.
 pub fn recover(
     engine: &Engine,
     specs: Vec<(RegionSpec, bool)>,
@@ -48,19 +43,20 @@ pub fn recover(
     let regions = ids.into_iter().zip(overlapped(&*engine.disk, specs, open)).collect();
     let mut replay = Replay { engine, regions, resting, flush_failure: None };
 
+    // A manifest names its logs oldest first, and each region must replay them in that order.
     for generation in 0.. {
-        let mut heirs = BTreeMap::<ServerId, BTreeSet<_>>::new();
+        let mut regions_by_log = BTreeMap::<ServerId, BTreeSet<_>>::new();
         for region in replay.regions.values().flatten() {
             let log = region.manifest.checkpoint.logs.get(generation);
             if let Some(log) = log.filter(|log| **log != engine.server) {
-                heirs.entry(*log).or_default().insert(region.spec.id);
+                regions_by_log.entry(*log).or_default().insert(region.spec.id);
             }
         }
-        if heirs.is_empty() {
+        if regions_by_log.is_empty() {
             break;
         }
-        for (log, heirs) in heirs {
-            replay.replay(&heirs, seals.seal(engine, log).as_ref());
+        for (log, ids) in regions_by_log {
+            replay.replay(&ids, seals.seal(engine, log).as_ref());
         }
     }
     replay.replay(&replay.regions.keys().copied().collect(), Ok(own));
@@ -90,9 +86,9 @@ struct Replay<'a> {
 
 impl Replay<'_> {
     /// Replays one log into these regions, and fails those that need a part of it that is lost.
-    fn replay(&mut self, heirs: &BTreeSet<RegionId>, extent: Result<&LogExtent, &Error>) {
-        let sequence_of = |id| Some((id, self.regions.get(&id)?.as_ref().ok()?.sequence));
-        let before: BTreeMap<_, _> = heirs.iter().copied().filter_map(sequence_of).collect();
+    fn replay(&mut self, ids: &BTreeSet<RegionId>, extent: Result<&LogExtent, &Error>) {
+        let sequence_of = |id| Some((id, self.regions.get(&id)?.as_ref().ok()?.state.sequence));
+        let before: BTreeMap<_, _> = ids.iter().copied().filter_map(sequence_of).collect();
         let disk = &*self.engine.log_disk;
         let audit = extent.map_err(Error::clone).and_then(|extent| {
             extent.read(disk, |record, file| {
@@ -119,7 +115,7 @@ impl Replay<'_> {
     /// which it reaches if the log was written under a larger budget.
     fn make_room(&mut self) {
         let (engine, pool) = (self.engine, &self.engine.memstores);
-        let size = |it: &Result<Recovered>| it.as_ref().map_or(0, |it| it.memstore.memory());
+        let size = |it: &Result<Recovered>| it.as_ref().map_or(0, |it| it.state.memstore.memory());
         if let Some(error) = &self.flush_failure {
             if pool.used() > pool.capacity() + pool.capacity() / 2 {
                 let holders = self.regions.iter_mut().filter(|(_, region)| size(region) > 0);
@@ -141,6 +137,7 @@ impl Replay<'_> {
     }
 }
 
+/// Takes a step with a region that has not failed, and fails the region if the step does.
 fn attempt(slot: Option<&mut Result<Recovered>>, step: impl FnOnce(&mut Recovered) -> Result<()>) {
     if let Some(slot) = slot
         && let Ok(region) = slot
@@ -173,31 +170,24 @@ impl Recovered {
             .flatten()
             .any(|it| hides_ttls(&it.info))
             .then(|| engine.clock.now());
-        Ok(Self {
-            spec,
-            manifest,
-            memstore,
-            ledger,
-            sequence,
-            timestamp_floor,
-            newest_with_ttl,
-            has_accepted_loss: false,
-        })
+        let state = DurableState { memstore, ledger, sequence, timestamp_floor, newest_with_ttl };
+        Ok(Self { spec, manifest, state, has_accepted_loss: false })
     }
 
     fn replay(&mut self, logged: Record<'_>, file: &str) -> Result<()> {
-        // The audit of the log reports a gap.
-        let is_after_gap = logged.sequence > self.sequence + 1 && !self.manifest.accepts_loss;
-        if logged.sequence <= self.sequence || is_after_gap {
+        let state = &mut self.state;
+        // A record after a gap is skipped here, and the audit of the log reports the gap.
+        let is_after_gap = logged.sequence > state.sequence + 1 && !self.manifest.accepts_loss;
+        if logged.sequence <= state.sequence || is_after_gap {
             return Ok(());
         }
         let decoded = record::decode(logged.payload, &self.spec.table)
-            .filter(|decoded| self.ledger.absorb(decoded.outcomes).is_some())
+            .filter(|decoded| state.ledger.absorb(decoded.outcomes).is_some())
             .ok_or_else(|| format::damaged(file, "a record is unreadable"))?;
-        self.memstore.apply(decoded.rows, &self.spec.table);
-        self.timestamp_floor = self.timestamp_floor.max(decoded.timestamp_floor);
-        self.newest_with_ttl = self.newest_with_ttl.max(decoded.newest_with_ttl);
-        self.sequence = logged.sequence;
+        state.memstore.apply(decoded.rows, &self.spec.table);
+        state.timestamp_floor = state.timestamp_floor.max(decoded.timestamp_floor);
+        state.newest_with_ttl = state.newest_with_ttl.max(decoded.newest_with_ttl);
+        state.sequence = logged.sequence;
         Ok(())
     }
 
@@ -205,31 +195,26 @@ impl Recovered {
     /// the part does no harm if it turns up again.
     fn end_loss(&mut self, now: Timestamp) {
         if std::mem::take(&mut self.manifest.accepts_loss) {
-            (self.sequence, self.has_accepted_loss) =
-                (self.sequence.max(now << 16) + (1 << 32), true);
+            self.state.sequence = self.state.sequence.max(now << 16) + (1 << 32);
+            self.has_accepted_loss = true;
         }
     }
 
-    /// After an error the region is as it was. If the commit took effect all the same, the next one
-    /// supersedes it, and the log has been kept meanwhile.
+    /// Flushes with a manifest that names these logs. After an error the region is as it was. If the
+    /// commit took effect all the same, the next one supersedes it, and the log has been kept
+    /// meanwhile.
     fn flush(&mut self, engine: &Engine, logs: Vec<ServerId>) -> Result<()> {
         let Manifest { checkpoint, has_idle_references, .. } = &self.manifest;
-        if self.sequence == checkpoint.sequence && logs == checkpoint.logs && !has_idle_references {
+        let DurableState { ref memstore, ref ledger, sequence, timestamp_floor, .. } = self.state;
+        if sequence == checkpoint.sequence && logs == checkpoint.logs && !has_idle_references {
             return Ok(());
         }
-        let (mut flushed, mut names) = (Vec::new(), Vec::new());
-        for (family, files) in self.spec.table.families.iter().zip(&self.manifest.files) {
-            let (memstore, name) = (self.memstore.clone(), self.manifest.names.fresh());
-            let flush = Rewrite::flush(family.clone(), memstore, files, name.clone());
-            let file = flush.run(engine, &AtomicBool::new(false));
-            flushed.push(file.inspect_err(|_| _ = engine.disk.discard_all(&names))?);
-            names.push(name);
-        }
-        let Self { sequence, timestamp_floor, .. } = *self;
-        let (mut manifest, outcomes) = (self.manifest.clone(), self.ledger.encode(u64::MAX).into());
-        manifest.add_flush(Checkpoint { sequence, timestamp_floor, outcomes, logs }, flushed);
+        let outcomes = ledger.encode(u64::MAX).into();
+        let checkpoint = Checkpoint { sequence, timestamp_floor, outcomes, logs };
+        let mut manifest = self.manifest.clone();
+        Flush::new(memstore.clone(), checkpoint).run(engine, &self.spec.table, &mut manifest)?;
         manifest.commit(engine, &self.spec)?;
-        (self.manifest, self.memstore) = (manifest, Memstore::new(&engine.memstores));
+        (self.manifest, self.state.memstore) = (manifest, Memstore::new(&engine.memstores));
         Ok(())
     }
 }

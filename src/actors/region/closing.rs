@@ -3,127 +3,157 @@
 //! If that flush fails, stopping would drop the memstore. So the region goes back to serving unless
 //! the log can stand in for the memstore, or nobody will read the region again.
 
-use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use std::sync::Arc;
 
+use actix::fut::wrap_future;
+use actix::{ActorContext, ActorFutureExt, AsyncContext, Context};
+use futures::FutureExt;
+
+use super::messages::{Event, spawn};
+use super::requests::RegionPipeline;
 use super::{Region, ToRegion};
+use crate::actors::host::Hooks;
 use crate::actors::{Reply, answer, ask};
 use crate::coprocessor::chain::Lifecycle;
 use crate::model::{Durability, Error, Result};
+use crate::storage::Engine;
 
+/// Why a region is closed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The server is stopping. For any other purpose the last flush also releases the region.
+    /// The server is stopping. For any other purpose the last flush also *releases* the region: its
+    /// manifest names no log.
     Shutdown,
     /// The region no longer exists.
     Drop,
     Disable,
-    /// It is to open again at once, under a new schema.
+    /// The region is to open again at once, under a new schema.
     Reopen,
     /// Other regions, or another server, are to take its files.
     HandOver,
 }
 
-/// An error in its place says that the region has stopped, and left its writes to the log.
+/// How closing has ended. An error instead says that the region has stopped without flushing, and
+/// has left its writes to the log.
 pub enum Closed {
     Flushed,
-    /// It could not flush, and goes on serving.
+    /// The region could not flush, and goes on serving.
     Refused(Error),
 }
 
-impl Region {
-    pub(super) fn prepare_close(
-        &mut self,
-        purpose: Purpose,
-        reply: Reply<()>,
-        context: &mut Context<Self>,
-    ) {
-        match self.node.log_status.failure.load().as_deref() {
-            _ if !self.must_flush_to_close(purpose) => answer(reply, Ok(())),
-            Some(error) if purpose == Purpose::Reopen && self.groups.awaits_log() => {
-                answer(reply, Err(error.clone()));
-            }
-            _ => self.request_flush(reply, context),
-        }
-    }
+/// How safe the writes are that a region has in no file.
+pub struct Unflushed {
+    /// The weakest durability among them.
+    pub weakest: Durability,
+    /// Whether the log has yet to confirm one of their records.
+    pub awaits_log: bool,
+    /// Why the log takes no writes, while that lasts.
+    pub log_failure: Option<Arc<Error>>,
+}
 
-    fn must_flush_to_close(&self, purpose: Purpose) -> bool {
-        let weakest = self.files.weakest_unflushed();
+impl Unflushed {
+    /// Whether the region may close for this purpose only if its last flush succeeds.
+    fn needs_flush(&self, purpose: Purpose) -> bool {
         match purpose {
             Purpose::Shutdown | Purpose::Drop => false,
             Purpose::HandOver => true,
-            _ if weakest == Durability::SkipWal => true,
+            _ if self.weakest == Durability::SkipWal => true,
             Purpose::Disable => false,
-            // It could not open again until the log had synced its records.
+            // The region could not open again until the log had synced its records.
             Purpose::Reopen => {
-                self.node.log_status.failure.load().is_some()
-                    && (weakest < Durability::FsyncWal || self.groups.awaits_log())
+                self.log_failure.is_some()
+                    && (self.weakest < Durability::FsyncWal || self.awaits_log)
             }
         }
     }
 
-    pub(super) fn close(
-        &mut self,
-        purpose: Purpose,
-        reply: Reply<Closed>,
-        context: &mut Context<Self>,
-    ) {
-        let begin = move |region: &mut Self, context: &mut Context<Self>| {
-            region.closing = Some((purpose, Some(reply)));
-            region.advance(context);
-            region.give_up_closing_without_log(context);
-        };
-        let Some(hooks) = self.hooks() else { return begin(self, context) };
-        let announcing = hooks.announce_briefly(Lifecycle::BeforeClose).into_actor(self);
-        context.spawn(announcing.map(|(), region, context| begin(region, context)));
+    /// Whether closing for this purpose would succeed now. `None` if only a flush can tell.
+    pub fn foresee_close(&self, purpose: Purpose) -> Option<Result<()>> {
+        match self.log_failure.as_deref() {
+            _ if !self.needs_flush(purpose) => Some(Ok(())),
+            Some(error) if purpose == Purpose::Reopen && self.awaits_log => {
+                Some(Err(error.clone()))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub enum Closing {
+    #[default]
+    NotBegun,
+    /// The writes under way are finishing.
+    Draining(Purpose, Reply<Closed>),
+    /// The last flush has been asked for, or given up. The reply travels with that work.
+    Finishing(Purpose),
+}
+
+impl Closing {
+    pub fn has_begun(&self) -> bool {
+        !matches!(self, Self::NotBegun)
     }
 
     /// Whether the next flush is the last, and says that the region needs no log.
-    pub(super) fn is_releasing(&self) -> bool {
-        matches!(self.closing, Some((purpose, None)) if purpose != Purpose::Shutdown)
+    pub fn is_releasing(&self) -> bool {
+        matches!(self, Self::Finishing(purpose) if *purpose != Purpose::Shutdown)
     }
 
-    /// Starts the last flush once no write is under way.
-    pub(super) fn advance_closing(&mut self, context: &mut Context<Self>) {
-        let closing = self.closing.as_mut().filter(|_| self.queue.is_empty());
-        let Some(reply) = closing.and_then(|(_, reply)| reply.take()) else { return };
-        if self.is_releasing() && self.node.engine.disk.settings().has_other_writers {
-            self.mark_dirty();
-        }
-        let flushing = ask(&context.address(), ToRegion::Flush).into_actor(self);
-        context.spawn(
-            flushing.map(|flushed, region, context| region.end_closing(flushed, reply, context)),
-        );
-    }
-
-    /// A region that is closing does not wait for a log that has stopped.
-    pub(super) fn give_up_closing_without_log(&mut self, context: &mut Context<Self>) {
-        if let Some(error) = self.node.log_status.failure.load_full()
-            && let Some(reply) = self.closing.as_mut().and_then(|(_, reply)| reply.take())
-        {
-            self.end_closing(Err(Error::clone(&error)), reply, context);
-        }
-    }
-
-    fn end_closing(
+    /// Asks for the last flush once no write is under way.
+    pub fn flush_if_drained(
         &mut self,
-        flushed: Result<()>,
-        reply: Reply<Closed>,
-        context: &mut Context<Self>,
+        pipeline: &mut RegionPipeline,
+        engine: &Engine,
+        context: &mut Context<Region>,
     ) {
-        if let Err(error) = &flushed
-            && self.closing.as_ref().is_some_and(|(purpose, _)| self.must_flush_to_close(*purpose))
-        {
-            self.closing = None;
-            self.files.withdraw_release(self.node.engine.own_logs());
-            self.advance_files(context);
-            return answer(reply, Ok(Closed::Refused(error.clone())));
-        }
-        let stop = move |context: &mut Context<Self>| {
-            answer(reply, flushed.map(|()| Closed::Flushed));
-            context.stop();
+        let Some(reply) = pipeline.is_drained().then(|| self.stop_draining()).flatten() else {
+            return;
         };
-        let Some(hooks) = self.hooks() else { return stop(context) };
-        let announcing = hooks.announce_briefly(Lifecycle::AfterClose).into_actor(self);
-        context.spawn(announcing.map(|(), _, context| stop(context)));
+        // On shared storage the manifest names this server's log, so a release needs a commit.
+        if self.is_releasing() && engine.disk.settings().has_other_writers {
+            pipeline.mark_dirty();
+        }
+        let flushing = ask(&context.address(), ToRegion::Flush);
+        spawn(context, flushing.map(|flushed| Event::LastFlushEnded(flushed, reply)));
     }
+
+    /// Stops waiting for the writes under way, and gives the reply if the region was waiting.
+    pub fn stop_draining(&mut self) -> Option<Reply<Closed>> {
+        match std::mem::take(self) {
+            Self::Draining(purpose, reply) => {
+                *self = Self::Finishing(purpose);
+                Some(reply)
+            }
+            other => {
+                *self = other;
+                None
+            }
+        }
+    }
+
+    /// Whether the region must go back to serving, given that its last flush has failed.
+    pub fn must_be_refused(&self, unflushed: &Unflushed) -> bool {
+        match self {
+            Self::NotBegun => false,
+            Self::Draining(purpose, _) | Self::Finishing(purpose) => {
+                unflushed.needs_flush(*purpose)
+            }
+        }
+    }
+}
+
+/// Runs the "after close" hooks, replies and stops the region.
+pub fn stop(
+    flushed: Result<()>,
+    reply: Reply<Closed>,
+    hooks: Option<&Hooks>,
+    context: &mut Context<Region>,
+) {
+    let stop = move |context: &mut Context<Region>| {
+        answer(reply, flushed.map(|()| Closed::Flushed));
+        context.stop();
+    };
+    let Some(hooks) = hooks else { return stop(context) };
+    let announcing = wrap_future::<_, Region>(hooks.announce_briefly(Lifecycle::AfterClose));
+    context.spawn(announcing.map(|(), _, context| stop(context)));
 }

@@ -8,7 +8,7 @@ use crate::model::Timestamp;
 use crate::model::spec::Family;
 use crate::storage::file::{FileInfo, Lifetimes};
 
-/// Files that one minor compaction merges at most, unless the threshold is higher.
+/// The most files that one minor compaction merges, unless the threshold is higher.
 const MOST_INPUTS: usize = 10;
 /// A file is merged only with others that together are nearly as large, which keeps the number
 /// of times that a byte is rewritten logarithmic.
@@ -42,7 +42,7 @@ pub fn cheapest(files: &[&FileInfo], count: usize) -> Option<Range<usize>> {
     Some(start..start + count)
 }
 
-/// Everything, if that would rid it of any tombstone or expired cell.
+/// All the files, if compacting them would remove any tombstone or expired cell.
 pub fn purge(files: &[&FileInfo], family: &Family, now: Timestamp) -> Option<Range<usize>> {
     let has_garbage = |file: &&FileInfo| {
         file.row_tombstones + file.column_tombstones > 0
@@ -52,7 +52,8 @@ pub fn purge(files: &[&FileInfo], family: &Family, now: Timestamp) -> Option<Ran
     files.iter().any(has_garbage).then_some(0..files.len())
 }
 
-/// The files that can be compacted only together: the first that is tied to the older ones, and those.
+/// The files that can be compacted only together: the first that is tied to its older files, and
+/// all of those.
 pub fn tied(files: &[&FileInfo]) -> Option<Range<usize>> {
     Some(files.iter().position(|file| file.is_tied_to_older())?..files.len())
 }
@@ -84,12 +85,13 @@ pub fn reclaim(
     let sum = |count: fn(&FileInfo) -> u64| files.iter().map(|file| count(file)).sum::<u64>();
     let (rows, columns) = (sum(|it| it.row_tombstones), sum(|it| it.column_tombstones));
     let mostly_deleted = rows * 4 > sum(|it| it.rows) || columns * 4 > sum(|it| it.puts);
-    // The oldest file holds no garbage of its own making: all that came with a newer one.
-    let makers = if rows + columns > 0 && files.len() == 1 { files } else { files.split_last()?.1 };
+    // Garbage in the oldest file dates from the newer file that hides it, so the oldest file's own
+    // age counts only if it is alone and has tombstones.
+    let dated = if rows + columns > 0 && files.len() == 1 { files } else { files.split_last()?.1 };
     // A file that is shared with other regions stays for as long as any of them keeps its part.
     let parts = files.iter().filter(|file| file.range.is_some() && !file.is_whole);
-    let mut makers = makers.iter().chain(parts);
-    let overdue = makers.any(|file| file.dirty_since.saturating_add(patience) <= now);
+    let mut dated = dated.iter().chain(parts);
+    let overdue = dated.any(|file| file.dirty_since.saturating_add(patience) <= now);
     (mostly_deleted || overdue).then_some(0..files.len())
 }
 

@@ -13,13 +13,17 @@ use crate::storage::file::{FileInfo, FileWriter, Lifetimes, StoreFile};
 use crate::storage::memstore::Memstore;
 use crate::storage::read::{Access, RowMerge};
 
+/// The error of a rewrite that was cancelled.
 pub fn closing() -> Error {
     Error::Unavailable("the region is closing".into())
 }
 
+/// The file that a rewrite has made, unless nothing was left to put in it.
+pub type RewriteOutput = Option<Arc<StoreFile>>;
+
 pub struct Rewrite {
     family: Family,
-    /// Newest first, as are the files, which are older.
+    /// The sources are these memstores and then the files, each newest first.
     memstores: Vec<Arc<Memstore>>,
     pub files: Vec<Arc<StoreFile>>,
     /// Whether no source is older than these, so that their tombstones have nothing left to hide.
@@ -28,7 +32,7 @@ pub struct Rewrite {
 }
 
 impl Rewrite {
-    /// Of a memstore that lies directly on `below`.
+    /// The flush of a memstore that lies directly on `below`.
     pub fn flush(
         family: Family,
         memstore: Arc<Memstore>,
@@ -39,7 +43,7 @@ impl Rewrite {
         Self { family, memstores, files, is_bottom: below.is_empty(), output_name }
     }
 
-    /// Of some neighbours among all the files of a store. They must include all of the files that
+    /// The compaction of some neighbours among a store's files. They must include all the files that
     /// [`policy::tied`](super::policy::tied) gives, or none of them.
     pub fn compaction(
         family: Family,
@@ -51,7 +55,7 @@ impl Rewrite {
         Self { family, memstores: Vec::new(), files, is_bottom, output_name }
     }
 
-    /// About how much it has to go through.
+    /// About how many bytes its sources hold.
     pub fn bytes(&self) -> u64 {
         let in_memory: usize = self.memstores.iter().map(|memstore| memstore.memory()).sum();
         in_memory as u64 + self.files.iter().map(|file| file.info.share()).sum::<u64>()
@@ -65,18 +69,18 @@ impl Rewrite {
         }
     }
 
-    /// Gives the new file, durable and open, unless nothing is left to put in it.
-    pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<Option<Arc<StoreFile>>> {
+    /// Writes the new file, and gives it durable and open.
+    pub fn run(&self, engine: &Engine, cancelled: &AtomicBool) -> Result<RewriteOutput> {
         self.run_paced(engine, cancelled, &|_| Ok(()))
     }
 
-    /// `pace` is told of the bytes that it reads from files, and may hold it up or end it.
+    /// As [`run`](Self::run). `pace` is told the bytes read from files, and may delay or end it.
     pub fn run_paced(
         &self,
         engine: &Engine,
         cancelled: &AtomicBool,
         pace: &dyn Fn(u64) -> Result<()>,
-    ) -> Result<Option<Arc<StoreFile>>> {
+    ) -> Result<RewriteOutput> {
         let written = self.write(engine, cancelled, pace).and_then(|info| {
             let opened = info.map(|info| StoreFile::open(engine, info, &self.family)).transpose();
             // A new owner of the region deletes what its predecessors upload.

@@ -3,7 +3,6 @@
 //! A write enters a memstore only once the log has made it durable, and replaces its row whole,
 //! across families. So a reader needs no sequence numbers to see only committed, atomic changes.
 
-mod spread;
 mod tree;
 
 use std::collections::{BTreeMap, VecDeque, btree_map};
@@ -27,10 +26,12 @@ pub type RowKey = SmallVec<[u8; 32]>;
 const ROW_OVERHEAD: usize = 136;
 /// Rows that a writer applies before it lets readers in.
 const ROWS_PER_LOCK: usize = 64;
+/// Keys that a sampler passes before it lets writers in.
+const KEYS_PER_LOCK: usize = 2048;
 
 /// Rows that a cursor copies at first, in case it wants few.
 const FIRST_BATCH: usize = 4;
-/// It copies fewer rows at a time if their keys would take more than this.
+/// A cursor copies fewer rows at a time if their keys would take more than this.
 const BATCH_KEY_BYTES: usize = 128 << 10;
 
 /// One row in one source. Cloning it is cheap.
@@ -80,18 +81,18 @@ impl RowState {
 pub struct RowMap {
     rows: BTreeMap<RowKey, RowState>,
     memory: usize,
-    shares: Shares,
+    by_family: FamilyMemory,
 }
 
 /// The memory of each family's cells.
 #[derive(Default)]
-struct Shares(SmallVec<[(FamilyId, usize); 2]>);
+struct FamilyMemory(SmallVec<[(FamilyId, usize); 2]>);
 
-impl Shares {
+impl FamilyMemory {
     fn update(&mut self, row: &RowState, change: impl Fn(usize, usize) -> usize) {
         for (id, tree) in &row.0 {
             match self.0.iter_mut().find(|(known, _)| known == id) {
-                Some((_, share)) => *share = change(*share, tree.memory()),
+                Some((_, bytes)) => *bytes = change(*bytes, tree.memory()),
                 None => self.0.push((*id, tree.memory())),
             }
         }
@@ -120,14 +121,14 @@ impl RowMap {
         match self.rows.entry(key) {
             btree_map::Entry::Vacant(vacant) => {
                 self.memory += ROW_OVERHEAD + vacant.key().len() + changes.memory();
-                self.shares.update(vacant.insert(changes), usize::saturating_add);
+                self.by_family.update(vacant.insert(changes), usize::saturating_add);
             }
             btree_map::Entry::Occupied(mut occupied) => {
                 let row = occupied.get_mut();
                 self.memory -= row.memory();
-                self.shares.update(row, usize::saturating_sub);
+                self.by_family.update(row, usize::saturating_sub);
                 row.absorb(changes, table);
-                self.shares.update(row, usize::saturating_add);
+                self.by_family.update(row, usize::saturating_add);
                 self.memory += row.memory();
             }
         }
@@ -147,9 +148,9 @@ impl Memstore {
         self.0.read().0.memory
     }
 
-    /// Without the row keys, which families share.
+    /// The memory of one family's cells, without the row keys, which families share.
     pub fn family_memory(&self, id: FamilyId) -> usize {
-        self.0.read().0.shares.0.iter().find(|(known, _)| *known == id).map_or(0, |it| it.1)
+        self.0.read().0.by_family.0.iter().find(|(known, _)| *known == id).map_or(0, |it| it.1)
     }
 
     pub fn row(&self, key: &[u8]) -> Option<RowState> {
@@ -162,6 +163,31 @@ impl Memstore {
             let (rows, charge) = &mut *self.0.write();
             changes.by_ref().take(ROWS_PER_LOCK).for_each(|(key, row)| rows.add(key, row, table));
             charge.set(rows.memory);
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.read().0.rows.len()
+    }
+
+    /// Samples how the rows are spread over the keys. It shows one key for every `step` rows, with
+    /// the number of rows that the key stands for. A row counts once for each of its families.
+    pub fn spread(&self, step: usize, show: &mut dyn FnMut(&[u8], f64)) {
+        let (mut after, mut passed) = (Bound::<RowKey>::Unbounded, 0);
+        // Writers may add rows for as long as this looks for more.
+        let mut left = self.rows();
+        while left > 0 {
+            let guard = self.0.read();
+            let rows = guard.0.rows.range((after.clone(), Bound::Unbounded));
+            let mut last = None;
+            for (key, row) in rows.take(left.min(KEYS_PER_LOCK)) {
+                (left, passed, last) = (left - 1, passed + 1, Some(key));
+                if passed >= step || left == 0 {
+                    show(key, (std::mem::take(&mut passed) * row.families().len()) as f64);
+                }
+            }
+            let Some(last) = last else { return };
+            after = Bound::Excluded(last.clone());
         }
     }
 }

@@ -14,10 +14,10 @@ use crate::storage::entry::{self, Entry, Kind, RunWriter};
 /// A leaf or branch that outgrows its limit is cut into parts of half that size.
 const LEAF_BYTES: usize = 4096;
 const BRANCH_CHILDREN: usize = 32;
-/// Reference counts, the parent's pointer and the allocator's rounding, roughly.
+/// Roughly what a node takes for reference counts, its parent's pointer and the allocator's rounding.
 const NODE_OVERHEAD: usize = 48;
 
-/// No node is empty.
+/// A node and all beneath it. No node is empty.
 #[derive(Clone)]
 pub enum Tree {
     /// A run, and its least timestamp.
@@ -29,7 +29,7 @@ pub struct Branch {
     children: Vec<Tree>,
     memory: usize,
     oldest: Timestamp,
-    /// Counted when first asked for, so that writes do not pay for it.
+    /// The puts beneath it. They are counted when first asked for, so that writes do not pay for it.
     puts: OnceLock<u64>,
 }
 
@@ -37,12 +37,12 @@ type Nodes = SmallVec<[Tree; 1]>;
 
 /// The tombstones of newer entries that reach a node from before its first position.
 #[derive(Clone, Copy)]
-struct Shadow<'a> {
+struct CoveringTombstones<'a> {
     family: Option<Timestamp>,
     column: Option<(&'a [u8], Timestamp)>,
 }
 
-impl<'a> Shadow<'a> {
+impl<'a> CoveringTombstones<'a> {
     fn pass(&mut self, newer: &Entry<'a>) {
         if newer.kind == Kind::ColumnTombstone {
             self.column = Some((newer.qualifier, newer.timestamp));
@@ -59,11 +59,12 @@ impl Tree {
     /// One source made of `older` and the sorted, collapsed entries that came after it.
     pub fn merged(older: Option<&Self>, newer: &[Entry<'_>], versions: u32) -> Option<Self> {
         let family = newer.first().filter(|first| first.kind == Kind::FamilyTombstone);
-        let shadow = Shadow { family: family.map(|first| first.timestamp), column: None };
+        let covering =
+            CoveringTombstones { family: family.map(|first| first.timestamp), column: None };
         let mut nodes = Nodes::new();
         match older {
-            Some(older) => older.merge(newer, shadow, versions, &mut nodes),
-            None => merge_leaf(&[], newer, shadow, versions, &mut nodes),
+            Some(older) => older.merge(newer, covering, versions, &mut nodes),
+            None => merge_leaf(&[], newer, covering, versions, &mut nodes),
         }
         while nodes.len() > 1 {
             group(&std::mem::take(&mut nodes), &mut nodes);
@@ -74,12 +75,12 @@ impl Tree {
     fn merge<'a>(
         &self,
         mut newer: &[Entry<'a>],
-        mut shadow: Shadow<'a>,
+        mut covering: CoveringTombstones<'a>,
         versions: u32,
         out: &mut Nodes,
     ) {
         let branch = match self {
-            Self::Leaf(run, _) => return merge_leaf(run, newer, shadow, versions, out),
+            Self::Leaf(run, _) => return merge_leaf(run, newer, covering, versions, out),
             Self::Branch(branch) => branch,
         };
         let mut children = Nodes::with_capacity(branch.children.len() + 1);
@@ -92,13 +93,13 @@ impl Tree {
                 _ => newer.len(),
             };
             let (own, later) = newer.split_at(count);
-            let shadowed = shadow.up_to(child.first_position().0) >= Some(child.oldest());
-            if own.is_empty() && !shadowed {
+            let is_covered = covering.up_to(child.first_position().0) >= Some(child.oldest());
+            if own.is_empty() && !is_covered {
                 children.push(child.clone());
             } else {
-                child.merge(own, shadow, versions, &mut children);
+                child.merge(own, covering, versions, &mut children);
             }
-            own.iter().for_each(|entry| shadow.pass(entry));
+            own.iter().for_each(|entry| covering.pass(entry));
             newer = later;
         }
         group(&children, out);
@@ -118,8 +119,8 @@ impl Tree {
         }
     }
 
-    /// The puts of one column. It reads only the edges of the column, and what has changed since it
-    /// was last asked.
+    /// Counts the puts of one column. It reads only the edges of the column, and what has changed
+    /// since it was last asked.
     pub fn puts_in(&self, qualifier: &[u8]) -> u64 {
         let children = match self {
             Self::Leaf(run, _) => return count_puts(run, |it| it.qualifier == qualifier),
@@ -181,7 +182,7 @@ fn group(children: &[Tree], out: &mut Nodes) {
 fn merge_leaf<'a>(
     run: &[u8],
     newer: &[Entry<'a>],
-    mut shadow: Shadow<'a>,
+    mut covering: CoveringTombstones<'a>,
     versions: u32,
     out: &mut Nodes,
 ) {
@@ -201,11 +202,11 @@ fn merge_leaf<'a>(
         let old = older.next_if(|_| order.is_le());
         let entry = match (old, newer.next_if(|_| order.is_ge())) {
             (_, Some(new)) => {
-                shadow.pass(new);
+                covering.pass(new);
                 // Two tombstones at one position reach as far as the greater.
                 Entry { timestamp: new.timestamp.max(old.map_or(0, |old| old.timestamp)), ..*new }
             }
-            (Some(old), None) if Some(old.timestamp) > shadow.up_to(old.qualifier) => old,
+            (Some(old), None) if Some(old.timestamp) > covering.up_to(old.qualifier) => old,
             _ => continue,
         };
         if entry.kind == Kind::Put {

@@ -16,10 +16,11 @@ use crate::storage::entry::Entry;
 use crate::storage::file::{FileInfo, FileWriter, Lifetimes, StoreFile};
 use crate::storage::read::{Access, Reader, Selection, View};
 
-/// One or none for each family of the table.
+/// The files of a part: one or none for each family of the table.
 pub type PartFiles = Vec<Option<Arc<StoreFile>>>;
 
-pub struct Plan {
+/// What a region has decided about a part before any of its rows arrive.
+pub struct PartPlan {
     pub region: RegionId,
     pub table: Arc<TableSpec>,
     pub terms: PartTerms,
@@ -30,36 +31,37 @@ pub struct Plan {
     pub names: Vec<Option<String>>,
 }
 
-struct Output<'a> {
+struct FamilyFile<'a> {
     name: &'a str,
     writer: FileWriter<'a>,
     lifetimes: Lifetimes,
 }
 
-/// The last cell of a row so far.
+/// Where a cell stands in the order of its row.
 #[derive(Clone, Copy)]
-struct Place<Qualifier> {
+struct CellPosition<Qualifier> {
     family: usize,
     qualifier: Qualifier,
     timestamp: Timestamp,
-    /// The versions of its column that came before it.
+    /// How many versions of its column came before it.
     rank: u32,
 }
 
-impl<Q> Place<Q> {
-    fn with<R>(&self, qualifier: R) -> Place<R> {
-        Place { family: self.family, qualifier, timestamp: self.timestamp, rank: self.rank }
+impl<Q> CellPosition<Q> {
+    fn with<R>(&self, qualifier: R) -> CellPosition<R> {
+        CellPosition { family: self.family, qualifier, timestamp: self.timestamp, rank: self.rank }
     }
 }
 
-/// It is of no use after an error.
+/// Checks the cells of a part and writes its files. It cannot be used after an error.
 pub struct PartWriter<'a> {
     engine: &'a Engine,
-    plan: &'a Plan,
-    outputs: Vec<Option<Output<'a>>>,
+    plan: &'a PartPlan,
+    outputs: Vec<Option<FamilyFile<'a>>>,
     bytes: u64,
     row: Vec<u8>,
-    place: Option<Place<Vec<u8>>>,
+    /// The last cell of that row so far. The row may go on in the next chunk.
+    position: Option<CellPosition<Vec<u8>>>,
 }
 
 fn refusal(problem: &str) -> Error {
@@ -67,12 +69,12 @@ fn refusal(problem: &str) -> Error {
 }
 
 impl<'a> PartWriter<'a> {
-    pub fn new(engine: &'a Engine, plan: &'a Plan) -> Self {
+    pub fn new(engine: &'a Engine, plan: &'a PartPlan) -> Self {
         let outputs = plan.names.iter().map(|_| None).collect();
-        Self { engine, plan, outputs, bytes: 0, row: Vec::new(), place: None }
+        Self { engine, plan, outputs, bytes: 0, row: Vec::new(), position: None }
     }
 
-    /// Empty if there is none yet.
+    /// The key of the last row, which is empty if there is none yet.
     pub fn last_row(&self) -> &[u8] {
         &self.row
     }
@@ -85,8 +87,8 @@ impl<'a> PartWriter<'a> {
         on_indexed: &mut dyn FnMut(&[u8], Item<'_>) -> Result<()>,
     ) -> Result<()> {
         let (is_full, bytes) = (self.bytes >= self.plan.terms.most_bytes, chunk.len() as u64);
-        let kept = self.place.take();
-        let mut place = kept.as_ref().map(|it| it.with(&it.qualifier[..]));
+        let kept = self.position.take();
+        let mut position = kept.as_ref().map(|it| it.with(&it.qualifier[..]));
         while !chunk.is_empty() {
             let row = varint::take_bytes(&mut chunk).zip(varint::take_bytes(&mut chunk));
             let (key, cells) = row.ok_or_else(|| refusal("a chunk of the load is malformed"))?;
@@ -99,11 +101,11 @@ impl<'a> PartWriter<'a> {
             limits::check_row_key(key)?;
             if key != self.row {
                 self.start_row(key, is_full).map_err(blame)?;
-                place = None;
+                position = None;
             }
-            place = Some(self.add_cells(cells, place, view, on_indexed).map_err(blame)?);
+            position = Some(self.add_cells(cells, position, view, on_indexed).map_err(blame)?);
         }
-        self.place = place.map(|it| it.with(it.qualifier.to_vec()));
+        self.position = position.map(|it| it.with(it.qualifier.to_vec()));
         self.bytes += bytes;
         Ok(())
     }
@@ -123,11 +125,11 @@ impl<'a> PartWriter<'a> {
     fn add_cells<'c>(
         &mut self,
         mut cells: &'c [u8],
-        mut previous: Option<Place<&'c [u8]>>,
+        mut previous: Option<CellPosition<&'c [u8]>>,
         view: &View,
         on_indexed: &mut dyn FnMut(&[u8], Item<'_>) -> Result<()>,
-    ) -> Result<Place<&'c [u8]>> {
-        let Plan { table, terms, max_cell_size, .. } = self.plan;
+    ) -> Result<CellPosition<&'c [u8]>> {
+        let PartPlan { table, terms, max_cell_size, .. } = self.plan;
         loop {
             let cell = Item::take(&mut cells).filter(|it| it.tag == EditKind::Put as u8);
             let cell = cell.ok_or_else(|| refusal("its cells are not a list of puts"))?;
@@ -153,15 +155,15 @@ impl<'a> PartWriter<'a> {
             };
 
             let schema = &table.families[family].schema;
-            let place = Place { family, qualifier, timestamp, rank };
+            let position = CellPosition { family, qualifier, timestamp, rank };
             if rank < schema.max_versions() {
                 if Some(timestamp) < self.plan.newest_with_ttl {
                     let above = previous.filter(|_| rank > 0).map(|it| it.timestamp);
-                    self.check_not_beneath_ttl(view, place, above)?;
+                    self.check_not_beneath_ttl(view, position, above)?;
                 }
                 let output = match &mut self.outputs[family] {
                     Some(output) => output,
-                    none => none.insert(Output::start(self.engine, self.plan, family)?),
+                    none => none.insert(FamilyFile::start(self.engine, self.plan, family)?),
                 };
                 let pushed =
                     output.writer.push(&self.row, &Entry::put(qualifier, timestamp, value, ttl));
@@ -172,19 +174,20 @@ impl<'a> PartWriter<'a> {
                 }
             }
             if cells.is_empty() {
-                return Ok(place);
+                return Ok(position);
             }
-            previous = Some(place);
+            previous = Some(position);
         }
     }
 
     /// A put beneath a version with a TTL of its own must change the row as it is when the put is
-    /// applied, or a compaction could decide whether it shows. A load cannot. The versions from the
-    /// part's own timestamp `above` on have been checked already.
+    /// applied, or a compaction could decide whether it shows. A load cannot do that, so such a put
+    /// is refused. `above` is the part's previous version of the column, and the stored versions from
+    /// that timestamp on have been checked already.
     fn check_not_beneath_ttl(
         &self,
         view: &View,
-        cell: Place<&[u8]>,
+        cell: CellPosition<&[u8]>,
         above: Option<Timestamp>,
     ) -> Result<()> {
         let selection =
@@ -207,7 +210,7 @@ impl<'a> PartWriter<'a> {
     pub fn finish(self) -> Result<PartFiles> {
         let (engine, disk) = (self.engine, &self.engine.disk);
         let finish = |(output, family)| {
-            let Some(Output { name, writer, lifetimes }) = output else { return Ok(None) };
+            let Some(FamilyFile { name, writer, lifetimes }) = output else { return Ok(None) };
             let Some(info) = writer.finish().map_err(|error| disk.failure(name, &error))? else {
                 return Ok(None);
             };
@@ -225,7 +228,7 @@ impl<'a> PartWriter<'a> {
     }
 }
 
-/// For a part whose keys were given versions with their own TTL after its cells had been checked.
+/// Marks the files of a part whose keys got versions with their own TTL after its cells were checked.
 /// No compaction then drops such a version without seeing what it hides in these files.
 pub fn mark_beneath_ttl(engine: &Engine, table: &TableSpec, files: PartFiles) -> Result<PartFiles> {
     let mark = |(file, family): (Option<Arc<StoreFile>>, _)| {
@@ -235,8 +238,8 @@ pub fn mark_beneath_ttl(engine: &Engine, table: &TableSpec, files: PartFiles) ->
     files.into_iter().zip(&table.families).map(mark).collect()
 }
 
-impl<'a> Output<'a> {
-    fn start(engine: &Engine, plan: &'a Plan, family: usize) -> Result<Self> {
+impl<'a> FamilyFile<'a> {
+    fn start(engine: &Engine, plan: &'a PartPlan, family: usize) -> Result<Self> {
         let name = plan.names[family].as_ref();
         let name = name.ok_or_else(|| refusal("it has a family that its part did not name"))?;
         let upload = engine.disk.upload(name).map_err(|error| engine.disk.failure(name, &error))?;

@@ -9,13 +9,16 @@ use std::hash::BuildHasher;
 use crate::model::spec::TableSpec;
 use crate::model::{EditKind, Mutation, Timestamp};
 
-pub struct Stamps {
+const MOST_CELLS: usize = 64 << 10;
+
+pub struct Timestamps {
+    /// The timestamp that writes get now. No later write gets a lower one.
     floor: Timestamp,
     /// Hashes of the cells written at `floor`, each with the first group that did so.
     at_floor: HashMap<u64, u64>,
 }
 
-impl Stamps {
+impl Timestamps {
     /// Goes on from a stored floor. Which cells have that timestamp is not known, so none gets it.
     pub fn after(floor: Timestamp) -> Self {
         Self { floor: floor + 1, at_floor: HashMap::new() }
@@ -25,8 +28,8 @@ impl Stamps {
         self.floor
     }
 
-    /// The timestamp for a mutation, or `None` if it should wait for the next millisecond. One
-    /// that `has_waited`, or whose clock is behind, moves the floor on instead.
+    /// The timestamp for a mutation, or `None` if it should wait for the next millisecond. If it
+    /// `has_waited` already, or the clock is behind the floor, the floor moves on instead.
     pub fn choose(
         &mut self,
         mutation: &Mutation,
@@ -84,6 +87,8 @@ impl Stamps {
         self.at_floor.shrink_to(256);
     }
 
+    /// Hashes the cells to which these kinds of edit give the server's timestamp, in families that
+    /// keep several versions.
     fn cells(
         &self,
         mutation: &Mutation,
@@ -102,5 +107,3 @@ impl Stamps {
             })
     }
 }
-
-const MOST_CELLS: usize = 64 << 10;

@@ -15,7 +15,7 @@ use crate::storage::read::{Access, FilteredReader, Reader, Selection, Step, View
 /// The circumstances of a mutation. Its row must not change until its effect is applied.
 #[derive(Clone, Copy)]
 pub struct Moment {
-    /// For edits that bring no timestamp.
+    /// The timestamp of edits that bring none.
     pub timestamp: Timestamp,
     /// The clock, by which cells expire.
     pub now: Timestamp,
@@ -24,6 +24,7 @@ pub struct Moment {
     pub newest_with_ttl: Option<Timestamp>,
 }
 
+/// What a mutation changes in its row, and what its sender is told.
 pub struct Effect {
     pub changes: RowState,
     pub outcome: Outcome,
@@ -40,7 +41,8 @@ impl Effect {
 /// The row's states that are ordered but not yet in the view, newest first.
 pub type Unpublished = SmallVec<[RowState; 2]>;
 
-/// Reads nothing, and never asks for `unpublished`, unless the mutation depends on the row.
+/// Works out a mutation's effect. It reads nothing, and never asks for `unpublished`, unless the
+/// mutation depends on the row.
 pub fn evaluate(
     view: &View,
     unpublished: &dyn Fn() -> Unpublished,
@@ -58,11 +60,11 @@ pub fn evaluate(
     }
     let queued = Vec::with_capacity(MOST_QUEUED.min(count));
     let (key, changes) = (mutation.row(), RowState::default());
-    let mut draft =
-        Draft { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
+    let mut evaluation =
+        Evaluation { view, unpublished, key, moment, access, changes, queued, queued_family: 0 };
 
     if let Some(condition) = &mutation.condition
-        && !draft.meets(condition)?
+        && !evaluation.meets(condition)?
     {
         return Ok(Effect::without_changes(Outcome { applied: false, row: None }));
     }
@@ -70,13 +72,13 @@ pub fn evaluate(
     let mut computed = Vec::new();
     let mut computed_bytes = 0;
     for edit in mutation.edits() {
-        if let Some(Version { timestamp, value, .. }) = draft.apply(edit)? {
+        if let Some(Version { timestamp, value, .. }) = evaluation.apply(edit)? {
             computed_bytes += edit.family.len() + edit.qualifier.len() + value.len() + 24;
             limits::check_size("the result of the mutation", computed_bytes, MAX_ACTION)?;
             computed.push((edit, timestamp, value));
         }
     }
-    draft.settle();
+    evaluation.add_queued();
 
     // Of several results for one column, the last counts.
     computed.reverse();
@@ -89,8 +91,9 @@ pub fn evaluate(
         value,
     });
     let row = (!computed.is_empty()).then(|| Row::new(key, cells));
-    let (outcome, newest_with_ttl) = (Outcome { applied: true, row }, draft.moment.newest_with_ttl);
-    Ok(Effect { changes: draft.changes, outcome, newest_with_ttl })
+    let (outcome, newest_with_ttl) =
+        (Outcome { applied: true, row }, evaluation.moment.newest_with_ttl);
+    Ok(Effect { changes: evaluation.changes, outcome, newest_with_ttl })
 }
 
 struct Version {
@@ -100,7 +103,7 @@ struct Version {
 }
 
 impl Version {
-    /// The one that a reader is on.
+    /// The version that a reader is on.
     fn at(reader: &Reader) -> Self {
         let Cell { timestamp, value, .. } = reader.cell();
         Self { timestamp, value: value.to_vec(), ttl: reader.rank_and_ttl().1 }
@@ -111,20 +114,21 @@ impl Version {
     }
 }
 
-struct Draft<'a> {
+/// A mutation whose edits are being applied, one by one, to a private copy of its changes.
+struct Evaluation<'a> {
     view: &'a View,
     unpublished: &'a dyn Fn() -> Unpublished,
     key: &'a [u8],
     moment: Moment,
     access: &'a mut Access,
-    /// The mutation's own, so far.
+    /// The changes that the mutation has made so far.
     changes: RowState,
     /// Entries of one family that are yet to join those changes, in the order of their edits.
     queued: Vec<Entry<'a>>,
     queued_family: usize,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Evaluation<'a> {
     /// Gives the new version if the edit is an increment or append.
     fn apply(&mut self, edit: Edit<'a>) -> Step<Option<Version>> {
         let Edit { qualifier, value, .. } = edit;
@@ -139,7 +143,7 @@ impl<'a> Draft<'a> {
         match edit.kind {
             EditKind::Put => {
                 let put = Entry::put(qualifier, timestamp, value, edit.ttl);
-                if self.admit(family, &put)? {
+                if versions::prepare_put(self, family, &put)? {
                     self.queue(family, put);
                 }
             }
@@ -148,9 +152,11 @@ impl<'a> Draft<'a> {
                 self.queue(family, Entry::tombstone(Kind::ColumnTombstone, qualifier, timestamp));
             }
             EditKind::DeleteVersion => {
-                self.delete_version(family, Some(qualifier), edit.timestamp)?
+                versions::delete_version(self, family, Some(qualifier), edit.timestamp)?
             }
-            EditKind::DeleteFamilyVersion => self.delete_version(family, None, edit.timestamp)?,
+            EditKind::DeleteFamilyVersion => {
+                versions::delete_version(self, family, None, edit.timestamp)?
+            }
             EditKind::Increment | EditKind::Append => return self.compute(family, edit).map(Some),
         }
         Ok(None)
@@ -172,7 +178,7 @@ impl<'a> Draft<'a> {
             }
         };
         let version = Version { timestamp, value, ttl };
-        if self.admit(family, &version.entry(edit.qualifier))? {
+        if versions::prepare_put(self, family, &version.entry(edit.qualifier))? {
             self.add(family, &[version.entry(edit.qualifier)]);
         }
         Ok(version)
@@ -196,7 +202,7 @@ impl<'a> Draft<'a> {
     }
 
     fn read(&mut self, selection: Selection) -> Step<Reader> {
-        self.settle();
+        self.add_queued();
         self.access.spend(READ_COST)?;
         let mut newer = (self.unpublished)();
         if !self.changes.is_empty() {
@@ -207,13 +213,13 @@ impl<'a> Draft<'a> {
 
     fn queue(&mut self, family: usize, entry: Entry<'a>) {
         if family != self.queued_family || self.queued.len() == MOST_QUEUED {
-            self.settle();
+            self.add_queued();
             self.queued_family = family;
         }
         self.queued.push(entry);
     }
 
-    fn settle(&mut self) {
+    fn add_queued(&mut self) {
         let mut queued = std::mem::take(&mut self.queued);
         entry::collapse(&mut queued);
         self.add(self.queued_family, &queued);

@@ -5,6 +5,7 @@
 //! removal of a whole client could, so that is timed by counting sweeps: neither a jump of the
 //! clock nor a pause of the process hurries it.
 
+mod charged;
 mod nonces;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest;
 
+pub use charged::ChargedLedger;
 use nonces::Nonces;
 
 use crate::model::ids::{NO_NONCE, NONCES};
@@ -21,7 +23,7 @@ use crate::storage::memstore::RowKey;
 
 /// An outcome is kept for at least this long, however short memory is.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// Twice as long as a client may retry.
+/// How long a quiet client is kept, which is twice as long as it may retry.
 const RETENTION: Duration = Duration::from_secs(20 * 60);
 /// When memory is short, a client with few outcomes keeps them until it has been quiet this long.
 const SHORT_RETENTION: Duration = Duration::from_secs(60);
@@ -38,14 +40,14 @@ pub struct WriteId {
 }
 
 impl WriteId {
-    /// Whether there is no retry to recognize.
+    /// Whether the write came without a nonce, so that a retry of it cannot be recognized.
     pub fn is_nameless(self) -> bool {
         self.client == NONCES && self.sequence == NO_NONCE
     }
 }
 
-/// Tells a retry from another write that is sent under the same id. Observers have the server's
-/// rights, and must not be told that such a one was applied.
+/// A hash of a mutation, which tells a retry from a different write under the same id. Observers have
+/// the server's rights, and must not be told that the different write was applied.
 pub type Fingerprint = [u8; 16];
 
 pub fn fingerprint(mutation: &Mutation) -> Fingerprint {
@@ -54,25 +56,25 @@ pub fn fingerprint(mutation: &Mutation) -> Fingerprint {
     *digest::digest(&digest::SHA256, &bytes).as_ref().first_chunk().expect("SHA-256 has 32 bytes")
 }
 
-/// That a client was heard from, and which of its outcomes it still needed then.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Records when a client was heard from, and which of its outcomes it still needed then.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Contact {
     pub client: u128,
     pub lowest_unanswered: u64,
     pub at: Timestamp,
 }
 
-struct Remembered {
+struct KeptOutcome {
     /// Lets a region that splits give each half its own outcomes.
     row: RowKey,
     result: Result<Outcome>,
-    /// Set if "after" hooks are due, for the retries too.
+    /// The mutation's fingerprint, if "after" hooks are due. They are due for its retries too.
     observed: Option<Fingerprint>,
     /// The group of writes that it was part of.
     group: u64,
 }
 
-impl Remembered {
+impl KeptOutcome {
     fn memory(&self) -> usize {
         let returned = self.result.as_ref().ok().and_then(|outcome| outcome.row.as_ref());
         OUTCOME_OVERHEAD + self.row.len() + returned.map_or(0, Row::size)
@@ -83,16 +85,18 @@ impl Remembered {
 struct Client {
     /// Lower sequence numbers are refused.
     floor: u64,
-    outcomes: BTreeMap<u64, Box<Remembered>>,
+    outcomes: BTreeMap<u64, Box<KeptOutcome>>,
     memory: usize,
-    /// `None` once that is so long ago that the client is no longer stored.
+    /// When the client was last heard from. `None` once that is so long ago that flushes leave the
+    /// client out.
     heard_at: Option<Timestamp>,
     quiet_sweeps: u32,
+    /// The sequence number after the client's last outcome, as of the previous sweep.
     next_at_last_sweep: u64,
 }
 
 impl Client {
-    /// Gives the memory freed.
+    /// Forgets the outcomes below `floor`, and gives the memory that this frees.
     fn raise_floor(&mut self, floor: u64) -> usize {
         self.floor = self.floor.max(floor);
         let mut freed = 0;
@@ -117,7 +121,8 @@ impl Ledger {
         self.outcome_memory + self.clients.len() * CLIENT_OVERHEAD + self.nonces.memory()
     }
 
-    /// That of nonces whose outcomes are forgotten. It is counted apart, since nothing can hurry it.
+    /// The memory of nonces whose outcomes are forgotten. It is counted apart from the rest, since a
+    /// shortage cannot free it early.
     pub fn spent_memory(&self) -> usize {
         self.nonces.spent_memory()
     }
@@ -145,6 +150,7 @@ impl Ledger {
         Some(client.outcomes.get(&id.sequence)?.result.clone())
     }
 
+    /// The fingerprint of the write with this id, if its "after" hooks were due.
     pub fn observed(&self, id: WriteId) -> Option<Fingerprint> {
         if id.client == NONCES {
             return self.nonces.get(id.sequence)?.observed;
@@ -162,26 +168,27 @@ impl Ledger {
         if id.is_nameless() {
             return;
         }
-        let remembered = Remembered { row: RowKey::from_slice(row), result, observed, group };
+        let kept = KeptOutcome { row: RowKey::from_slice(row), result, observed, group };
         if id.client == NONCES {
-            return self.nonces.remember(id.sequence, remembered);
+            return self.nonces.remember(id.sequence, kept);
         }
         let client = self.clients.entry(id.client).or_default();
         client.outcomes.entry(id.sequence).or_insert_with(|| {
-            client.memory += remembered.memory();
-            self.outcome_memory += remembered.memory();
-            Box::new(remembered)
+            client.memory += kept.memory();
+            self.outcome_memory += kept.memory();
+            Box::new(kept)
         });
     }
 
-    /// Forgets what is old. True if a stored ledger now holds a client that a new one would not:
-    /// its row keys and values must leave the disk too. `fullness` is that of the memory for ledgers.
+    /// Forgets old outcomes, and says whether the region should flush: the manifest then holds row
+    /// keys and values of a forgotten client, which must leave the disk too. `fullness` is the used
+    /// share of the memory for ledgers.
     pub fn sweep(&mut self, uptime: Duration, now: Timestamp, fullness: f64) -> bool {
         if self.swept_at.is_some_and(|at| uptime < at + SWEEP_INTERVAL) {
             return false;
         }
         self.swept_at = Some(uptime);
-        // Nonces give way early, since a steady stream of them would always fill it.
+        // Nonces give way early, since a steady stream of them would always fill the memory.
         let (mut has_retired, memory_is_short) =
             (self.nonces.sweep(fullness >= 0.5), fullness >= 1.0);
         self.clients.retain(|_, client| {
@@ -221,7 +228,7 @@ impl Ledger {
         self.encode_if(|outcome| range.contains(&outcome.row))
     }
 
-    fn encode_if(&self, is_wanted: impl Fn(&Remembered) -> bool) -> Vec<u8> {
+    fn encode_if(&self, is_wanted: impl Fn(&KeptOutcome) -> bool) -> Vec<u8> {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
             let Some(at) = client.heard_at else { continue };
@@ -289,7 +296,7 @@ const FAILED: u8 = 3;
 const OBSERVED: u8 = 4;
 const SPENT: u8 = 8;
 
-/// Says whose outcomes follow.
+/// Encodes which client the outcomes that follow belong to.
 pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
     out.push(CONTACT);
     out.extend_from_slice(&contact.client.to_le_bytes());

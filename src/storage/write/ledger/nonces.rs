@@ -5,22 +5,23 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::{RETENTION, Remembered, SWEEP_INTERVAL};
+use super::{KeptOutcome, RETENTION, SWEEP_INTERVAL};
 use crate::model::{Error, Outcome, Result, varint};
 
-/// Java's client gives a call up after as long.
+/// How many sweeps a nonce is kept for. HBase's Java client gives a call up after the same time.
 const KEPT_SWEEPS: u64 = RETENTION.as_secs() / SWEEP_INTERVAL.as_secs();
 /// The nonces that are spent within this many sweeps share a list, so that a search has few.
 const SWEEPS_PER_LIST: u64 = KEPT_SWEEPS / 20;
-/// This many are kept whole however short memory is.
-const FEW: usize = 64;
+/// This many outcomes are kept whole however short memory is.
+const ALWAYS_KEPT: usize = 64;
 
 #[derive(Default)]
 pub struct Nonces {
-    outcomes: HashMap<u64, Box<Remembered>>,
-    /// Their nonces, oldest first, each with the sweep at which it may be forgotten.
+    outcomes: HashMap<u64, Box<KeptOutcome>>,
+    /// For each outcome, oldest first: the sweep at which it may be forgotten, and its nonce.
     order: VecDeque<(u64, u64)>,
-    /// Sorted lists, by the same.
+    /// The *spent* nonces, whose outcomes were dropped early. Each sorted list comes with the
+    /// sweep at which it may be forgotten.
     spent: Vec<(u64, Vec<u64>)>,
     sweeps: u64,
     outcome_memory: usize,
@@ -35,7 +36,7 @@ impl Nonces {
         self.spent.iter().map(|(_, list)| size_of_val(&list[..])).sum()
     }
 
-    pub fn get(&self, nonce: u64) -> Option<&Remembered> {
+    pub fn get(&self, nonce: u64) -> Option<&KeptOutcome> {
         self.outcomes.get(&nonce).map(|it| &**it)
     }
 
@@ -47,7 +48,7 @@ impl Nonces {
         })
     }
 
-    pub fn remember(&mut self, nonce: u64, outcome: Remembered) {
+    pub fn remember(&mut self, nonce: u64, outcome: KeptOutcome) {
         self.outcomes.entry(nonce).or_insert_with(|| {
             self.outcome_memory += outcome.memory();
             self.order.push_back((self.sweeps + KEPT_SWEEPS + 1, nonce));
@@ -55,13 +56,13 @@ impl Nonces {
         });
     }
 
-    /// True if the last outcome has gone.
+    /// Forgets old outcomes, and says whether the last one has just gone.
     pub fn sweep(&mut self, memory_is_short: bool) -> bool {
         let (had_outcomes, newest) = (!self.order.is_empty(), self.sweeps + KEPT_SWEEPS + 1);
         self.sweeps += 1;
         self.spent.retain(|(end, _)| *end > self.sweeps);
         let count = self.order.len();
-        let keep = if memory_is_short { FEW.max(count - count / 4) } else { count };
+        let keep = if memory_is_short { ALWAYS_KEPT.max(count - count / 4) } else { count };
         let mut lists = HashMap::<_, Vec<_>>::new();
         while let Some(&(end, nonce)) = self.order.front()
             && (end <= self.sweeps || (self.order.len() > keep && end < newest))
@@ -89,8 +90,8 @@ impl Nonces {
         self.spent.push((end, nonces));
     }
 
-    /// Oldest first.
-    pub fn outcomes(&self) -> impl Iterator<Item = (u64, &Remembered)> {
+    /// The outcomes by their nonces, oldest first.
+    pub fn outcomes(&self) -> impl Iterator<Item = (u64, &KeptOutcome)> {
         self.order.iter().filter_map(|&(_, nonce)| Some((nonce, self.get(nonce)?)))
     }
 

@@ -1,12 +1,13 @@
 //! Writes that are ordered but not yet visible.
 //!
 //! Writes gather in the open group, which becomes one log record. Groups complete in order, and a
-//! reply leaves with the group that was open when its last write was judged. So a reply, even that
-//! of a failed check, never reveals a write that could still be lost.
+//! reply leaves with the group that was open when its last write was answered. So a reply, even
+//! that of a failed check, never reveals a write that could still be lost.
 
 use std::collections::VecDeque;
 
-use super::queue::JobId;
+use super::batches::BatchId;
+use super::driver::LogRecord;
 use crate::model::spec::TableSpec;
 use crate::model::{Durability, Outcome, Result, Timestamp};
 use crate::runtime::memory::Charge;
@@ -18,20 +19,21 @@ use crate::storage::write::evaluate::Unpublished;
 use crate::storage::write::ledger::{self, Contact};
 
 const GROUP_BYTES: usize = 2 << 20;
-/// Enough to keep the log busy. While this many are on their way, the open group grows instead.
+/// This many groups keep the log busy. While they are on their way, the open group grows instead.
 const MOST_SUBMITTED: usize = 4;
-/// The same for groups that are full, where the log's storage may be far away.
+/// The limit for full groups if the log is on remote storage, where each takes longer.
 const MOST_SUBMITTED_FULL: usize = 16;
 
 #[derive(Default)]
 pub struct Group {
     pub number: u64,
-    /// Its log record, or if it has none the last one before it.
+    /// The group's log record, or the last record before it if it needs none.
     pub sequence: u64,
     pub rows: RowMap,
-    pub replies: Vec<JobId>,
-    /// The strongest that any of its writes asks for.
+    pub replies: Vec<BatchId>,
+    /// The strongest durability that any of its writes asks for. `None` if it has only replies.
     pub durability: Option<Durability>,
+    /// The encoded outcomes of its writes, in runs that each start with their client's contact.
     outcomes: Vec<u8>,
     last_contact: Option<Contact>,
 }
@@ -40,24 +42,14 @@ impl Group {
     fn is_empty(&self) -> bool {
         self.durability.is_none() && self.replies.is_empty()
     }
-
-    pub fn has_writes(&self) -> bool {
-        self.durability.is_some()
-    }
-}
-
-/// A record for the log.
-pub struct Submission {
-    pub sequence: u64,
-    pub payload: Vec<u8>,
-    pub durability: Durability,
 }
 
 pub struct Groups {
     open: Group,
     submitted: VecDeque<Group>,
-    /// The last record made, and the last that the log has confirmed.
+    /// The last record that was sent to the log.
     sequence: u64,
+    /// The last record that the log has confirmed.
     logged: u64,
     charge: Charge,
     is_log_remote: bool,
@@ -116,8 +108,8 @@ impl Groups {
         ledger::encode_outcome(sequence, key, result, &mut group.outcomes);
     }
 
-    pub fn reply_with_open_group(&mut self, job: JobId) {
-        self.open.replies.push(job);
+    pub fn reply_with_open_group(&mut self, batch: BatchId) {
+        self.open.replies.push(batch);
     }
 
     pub fn can_submit(&self) -> bool {
@@ -129,19 +121,18 @@ impl Groups {
     }
 
     /// Closes the open group, and gives its record if it needs one.
-    pub fn submit(&mut self, timestamp_floor: Timestamp) -> Option<Submission> {
+    pub fn submit(&mut self, timestamp_floor: Timestamp) -> Option<LogRecord> {
         let next = Group { number: self.open.number + 1, ..Group::default() };
         let mut group = std::mem::replace(&mut self.open, next);
         let outcomes = std::mem::take(&mut group.outcomes);
-        let submission =
-            group.durability.filter(|it| *it > Durability::SkipWal).map(|durability| {
-                self.sequence += 1;
-                let payload = record::encode(timestamp_floor, &outcomes, &group.rows);
-                Submission { sequence: self.sequence, payload, durability }
-            });
+        let record = group.durability.filter(|it| *it > Durability::SkipWal).map(|durability| {
+            self.sequence += 1;
+            let payload = record::encode(timestamp_floor, &outcomes, &group.rows);
+            LogRecord { sequence: self.sequence, payload, durability }
+        });
         group.sequence = self.sequence;
         self.submitted.push_back(group);
-        submission
+        record
     }
 
     /// Whether the log has yet to confirm a record.
@@ -160,7 +151,7 @@ impl Groups {
             return None;
         }
         let group = self.submitted.pop_front();
-        // Thousands of regions may be idle.
+        // Thousands of idle regions must not each keep room for groups.
         if self.submitted.is_empty() {
             self.submitted = VecDeque::new();
         }

@@ -1,13 +1,16 @@
-//! Holds a server's compactions to what the catalog allows, from one block to the next.
+//! Holds a server's compactions to the rate that the catalog allows, from one block to the next.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Node;
-use super::life::Life;
-use crate::model::{Error, Result};
+use super::switched_off;
+use crate::actors::life::Life;
+use crate::actors::node::CatalogCache;
+use crate::model::Result;
+use crate::runtime::clock::Clock;
 use crate::runtime::threads;
 use crate::storage::compaction::rewrite::closing;
 
@@ -16,15 +19,15 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 /// The allowance of this much idle time can be saved up. It makes up for oversleeping.
 const MOST_SAVED: Duration = Duration::from_millis(100);
 
-pub fn switched_off() -> Error {
-    Error::Invalid("compactions are switched off; compaction_switch true turns them on".into())
+/// All the compactions of a server share one limiter. Each waits until all that was read up to its
+/// own latest block is allowed, so they take turns.
+pub struct RateLimiter {
+    account: Mutex<Account>,
+    catalog: Arc<CatalogCache>,
+    clock: Arc<dyn Clock>,
 }
 
-/// One for all compactions of a server. Each waits until all that was read up to its own latest
-/// block is allowed, so they take turns.
-#[derive(Default)]
-pub struct Pace(Mutex<Account>);
-
+/// The bytes that compactions have read so far, and the bytes that they were allowed to.
 #[derive(Default)]
 struct Account {
     read: f64,
@@ -41,12 +44,16 @@ impl Account {
     }
 }
 
-impl Pace {
+impl RateLimiter {
+    pub fn new(catalog: Arc<CatalogCache>, clock: Arc<dyn Clock>) -> Self {
+        Self { account: Mutex::default(), catalog, clock }
+    }
+
     /// Blocks until a compaction that has just read these bytes may go on, or must give up.
-    pub fn wait(&self, node: &Node, life: &Life, bytes: u64) -> Result<()> {
+    pub fn wait(&self, life: &Life, bytes: u64) -> Result<()> {
         let mut mark = None;
         loop {
-            let settings = node.catalog.load().servers.compaction;
+            let settings = self.catalog.load().servers.compaction;
             if life.cancelled.load(Ordering::Relaxed) {
                 return Err(closing());
             } else if settings.is_off {
@@ -54,8 +61,8 @@ impl Pace {
             } else if settings.bytes_per_second == 0 {
                 return Ok(());
             }
-            let (rate, mut account) = (settings.bytes_per_second as f64, self.0.lock());
-            account.accrue(node.engine.clock.uptime(), rate);
+            let (rate, mut account) = (settings.bytes_per_second as f64, self.account.lock());
+            account.accrue(self.clock.uptime(), rate);
             let mark = *mark.get_or_insert_with(|| {
                 account.read += bytes as f64;
                 account.read

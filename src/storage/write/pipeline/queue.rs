@@ -1,0 +1,168 @@
+//! The requests that wait for their turn, in order of arrival within each row.
+//!
+//! A write that cannot be evaluated at once *holds* its row: later requests for that row queue
+//! behind it while other rows go on.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::batches::AnswerSlot;
+use crate::model::{Mutation, Timestamp};
+use crate::storage::write::ledger::Fingerprint;
+use crate::storage::write::locks::LockToken;
+
+/// How many cold reads may run at once. The size of their results is not known in advance, so
+/// their number is what bounds the memory that they take.
+const MOST_COLD_READS: usize = 8;
+
+pub enum Request {
+    Write(Write),
+    Lock(LockRequest),
+    /// Only waits for the earlier writes to its row.
+    Barrier(AnswerSlot, Bytes),
+}
+
+impl Request {
+    fn row(&self) -> &Bytes {
+        match self {
+            Self::Write(write) => &write.mutation.row,
+            Self::Lock(LockRequest { row, .. }) | Self::Barrier(_, row) => row,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Write(write) => write.mutation.size(),
+            Self::Lock(_) | Self::Barrier(..) => self.row().len(),
+        }
+    }
+}
+
+/// One mutation on its way through the pipeline.
+pub struct Write {
+    pub(super) slot: AnswerSlot,
+    /// With its client's id, this names the write across its retries.
+    pub(super) sequence: u64,
+    pub(super) mutation: Mutation,
+    /// The lock that the write claims to hold on its row.
+    pub(super) lock: Option<LockToken>,
+    /// The timestamp with which it is evaluated, and 0 until one has been chosen.
+    pub(super) timestamp: Timestamp,
+    pub(super) has_waited_for_clock: bool,
+    pub(super) was_observed: bool,
+    /// The fingerprint of the mutation as it was sent, if "after" hooks are to follow.
+    pub(super) fingerprint: Option<Fingerprint>,
+}
+
+impl Write {
+    pub(super) fn new(
+        slot: AnswerSlot,
+        (sequence, mutation, lock): (u64, Mutation, Option<LockToken>),
+    ) -> Self {
+        Self {
+            slot,
+            sequence,
+            mutation,
+            lock,
+            timestamp: 0,
+            has_waited_for_clock: false,
+            was_observed: false,
+            fingerprint: None,
+        }
+    }
+
+    pub fn mutation(&self) -> &Mutation {
+        &self.mutation
+    }
+}
+
+pub struct LockRequest {
+    pub slot: AnswerSlot,
+    pub row: Bytes,
+    pub token: LockToken,
+    pub lease: Duration,
+    /// Whether its owner has released the lock while this request waited.
+    pub is_cancelled: bool,
+}
+
+#[derive(Default)]
+pub struct RowQueue {
+    ready: VecDeque<Request>,
+    /// The rows that are held, each with the requests that wait for it.
+    held: HashMap<Bytes, VecDeque<Request>>,
+    cold_reads: usize,
+    /// The held rows whose first write waits for one of the cold reads to end.
+    parked: VecDeque<Bytes>,
+}
+
+impl RowQueue {
+    pub fn extend(&mut self, requests: impl IntoIterator<Item = Request>) {
+        self.ready.extend(requests);
+    }
+
+    pub fn may_have_ready(&self) -> bool {
+        !self.ready.is_empty() || (!self.parked.is_empty() && self.cold_reads < MOST_COLD_READS)
+    }
+
+    /// The next request, unless it had to join the queue of a held row.
+    pub fn take_ready(&mut self) -> Option<Request> {
+        if self.cold_reads < MOST_COLD_READS
+            && let Some(row) = self.parked.pop_front()
+        {
+            self.release(&row);
+        }
+        let request = self.ready.pop_front()?;
+        let Some(waiting) = self.held.get_mut(request.row()) else { return Some(request) };
+        waiting.push_back(request);
+        None
+    }
+
+    /// Keeps a lock that is released while it waits for its turn from being granted to nobody.
+    pub fn cancel_lock(&mut self, row: &Bytes, token: LockToken) {
+        for request in self.ready.iter_mut().chain(self.held.get_mut(row).into_iter().flatten()) {
+            if let Request::Lock(lock) = request {
+                lock.is_cancelled |= lock.token.owner == token.owner;
+            }
+        }
+    }
+
+    /// Holds a row for a write that leaves the queue meanwhile.
+    pub fn hold(&mut self, row: &Bytes) {
+        self.held.insert(row.clone(), VecDeque::new());
+    }
+
+    /// Holds a row for a write that is to have another turn once the row is released.
+    pub fn hold_and_requeue(&mut self, write: Write) {
+        self.held.insert(write.mutation.row.clone(), [Request::Write(write)].into());
+    }
+
+    /// Makes the requests that have waited for a row the next to be taken.
+    pub fn release(&mut self, row: &Bytes) {
+        let waiting = self.held.remove(row).unwrap_or_default();
+        waiting.into_iter().rev().for_each(|request| self.ready.push_front(request));
+    }
+
+    /// Puts a write whose row has just been released before the requests that waited behind it.
+    pub fn resume(&mut self, write: Write) {
+        self.ready.push_front(Request::Write(write));
+    }
+
+    /// Holds the write's row, and gives the write back if its cold read may start now.
+    pub fn start_cold_read(&mut self, write: Write) -> Option<Write> {
+        if self.cold_reads == MOST_COLD_READS {
+            self.parked.push_back(write.mutation.row.clone());
+            self.hold_and_requeue(write);
+            return None;
+        }
+        self.cold_reads += 1;
+        self.hold(&write.mutation.row);
+        Some(write)
+    }
+
+    pub fn end_cold_read(&mut self, write: &Write) {
+        self.cold_reads -= 1;
+        self.release(&write.mutation.row);
+    }
+}
