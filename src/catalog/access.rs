@@ -1,4 +1,5 @@
-//! The catalog's grants and tokens. Grants go by name, and end with what they name.
+//! The catalog's grants and tokens. A grant refers to a namespace, table or family by name, and is
+//! removed when that is dropped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use crate::model::{
     Error, Escaped, Grant, Namespace, ROOT_USER, Result, Rights, Scope, Timestamp, TokenInfo,
 };
 
-/// Digits of a token's fingerprint by which people know it.
+/// How many digits of a token's fingerprint make up the id that people see.
 const ID_LEN: usize = 12;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Access {
     users: BTreeMap<String, Held>,
-    /// By fingerprint.
+    /// The tokens, by their fingerprints.
     tokens: BTreeMap<String, Token>,
 }
 
@@ -35,7 +36,7 @@ pub struct Held {
     cluster: Rights,
     namespaces: BTreeMap<String, Rights>,
     tables: BTreeMap<String, Rights>,
-    /// By table, then family.
+    /// The rights on families, by table and then by family.
     families: BTreeMap<String, BTreeMap<String, Rights>>,
 }
 
@@ -46,26 +47,27 @@ static NOTHING: Held = Held {
     families: BTreeMap::new(),
 };
 
-fn found(rights: &BTreeMap<String, Rights>, name: &str) -> Rights {
+fn rights_on(rights: &BTreeMap<String, Rights>, name: &str) -> Rights {
     rights.get(name).copied().unwrap_or_default()
 }
 
-/// Each method counts the grants of the scopes around too. Names of tables are canonical.
+/// Each method includes the rights granted on enclosing scopes. Names of tables must be canonical.
 impl Held {
     pub fn on_cluster(&self) -> Rights {
         self.cluster
     }
 
     pub fn on_namespace(&self, name: &str) -> Rights {
-        self.cluster | found(&self.namespaces, name)
+        self.cluster | rights_on(&self.namespaces, name)
     }
 
     pub fn on_table(&self, name: &str) -> Rights {
-        self.on_namespace(Namespace::split(name).0) | found(&self.tables, name)
+        self.on_namespace(Namespace::split(name).0) | rights_on(&self.tables, name)
     }
 
     pub fn on_family(&self, table: &str, family: &str) -> Rights {
-        self.on_table(table) | self.families.get(table).map_or(Rights::NONE, |it| found(it, family))
+        self.on_table(table)
+            | self.families.get(table).map_or(Rights::NONE, |it| rights_on(it, family))
     }
 
     pub fn on(&self, scope: &Scope) -> Rights {
@@ -77,7 +79,7 @@ impl Held {
         }
     }
 
-    /// On the table or any of its families.
+    /// The rights held on the table or on any of its families.
     pub fn within_table(&self, name: &str) -> Rights {
         let families = self.families.get(name).into_iter().flat_map(BTreeMap::values);
         families.fold(self.on_table(name), |all, rights| all | *rights)
@@ -114,7 +116,7 @@ impl Access {
         })
     }
 
-    /// By user, oldest first.
+    /// All tokens, in order of user and then of age.
     pub fn tokens(&self) -> Vec<TokenInfo> {
         let info = |(print, Token { user, created }): (&String, &Token)| TokenInfo {
             user: user.clone(),
@@ -126,7 +128,7 @@ impl Access {
         tokens
     }
 
-    /// Keeps no entry without a right.
+    /// Changes a user's rights on a scope, and removes the entries that are left without any.
     fn edit(&mut self, user: &str, scope: &Scope, edit: impl FnOnce(Rights) -> Rights) {
         let held = self.users.entry(user.into()).or_default();
         let rights = match (scope, scope.table_name()) {
@@ -215,7 +217,9 @@ impl Catalog {
         )
     }
 
-    /// A whole schema that was allowed when it was sent may since have come to lack an observer.
+    /// Refuses a change that removes a coprocessor, unless its author may do that. The service
+    /// checks this too, but a whole schema that it has let through lacks any coprocessor attached
+    /// since.
     pub fn check_keeps_coprocessors(&self, before: &Self, author: &str) -> Result<()> {
         if author == ROOT_USER || before.access.of(author).on_cluster().intersects(Rights::ADMIN) {
             return Ok(());
@@ -234,9 +238,10 @@ impl Catalog {
         Ok(())
     }
 
-    /// Part of every change. Its author gets all rights on the tables that it makes, and a name that
-    /// it frees keeps no grant for whatever takes it next.
-    pub fn settle_grants(&mut self, before: &Self, author: Option<&str>) {
+    /// Runs in every client's change. The author gets all rights on the tables that it creates.
+    /// Grants on what it drops are removed, so that they do not pass to whatever takes the name
+    /// next.
+    pub fn update_grants(&mut self, before: &Self, author: Option<&str>) {
         let has_ended = |grant: &Grant| {
             self.check_scope(&grant.scope).is_err()
                 || self.has_new_family(before, &grant.scope) == Some(true)

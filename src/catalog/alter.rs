@@ -77,7 +77,8 @@ impl Catalog {
         self.revise(table, schema, &kept, default_versions)
     }
 
-    /// What the families of a table kept under `old`, for those whose files must remember that.
+    /// The retention that families had in `old`, for those whose retention has changed since. Their
+    /// files must remember it, so that what was evicted or had expired never returns.
     pub fn former_retention(
         &self,
         old: &TableSpec,
@@ -90,6 +91,7 @@ impl Catalog {
         changed.map(|family| (family.id, Retention::of(family, now))).collect()
     }
 
+    /// Gives a table a schema. If that differs, the revision rises, which reopens the regions.
     fn revise(
         &mut self,
         table: TableEntry,
@@ -97,14 +99,14 @@ impl Catalog {
         kept: &HashMap<String, FamilyId>,
         default_versions: u32,
     ) -> Result<()> {
-        let schema = super::settled(schema, default_versions)?;
+        let schema = super::normalized(schema, default_versions)?;
         let mut spec = self.spec_of(table.spec.id, schema, kept);
         (spec.revision, spec.indexes) = (table.spec.revision, table.spec.indexes.clone());
         if spec != *table.spec {
             spec.revision += 1;
             let (old, spec) = (table.spec.clone(), Arc::new(spec));
             self.tables.insert(spec.name.clone(), TableEntry { spec: spec.clone(), ..table });
-            self.carry_indexes(&old, &spec);
+            self.drop_orphaned_indexes(&old, &spec);
         }
         Ok(())
     }

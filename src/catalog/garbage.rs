@@ -1,10 +1,23 @@
-//! Finds the files of regions that no longer exist, and that no region of a table or of a snapshot
-//! has inherited.
+//! Finds the files that former regions have left, and that no region of a table or snapshot needs.
 //!
-//! A region deletes its own files. What it leaves when it splits, merges or is dropped is deleted
-//! from here. A new region has its manifest before the catalog drops its parents, and from then on
-//! refers to ever fewer files of others, so an old reading of a manifest errs on the safe side. A
-//! clone refers only to files that its snapshot did when the clone was committed.
+//! A live region deletes its own files. When it is split, merged, renumbered or dropped, its folder
+//! becomes *dead*, but its successors may still refer to the files there. A file in a dead folder
+//! is garbage once no manifest names it and no server has it open. There are no reference counts
+//! to keep right through crashes: each pass lists the dead folders, and reads the manifests that
+//! may refer to them. The master runs the passes, in `actors/master/garbage/files.rs`.
+//!
+//! # Invariants
+//!
+//! - A region gets references to other regions' files only when it is created, by a split, merge,
+//!   renumbering or clone. It never gains one later. So an old reading of its manifest errs on the
+//!   safe side, and a file that nothing refers to is safe to delete.
+//! - A new region has its manifest before the commit that drops its parents, so no file is without
+//!   a reference in between. A clone refers only to files that its snapshot had at that commit.
+//!   The master abandons a pass if regions were created during it.
+//! - A region's id is higher than that of every folder that it refers to. So the manifests of
+//!   regions older than all dead folders need not be read.
+//! - A folder whose id is above the catalog's `last_id` may belong to a commit that is under way,
+//!   and a pass leaves it alone.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -15,10 +28,11 @@ use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::manifest::Listing;
 
-/// Of a listing of all regions, the names in each folder that a later catalog does not have.
+/// Groups a listing of all regions by folder, and keeps the folders that the catalog does not have.
+/// The catalog must be no older than the listing.
 ///
 /// A region gets no data until the catalog has it, so data under an id that the catalog has yet to
-/// give out shows that it is not the newest.
+/// give out shows that a newer catalog has been lost. That is reported as damage.
 pub fn unknown_folders(
     disk: &dyn Disk,
     names: Vec<String>,
@@ -38,7 +52,24 @@ pub fn unknown_folders(
     Ok(folders)
 }
 
-/// The region of a manifest or store file, or of a part that the restore of a table has left.
+/// Lists all regions, and gives their [`unknown_folders`].
+pub fn list_unknown_folders(
+    disk: &dyn Disk,
+    catalog: &Catalog,
+) -> Result<BTreeMap<RegionId, Vec<String>>> {
+    unknown_folders(disk, disk.names(layout::REGIONS_FOLDER)?, catalog)
+}
+
+/// Deletes the manifests that changes which were never committed have left, so that their ids can
+/// be used. No other master may be writing to the root.
+pub fn delete_uncommitted_regions(disk: &dyn Disk, catalog: &Catalog) -> Result<()> {
+    let folders = list_unknown_folders(disk, catalog)?.into_iter();
+    let uncommitted = folders.filter(|(region, _)| *region > catalog.last_id);
+    disk.discard_all(&Vec::from_iter(uncommitted.flat_map(|(_, names)| names)));
+    Ok(())
+}
+
+/// The region whose folder has this manifest, store file or part of an uploaded file.
 fn folder_of(name: &str) -> Option<RegionId> {
     let of_part =
         || layout::number_of(name, layout::PART).and(name.split('/').nth(1)?.parse().ok());
@@ -49,49 +80,57 @@ fn is_store_file(name: &str) -> bool {
     layout::number_of(name, layout::STORE_FILE).is_some()
 }
 
-/// Among those with a store file.
+/// The lowest id among the folders of the store files in `names`.
 fn oldest_folder(names: &[String]) -> Option<RegionId> {
     names.iter().filter(|name| is_store_file(name)).filter_map(|it| layout::region_of(it)).min()
 }
 
+/// What the passes remember, so that each lists and reads as little as it can.
 #[derive(Default)]
 pub struct Garbage {
-    /// What is left in the folders of regions that are gone. `None` until one is listed.
+    /// The names in each folder that may be dead. `None` until the folder has been listed.
     folders: BTreeMap<RegionId, Option<Vec<String>>>,
-    /// What each living region had borrowed when its manifest was last read.
-    borrowed: HashMap<RegionId, HashSet<String>>,
-    /// The same of the regions of snapshots, which need not be read twice.
-    frozen: HashMap<RegionId, HashSet<String>>,
-    /// Released regions of disabled tables, whose manifests are not read again until the next
-    /// survey, each with the revision of its table. After a backup, they all borrow for good.
-    resting: HashMap<RegionId, u64>,
+    /// The files in other folders that each region of a table referred to when it was last read.
+    references: HashMap<RegionId, HashSet<String>>,
+    /// The same for the regions of snapshots. Those never change, so each is read only once.
+    snapshot_references: HashMap<RegionId, HashSet<String>>,
+    /// The released regions of disabled tables, each with the revision of its table. They never
+    /// compact, so after a backup they keep their references. To spare every pass reading their
+    /// manifests, those are read again only after a full scan.
+    disabled: HashMap<RegionId, u64>,
 }
 
 impl Garbage {
     /// Takes note of regions that are gone, or that a change which failed may have begun.
-    pub fn suspect(&mut self, regions: impl IntoIterator<Item = RegionId>) {
+    pub fn add_candidates(&mut self, regions: impl IntoIterator<Item = RegionId>) {
         self.folders.extend(regions.into_iter().map(|region| (region, None)));
     }
 
-    pub fn found(&mut self, folders: BTreeMap<RegionId, Vec<String>>) {
-        self.resting.clear();
+    /// Takes note of the [`unknown_folders`] of a listing of all regions.
+    pub fn add_full_scan(&mut self, folders: BTreeMap<RegionId, Vec<String>>) {
+        self.disabled.clear();
         self.folders.extend(folders.into_iter().map(|(region, names)| (region, Some(names))));
     }
 
-    /// Spares reading the manifests of regions that were born empty.
+    /// Takes note of regions that were created without files, whose manifests need not be read.
     pub fn note_empty(&mut self, regions: impl IntoIterator<Item = RegionId>) {
-        self.borrowed.extend(regions.into_iter().map(|region| (region, HashSet::new())));
+        self.references.extend(regions.into_iter().map(|region| (region, HashSet::new())));
     }
 
-    /// The folders that no region of this catalog or a later one has as its own.
-    pub fn retired(&mut self, disk: &dyn Disk, catalog: &Catalog) -> Result<Vec<RegionId>> {
+    /// Lists the candidates that are new, and gives the dead folders: those that belong to no
+    /// region of this catalog or of any later one.
+    pub fn list_dead_folders(
+        &mut self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+    ) -> Result<Vec<RegionId>> {
         if self.folders.is_empty() {
             return Ok(Vec::new());
         }
         let known = catalog.region_ids();
         self.folders.retain(|region, _| !known.contains(region));
-        self.borrowed.retain(|region, _| known.contains(region) || *region > catalog.last_id);
-        self.frozen.retain(|region, _| known.contains(region));
+        self.references.retain(|region, _| known.contains(region) || *region > catalog.last_id);
+        self.snapshot_references.retain(|region, _| known.contains(region));
         let unlisted = self.folders.range_mut(..=catalog.last_id).filter(|it| it.1.is_none());
         let list = |(region, names): (&RegionId, &mut Option<_>)| {
             let mut listed = disk.names(&layout::region_folder(*region))?;
@@ -103,7 +142,7 @@ impl Garbage {
         Ok(self.folders.range(..=catalog.last_id).map(|(region, _)| *region).collect())
     }
 
-    /// What is in those folders, and is neither in use nor in any region's manifest.
+    /// The names in the dead folders that are neither in use nor in any region's manifest.
     pub fn unreferenced(
         &mut self,
         disk: &dyn Disk,
@@ -112,61 +151,79 @@ impl Garbage {
     ) -> Result<Vec<String>> {
         let names = self.folders.range(..=catalog.last_id).flat_map(|(_, names)| names).flatten();
         let mut names: Vec<_> = names.filter(|name| !in_use.contains(*name)).cloned().collect();
-        // A region is younger than all that it inherits from.
-        if let Some(oldest) = oldest_folder(&names) {
-            let mut frozen: HashSet<_> = catalog.frozen_ids().filter(|id| *id > oldest).collect();
-            frozen.retain(|id| !self.frozen.contains_key(id));
-            for read in
-                overlapped(disk, frozen, |id| Ok((id, Listing::read(disk, id)?.borrowed_by(id))))
-            {
-                self.frozen.extend([read?]);
-            }
-            let kept = catalog.frozen_ids().filter_map(|id| self.frozen.get(&id));
-            let kept: HashSet<_> = kept.flatten().collect();
-            names.retain(|name| !kept.contains(name));
+        self.spare_files_of_snapshots(disk, catalog, &mut names)?;
+        self.spare_files_of_tables(disk, catalog, in_use, &mut names)?;
+        Ok(names)
+    }
+
+    /// Removes from `names` the files that a snapshot refers to.
+    fn spare_files_of_snapshots(
+        &mut self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        names: &mut Vec<String>,
+    ) -> Result<()> {
+        let Some(oldest) = oldest_folder(names) else { return Ok(()) };
+        let known = &mut self.snapshot_references;
+        let unread: HashSet<_> =
+            catalog.frozen_ids().filter(|id| *id > oldest && !known.contains_key(id)).collect();
+        let read = |id| Ok((id, Listing::read(disk, id)?.borrowed_by(id)));
+        for references in overlapped(disk, unread, read) {
+            known.extend([references?]);
         }
+        let referenced: HashSet<_> =
+            catalog.frozen_ids().filter_map(|id| known.get(&id)).flatten().collect();
+        names.retain(|name| !referenced.contains(name));
+        Ok(())
+    }
+
+    /// Removes from `names` the files that a region of a table refers to.
+    fn spare_files_of_tables(
+        &mut self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        in_use: &HashSet<String>,
+        names: &mut Vec<String>,
+    ) -> Result<()> {
+        let Some(oldest) = oldest_folder(names) else { return Ok(()) };
         let files: HashSet<_> = names.iter().filter(|name| is_store_file(name)).cloned().collect();
-        let Some(oldest) = oldest_folder(&names) else { return Ok(names) };
-        let may_borrow = |id: &RegionId| {
-            *id > oldest && self.borrowed.get(id).is_none_or(|it| !it.is_disjoint(&files))
+        let may_refer = |id: &RegionId| {
+            *id > oldest && self.references.get(id).is_none_or(|it| !it.is_disjoint(&files))
         };
-        let (mut suspects, mut referenced, mut outcome) = (Vec::new(), HashSet::new(), Ok(()));
-        let resting = std::mem::take(&mut self.resting);
+        let (mut to_read, mut referenced) = (Vec::new(), HashSet::new());
+        let disabled = std::mem::take(&mut self.disabled);
         for table in catalog.tables.values() {
-            for id in table.entries().iter().map(|region| region.id).filter(may_borrow) {
-                let is_same = !table.enabled && resting.get(&id) == Some(&table.spec.revision);
-                match self.borrowed.get(&id).filter(|_| is_same) {
-                    Some(borrowed) => {
-                        referenced.extend(borrowed.iter().cloned());
-                        self.resting.insert(id, table.spec.revision);
+            for id in table.entries().iter().map(|region| region.id).filter(may_refer) {
+                let is_unchanged =
+                    !table.enabled && disabled.get(&id) == Some(&table.spec.revision);
+                match self.references.get(&id).filter(|_| is_unchanged) {
+                    Some(references) => {
+                        referenced.extend(references.iter().cloned());
+                        self.disabled.insert(id, table.spec.revision);
                     }
-                    None => suspects.push((id, table)),
+                    None => to_read.push((id, table)),
                 }
             }
         }
+        // What has been read is remembered even if another manifest cannot be.
+        let mut outcome = Ok(());
         for read in
-            overlapped(disk, suspects, |(id, table)| Ok((id, table, Listing::read(disk, id)?)))
+            overlapped(disk, to_read, |(id, table)| Ok((id, table, Listing::read(disk, id)?)))
         {
             match read {
-                Ok((region, TableEntry { spec, enabled, .. }, listing)) => {
-                    let is_tidy = listing.files().all(|(id, _)| spec.family_by_id(id).is_some());
-                    // The manifests of a standalone server name no log even while they are open.
-                    let is_closed = match disk.settings().has_other_writers {
-                        true => listing.logs().is_empty(),
-                        false => listing.files().all(|(_, file)| !in_use.contains(&file.name)),
-                    };
-                    if !enabled && is_closed && is_tidy {
-                        self.resting.insert(region, spec.revision);
+                Ok((region, table, listing)) => {
+                    if is_final(disk, table, &listing, in_use) {
+                        self.disabled.insert(region, table.spec.revision);
                     }
-                    let borrowed = listing.borrowed_by(region);
-                    referenced.extend(borrowed.iter().cloned());
-                    self.borrowed.insert(region, borrowed);
+                    let references = listing.borrowed_by(region);
+                    referenced.extend(references.iter().cloned());
+                    self.references.insert(region, references);
                 }
                 Err(error) => outcome = Err(error),
             }
         }
         names.retain(|name| !referenced.contains(name));
-        outcome.map(|()| names)
+        outcome
     }
 
     pub fn delete(&mut self, disk: &dyn Disk, names: Vec<String>) -> Result<()> {
@@ -178,4 +235,20 @@ impl Garbage {
         });
         Ok(())
     }
+}
+
+/// Whether a region's manifest will stay as it is until its table is enabled or altered.
+fn is_final(
+    disk: &dyn Disk,
+    table: &TableEntry,
+    listing: &Listing,
+    in_use: &HashSet<String>,
+) -> bool {
+    let has_dropped_family = listing.files().any(|(id, _)| table.spec.family_by_id(id).is_none());
+    // An open region's manifest names a log only where another server could take the region over.
+    let is_closed = match disk.settings().has_other_writers {
+        true => listing.logs().is_empty(),
+        false => listing.files().all(|(_, file)| !in_use.contains(&file.name)),
+    };
+    !table.enabled && is_closed && !has_dropped_family
 }

@@ -1,14 +1,28 @@
-//! The catalog in storage: a checkpoint and the deltas after it, all by one master.
+//! The catalog in storage: a series of numbered objects, of which the highest is the current
+//! version.
+//!
+//! An object is either a *checkpoint*, which holds the whole catalog, or a *delta* from the version
+//! before. A version is read by going back to a checkpoint and applying the deltas after it. A
+//! server that has an earlier version by the same master reads only the deltas since. A commit
+//! writes a checkpoint when the deltas would cost more to read than one, and then deletes all
+//! earlier objects.
+//!
+//! # Invariants
+//!
+//! - Each object is created with put-if-absent. A new master *claims* the catalog by adding the
+//!   next one, which makes the old master's next commit fail.
+//! - A master's first object is a checkpoint, and so is its next after a commit that failed. So a
+//!   delta is never applied to a version that its writer did not know.
+//! - A checkpoint and its deltas therefore have one writer. Readers check that, since a fenced
+//!   master can still create an object under a number that a deletion has freed.
+//! - A catalog that is older than one which servers have obeyed is damage, and so is a root that
+//!   has regions and no catalog. Going by either would delete live data as garbage.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::quotas::Overfull;
-use super::{Access, Catalog, Namespaces, RegionEntry, Servers, Snapshot, TableEntry};
-use crate::model::ids::{RegionId, ServerId};
-use crate::model::spec::TableSpec;
+use super::Catalog;
+use super::delta::{Delta, weight_of};
+use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
 use crate::runtime::lease::Lease;
 use crate::storage::Engine;
@@ -17,139 +31,16 @@ use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::log::watermark;
 
-/// What is attached to a delta, and not to a checkpoint.
+/// The attachment that marks an object as a delta. A checkpoint has none.
 const DELTA: &[u8] = b"delta";
 const MOST_DELTAS: usize = 128;
-/// What an object costs to read, in regions of a checkpoint.
-const OBJECT_WEIGHT: usize = 16;
 
-/// What differs from the version before. Applying it twice does no harm.
-#[derive(Serialize, Deserialize)]
-struct Delta {
-    last_id: u64,
-    last_epoch: u64,
-    changes: Vec<String>,
-    /// `None` is a table that was dropped.
-    tables: BTreeMap<String, Option<TableDelta>>,
-    /// `None` is a snapshot that was deleted.
-    #[serde(default)]
-    snapshots: BTreeMap<String, Option<Arc<Snapshot>>>,
-    #[serde(default)]
-    identity: u64,
-    namespaces: Option<Arc<Namespaces>>,
-    servers: Option<Arc<Servers>>,
-    access: Option<Arc<Access>>,
-    overfull: Option<Arc<Overfull>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct TableDelta {
-    spec: Arc<TableSpec>,
-    enabled: bool,
-    /// `None` is a region that is gone.
-    regions: BTreeMap<RegionId, Option<RegionEntry>>,
-}
-
-impl TableDelta {
-    fn between(old: Option<&TableEntry>, new: &TableEntry) -> Option<Self> {
-        let is_same = |old: &TableEntry| {
-            Arc::ptr_eq(&old.spec, &new.spec)
-                && Arc::ptr_eq(&old.regions, &new.regions)
-                && old.enabled == new.enabled
-        };
-        if old.is_some_and(is_same) {
-            return None;
-        }
-        let (before, after) = (old.map_or(&[][..], |it| &it.regions), &new.regions[..]);
-        let head = before.iter().zip(after).take_while(|(one, other)| one == other).count();
-        let (before, after) = (&before[head..], &after[head..]);
-        let ends = before.iter().rev().zip(after.iter().rev());
-        let tail = ends.take_while(|(one, other)| one == other).count();
-        let mut gone: HashMap<_, _> =
-            before[..before.len() - tail].iter().map(|it| (it.id, it)).collect();
-        let changed =
-            after[..after.len() - tail].iter().filter(|it| gone.remove(&it.id) != Some(it));
-        let mut regions: BTreeMap<_, _> = changed.map(|it| (it.id, Some(it.clone()))).collect();
-        regions.extend(gone.into_keys().map(|id| (id, None)));
-        Some(Self { spec: new.spec.clone(), enabled: new.enabled, regions })
-    }
-
-    fn apply(self, old: Option<TableEntry>) -> TableEntry {
-        let old = old.iter().flat_map(|table| table.regions.iter());
-        let mut regions: Vec<_> =
-            old.filter(|region| !self.regions.contains_key(&region.id)).cloned().collect();
-        regions.extend(self.regions.into_values().flatten());
-        regions.sort_by(|one, other| one.start.cmp(&other.start));
-        TableEntry { spec: self.spec, enabled: self.enabled, regions: Arc::new(regions) }
-    }
-}
-
-impl Delta {
-    fn between(old: &Catalog, new: &Catalog) -> Self {
-        let dropped = old.tables.keys().filter(|name| !new.tables.contains_key(*name));
-        let mut tables: BTreeMap<_, _> = dropped.map(|name| (name.clone(), None)).collect();
-        for (name, table) in &new.tables {
-            let delta = TableDelta::between(old.tables.get(name), table);
-            tables.extend(delta.map(|delta| (name.clone(), Some(delta))));
-        }
-        let deleted = old.snapshots.keys().filter(|name| !new.snapshots.contains_key(*name));
-        let mut snapshots: BTreeMap<_, _> = deleted.map(|name| (name.clone(), None)).collect();
-        for (name, snapshot) in &new.snapshots {
-            if !old.snapshots.get(name).is_some_and(|old| Arc::ptr_eq(old, snapshot)) {
-                snapshots.insert(name.clone(), Some(snapshot.clone()));
-            }
-        }
-        let changes = new.changes.iter().take_while(|id| Some(*id) != old.changes.front());
-        Self {
-            last_id: new.last_id,
-            last_epoch: new.last_epoch,
-            changes: changes.cloned().collect(),
-            tables,
-            snapshots,
-            identity: new.identity,
-            namespaces: (new.namespaces != old.namespaces).then(|| new.namespaces.clone()),
-            servers: (new.servers != old.servers).then(|| new.servers.clone()),
-            access: (new.access != old.access).then(|| new.access.clone()),
-            overfull: (new.overfull != old.overfull).then(|| new.overfull.clone()),
-        }
-    }
-
-    fn weight(&self) -> usize {
-        let frozen = self.snapshots.values().flatten().flat_map(|snapshot| &snapshot.tables);
-        OBJECT_WEIGHT
-            + weight_of(frozen)
-            + self.tables.values().flatten().map(|it| 1 + it.regions.len()).sum::<usize>()
-    }
-
-    fn apply(self, catalog: &mut Catalog) {
-        (catalog.last_id, catalog.last_epoch) = (self.last_id, self.last_epoch);
-        self.changes.into_iter().rev().for_each(|change| catalog.remember(change));
-        for (name, delta) in self.tables {
-            let old = catalog.tables.remove(&name);
-            catalog.tables.extend(delta.map(|delta| (name, delta.apply(old))));
-        }
-        for (name, snapshot) in self.snapshots {
-            catalog.snapshots.remove(&name);
-            catalog.snapshots.extend(snapshot.map(|snapshot| (name, snapshot)));
-        }
-        catalog.identity = self.identity;
-        catalog.namespaces = self.namespaces.unwrap_or_else(|| catalog.namespaces.clone());
-        catalog.servers = self.servers.unwrap_or_else(|| catalog.servers.clone());
-        catalog.access = self.access.unwrap_or_else(|| catalog.access.clone());
-        catalog.overfull = self.overfull.unwrap_or_else(|| catalog.overfull.clone());
-    }
-}
-
-fn weight_of<'a>(tables: impl Iterator<Item = &'a TableEntry>) -> usize {
-    tables.map(|table| 1 + table.regions.len()).sum()
-}
-
-/// A master's hold on the stored catalog.
+/// Writes the versions of the catalog, for the master that has claimed it.
 pub struct History {
     series: Series,
     master: ServerId,
     lease: Arc<Lease>,
-    /// That of the deltas since the last checkpoint. `None` if the next must be a checkpoint.
+    /// The weight of the deltas since the last checkpoint. `None` if the next must be a checkpoint.
     weight: Option<usize>,
 }
 
@@ -157,7 +48,8 @@ pub(super) fn series(names: &[String]) -> Series {
     Series::among(names, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)
 }
 
-/// Reads back from a version to a checkpoint, or to a version that is known already.
+/// Reads a version by going back to a checkpoint, or to the version that is `known` already. Every
+/// object must be by `master`, or by one master if that is not given.
 pub(super) fn read_version(
     disk: &dyn Disk,
     version: u64,
@@ -173,10 +65,10 @@ pub(super) fn read_version(
             let lost = || format::damaged(&disk.describe(&series.name(1)), "it is no checkpoint");
             break known.cloned().ok_or_else(lost)?;
         }
+        // Where calls overlap, ever more objects are read ahead, some of them perhaps for nothing.
         let width = if disk.settings().calls_at_once > 1 { 1 + 4 * deltas.len() } else { 1 };
         for document in overlapped(disk, (stop + 1..=next).rev().take(width), &read) {
             let document = document?;
-            // A master that was deposed can still create an object whose number has been freed.
             if *master.get_or_insert(document.writer) != document.writer {
                 return Err(Error::Superseded("the catalog has changed hands".into()));
             }
@@ -192,7 +84,7 @@ pub(super) fn read_version(
 }
 
 impl Catalog {
-    /// The version that a master has announced.
+    /// Reads the version that a master has announced, starting from this one if it can.
     pub fn follow(&self, disk: &dyn Disk, master: ServerId, version: u64) -> Result<Self> {
         read_version(disk, version, Some(master), Some(self), |it| series(&[]).read(disk, it))
     }
@@ -205,7 +97,8 @@ impl Catalog {
 
 impl History {
     fn read(disk: &dyn Disk) -> Result<(Catalog, Series)> {
-        // Before the listing, so that a running master can only have added to what is expected.
+        // This is read before the listing, so a running master can only have made the listing
+        // newer.
         let obeyed = watermark::newest_catalog(disk)?;
         let (series, names) =
             Series::list(disk, layout::CATALOG_FOLDER.into(), layout::CATALOG, &format::CATALOG)?;
@@ -234,7 +127,7 @@ impl History {
         Ok((Catalog::default(), series))
     }
 
-    /// Reads the catalog and, on shared storage, adds a version that fences every earlier master.
+    /// Reads the catalog and, if others can write to the root, adds a version that fences them.
     /// The lease is checked between the two, so a master that was paused fences no successor.
     pub fn claim(disk: &dyn Disk, master: ServerId, lease: Arc<Lease>) -> Result<(Catalog, Self)> {
         let (mut catalog, series) = Self::read(disk)?;
@@ -250,7 +143,7 @@ impl History {
     /// either may be the newest in storage, until a later commit succeeds.
     pub fn commit(&mut self, disk: &dyn Disk, old: &Catalog, new: &mut Catalog) -> Result<()> {
         let writer = Writer { id: self.master, lease: &self.lease };
-        let whole = weight_of(new.tables.values().chain(new.frozen_tables()));
+        let whole = weight_of(new.tables.values().chain(new.snapshot_tables()));
         let weight = self.weight.take().filter(|_| self.series.count() <= MOST_DELTAS);
         let delta = weight.map(|weight| (weight, Delta::between(old, new)));
         match delta.map(|(weight, it)| (weight + it.weight(), it)).filter(|it| it.0 < whole) {
@@ -270,7 +163,7 @@ impl History {
 }
 
 /// Fails with `Superseded` if another master has claimed the catalog since this version.
-pub fn check_held(Engine { disk, lease, .. }: &Engine, catalog: &Catalog) -> Result<()> {
+pub fn check_not_fenced(Engine { disk, lease, .. }: &Engine, catalog: &Catalog) -> Result<()> {
     let disk = &**disk;
     let (folder, name) = (layout::CATALOG_FOLDER, series(&[]).name(catalog.version));
     let later = series(&disk.list_after(folder, &name).map_err(|e| disk.failure(folder, &e))?);

@@ -1,5 +1,5 @@
-//! The catalog's secondary indexes. Each has a table for its entries, which shares the fate of the
-//! table that it indexes.
+//! The catalog's secondary indexes. Each has a table for its entries, which is enabled, disabled,
+//! snapshotted and dropped with the table that it indexes.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ fn refusal(table: &TableSpec, has: &str, column: &IndexedColumn) -> Error {
 }
 
 impl Catalog {
-    /// A table that is not an index.
+    /// Looks a table up, and refuses one that holds an index.
     pub fn user_table(&self, name: &str) -> Result<&TableEntry> {
         let table = self.table(name)?;
         let refusal = || {
@@ -31,7 +31,7 @@ impl Catalog {
         table.spec.index_state.is_none().then_some(table).ok_or_else(refusal)
     }
 
-    /// The table that has it, and the index.
+    /// The table of an indexed column, and the index on it.
     pub fn index(&self, column: &IndexedColumn) -> Result<(&Arc<TableSpec>, &Index)> {
         let table = &self.table(&column.table)?.spec;
         let index = table.index_on(&column.family, &column.qualifier);
@@ -102,7 +102,7 @@ impl Catalog {
         });
     }
 
-    /// Its regions need not reopen, since reads of it ask the catalog.
+    /// No region needs to reopen for this, since lookups take the state from the catalog.
     pub fn set_index_state(&mut self, index_table: &str, state: IndexState) {
         self.edit_spec(index_table, |spec| spec.index_state = Some(state));
     }
@@ -115,8 +115,8 @@ impl Catalog {
         });
     }
 
-    /// An index goes with its family.
-    pub(super) fn carry_indexes(&mut self, old: &TableSpec, new: &TableSpec) {
+    /// Removes the indexes on the families that an alteration has dropped.
+    pub(super) fn drop_orphaned_indexes(&mut self, old: &TableSpec, new: &TableSpec) {
         for index in &old.indexes {
             let family = old.families.iter().find(|family| family.schema.name == index.family);
             if family.is_none_or(|family| new.family_by_id(family.id).is_none()) {
@@ -125,8 +125,9 @@ impl Catalog {
         }
     }
 
-    /// After a family has lost a file, versions may show that have no entries. After an index has
-    /// lost one, any row may lack its entry.
+    /// Marks indexes to be built again after a loss of data in `table`, which may be an indexed
+    /// table or an index's own. In the first, older versions may show that have no entries. In the
+    /// second, any row may lack its entry.
     pub fn rebuild_indexes(&mut self, table: &str, family: &str) {
         let is_due = |spec: &TableSpec, index: &Index| {
             (spec.index_table(index) == table || (spec.name == table && index.family == family))

@@ -1,7 +1,14 @@
-//! Which namespaces, tables and regions exist, and who owns each region.
+//! The catalog: which namespaces, tables, regions, snapshots and rights exist, and which server
+//! owns each region.
+//!
+//! A [`Catalog`] is plain data. The methods that change it, in a file for each subject, touch
+//! neither storage nor any server. The master applies them to a copy, which shares its unchanged
+//! parts with the original, and commits the copy through [`History`]. So a method that fails may
+//! leave its catalog half changed: the copy is thrown away.
 
 mod access;
 mod alter;
+mod delta;
 pub mod garbage;
 mod history;
 mod indexes;
@@ -22,8 +29,9 @@ use std::sync::Arc;
 
 pub use access::{Access, Held, fingerprint};
 use bytes::Bytes;
-pub use history::{History, check_held};
+pub use history::{History, check_not_fenced};
 pub use pins::pinned_name;
+pub use quotas::OverQuota;
 pub use regions::{RegionEntry, by_owner};
 pub use repair::repair;
 use serde::{Deserialize, Serialize};
@@ -36,14 +44,15 @@ use crate::model::namespace::canonical;
 use crate::model::spec::{Family, IndexState, TableSpec, shortened};
 use crate::model::{Error, Namespace, Result, TableSchema, limits};
 
-/// Changes whose retries are recognized. Each takes a sync, so this many outlast a retry.
+/// How many request ids are kept in order to recognize retries. Each change takes a sync, so this
+/// many last longer than a client goes on retrying.
 const REMEMBERED_CHANGES: usize = 1024;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableEntry {
     pub spec: Arc<TableSpec>,
     pub enabled: bool,
-    /// In order of key.
+    /// The regions, in order of key.
     regions: Arc<Vec<RegionEntry>>,
 }
 
@@ -55,9 +64,10 @@ pub struct Catalog {
     /// Tables, families and regions draw on one counter, and no id is used twice: otherwise the
     /// log of a dropped table could be replayed into its namesake.
     pub last_id: u64,
+    /// The highest epoch that a region's owner has been given.
     #[serde(default)]
     pub last_epoch: u64,
-    /// By canonical name.
+    /// The tables and the tables of their indexes, by canonical name.
     pub tables: BTreeMap<String, TableEntry>,
     #[serde(default)]
     namespaces: Arc<Namespaces>,
@@ -66,18 +76,19 @@ pub struct Catalog {
     #[serde(default)]
     pub access: Arc<Access>,
     #[serde(default)]
-    pub overfull: Arc<quotas::Overfull>,
-    /// By name.
+    pub overfull: Arc<OverQuota>,
+    /// The snapshots by name, including the hidden ones of backups and restores.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     snapshots: BTreeMap<String, Arc<Snapshot>>,
-    /// Tells its backups from those of other databases. 0 until the first.
+    /// A random number that tells this database's backups from those of others. 0 until the first.
     #[serde(default)]
     pub identity: u64,
     /// The request ids of the latest changes, in hexadecimal.
     changes: VecDeque<String>,
-    /// The number of its object in storage, and who wrote that.
+    /// The number of the object in storage that holds this version.
     #[serde(skip)]
     pub version: u64,
+    /// The master that wrote that object.
     #[serde(skip)]
     pub master: ServerId,
 }
@@ -100,9 +111,9 @@ impl Catalog {
             .ok_or_else(|| Error::TableNotDisabled(table.spec.name.clone()))
     }
 
-    /// The stored modules that tables and snapshots have.
+    /// The ids of the WebAssembly modules that tables and snapshots use.
     pub fn modules(&self) -> HashSet<u64> {
-        let tables = self.tables.values().chain(self.frozen_tables());
+        let tables = self.tables.values().chain(self.snapshot_tables());
         tables.flat_map(|table| table.spec.modules()).collect()
     }
 
@@ -139,7 +150,7 @@ impl Catalog {
         mut split_keys: Vec<Bytes>,
         default_versions: u32,
     ) -> Result<()> {
-        let schema = settled(schema, default_versions)?;
+        let schema = normalized(schema, default_versions)?;
         self.check_takes_tables(Namespace::split(&schema.name).0)?;
         if self.tables.contains_key(&schema.name) {
             return Err(Error::TableExists(schema.name));
@@ -216,6 +227,7 @@ impl Catalog {
         }
     }
 
+    /// Whether the request with this id is among the latest that were committed.
     pub fn has_change(&self, request: u128) -> bool {
         self.changes.contains(&format!("{request:x}"))
     }
@@ -237,8 +249,8 @@ impl Catalog {
     }
 }
 
-/// A valid schema in the form that the catalog keeps.
-fn settled(mut schema: TableSchema, default_versions: u32) -> Result<TableSchema> {
+/// Validates a schema, and puts it in the form that the catalog keeps.
+fn normalized(mut schema: TableSchema, default_versions: u32) -> Result<TableSchema> {
     for family in &mut schema.families {
         family.versions.get_or_insert(default_versions);
     }

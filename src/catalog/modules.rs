@@ -10,7 +10,7 @@ fn name(id: u64) -> String {
     layout::numbered(layout::MODULES_FOLDER, id, layout::MODULE)
 }
 
-/// The id is random, so an object that has its name is an earlier attempt.
+/// Stores a module. Its id is random, so an object that exists already is from an earlier attempt.
 pub fn store(disk: &dyn Disk, id: u64, code: &[u8]) -> Result<()> {
     let mut bytes = [&format::MODULE.stamp(), code].concat();
     format::append_checksum(&mut bytes, STAMP_LEN, 0);
@@ -25,7 +25,7 @@ pub fn read(disk: &dyn Disk, id: u64) -> Result<Vec<u8>> {
     Ok(code.ok_or_else(|| format::damaged(&file, "its checksum does not match"))?.to_vec())
 }
 
-/// The names of those that are not among these.
+/// The names of the stored modules whose ids are not in `used`.
 pub fn unused(disk: &dyn Disk, used: &HashSet<u64>) -> Result<Vec<String>> {
     let mut names = disk.names(layout::MODULES_FOLDER)?;
     names.retain(|name| {

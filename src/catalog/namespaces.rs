@@ -18,12 +18,13 @@ impl Catalog {
         }
     }
 
-    /// In order of name.
+    /// All namespaces, in order of name.
     pub fn namespaces(&self) -> Vec<Namespace> {
         let names: BTreeSet<_> = self.namespaces.keys().map(|it| &it[..]).chain(BUILT_IN).collect();
         names.into_iter().flat_map(|name| self.namespace(name)).collect()
     }
 
+    /// The tables of a namespace, without those of indexes.
     pub fn tables_in(&self, namespace: &str) -> Result<Vec<&TableEntry>> {
         self.namespace(namespace)?;
         let is_inside = |table: &&TableEntry| {

@@ -1,7 +1,11 @@
-//! What the catalog keeps for a backup under way: snapshots under names that no user can give.
+//! A *pin* keeps the files of a backup that is under way. It is a set of snapshots under hidden
+//! names, which no user can give:
 //!
-//! `#PIN/t/NAME` is a table, `#PIN/s/NAME` shares the regions of a user's snapshot, and the empty
-//! `#PIN` says that none is lacking.
+//! | Name | Is |
+//! |---|---|
+//! | `#PIN/t/NAME` | A snapshot of a table |
+//! | `#PIN/s/NAME` | A copy of a user's snapshot, with the same regions |
+//! | `#PIN` | An empty snapshot, which marks the pin as complete |
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -13,37 +17,40 @@ use crate::model::{Error, Namespace, Result, Scope};
 use crate::runtime::random;
 use crate::storage::manifest::Heritage;
 
-pub(super) const MARK: char = '#';
+pub(super) const HIDDEN_PREFIX: char = '#';
 /// A backup pins the tables in about this many steps, however many they are. Each step commits the
 /// catalog, which takes time in proportion to all the tables, and pauses only its own.
 const STEPS: usize = 32;
 
 pub(super) fn root(pin: u64) -> String {
-    format!("{MARK}{pin:016x}")
+    format!("{HIDDEN_PREFIX}{pin:016x}")
 }
 
 pub fn pinned_name(pin: u64, table: &str) -> String {
     format!("{}/t/{table}", root(pin))
 }
 
-/// What a whole pin has.
+/// The regions and modules that a complete pin keeps.
 #[derive(Clone, Default)]
 pub struct PinnedContents {
-    /// Each with its table.
+    /// The table of each region.
     pub regions: HashMap<RegionId, Arc<TableSpec>>,
     pub modules: HashSet<u64>,
 }
 
 impl Catalog {
     pub fn pins(&self) -> BTreeSet<u64> {
-        let pin = |name: &String| u64::from_str_radix(name.strip_prefix(MARK)?.get(..16)?, 16).ok();
+        let pin = |name: &String| {
+            u64::from_str_radix(name.strip_prefix(HIDDEN_PREFIX)?.get(..16)?, 16).ok()
+        };
         self.snapshots.keys().filter_map(pin).collect()
     }
 
-    /// The next tables to pin together: one, or as many as have their share of all the regions.
+    /// The tables to pin in the next step: as many as have one step's share of the regions, and at
+    /// least one while any is left.
     pub fn unpinned_tables(&self, pin: u64) -> Vec<&str> {
         let (share, mut regions) = (self.entries().count().div_ceil(STEPS), 0);
-        let tables = self.tables.iter().filter(|(name, _)| self.lacks_pin(pin, name));
+        let tables = self.tables.iter().filter(|(name, _)| self.needs_pinning(pin, name));
         let step = tables.take_while(|(_, table)| {
             let is_first = regions == 0;
             regions += table.regions.len();
@@ -52,23 +59,24 @@ impl Catalog {
         step.map(|(name, _)| name.as_str()).collect()
     }
 
-    /// Whether a table has this name, and is yet to be pinned. It is even if its name has been
-    /// pinned, when it took that name since: it may have the rows of one that was dropped before
+    /// Whether a table of this name exists and has yet to be pinned. A table that has taken the
+    /// name of a pinned one is pinned too: it may have the rows of a table that was dropped before
     /// its turn.
-    pub fn lacks_pin(&self, pin: u64, table: &str) -> bool {
+    pub fn needs_pinning(&self, pin: u64, table: &str) -> bool {
         let live = self.tables.get(table).filter(|live| live.spec.index_state.is_none());
         let pinned = self.snapshots.get(&pinned_name(pin, table));
-        !self.has_whole_pin(pin)
+        !self.is_pin_complete(pin)
             && live.is_some_and(|live| pinned.is_none_or(|it| it.spec().id != live.spec.id))
     }
 
-    pub fn has_whole_pin(&self, pin: u64) -> bool {
+    pub fn is_pin_complete(&self, pin: u64) -> bool {
         self.snapshots.contains_key(&root(pin))
     }
 
-    /// Does nothing while a table is lacking.
+    /// Adds the users' snapshots and the completion mark. It does nothing while a table is
+    /// unpinned.
     pub fn complete_pin(&mut self, pin: u64) {
-        if self.has_whole_pin(pin) || !self.unpinned_tables(pin).is_empty() {
+        if self.is_pin_complete(pin) || !self.unpinned_tables(pin).is_empty() {
             return;
         }
         let shared =
@@ -86,13 +94,13 @@ impl Catalog {
         self.snapshots.retain(|name, _| !name.starts_with(&root));
     }
 
-    fn end_of_pin(&self, pin: u64) -> Result<&Arc<Snapshot>> {
+    fn completion_mark(&self, pin: u64) -> Result<&Arc<Snapshot>> {
         let cause = "the server no longer keeps the files of this backup; run it again";
         self.snapshots.get(&root(pin)).ok_or_else(|| Error::Invalid(cause.into()))
     }
 
     fn pinned(&self, pin: u64) -> Result<impl Iterator<Item = (&str, &Arc<Snapshot>)>> {
-        self.end_of_pin(pin)?;
+        self.completion_mark(pin)?;
         let root = root(pin);
         Ok(self
             .snapshots
@@ -100,10 +108,10 @@ impl Catalog {
             .filter_map(move |(name, it)| Some((name.strip_prefix(&root)?, it))))
     }
 
-    /// A backup asks for each of these in turn, so they are gathered only once.
+    /// A backup asks about every region and module in turn, so the contents are gathered only once.
     pub fn pinned_contents(&self, pin: u64) -> Result<&PinnedContents> {
         let tables = self.pinned(pin)?.flat_map(|(_, snapshot)| &snapshot.tables);
-        Ok(self.end_of_pin(pin)?.pinned.get_or_init(|| {
+        Ok(self.completion_mark(pin)?.pinned.get_or_init(|| {
             let mut contents = PinnedContents::default();
             for TableEntry { spec, regions, .. } in tables {
                 contents.regions.extend(regions.iter().map(|region| (region.id, spec.clone())));
@@ -113,7 +121,7 @@ impl Catalog {
         }))
     }
 
-    /// The database that a pin holds: its tables and snapshots, and all else as it is now.
+    /// The catalog that a backup stores: the pin's tables and snapshots, and all else as it is now.
     pub fn as_pinned(&self, pin: u64) -> Result<Self> {
         let (tables, snapshots, changes) = Default::default();
         let mut pinned = Self { tables, snapshots, changes, ..self.clone() };
@@ -133,8 +141,8 @@ impl Catalog {
         Ok(pinned)
     }
 
-    /// Makes a pinned catalog that of a new root. Its regions get new ids, since a snapshot that was
-    /// taken during the backup has files in their folders.
+    /// Makes a pinned catalog that of a new root. Its regions get new ids, since a snapshot that
+    /// was taken during the backup has files in their folders.
     pub fn transplant(&mut self) -> Heritage {
         self.servers_mut().enrolled.clear();
         self.last_epoch = 0;
@@ -145,7 +153,7 @@ impl Catalog {
         }
         let mut heritage = Heritage::default();
         for name in self.tables.keys().cloned().collect::<Vec<_>>() {
-            self.renew(&name, |_| true, &mut heritage);
+            self.renumber_regions(&name, |_| true, &mut heritage);
         }
         heritage
     }

@@ -1,4 +1,5 @@
-//! The quotas of namespaces, as far as the catalog can tell whether they are kept.
+//! The quotas of namespaces. The catalog counts tables and regions itself. Space is measured by the
+//! master, which notes here the namespaces that have too much.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use super::{Catalog, TableEntry};
 use crate::model::{Error, Namespace, Quota, Result};
 
 /// The bytes that each namespace had when it was found to be over its quota of space.
-pub type Overfull = BTreeMap<String, u64>;
+pub type OverQuota = BTreeMap<String, u64>;
 
 impl Catalog {
     pub fn may_have_quotas(&self) -> bool {
@@ -18,17 +19,17 @@ impl Catalog {
         quota.parse(self.namespaces.get(namespace)?.get(quota.property())?).ok()
     }
 
-    /// Each namespace that has one, and its limit.
+    /// Each namespace that has this kind of quota, and its limit.
     pub fn quotas(&self, quota: Quota) -> impl Iterator<Item = (&str, u64)> {
         self.namespaces.keys().filter_map(move |name| Some((&name[..], self.quota(name, quota)?)))
     }
 
-    /// Its indexes too.
+    /// The tables of a namespace, with those of their indexes.
     pub fn tables_charged_to(&self, namespace: &str) -> impl Iterator<Item = &TableEntry> {
         self.tables.values().filter(move |table| Namespace::split(&table.spec.name).0 == namespace)
     }
 
-    /// Of tables, or else of regions.
+    /// Counts a namespace's tables for [`Quota::Tables`], and otherwise its regions.
     pub fn count_in(&self, namespace: &str, quota: Quota) -> u64 {
         let count = |table: &TableEntry| match quota {
             Quota::Tables => table.spec.index_state.is_none().into(),
@@ -37,7 +38,7 @@ impl Catalog {
         self.tables_charged_to(namespace).map(count).sum()
     }
 
-    /// Part of every change. A namespace that is over a lowered quota may stay so, or shrink.
+    /// Runs in every commit. A namespace that is over a lowered quota may stay so, but not grow.
     pub fn check_growth(&self, before: &Self) -> Result<()> {
         for quota in [Quota::Tables, Quota::Regions] {
             for (namespace, _) in self.quotas(quota) {
@@ -49,6 +50,7 @@ impl Catalog {
         Ok(())
     }
 
+    /// Fails if `more` tables or regions would put the namespace over its quota.
     pub fn check_room(&self, namespace: &str, quota: Quota, more: u64) -> Result<()> {
         let Some(limit) = self.quota(namespace, quota) else { return Ok(()) };
         let (count, what) = (
@@ -63,7 +65,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Whether the namespace may take more data. A quota that is raised holds at once.
+    /// Fails if the namespace may take no more data. Raising its quota has effect at once.
     pub fn check_space(&self, namespace: &str) -> Result<()> {
         match self
             .overfull
@@ -77,7 +79,7 @@ impl Catalog {
         }
     }
 
-    pub fn set_overfull(&mut self, overfull: Overfull) {
-        self.overfull = Arc::new(overfull);
+    pub fn set_over_quota(&mut self, namespaces: OverQuota) {
+        self.overfull = Arc::new(namespaces);
     }
 }

@@ -19,7 +19,7 @@ pub struct RegionEntry {
     pub start: Bytes,
     #[serde(default)]
     pub owner: ServerId,
-    /// Greater for each later owner. 0 on a standalone server.
+    /// Rises with each new owner, which fences the earlier ones by it. 0 on a standalone server.
     #[serde(default)]
     pub epoch: u64,
 }
@@ -37,7 +37,7 @@ impl TableEntry {
         self.regions.iter().skip(1).map(|region| region.start.clone()).collect()
     }
 
-    /// In order of key.
+    /// The regions, in order of key.
     pub fn entries(&self) -> &[RegionEntry] {
         &self.regions
     }
@@ -73,7 +73,7 @@ impl Catalog {
         self.tables.values().flat_map(TableEntry::entries)
     }
 
-    /// Those of tables and of snapshots.
+    /// The ids of the regions of all tables and snapshots.
     pub fn region_ids(&self) -> HashSet<RegionId> {
         self.entries().map(|region| region.id).chain(self.frozen_ids()).collect()
     }
@@ -88,14 +88,15 @@ impl Catalog {
         LogCheck::new(disks, &regions, is_running)
     }
 
+    /// The ids of the regions of all snapshots.
     pub fn frozen_ids(&self) -> impl Iterator<Item = RegionId> {
-        self.frozen_tables().flat_map(TableEntry::entries).map(|region| region.id)
+        self.snapshot_tables().flat_map(TableEntry::entries).map(|region| region.id)
     }
 
-    /// Its table, and its place there.
+    /// A region's table, and its index among that table's regions.
     fn find_region(&self, id: RegionId) -> Result<(&TableEntry, usize)> {
-        let place = |table: &TableEntry| table.regions.iter().position(|region| region.id == id);
-        let found = self.tables.values().find_map(|table| Some((table, place(table)?)));
+        let index = |table: &TableEntry| table.regions.iter().position(|region| region.id == id);
+        let found = self.tables.values().find_map(|table| Some((table, index(table)?)));
         found.ok_or(Error::RegionNotFound(id))
     }
 
@@ -103,7 +104,7 @@ impl Catalog {
         self.find_region(id).map(|(table, index)| table.spec_at(index))
     }
 
-    /// A region of an enabled table.
+    /// Looks a region up, and fails if its table is disabled.
     pub fn serving_region(&self, id: RegionId) -> Result<RegionSpec> {
         let (table, index) = self.find_region(id)?;
         Ok(self.enabled_table(&table.spec.name)?.spec_at(index))
@@ -132,9 +133,9 @@ impl Catalog {
         Ok(regions)
     }
 
-    /// Puts new regions of this owner in the place of a run of neighbours: one, and another from
-    /// each of the keys on.
-    pub fn reshape(
+    /// Replaces neighbouring regions with new ones that are divided at `keys`, and gives those. A
+    /// split has one parent and one key, and a merge has several parents and no key.
+    pub fn split_or_merge(
         &mut self,
         parents: &[RegionSpec],
         keys: &[Bytes],
@@ -150,6 +151,7 @@ impl Catalog {
         Ok(children)
     }
 
+    /// Gives regions new owners, and a new epoch.
     pub fn assign(&mut self, owners: &HashMap<RegionId, ServerId>) {
         let Some(&anyone) = owners.values().next() else { return };
         let epoch = self.new_epoch(anyone);

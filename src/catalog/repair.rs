@@ -19,7 +19,8 @@ const LOST_EPOCHS: u64 = 1 << 10;
 /// What a repair of the catalog could not bring back.
 pub struct LostChanges {
     pub count: u64,
-    /// The store files of the regions and families that they made, which are kept among the damaged ones.
+    /// How many store files belong to regions and families that the lost changes created. Copies of
+    /// them are kept with the damaged files.
     pub files: usize,
 }
 
@@ -32,7 +33,7 @@ pub fn repair(disk: &dyn Disk) -> Result<Option<LostChanges>> {
     match Catalog::read(disk) {
         Err(Error::Damaged { .. }) => {}
         Err(error) => return Err(error),
-        // Regions that it does not know of show that it is not the newest.
+        // The catalog is readable, but regions that it lacks show that a newer one has been lost.
         Ok(catalog) if unknown_folders(disk, names.clone(), &catalog).is_err() => newest += 1,
         Ok(_) => return Err(Error::Invalid("the catalog is not damaged".into())),
     }

@@ -17,8 +17,9 @@ fn hidden_name(pin: u64) -> String {
 }
 
 impl Catalog {
-    /// Gives the regions of a snapshot from another database new ids, each under its old one. The
-    /// coprocessors take the place of the table's own, whose modules are not stored here.
+    /// Adds a snapshot from another database under a hidden name. Gives the old and the new id of
+    /// each of its regions. `coprocessors` replace the table's own, whose modules are not stored
+    /// here.
     pub fn begin_restore(
         &mut self,
         pin: u64,
@@ -43,26 +44,27 @@ impl Catalog {
         Ok(ids)
     }
 
+    /// The hidden snapshot of a restore that is under way.
     pub fn restoring(&self, pin: u64) -> Result<&Arc<Snapshot>> {
         let cause = "the server no longer keeps the files of this restore; run it again";
         self.snapshots.get(&hidden_name(pin)).ok_or_else(|| Error::Invalid(cause.into()))
     }
 
-    /// Makes the table. One that it replaces leaves it enabled or disabled as that was.
+    /// Turns the hidden snapshot into a table. If it replaces a disabled table, it is disabled too.
     pub fn finish_restore(&mut self, pin: u64, name: &str, replace: bool) -> Result<Heritage> {
         let snapshot = self.restoring(pin)?.clone();
         self.unpin(pin);
         let Some(old) = self.table(name).ok().filter(|_| replace).cloned() else {
-            return self.revive_as_new(&snapshot, name);
+            return self.clone_as_new_table(&snapshot, name);
         };
         if old.enabled {
             self.set_enabled(name, false)?;
         }
-        self.revive_in_place_of(&snapshot, &old.spec.name, old.enabled)
+        self.clone_in_place_of(&snapshot, &old.spec.name, old.enabled)
     }
 }
 
-/// What the rest of the catalog takes for granted, of a snapshot that a client has sent.
+/// Checks a snapshot that a client has sent for all that the rest of the catalog takes for granted.
 fn check_shape(snapshot: &Snapshot) -> Result<()> {
     let malformed = |what: &str| Error::Invalid(format!("the table to restore has {what}"));
     let mut tables: HashMap<_, _> = snapshot.tables.iter().map(|it| (&it.spec.name, it)).collect();

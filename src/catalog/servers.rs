@@ -16,7 +16,7 @@ pub const DEFAULT_GROUP: &str = "default";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Servers {
-    /// The address of each node that may own regions. One that is taken out never comes back.
+    /// The address of each member that may own regions. An id that is removed never comes back.
     pub enrolled: BTreeMap<ServerId, Arc<str>>,
     /// The addresses in each group but the default, which has all others.
     groups: BTreeMap<String, BTreeSet<String>>,
@@ -28,11 +28,11 @@ pub struct Servers {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct CompactionLimits {
     pub is_off: bool,
-    /// What each server's compactions may read. 0 is no limit.
+    /// How fast each server's compactions may read. 0 is no limit.
     pub bytes_per_second: u64,
 }
 
-/// Anything less is likely meant in another unit, and would soon stall every write.
+/// A lower throttle is likely meant in another unit, and would soon stall every write.
 const LEAST_THROTTLE: u64 = 64 << 10;
 
 impl Catalog {
@@ -64,7 +64,7 @@ impl Catalog {
         named.filter(|name| self.servers.groups.contains_key(*name)).map_or(DEFAULT_GROUP, |it| it)
     }
 
-    /// In order of name, given the addresses of the live servers.
+    /// All groups, in order of name. `live` are the addresses of the live servers.
     pub fn groups(&self, live: &[&str]) -> Vec<ServerGroup> {
         let mut groups = self.servers.groups.clone();
         let others = live.iter().filter(|address| self.group_of_server(address) == DEFAULT_GROUP);

@@ -2,8 +2,8 @@
 //!
 //! A snapshot takes over the regions that its table had, released and never to be opened again, and
 //! the table goes on with new regions that refer to the same files. So no file of a snapshot is in
-//! the folder of a region that deletes its own, and every region is still younger than all that it
-//! inherits from.
+//! the folder of a region that deletes its own, and every region still has a higher id than the
+//! folders that it refers to, as [`garbage`](super::garbage) requires.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,11 +21,11 @@ use crate::storage::manifest::Heritage;
 pub struct Snapshot {
     pub table: String,
     pub taken_at: Timestamp,
-    /// Whose admins may use it.
+    /// The scope whose admins may use the snapshot.
     pub scope: Scope,
     /// The table and its indexes.
     pub tables: Vec<TableEntry>,
-    /// Of the mark that ends a backup's pin: what the pin has, gathered on first use.
+    /// Used only in the completion mark of a pin: the pin's contents, gathered on first use.
     #[serde(skip)]
     pub(super) pinned: OnceLock<PinnedContents>,
 }
@@ -35,7 +35,7 @@ impl Snapshot {
         Self { table: table.into(), taken_at: at, scope, tables, pinned: OnceLock::new() }
     }
 
-    /// That of the table itself.
+    /// The spec of the table, and not of one of its indexes.
     pub fn spec(&self) -> &TableSpec {
         &self.find(&self.table).spec
     }
@@ -47,18 +47,19 @@ impl Snapshot {
 }
 
 impl Catalog {
-    /// Those of users, in order of name.
+    /// The snapshots that users have taken, in order of name.
     pub fn snapshots(&self) -> impl Iterator<Item = (&String, &Arc<Snapshot>)> {
-        self.snapshots.iter().filter(|(name, _)| !name.starts_with(super::pins::MARK))
+        self.snapshots.iter().filter(|(name, _)| !name.starts_with(super::pins::HIDDEN_PREFIX))
     }
 
     pub fn snapshot(&self, name: &str) -> Result<&Arc<Snapshot>> {
-        let found = self.snapshots.get(name).filter(|_| !name.starts_with(super::pins::MARK));
+        let found =
+            self.snapshots.get(name).filter(|_| !name.starts_with(super::pins::HIDDEN_PREFIX));
         found.ok_or_else(|| Error::SnapshotNotFound(shortened(name)))
     }
 
     /// The tables of every snapshot, those of backups included.
-    pub fn frozen_tables(&self) -> impl Iterator<Item = &TableEntry> {
+    pub fn snapshot_tables(&self) -> impl Iterator<Item = &TableEntry> {
         self.snapshots.values().flat_map(|snapshot| &snapshot.tables)
     }
 
@@ -82,20 +83,26 @@ impl Catalog {
         Ok(Snapshot::new(canonical(table), tables, 0, Scope::Cluster))
     }
 
-    /// All the regions of the table and its indexes must be released.
+    /// Gives the regions of a table and its indexes to a new snapshot, and renumbers those of the
+    /// table. All of them must be released.
     pub fn take_snapshot(&mut self, name: String, table: &str, now: Timestamp) -> Result<Heritage> {
         let scope = Scope::table(canonical(table));
         let snapshot = Arc::new(Snapshot { taken_at: now, scope, ..self.as_snapshot(table)? });
         self.snapshots.insert(name, snapshot.clone());
         let mut heritage = Heritage::default();
         for table in &snapshot.tables {
-            self.renew(&table.spec.name, |_| true, &mut heritage);
+            self.renumber_regions(&table.spec.name, |_| true, &mut heritage);
         }
         Ok(heritage)
     }
 
-    /// Gives some regions of a table new ids.
-    pub fn renew(&mut self, name: &str, is_due: impl Fn(RegionId) -> bool, into: &mut Heritage) {
+    /// Gives some regions of a table new ids, and notes `into` whose files each is to take.
+    pub fn renumber_regions(
+        &mut self,
+        name: &str,
+        is_due: impl Fn(RegionId) -> bool,
+        into: &mut Heritage,
+    ) {
         let mut table = self.tables[name].clone();
         for region in Arc::make_mut(&mut table.regions).iter_mut().filter(|it| is_due(it.id)) {
             let source = std::mem::replace(&mut region.id, self.new_id());
@@ -107,19 +114,24 @@ impl Catalog {
 
     pub fn clone_snapshot(&mut self, name: &str, table: &str) -> Result<Heritage> {
         let snapshot = self.snapshot(name)?.clone();
-        self.revive_as_new(&snapshot, table)
+        self.clone_as_new_table(&snapshot, table)
     }
 
-    /// Puts the snapshot in the place of its table, which stays disabled, or makes that anew.
+    /// Puts the snapshot in the place of its table, which stays disabled, or creates the table
+    /// again.
     pub fn restore_snapshot(&mut self, name: &str) -> Result<Heritage> {
         let snapshot = self.snapshot(name)?.clone();
         match self.tables.contains_key(&snapshot.table) {
-            true => self.revive_in_place_of(&snapshot, &snapshot.table, false),
-            false => self.revive_as_new(&snapshot, &snapshot.table),
+            true => self.clone_in_place_of(&snapshot, &snapshot.table, false),
+            false => self.clone_as_new_table(&snapshot, &snapshot.table),
         }
     }
 
-    pub(super) fn revive_as_new(&mut self, snapshot: &Snapshot, table: &str) -> Result<Heritage> {
+    pub(super) fn clone_as_new_table(
+        &mut self,
+        snapshot: &Snapshot,
+        table: &str,
+    ) -> Result<Heritage> {
         TableSchema::new(table).family("f").validate()?;
         let table = canonical(table);
         self.check_takes_tables(Namespace::split(table).0)?;
@@ -127,11 +139,14 @@ impl Catalog {
         if self.tables.contains_key(table) {
             return Err(Error::TableExists(table.into()));
         }
-        Ok(Heritage { is_clone: table != snapshot.table, ..self.revive(snapshot, table, true) })
+        Ok(Heritage {
+            is_clone: table != snapshot.table,
+            ..self.clone_with_indexes(snapshot, table, true)
+        })
     }
 
     /// `table` is the canonical name of a disabled table.
-    pub(super) fn revive_in_place_of(
+    pub(super) fn clone_in_place_of(
         &mut self,
         snapshot: &Snapshot,
         table: &str,
@@ -139,7 +154,7 @@ impl Catalog {
     ) -> Result<Heritage> {
         let replaced = self.table(table)?.entries().iter().map(|region| region.id).collect();
         self.drop_table(table)?;
-        Ok(Heritage { replaced, ..self.revive(snapshot, table, enabled) })
+        Ok(Heritage { replaced, ..self.clone_with_indexes(snapshot, table, enabled) })
     }
 
     pub fn delete_snapshot(&mut self, name: &str) -> Result<()> {
@@ -148,9 +163,9 @@ impl Catalog {
         Ok(())
     }
 
-    /// Part of every change. Whoever next takes the name of a table or namespace that is dropped gets
-    /// no right to its snapshots.
-    pub fn settle_snapshots(&mut self) {
+    /// Runs in every client's change. The snapshots of a dropped table or namespace pass to the
+    /// enclosing scope, so that whoever takes its name next gets no right to them.
+    pub fn update_snapshot_scopes(&mut self) {
         let widened = self.snapshots.iter().filter_map(|(name, snapshot)| {
             let (namespace, _) = Namespace::split(&snapshot.table);
             let scope = match snapshot.scope {
@@ -165,8 +180,8 @@ impl Catalog {
         self.snapshots.extend(widened.collect::<Vec<_>>());
     }
 
-    /// Makes a table and its indexes of a snapshot, with ids that are all new.
-    fn revive(&mut self, snapshot: &Snapshot, name: &str, enabled: bool) -> Heritage {
+    /// Creates a table and its indexes from a snapshot, with ids that are all new.
+    fn clone_with_indexes(&mut self, snapshot: &Snapshot, name: &str, enabled: bool) -> Heritage {
         let table = snapshot.find(&snapshot.table);
         let mut heritage = Heritage::default();
         let mut spec =
@@ -175,17 +190,17 @@ impl Catalog {
             let entries = snapshot.find(&table.spec.index_table(index));
             if entries.spec.index_state != Some(IndexState::Dropping) {
                 let named = TableSpec { name: spec.index_table(index), ..(*entries.spec).clone() };
-                let table = self.revive_table(entries, named, enabled, &mut heritage);
+                let table = self.clone_table(entries, named, enabled, &mut heritage);
                 spec.indexes.push(Index { table, ..index.clone() });
             }
         }
-        self.revive_table(table, spec, enabled, &mut heritage);
+        self.clone_table(table, spec, enabled, &mut heritage);
         heritage
     }
 
-    fn revive_table(
+    fn clone_table(
         &mut self,
-        frozen: &TableEntry,
+        original: &TableEntry,
         mut spec: TableSpec,
         enabled: bool,
         heritage: &mut Heritage,
@@ -195,12 +210,12 @@ impl Catalog {
             let source = std::mem::replace(&mut family.id, self.new_id());
             heritage.families.insert(source, family.id);
         }
-        let revived = frozen.regions.iter().map(|source| {
+        let cloned = original.regions.iter().map(|source| {
             let id = self.new_id();
             heritage.sources.insert(id, source.id);
             RegionEntry { id, start: source.start.clone(), owner: STANDALONE, epoch: 0 }
         });
-        let (regions, spec) = (Arc::new(revived.collect()), Arc::new(spec));
+        let (regions, spec) = (Arc::new(cloned.collect()), Arc::new(spec));
         self.tables.insert(spec.name.clone(), TableEntry { spec: spec.clone(), enabled, regions });
         spec.id
     }

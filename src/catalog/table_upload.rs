@@ -26,7 +26,7 @@ pub struct TableImage {
 }
 
 impl TableImage {
-    /// Each store file once. Requests name a file by its place in this list.
+    /// Lists each store file once. Requests name a file by its index in this list.
     pub fn files(&self) -> Vec<&FileInfo> {
         let files = self.manifests.values().flat_map(Listing::files);
         let files: BTreeMap<_, _> = files.map(|(_, info)| (&info.name, info)).collect();
@@ -61,19 +61,20 @@ pub struct RestoreFolder {
 }
 
 impl RestoreFolder {
-    /// That of the oldest of its regions, so that every other is younger than what it refers to.
+    /// The folder of the restore's region with the lowest id, since the garbage collector counts on
+    /// regions referring only to folders with lower ids.
     pub fn of(catalog: &Catalog, pin: u64) -> Result<Self> {
         Ok(Self { region: catalog.restoring(pin)?.tables[0].entries()[0].id, pin })
     }
 
-    /// Numbers start at random, since caches go by name and a root that is a copy of another uses
-    /// the same region ids.
+    /// The name of a store file. Numbers start at random, since caches go by name and a root that
+    /// is a copy of another uses the same region ids.
     fn file(self, file: u32) -> String {
         let number = u64::from(self.pin as u32) + u64::from(file);
         layout::numbered(&layout::region_folder(self.region), number, layout::STORE_FILE)
     }
 
-    /// Any that is left behind is collected with the rest of the folder.
+    /// The name of a part. A part that is left behind is collected with the rest of the folder.
     fn part(self, file: u32, part: u32) -> String {
         let number = u64::from(file) << 32 | u64::from(part);
         layout::numbered(&layout::region_folder(self.region), number, layout::PART)
@@ -103,7 +104,7 @@ impl RestoreFolder {
     }
 
     /// Fails unless every file that the snapshot's manifests name has arrived.
-    pub fn check_whole(self, disk: &dyn Disk, snapshot: &Snapshot) -> Result<()> {
+    pub fn check_complete(self, disk: &dyn Disk, snapshot: &Snapshot) -> Result<()> {
         let present = HashSet::<_>::from_iter(disk.names(&layout::region_folder(self.region))?);
         let regions = snapshot.tables.iter().flat_map(|table| table.entries());
         for manifest in overlapped(disk, regions, |region| Listing::read(disk, region.id)) {

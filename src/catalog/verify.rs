@@ -20,7 +20,7 @@ use crate::storage::repair::Damaged;
 /// Attempts to read a catalog that its master may be replacing.
 const ATTEMPTS: usize = 5;
 
-/// A region, and the snapshot that has it.
+/// A region to check. `within` describes its snapshot, if it belongs to one.
 pub struct Subject {
     pub region: RegionSpec,
     pub within: Option<String>,
@@ -29,10 +29,10 @@ pub struct Subject {
 impl Subject {
     pub fn all(catalog: &Catalog) -> Vec<Self> {
         let live = catalog.tables.values().map(|table| (table, None));
-        let frozen = catalog.snapshots().flat_map(|(name, snapshot)| {
+        let of_snapshots = catalog.snapshots().flat_map(|(name, snapshot)| {
             snapshot.tables.iter().map(move |table| (table, Some(format!("snapshot '{name}'"))))
         });
-        let subjects = live.chain(frozen).flat_map(|(table, within)| {
+        let subjects = live.chain(of_snapshots).flat_map(|(table, within)| {
             table.regions().map(move |region| Self { region, within: within.clone() })
         });
         subjects.collect()
@@ -45,7 +45,7 @@ impl Subject {
     }
 }
 
-/// Reads each file once, however many regions have it.
+/// Gathers the faults. It reads each file once, however many regions have it.
 pub struct Verifier<'a> {
     disk: &'a dyn Disk,
     flaws: HashMap<String, Option<Flaw>>,
@@ -96,7 +96,7 @@ impl<'a> Verifier<'a> {
 
     fn add(&mut self, file: String, detail: String, holder: Option<Holder>) -> &mut Fault {
         let fault = self.faults.entry(file.clone()).or_insert_with(|| {
-            // For the alert.
+            // Making this error raises the alert for damage.
             drop(format::damaged(&file, &detail));
             Fault { file, detail, digest: None, holders: Vec::new() }
         });
@@ -120,9 +120,10 @@ impl<'a> Verifier<'a> {
 pub struct Root<'a> {
     pub disk: &'a dyn Disk,
     pub log_disk: &'a dyn Disk,
-    /// Whether a standalone server is writing to its log, whose last second then cannot be judged.
+    /// Whether a standalone server is writing to its log, whose last second then cannot be checked.
     pub is_log_in_use: bool,
-    /// One store file, manifest or log, by a name that [`Damaged::named`] takes, and nothing else.
+    /// Limits the check to one store file, manifest or log, by a name that [`Damaged::named`]
+    /// takes.
     pub only: Option<&'a str>,
     pub cancelled: &'a AtomicBool,
 }
@@ -132,8 +133,8 @@ impl Root<'_> {
         let mut verifier = Verifier::new(self.disk);
         let mut catalog = match self.catalog() {
             Ok(catalog) if catalog.version == 0 => {
-                let place = self.disk.describe("");
-                return Err(Error::Invalid(format!("{place} holds no database and no backup")));
+                let root = self.disk.describe("");
+                return Err(Error::Invalid(format!("{root} holds no database and no backup")));
             }
             Ok(catalog) => catalog,
             Err(error) => return verifier.note(Err(error), None).map(|()| verifier.finish()),

@@ -1,4 +1,4 @@
-//! A coordinator in memory: that of a standalone server, and of clusters within one test.
+//! A coordinator in memory, for a standalone server and for clusters that run within one process.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -31,7 +31,8 @@ impl Embedded {
         Self { timeout, cluster_id, members, is_reachable: Arc::new(true.into()) }
     }
 
-    /// A handle on the same cluster that can be cut off by itself.
+    /// Another handle on the same cluster, which can be made unreachable without affecting this
+    /// one.
     pub fn branch(&self) -> Self {
         Self { is_reachable: Arc::new(true.into()), ..self.clone() }
     }
@@ -40,7 +41,7 @@ impl Embedded {
         self.is_reachable.store(is_reachable, Ordering::SeqCst);
     }
 
-    /// Oldest first.
+    /// The live members, oldest first.
     pub fn members(&self) -> Vec<Member> {
         self.members.borrow().clone()
     }
@@ -50,7 +51,7 @@ impl Embedded {
         self.members.send_modify(|members| members.retain(|it| it.id != member));
     }
 
-    fn reach(&self) -> Result<()> {
+    fn check_reachable(&self) -> Result<()> {
         let cut_off = || Error::Unavailable("the coordinator cannot be reached".into());
         self.is_reachable.load(Ordering::SeqCst).then_some(()).ok_or_else(cut_off)
     }
@@ -59,7 +60,7 @@ impl Embedded {
 #[async_trait::async_trait(?Send)]
 impl Coordinator for Embedded {
     async fn connect(&self) -> Result<Rc<dyn Session>> {
-        self.reach()?;
+        self.check_reachable()?;
         Ok(Rc::new(EmbeddedSession { shared: self.clone(), member: Cell::new(None) }))
     }
 }
@@ -76,21 +77,21 @@ impl Session for EmbeddedSession {
     }
 
     async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>> {
-        self.shared.reach()?;
+        self.shared.check_reachable()?;
         let mut id = self.shared.cluster_id.lock();
         *id = id.take().or(proposal.map(Into::into));
         Ok(id.clone())
     }
 
     async fn join(&self, member: &Member) -> Result<()> {
-        self.shared.reach()?;
+        self.shared.check_reachable()?;
         self.member.set(Some(member.id));
         self.shared.members.send_modify(|members| members.push(member.clone()));
         Ok(())
     }
 
     async fn renew(&self) -> Result<()> {
-        self.shared.reach()?;
+        self.shared.check_reachable()?;
         let is_alive = |id| self.shared.members.borrow().iter().any(|it| it.id == id);
         let ended = || Error::Superseded("its session has ended".into());
         self.member.get().is_none_or(is_alive).then_some(()).ok_or_else(ended)
@@ -104,7 +105,7 @@ impl Session for EmbeddedSession {
     }
 
     async fn leave(&self) {
-        if let Some(member) = self.member.get().filter(|_| self.shared.reach().is_ok()) {
+        if let Some(member) = self.member.get().filter(|_| self.shared.check_reachable().is_ok()) {
             self.shared.expire(member);
         }
     }

@@ -19,7 +19,7 @@ pub use zookeeper::ZooKeeper;
 use crate::model::Result;
 use crate::model::ids::ServerId;
 
-/// One start of a node. A node that loses its membership comes back as another.
+/// One start of a node. A node that loses its membership comes back as a member with a new id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub id: ServerId,
@@ -32,13 +32,14 @@ pub struct Member {
     pub hbase: Option<String>,
 }
 
+/// The service that keeps the list of members: ZooKeeper, or [`Embedded`].
 #[async_trait::async_trait(?Send)]
 pub trait Coordinator: Send + Sync + 'static {
     async fn connect(&self) -> Result<Rc<dyn Session>>;
 }
 
-/// Calls fail with `Superseded` once the session or its member has ended, and with `Unavailable`
-/// while that is not known.
+/// One node's session with the coordinator. Calls fail with `Superseded` once the session or its
+/// membership has ended, and with `Unavailable` while that is not known.
 #[async_trait::async_trait(?Send)]
 pub trait Session {
     /// How long the coordinator waits, after it last heard of this session, before it ends it.
@@ -47,24 +48,25 @@ pub trait Session {
     async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>>;
     /// Becomes a member until the session ends.
     async fn join(&self, member: &Member) -> Result<()>;
-    /// A write, whose success proves that the member was alive after the call began.
+    /// Writes to the coordinator. Success proves that the member was alive after the call began.
     async fn renew(&self) -> Result<()>;
     /// The members at some moment after the call began, oldest first, and a future that ends when
     /// they may have changed.
     async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)>;
     /// Ends the membership without waiting for the timeout, if the coordinator can be reached.
     async fn leave(&self);
-    /// `None` if no other program can read this coordinator.
+    /// Where znodes can be published for HBase's clients. `None` if no other program can read this
+    /// coordinator.
     fn board(&self) -> Option<&dyn Board> {
         None
     }
 }
 
-/// Nodes outside the cluster's own path, which other programs read.
+/// Reads and writes znodes outside the cluster's own path, by which HBase's clients find it.
 #[async_trait::async_trait(?Send)]
 pub trait Board {
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
     async fn has_children(&self, path: &str) -> Result<bool>;
-    /// Replaces a node. Unless it `is_lasting`, it ends with the session.
+    /// Creates or replaces a znode. It is persistent if it `is_lasting`, and otherwise ephemeral.
     async fn post(&self, parent: &str, name: &str, content: &[u8], is_lasting: bool) -> Result<()>;
 }

@@ -1,10 +1,10 @@
 //! ZooKeeper as the coordinator.
 //!
 //! `<path>/id` holds the cluster's id. Each member is an ephemeral `<path>/servers/<id in hex>`
-//! that holds it as JSON, and is as old as that node's creation.
+//! that holds it as JSON. Members are ordered by the creation of those znodes.
 //!
-//! With a key, these nodes have an ACL. Its password travels in the clear, so members are also signed:
-//! clients send their tokens to the addresses that they find here.
+//! With a node key, these znodes have an ACL. Its password travels in the clear, so each member's
+//! entry is also signed: clients send their tokens to the addresses that are found here.
 //!
 //! `zookeeper-client` reconnects by itself, but calls a session expired after 1.4 timeouts without
 //! a server. A ZooKeeper that restarts keeps its sessions however long it was down. So a session
@@ -24,7 +24,7 @@ use crate::rpc::proof::NodeKey;
 use crate::runtime::time;
 
 /// A member that cannot leave in this time is left to expire.
-const LEAVING: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct ZooKeeper {
@@ -67,6 +67,7 @@ impl ZooKeeper {
         })
     }
 
+    /// Protects the cluster's znodes with an ACL, and signs its members' entries.
     pub(crate) fn protected(self, key: NodeKey) -> Self {
         Self { key: Some(key), ..self }
     }
@@ -80,7 +81,7 @@ impl ZooKeeper {
     }
 
     /// The JSON of an entry, unless it lacks the signature that it needs.
-    fn vouched<'a>(&self, entry: &'a [u8]) -> Option<&'a [u8]> {
+    fn verified<'a>(&self, entry: &'a [u8]) -> Option<&'a [u8]> {
         let Some(key) = &self.key else { return Some(entry) };
         let (json, signature) = entry.split_last_chunk::<64>()?;
         let is_signed =
@@ -92,11 +93,11 @@ impl ZooKeeper {
         mode.with_acls(if self.key.is_some() { Acls::creator_all() } else { Acls::anyone_all() })
     }
 
-    /// Makes the folders, and protects those of a cluster that was open before. False if nodes of
-    /// that one still run.
+    /// Creates the cluster's znodes, and adds the ACL to those of a cluster that had no key before.
+    /// Gives false if members without the key are still running.
     async fn prepare(&self, client: &Client) -> Result<bool, zk::Error> {
         let (members, id) = (self.members_path(), format!("{}/id", self.path));
-        // Others may need what is above.
+        // The znodes above the cluster's path get no ACL, since other programs may need them.
         if let Some((above, _)) = self.path.rsplit_once('/').filter(|it| !it.0.is_empty())
             && client.check_stat(above).await?.is_none()
         {
@@ -115,7 +116,7 @@ impl ZooKeeper {
         Ok(true)
     }
 
-    /// Tries each server once.
+    /// Opens a session, or resumes the given one. It tries each server once.
     async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
         let connector = Client::connector().with_session_timeout(self.session_timeout);
         let connector = self.key.iter().fold(connector, |connector, key| {
@@ -140,7 +141,7 @@ impl ZooKeeper {
         Error::Unavailable(format!("ZooKeeper at {}{}: {reason}", self.servers, self.path))
     }
 
-    async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn with_timeout<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.session_timeout.max(Duration::from_secs(2));
         time::timeout(limit, call).await.map_err(|_| self.failure(&zk::Error::Timeout))?
     }
@@ -158,7 +159,7 @@ impl ZooKeeper {
 impl Coordinator for ZooKeeper {
     async fn connect(&self) -> Result<Rc<dyn Session>> {
         let dial = async { self.dial(None).await.map_err(|error| self.failure(&error)) };
-        let client = self.bounded(dial).await?;
+        let client = self.with_timeout(dial).await?;
         let session = ZooKeeperSession {
             config: self.clone(),
             timeout: client.session_timeout().into(),
@@ -175,15 +176,15 @@ impl Coordinator for ZooKeeper {
     }
 }
 
-/// Dropping it closes the session.
+/// The session closes when this is dropped.
 struct ZooKeeperSession {
     config: ZooKeeper,
     timeout: Cell<Duration>,
     /// `None` once the session has ended.
     client: RefCell<Option<Client>>,
-    /// Two clients of one session would take it from each other.
+    /// Held while the session is resumed, since two clients of one would take it from each other.
     resuming: tokio::sync::Mutex<()>,
-    /// Set before joining, which may take effect without an answer.
+    /// Set before joining, since a join whose answer is lost must still be undone on leaving.
     member: RefCell<Option<Member>>,
     has_joined: Cell<bool>,
 }
@@ -202,7 +203,7 @@ impl ZooKeeperSession {
         match self.config.dial(Some(client.into_session())).await {
             Ok(resumed) => {
                 self.timeout.set(self.timeout.get().min(resumed.session_timeout()));
-                // It may have left meanwhile.
+                // The member may have left meanwhile.
                 let mut client = self.client.borrow_mut();
                 *client.as_mut().ok_or_else(ended)? = resumed.clone();
                 Ok(resumed)
@@ -232,7 +233,7 @@ impl ZooKeeperSession {
                 }
             }
         };
-        self.config.bounded(attempts).await
+        self.config.with_timeout(attempts).await
     }
 
     fn joined(&self) -> Option<Member> {
@@ -240,7 +241,7 @@ impl ZooKeeperSession {
     }
 }
 
-/// `None` in place of a missing node.
+/// Gives `None` in place of the error for a missing znode.
 fn if_present<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error> {
     match result {
         Err(zk::Error::NoNode) => Ok(None),
@@ -248,7 +249,7 @@ fn if_present<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error> {
     }
 }
 
-/// Creates a node unless it exists, and gives what is there then.
+/// Creates a znode unless it exists, and gives what is there then.
 async fn create_or_get(
     client: &Client,
     path: &str,
@@ -307,7 +308,7 @@ impl Session for ZooKeeperSession {
         let Some(member) = self.joined() else {
             return self.call(async |client| client.sync(&self.config.path).await).await;
         };
-        // Those who watch the list of members are not told of a change to one's data.
+        // This wakes nobody: a watch on the list of members does not fire for a member's data.
         let (path, json) = (self.config.member_path(&member), self.config.entry(&member));
         let write = async |client: &Client| if_present(client.set_data(&path, &json, None).await);
         self.call(write).await?.map(drop).ok_or_else(|| self.end())
@@ -324,19 +325,20 @@ impl Session for ZooKeeperSession {
                 let Some((names, children)) = listed else { return Ok(None) };
                 let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
                 let nodes = join_all(paths.iter().map(|path| client.get_data(path))).await;
-                // Leaving out one that has gone since could give a list that never held.
+                // If a member has gone since the listing, it is all read again. Leaving that one
+                // out could give a list that was never true.
                 if let Some(nodes) = if_present(nodes.into_iter().collect::<Result<Vec<_>, _>>())? {
                     return Ok(Some((nodes, children, state)));
                 }
             }
         });
         let (mut nodes, children, mut state) = read.await?.ok_or_else(|| self.end())?;
-        // What somebody made by hand is no member.
+        // A persistent znode was made by hand, and is no member.
         nodes.retain(|(_, stat)| stat.ephemeral_owner != 0);
         nodes.sort_by_key(|(_, stat)| stat.czxid);
         let members = nodes
             .iter()
-            .filter_map(|(entry, _)| self.config.vouched(entry))
+            .filter_map(|(entry, _)| self.config.verified(entry))
             .map(serde_json::from_slice);
         let members: Vec<Member> = members.collect::<Result<_, _>>().map_err(|error| {
             Error::Incompatible(format!("ZooKeeper has an unreadable member in {folder}: {error}"))
@@ -354,11 +356,11 @@ impl Session for ZooKeeperSession {
     }
 
     async fn leave(&self) {
-        // Closing the session would remove it too, but gives nothing to wait for.
+        // Closing the session would remove the znode too, but gives nothing to wait for.
         if let Some(member) = self.member.take() {
             let path = self.config.member_path(&member);
             let delete = self.call(async |client| client.delete(&path, None).await);
-            drop(time::timeout(LEAVING, delete).await);
+            drop(time::timeout(LEAVE_TIMEOUT, delete).await);
         }
         self.end();
     }
@@ -393,7 +395,7 @@ impl Board for ZooKeeperSession {
             if client.check_stat(parent).await?.is_none() {
                 client.mkdir(parent, &CreateMode::Persistent.with_acls(acls())).await?;
             }
-            // A lasting one must not be missing for a moment.
+            // A persistent znode must not be missing for a moment.
             if is_lasting && if_present(client.set_data(&path, content, None).await)?.is_some() {
                 return Ok(());
             }

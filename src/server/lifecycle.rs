@@ -11,10 +11,12 @@ use super::listeners::Listeners;
 use super::main_thread::Stop;
 use super::sockets::Sockets;
 use crate::actors::host::Connections;
+use crate::actors::joining::Joiner;
 use crate::actors::master::Master;
 use crate::actors::node::Ending;
 use crate::actors::region_server::{RegionServer, Threads, ToServer};
-use crate::actors::{Node, Peers, ask, joining, watchdog};
+use crate::actors::watchdog::Watchdog;
+use crate::actors::{Node, Peers, ask};
 use crate::cluster::{Coordinator, Session};
 use crate::config::Footprint;
 use crate::hbase::discovery;
@@ -91,12 +93,15 @@ impl Lifecycle<'_> {
         let Some(opened) = self.open_session().await.map_err(Ending::Failed)? else {
             return Ok(());
         };
-        joining::join(node, session.insert(opened.clone()).clone()).await.map_err(Ending::Lost)?;
+        Joiner::new(node)
+            .join(session.insert(opened.clone()).clone())
+            .await
+            .map_err(Ending::Lost)?;
         if let Some(gateway) = gateway {
             runtime::spawn_local(discovery::keep_published(gateway, opened));
         }
         if let Some(cluster) = &node.config.cluster {
-            watchdog::start(&peers, cluster.session_timeout);
+            Watchdog::start(node, peers.clone(), cluster.session_timeout);
         }
         if self.is_first_start() {
             self.wait_until_ready().await;
@@ -147,7 +152,7 @@ impl Lifecycle<'_> {
     async fn open_session(&mut self) -> Result<Option<Rc<dyn Session>>> {
         let (node, mut has_warned) = (self.node, false);
         loop {
-            match joining::approach(node, self.coordinator).await {
+            match Joiner::new(node).open_session(self.coordinator).await {
                 Err(error) if error.is_transient() && !self.is_first_start() => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!("cannot join yet: {error}");

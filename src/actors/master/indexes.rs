@@ -1,6 +1,7 @@
-//! Builds, cleans and drops indexes. The catalog says which need it, so a new master goes on where
-//! the last one was cut short.
+//! Builds, cleans and drops indexes. The catalog holds each index's state, so a new master goes on
+//! where the last one was cut short.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,150 +9,208 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::Office;
-use super::commit::Effects;
-use super::duties::Duty;
+use super::active::{Core, Dependencies};
+use super::catalog_writer::{CatalogWriter, Effects};
+use super::chore::Chore;
+use super::garbage::GarbageQueue;
+use super::orders::OrderSender;
+use super::servers::ServerManager;
+use crate::actors::host::Coprocessors;
 use crate::catalog::Catalog;
 use crate::model::ids::{RegionId, TableId};
 use crate::model::index::IndexedColumn;
 use crate::model::spec::{Index, IndexState, TableSpec};
 use crate::model::{KeyRange, Result};
+use crate::runtime::clock::Clock;
 
-/// An index is cleaned each time that it has doubled, and grown by this much.
+/// An index is cleaned each time that it has doubled, and grown by this many bytes more.
 const NOTABLE_GROWTH: u64 = 1 << 20;
-/// Until reports show the size that a build or a cleaning has left.
+/// Ticks until the servers' reports show the size that a build or a cleaning has left.
 const SETTLING_TICKS: u32 = 3;
+/// The wait after a failure that is not expected to pass by itself.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
+pub struct IndexBuilder {
+    catalog: Rc<CatalogWriter>,
+    orders: Rc<OrderSender>,
+    servers: Rc<ServerManager>,
+    garbage: Rc<GarbageQueue>,
+    coprocessors: Arc<Coprocessors>,
+    clock: Arc<dyn Clock>,
+    /// An index is cleaned at least this often.
+    reclaim_after: Duration,
+    /// By the id of the index's own table.
+    progress: RefCell<HashMap<TableId, Progress>>,
+    maintaining: Chore<TableId>,
+}
+
+/// What the master remembers of one index.
 #[derive(Default)]
-pub struct Upkeep {
-    turn: Rc<Mutex<()>>,
-    /// The uptime and the bytes when it was last built or cleaned, or first seen.
-    cleaned: Option<(Duration, u64)>,
-    /// Ticks since then, up to `SETTLING_TICKS`.
+struct Progress {
+    /// Held while the index is built or dropped, which a request and the chore may both attempt.
+    lock: Rc<Mutex<()>>,
+    /// The ticks since it was last built, cleaned or first seen, up to `SETTLING_TICKS`.
     ticks: u32,
+    /// The uptime at which those ticks had passed, and the least size that it has had since.
+    baseline: Option<(Duration, u64)>,
     retry_at: Duration,
 }
 
-pub type Upkeeps = HashMap<TableId, Upkeep>;
+#[derive(Clone, Copy, Default)]
+struct Size {
+    files: u64,
+    memstores: u64,
+}
 
-/// The bytes of each region, in files and in memstores.
-type Sizes = HashMap<RegionId, (u64, u64)>;
+impl Progress {
+    /// Counts a tick, and says whether the index is due to be built, dropped or cleaned.
+    fn tick(
+        &mut self,
+        is_ready: bool,
+        size: Option<Size>,
+        uptime: Duration,
+        reclaim_after: Duration,
+    ) -> bool {
+        self.ticks = if is_ready { SETTLING_TICKS.min(self.ticks + 1) } else { 0 };
+        let needs_cleaning = size.filter(|_| self.ticks == SETTLING_TICKS).is_some_and(|size| {
+            let (since, least) = self.baseline.get_or_insert((uptime, u64::MAX));
+            // The baseline includes the memstores, so that a flush is not taken for growth.
+            *least = (size.files + size.memstores).min(*least);
+            size.files > 2 * *least + NOTABLE_GROWTH || uptime - *since >= reclaim_after
+        });
+        (needs_cleaning || !is_ready) && uptime >= self.retry_at
+    }
+}
 
-/// `None` unless every region has been reported.
-fn bytes_of(catalog: &Catalog, table: &str, sizes: &Sizes) -> Option<(u64, u64)> {
-    catalog.table(table).ok()?.entries().iter().try_fold((0, 0), |(files, memory), region| {
-        sizes.get(&region.id).map(|size| (files + size.0, memory + size.1))
+/// The size of a table. `None` unless every region of it has been reported.
+fn table_size(catalog: &Catalog, table: &str, sizes: &HashMap<RegionId, Size>) -> Option<Size> {
+    catalog.table(table).ok()?.entries().iter().try_fold(Size::default(), |sum, region| {
+        let size = sizes.get(&region.id)?;
+        Some(Size { files: sum.files + size.files, memstores: sum.memstores + size.memstores })
     })
 }
 
-impl Office {
-    pub fn tend_indexes(self: &Rc<Self>) {
-        let (catalog, uptime) = (self.catalog(), self.node.engine.clock.uptime());
+/// The indexed table and the state of the index. `None` if either has been dropped.
+fn find_index(
+    catalog: &Catalog,
+    table: &str,
+    index: &Index,
+) -> Option<(Arc<TableSpec>, IndexState)> {
+    let spec = Some(&catalog.table(table).ok()?.spec).filter(|it| it.indexes.contains(index))?;
+    Some((spec.clone(), catalog.index_state(spec, index)?))
+}
+
+impl IndexBuilder {
+    pub fn new(node: &Dependencies, core: &Core) -> Rc<Self> {
+        Rc::new(Self {
+            catalog: core.catalog.clone(),
+            orders: core.orders.clone(),
+            servers: core.servers.clone(),
+            garbage: core.garbage.clone(),
+            coprocessors: node.coprocessors.clone(),
+            clock: node.engine.clock.clone(),
+            reclaim_after: node.config.reclaim_after,
+            progress: RefCell::default(),
+            maintaining: Chore::default(),
+        })
+    }
+
+    pub fn tick(self: &Rc<Self>) {
+        let (catalog, uptime) = (self.catalog.current(), self.clock.uptime());
         let tables = catalog.tables.values().filter(|table| table.enabled).map(|table| &table.spec);
         let indexes: Vec<_> =
             tables.flat_map(|table| table.indexes.iter().map(move |it| (table, it))).collect();
         let ids: HashSet<_> = indexes.iter().map(|(_, index)| index.table).collect();
-        self.state.borrow_mut().upkeeps.retain(|id, _| ids.contains(id));
-        let sizes = if indexes.is_empty() { Sizes::new() } else { self.reported_sizes() };
+        self.progress.borrow_mut().retain(|id, _| ids.contains(id));
+        let sizes = if indexes.is_empty() { HashMap::new() } else { self.reported_sizes() };
         for (table, index) in indexes {
             let is_ready = catalog.index_state(table, index) == Some(IndexState::Ready);
-            let bytes = bytes_of(&catalog, &table.index_table(index), &sizes);
-            let is_due = {
-                let state = &mut *self.state.borrow_mut();
-                let upkeep = state.upkeeps.entry(index.table).or_default();
-                upkeep.ticks = if is_ready { SETTLING_TICKS.min(upkeep.ticks + 1) } else { 0 };
-                let is_littered = bytes.filter(|_| upkeep.ticks == SETTLING_TICKS).is_some_and(
-                    |(bytes, unflushed)| {
-                        // A flush is no growth.
-                        let (at, before) = upkeep.cleaned.get_or_insert((uptime, u64::MAX));
-                        *before = (bytes + unflushed).min(*before);
-                        bytes > 2 * *before + NOTABLE_GROWTH
-                            || uptime - *at >= self.node.config.reclaim_after
-                    },
-                );
-                (is_littered || !is_ready) && uptime >= upkeep.retry_at
-            };
+            let size = table_size(&catalog, &table.index_table(index), &sizes);
+            let is_due = self.progress_of(index).tick(is_ready, size, uptime, self.reclaim_after);
             if is_due {
-                let (table, index) = (table.clone(), index.clone());
-                self.perform(Duty::Index(index.table), async move |office| {
-                    let tended = if is_ready {
-                        office.clean(&table, &index).await
-                    } else {
-                        office.finish(&table.name, &index).await
-                    };
-                    let mut state = office.state.borrow_mut();
-                    let upkeep = state.upkeeps.entry(index.table).or_default();
-                    match &tended {
-                        Ok(()) => (upkeep.cleaned, upkeep.ticks) = (None, 0),
-                        Err(error) if error.is_transient() => {}
-                        Err(_) => upkeep.retry_at = office.node.engine.clock.uptime() + RETRY_AFTER,
-                    }
-                    tended
-                });
+                let work = self.clone().maintain(table.clone(), index.clone(), is_ready);
+                self.maintaining.start_for(index.table, work);
             }
         }
     }
 
-    fn reported_sizes(&self) -> Sizes {
-        let state = self.state.borrow();
-        let loads = state.reports.values().flat_map(|report| &report.regions);
-        loads.map(|load| (load.id, (load.store_file_bytes, load.memstore_bytes))).collect()
+    /// Returns once the index of a column is ready or gone.
+    pub async fn finish_for_column(&self, column: &IndexedColumn) -> Result<()> {
+        let catalog = self.catalog.current();
+        let Ok((table, index)) = catalog.index(column) else { return Ok(()) };
+        self.finish(&table.name, index).await
     }
 
-    async fn clean(&self, table: &Arc<TableSpec>, index: &Index) -> Result<()> {
-        let indexer = self.node.coprocessors.indexer(table, index);
-        self.node
-            .coprocessors
+    fn progress_of(&self, index: &Index) -> RefMut<'_, Progress> {
+        RefMut::map(self.progress.borrow_mut(), |all| all.entry(index.table).or_default())
+    }
+
+    fn reported_sizes(&self) -> HashMap<RegionId, Size> {
+        let reports = self.servers.reports();
+        let loads = reports.values().flat_map(|report| &report.regions);
+        loads
+            .map(|it| (it.id, Size { files: it.store_file_bytes, memstores: it.memstore_bytes }))
+            .collect()
+    }
+
+    async fn maintain(
+        self: Rc<Self>,
+        table: Arc<TableSpec>,
+        index: Index,
+        is_ready: bool,
+    ) -> Result<()> {
+        let outcome = match is_ready {
+            true => self.clean(&table, &index).await,
+            false => self.finish(&table.name, &index).await,
+        };
+        let mut progress = self.progress_of(&index);
+        match &outcome {
+            Ok(()) => (progress.baseline, progress.ticks) = (None, 0),
+            Err(error) if error.is_transient() => {}
+            Err(_) => progress.retry_at = self.clock.uptime() + RETRY_AFTER,
+        }
+        outcome
+    }
+
+    /// Deletes the entries whose value no version of their row has any more.
+    async fn clean(&self, table: &TableSpec, index: &Index) -> Result<()> {
+        let indexer = self.coprocessors.indexer(table, index);
+        self.coprocessors
             .run(async move || indexer.clean(KeyRange::default()).await)
             .await
             .map(drop)
     }
 
-    /// Returns once the index of a column is ready or gone.
-    pub async fn finish_index(&self, column: &IndexedColumn) -> Result<()> {
-        let catalog = self.catalog();
-        let Ok((table, index)) = catalog.index(column) else { return Ok(()) };
-        self.finish(&table.name, index).await
-    }
-
+    /// Backfills an index that is being built, or removes one that is being dropped.
     async fn finish(&self, table: &str, index: &Index) -> Result<()> {
-        let turn = self.state.borrow_mut().upkeeps.entry(index.table).or_default().turn.clone();
-        let _turn = turn.lock().await;
-        let stands = |catalog: &Catalog| {
-            let spec = catalog
-                .table(table)
-                .ok()
-                .map(|it| it.spec.clone())
-                .filter(|it| it.indexes.contains(index))?;
-            catalog.index_state(&spec, index).map(|state| (spec, state))
-        };
+        let lock = self.progress_of(index).lock.clone();
+        let _locked = lock.lock().await;
         while let Some((spec, state)) =
-            stands(&self.catalog()).filter(|it| it.1 != IndexState::Ready)
+            find_index(&self.catalog.current(), table, index).filter(|it| it.1 != IndexState::Ready)
         {
             // After this, no region takes a write without its entry, and none answers a lookup.
-            self.order_all_to_close(Some(table)).await?;
+            self.orders.send_to_all_closing(Some(table)).await?;
             if state != IndexState::Dropping {
-                let indexer = self.node.coprocessors.indexer(&spec, index);
-                self.node.coprocessors.run(async move || indexer.backfill().await).await?;
+                let indexer = self.coprocessors.indexer(&spec, index);
+                self.coprocessors.run(async move || indexer.backfill().await).await?;
             }
             let mut dropped = Vec::new();
-            self.commit(None, |catalog| {
+            let edit = |catalog: &mut Catalog| {
                 let name = spec.index_table(index);
-                match stands(catalog).map(|(_, now)| now) {
+                match find_index(catalog, table, index).map(|(_, now)| now) {
+                    // It has been dropped or must be rebuilt, which the next round sees to.
                     now if now != Some(state) => {}
                     Some(IndexState::Dropping) => {
-                        dropped
-                            .extend(catalog.table(&name)?.entries().iter().map(|region| region.id));
+                        dropped.extend(catalog.table(&name)?.entries().iter().map(|it| it.id));
                         catalog.remove_index(&spec, index);
                     }
                     _ => catalog.set_index_state(&name, IndexState::Ready),
                 }
                 Ok(Effects { frees_space: true, ..Effects::default() })
-            })
-            .await?;
-            let obeyed = self.order_all().await;
-            self.state.borrow_mut().collection.suspect(dropped);
+            };
+            self.catalog.commit(None, edit).await?;
+            let obeyed = self.orders.send_to_all().await;
+            self.garbage.add_regions(dropped);
             obeyed?;
         }
         Ok(())

@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::Office;
-use super::commit::Effects;
+use super::active::{Core, Dependencies};
+use super::catalog_writer::{CatalogWriter, Effects};
+use super::garbage::{FileCollector, GarbageQueue};
+use super::orders::OrderSender;
+use super::transitions::Renumberer;
 use crate::actors::off_thread;
+use crate::actors::peers::Peers;
 use crate::catalog::{Catalog, RegionEntry};
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::spec::RegionSpec;
@@ -20,29 +25,61 @@ use crate::storage::log::used_logs;
 use crate::storage::manifest::{self, Heritage, Listing};
 use crate::storage::repair::{self, Damaged};
 
-impl Office {
-    /// The file keeps its name, so every table and snapshot that shares it is whole again.
+pub struct Repairs {
+    catalog: Rc<CatalogWriter>,
+    orders: Rc<OrderSender>,
+    garbage: Rc<GarbageQueue>,
+    renumberer: Rc<Renumberer>,
+    files: Rc<FileCollector>,
+    engine: Engine,
+    peers: Peers,
+    tick: Duration,
+}
+
+impl Repairs {
+    pub fn new(
+        node: &Dependencies,
+        core: &Core,
+        renumberer: &Rc<Renumberer>,
+        files: &Rc<FileCollector>,
+    ) -> Self {
+        Self {
+            catalog: core.catalog.clone(),
+            orders: core.orders.clone(),
+            garbage: core.garbage.clone(),
+            renumberer: renumberer.clone(),
+            files: files.clone(),
+            engine: node.engine.clone(),
+            peers: node.peers.clone(),
+            tick: node.config.tick,
+        }
+    }
+
+    /// Replaces a damaged store file with a sound copy. The file keeps its name, so every table and
+    /// snapshot that shares it is whole again.
     pub async fn replace_file(&self, file: String) -> Result<()> {
-        // A repetition must not take the file for damaged while this is writing it.
-        let _turn = self.garbage.lock().await;
-        let (disk, catalog) = (self.node.engine.disk.clone(), self.catalog());
+        // This also holds back a retry, which would take the half-written file for damaged.
+        let _paused = self.files.pause().await;
+        let (disk, catalog) = (self.engine.disk.clone(), self.catalog.current());
         let uses = off_thread(move || {
-            let tables = catalog.tables.values().chain(catalog.frozen_tables());
+            let tables = catalog.tables.values().chain(catalog.snapshot_tables());
             let uses = repair::uses(&*disk, tables.flat_map(|it| it.regions()).collect(), &file)?;
             repair::replace(&disk, &uses[0].info).map(|()| uses)
         });
         let uses = uses.await?;
-        self.commit(None, |catalog| {
-            let tables: BTreeSet<_> = uses.iter().map(|it| &it.region.table.name).collect();
-            tables.into_iter().for_each(|table| catalog.reopen(table));
-            Ok(Effects::default())
-        })
-        .await?;
-        self.announce().await
+        self.catalog
+            .commit(None, |catalog| {
+                let tables: BTreeSet<_> = uses.iter().map(|it| &it.region.table.name).collect();
+                tables.into_iter().for_each(|table| catalog.reopen(table));
+                Ok(Effects::default())
+            })
+            .await?;
+        self.orders.announce_commit().await
     }
 
-    /// Says whether running regions still had all that the damaged log or manifest has lost.
-    pub async fn set_aside(self: &Rc<Self>, id: u128, file: String) -> Result<bool> {
+    /// Goes on without a damaged file. Gives true if it was a log or manifest and nothing is lost,
+    /// because open regions still had its content in memory.
+    pub async fn set_aside(&self, id: u128, file: String) -> Result<bool> {
         match Damaged::named(&file)? {
             Damaged::StoreFile => self.set_aside_store_file(id, file).await.map(|()| false),
             Damaged::Manifest(region) => self.set_aside_manifest(region).await,
@@ -53,10 +90,10 @@ impl Office {
         }
     }
 
-    /// A region that is open has its writes in memory, and flushes them. One that is closed because
-    /// it needs the damaged parts of the log opens without them.
+    /// A region that is open has its writes in memory, and flushes them. A region that cannot open
+    /// because it needs the damaged records is allowed to open without them.
     async fn set_aside_log(&self, log: ServerId) -> Result<bool> {
-        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
+        let (engine, catalog) = (self.engine.clone(), self.catalog.current());
         let (concerned, is_damaged) = off_thread(move || {
             let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
             let audit = check.audit(log)?;
@@ -75,34 +112,35 @@ impl Office {
         let flushed: HashSet<_> =
             join_all(concerned.iter().map(flush)).await.into_iter().flatten().collect();
 
-        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
-        let mut losers =
-            off_thread(move || regions_that_need_damage(&engine, &catalog, log)).await?;
-        losers.retain(|region| !flushed.contains(&region.id));
-        let (engine, is_lossless) = (self.node.engine.clone(), is_damaged && losers.is_empty());
-        self.rebuild_indexes_of(&losers).await?;
-        let accept =
-            move || losers.iter().try_for_each(|it| manifest::repair::accept_loss(&engine, it.id));
+        let (engine, catalog) = (self.engine.clone(), self.catalog.current());
+        let mut lossy_regions =
+            off_thread(move || regions_needing_lost_records(&engine, &catalog, log)).await?;
+        lossy_regions.retain(|region| !flushed.contains(&region.id));
+        let (engine, is_lossless) = (self.engine.clone(), is_damaged && lossy_regions.is_empty());
+        self.rebuild_indexes_of(&lossy_regions).await?;
+        let accept = move || {
+            lossy_regions.iter().try_for_each(|it| manifest::repair::accept_loss(&engine, it.id))
+        };
         off_thread(accept).await?;
-        self.announce().await.map(|()| is_lossless)
+        self.orders.announce_commit().await.map(|()| is_lossless)
     }
 
     async fn set_aside_manifest(&self, id: RegionId) -> Result<bool> {
-        // Garbage is judged by manifests, and this one may be about to name fewer files.
-        let _turn = self.garbage.lock().await;
-        let (engine, catalog) = (self.node.engine.clone(), self.catalog());
-        let tables = catalog.tables.values().chain(catalog.frozen_tables());
+        // The collector goes by manifests, and this one may be about to name fewer files.
+        let _paused = self.files.pause().await;
+        let (engine, catalog) = (self.engine.clone(), self.catalog.current());
+        let tables = catalog.tables.values().chain(catalog.snapshot_tables());
         let region = tables.flat_map(|table| table.regions()).find(|region| region.id == id);
         let (region, disk) = (region.ok_or(Error::RegionNotFound(id))?, engine.disk.clone());
         let is_salvageable = off_thread(move || match Listing::read(&*disk, id) {
             Err(Error::Damaged { .. }) => manifest::repair::is_salvageable(&*disk, id).map(Some),
             read => read.map(|_| None),
         });
-        // If it is sound, an earlier attempt has repaired it.
+        // If the manifest is sound, an earlier attempt has repaired it.
         let Some(is_salvageable) = is_salvageable.await? else {
-            return self.announce().await.map(|()| false);
+            return self.orders.announce_commit().await.map(|()| false);
         };
-        self.state.borrow_mut().collection.wants_files = true;
+        self.garbage.request_pass();
         if catalog.region(id).is_ok() {
             // A region that is open has the whole manifest in memory.
             let stored = self.peers.call(region.owner, PeerRequest::StoreManifest(id)).await?;
@@ -118,11 +156,11 @@ impl Office {
             manifest::repair::rewrite(&engine, &region, || dead_logs_of(&engine, &catalog, id))
         })
         .await?;
-        self.announce().await.map(|()| false)
+        self.orders.announce_commit().await.map(|()| false)
     }
 
-    /// Comes before the regions open: an index cannot be built until they have, so it is never taken
-    /// for ready in between.
+    /// Marks the indexes of these regions to be built again. It must come before the regions open,
+    /// so that no index counts as ready in between. The build itself cannot finish until they have.
     async fn rebuild_indexes_of(&self, regions: &[RegionSpec]) -> Result<()> {
         let families = regions.iter().flat_map(|RegionSpec { table, .. }| {
             table.families.iter().map(|family| (&table.name, &family.schema.name))
@@ -132,34 +170,43 @@ impl Office {
             families.into_iter().for_each(|(table, family)| catalog.rebuild_indexes(table, family));
             Ok(Effects { frees_space: true, ..Effects::default() })
         };
-        self.commit(None, rebuild).await.map(drop)
+        self.catalog.commit(None, rebuild).await
     }
 
-    /// The regions that have it make way for new ones, which have its sound rows in its place.
-    /// Snapshots never change, and keep the file.
-    async fn set_aside_store_file(self: &Rc<Self>, id: u128, file: String) -> Result<()> {
+    /// Renumbers the regions that have the file. The new ones have a file of its sound rows in its
+    /// place. Snapshots never change, and keep the damaged file.
+    async fn set_aside_store_file(&self, id: u128, file: String) -> Result<()> {
         // Until the commit, the file of sound rows would be taken for garbage.
-        let _turn = self.garbage.lock().await;
-        if self.catalog().has_change(id) {
-            return self.announce().await;
+        let _paused = self.files.pause().await;
+        if self.catalog.has_committed(id) {
+            return self.orders.announce_commit().await;
         }
+        // That file gets a folder of its own, whose id is lower than those of the new regions.
         let mut folder = 0;
-        self.commit(None, |catalog| {
-            folder = catalog.new_id();
-            Ok(Effects::default())
-        })
-        .await?;
-        let done = self.do_without(id, file, folder).await;
-        while self.end_doubt().await.is_err() {
-            time::sleep(self.node.config.tick).await;
+        self.catalog
+            .commit(None, |catalog| {
+                folder = catalog.new_id();
+                Ok(Effects::default())
+            })
+            .await?;
+        let done = self.replace_with_sound_rows(id, file, folder).await;
+        // A commit that is in doubt may refer to the new file, so the collector must not run yet.
+        while self.catalog.resolve_doubt().await.is_err() {
+            time::sleep(self.tick).await;
         }
-        self.state.borrow_mut().collection.suspect([folder]);
+        self.garbage.add_regions([folder]);
         done?;
-        self.announce().await
+        self.orders.announce_commit().await
     }
 
-    async fn do_without(self: &Rc<Self>, id: u128, file: String, folder: RegionId) -> Result<()> {
-        let (disk, catalog, name) = (self.node.engine.disk.clone(), self.catalog(), file.clone());
+    async fn replace_with_sound_rows(
+        &self,
+        id: u128,
+        file: String,
+        folder: RegionId,
+    ) -> Result<()> {
+        let (disk, catalog, name) =
+            (self.engine.disk.clone(), self.catalog.current(), file.clone());
         let (uses, saved) = off_thread(move || {
             let regions = catalog.tables.values().flat_map(|table| table.regions()).collect();
             let uses = repair::uses(&*disk, regions, &name)?;
@@ -177,16 +224,16 @@ impl Office {
             let ids: HashSet<_> = uses.iter().map(|it| it.region.id).collect();
             let stores = uses.iter().map(|it| (&it.region.table.name, &it.family.schema.name));
             for (table, family) in stores.collect::<BTreeSet<_>>() {
-                catalog.renew(table, |id| ids.contains(&id), &mut heritage);
+                catalog.renumber_regions(table, |id| ids.contains(&id), &mut heritage);
                 catalog.rebuild_indexes(table, family);
             }
             Ok(heritage)
         };
-        self.renew(Some(id), choose, edit).await
+        self.renumberer.run(Some(id), choose, edit).await
     }
 }
 
-fn regions_that_need_damage(
+fn regions_needing_lost_records(
     engine: &Engine,
     catalog: &Catalog,
     log: ServerId,
@@ -203,7 +250,7 @@ fn regions_that_need_damage(
     Ok(regions)
 }
 
-/// The logs of servers that have left which hold records of a region, oldest first.
+/// The logs of dead servers that hold records of a region, oldest first.
 fn dead_logs_of(engine: &Engine, catalog: &Catalog, region: RegionId) -> Result<Vec<ServerId>> {
     let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
     let mut logs = BTreeSet::new();

@@ -1,5 +1,6 @@
-//! The first manifest of a region. That of a half or a union refers to the files of its parents,
-//! each clipped to the keys that came by way of that parent, and copies none.
+//! Writes the first manifest of a new region. After a split or merge it refers to the files of the
+//! parents, and copies none. Each reference is clipped to the keys that the new region takes from
+//! that parent.
 
 use super::{Found, Stored};
 use crate::model::ids::{RegionId, STANDALONE};
@@ -11,11 +12,11 @@ use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::FileInfo;
 use crate::storage::write::ledger::Ledger;
 
-/// What new regions start from.
+/// The last manifests of the parents of a split or merge.
 pub struct Birth(Vec<Found>);
 
 impl Birth {
-    /// Of regions that are released, and stay so. With none, the new regions are empty.
+    /// Reads the parents, which must be released and stay so. Without any, new regions are empty.
     pub fn from(disk: &dyn Disk, parents: &[RegionId]) -> Result<Self> {
         let read = |&parent: &RegionId| match Found::read(disk, parent)? {
             found if found.stored.logs.is_empty() => Ok(found),
@@ -24,8 +25,8 @@ impl Birth {
         overlapped(disk, parents, read).into_iter().collect::<Result<_>>().map(Self)
     }
 
-    /// Writes the manifest in the name of the region's first owner. False if the id has been used
-    /// by a change that was never committed.
+    /// Writes a region's first manifest, with the epoch and the log of its first owner. Gives false
+    /// if a change that was never committed has used the region's id.
     pub fn beget(&self, disk: &dyn Disk, region: &RegionSpec) -> Result<bool> {
         let logs = (region.owner != STANDALONE).then_some(region.owner).into_iter().collect();
         let (mut stored, mut ledger) = (Stored { logs, ..Stored::default() }, Ledger::default());
@@ -55,7 +56,7 @@ impl Birth {
     }
 }
 
-/// The size of a region that is not open.
+/// The bytes of a closed region's files, according to its manifest.
 pub fn stored_bytes(disk: &dyn Disk, region: RegionId) -> Result<u64> {
     Ok(Found::read(disk, region)?.stored.files.values().flatten().map(FileInfo::share).sum())
 }
