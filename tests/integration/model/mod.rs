@@ -1,224 +1,114 @@
-//! Seeded random operations, with flushes, compactions, splits, merges, alterations and restarts
-//! between them, must give the answers of the reference. `MINKE_SEEDS=1000` runs more seeds.
+//! Random operations, with flushes, compactions, splits, merges, alterations and restarts between
+//! them, must give the answers of the reference. A case that fails is shrunk to a few operations.
+//!
+//! Every run tries the same cases. `PROPTEST_RNG_SEED=7` tries others, and `PROPTEST_CASES=1000`
+//! tries more.
 
+mod list;
+mod operations;
 mod reference;
+mod strategies;
 
-use fastrand::Rng;
 use minke::runtime::clock::Clock;
-use minke::{
-    ActionResult, Append, BloomFilter, CompareOp, Compression, Condition, Delete, Error,
-    FamilySchema, Get, Increment, Mutation, Put, Row, Scan, TableSchema, TimeRange,
+use minke::{ActionResult, Error, Row, Scan, TableSchema, TimeRange};
+use operations::{Family, Key, Operation, Query, Retention, RowMutation, ScanRange, Setup, Step};
+use proptest::prop_assert_eq;
+use proptest::test_runner::{
+    Config, RngSeed, TestCaseError, TestCaseResult, TestError, TestRunner, basic_result_cache,
+    contextualize_config,
 };
 use reference::{Reference, Wanted};
+use strategies::Shape;
 
-use crate::rig::{EPOCH, Ending, Rig};
+use crate::rig::Rig;
 
-/// How many of each thing there are to choose from, which decides what collides.
-#[derive(Clone, Copy)]
-struct Shape {
-    rows: u32,
-    columns: u32,
-    timestamps: u64,
-    cells_per_put: usize,
-    value_len: usize,
-    steps: usize,
-    cell_ttls: bool,
-}
+const MAX_SHRINK_TIME_MS: u32 = 5 * 60 * 1000;
 
+/// A server and the reference, which are given the same operations.
 struct Run {
-    random: Rng,
-    shape: Shape,
     rig: Rig,
     reference: Reference,
-    context: String,
-}
-
-fn with_retention(mut schema: FamilySchema, random: &mut Rng) -> FamilySchema {
-    let versions = random.choice([1, 2, 3, 100, 1000]).unwrap();
-    schema.ttl_seconds = random.choice([None, None, Some(1), Some(2)]).unwrap();
-    schema.versions(versions).min_versions(random.u32(..=versions.min(2)))
 }
 
 impl Run {
-    async fn new(seed: u64, shape: Shape) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let mut family = |name: &str, block_size| {
-            let blooms = [BloomFilter::None, BloomFilter::Row, BloomFilter::RowCol];
-            let schema = FamilySchema::new(name)
-                .block_size(block_size)
-                .bloom_filter(random.choice(blooms).unwrap())
-                .compression(random.choice([Compression::None, Compression::Snappy]).unwrap())
-                .in_memory(random.bool());
-            with_retention(schema, &mut random)
-        };
-        // Only a large block holds several runs of one row.
-        let families = vec![family("a", 1024), family("b", 16 << 10)];
+    async fn new(setup: &Setup) -> Self {
         let rig = Rig::with(|config| {
-            config.flush_size = random.choice([8 << 10, 256 << 10, 64 << 20]).unwrap();
-            config.compaction_threshold = random.usize(2..6);
-            config.cache_share = random.choice([0.0, 0.4]).unwrap();
+            config.flush_size = setup.flush_size;
+            config.compaction_threshold = setup.compaction_threshold;
+            config.cache_share = setup.cache_share;
         })
         .await;
+        let families: Vec<_> = setup.families.iter().map(|family| family.schema()).collect();
         let schema = families.iter().cloned().fold(TableSchema::new("t"), TableSchema::family);
-        let splits = &["1", "2\0"][..random.usize(..3)];
+        let splits = &["1", "2\0"][..setup.regions - 1];
         rig.admin().create_split_table(schema, splits).await.unwrap();
-        let reference = Reference { families, rows: Default::default() };
-        Self { random, shape, rig, reference, context: String::new() }
+        Self { rig, reference: Reference { families, rows: Default::default() } }
     }
 
     fn now(&self) -> u64 {
         self.rig.clock.now()
     }
 
-    fn row(&mut self) -> Vec<u8> {
-        self.random.u32(..self.shape.rows).to_string().into()
-    }
-
-    fn family(&mut self) -> &'static str {
-        self.random.choice(["a", "b"]).unwrap()
-    }
-
-    fn qualifier(&mut self) -> Vec<u8> {
-        match self.random.u32(..self.shape.columns) {
-            0 => Vec::new(),
-            number => number.to_string().into(),
-        }
-    }
-
-    /// Mostly of the past, some of the future, on a grid so that they meet.
-    fn timestamp(&mut self) -> u64 {
-        let step = 1500 / self.shape.timestamps;
-        (self.now() + 200) / step * step - step * self.random.u64(..self.shape.timestamps)
-    }
-
-    fn value(&mut self) -> Vec<u8> {
-        match self.random.u8(..4) {
-            0 => self.random.i64(-2..3).to_be_bytes().into(),
-            _ => vec![self.random.u8(b'x'..=b'z'); self.random.usize(..self.shape.value_len)],
-        }
-    }
-
-    fn write(&mut self, row: &[u8]) -> Mutation {
-        let (family, qualifier, at) = (self.family(), self.qualifier(), self.timestamp());
-        let delete = Delete::new(row);
-        match self.random.u8(..64) {
-            0 => Delete::row(row).into(),
-            1 => Delete::row_up_to(row, at).into(),
-            2 => delete.family(family).into(),
-            3 => delete.family_up_to(family, at).into(),
-            4..7 => delete.family_version(family, at).into(),
-            7..9 => delete.column(family, qualifier).into(),
-            9..12 => delete.column_up_to(family, qualifier, at).into(),
-            12..18 => delete.version(family, qualifier, at).into(),
-            18..23 => delete.newest_version(family, qualifier).into(),
-            23..26 => Increment::new(row).column(family, qualifier, self.random.i64(-5..5)).into(),
-            26..28 => Append::new(row).column(family, qualifier, self.value()).into(),
-            _ => {
-                let mut put = Put::new(row);
-                for _ in 0..self.random.usize(1..=self.shape.cells_per_put) {
-                    let (family, qualifier, value) =
-                        (self.family(), self.qualifier(), self.value());
-                    put = match self.random.u8(..4) {
-                        0 => put.cell(family, qualifier, value),
-                        _ => put.cell_at(family, qualifier, self.timestamp(), value),
-                    };
-                }
-                if self.shape.cell_ttls && self.random.bool() {
-                    put = put.ttl(std::time::Duration::from_millis(self.random.u64(..1500)));
-                }
-                put.into()
+    async fn step(&mut self, step: &Step) -> TestCaseResult {
+        self.rig.advance(step.after_ms);
+        match step.operation {
+            Operation::Batch(ref mutations) => return self.batch(mutations).await,
+            Operation::Get(row, ref query) => return self.get(row, query).await,
+            Operation::Scan(ref range, ref query) => return self.scan(range, query).await,
+            Operation::Alter(family, retention) => self.alter(family, retention).await,
+            Operation::SplitOrMerge { region, merges } => self.split_or_merge(region, merges).await,
+            Operation::Flush => self.rig.flush().await,
+            Operation::Compact { is_major, leaves_compactions_on } => {
+                self.compact(is_major, leaves_compactions_on).await;
             }
+            Operation::Restart(ending) => self.rig.restart(ending).await,
         }
+        self.compare_everything().await
     }
 
-    async fn mutate(&mut self) {
-        let (mut batch, mut expected) = (Vec::new(), Vec::new());
-        // A large batch is logged in parts, and a put that repeats an earlier part's cell takes the
-        // next millisecond, which the reference cannot foresee.
-        let most = if self.shape.cells_per_put < 10 { 12 } else { 1 };
-        for _ in 0..self.random.choice([1, 1, most]).unwrap() {
-            let row = self.row();
-            let parts: Vec<_> = (0..self.random.usize(1..4)).map(|_| self.write(&row)).collect();
-            let mut mutation = Mutation::all(parts).unwrap();
-            let check = (self.random.u8(..6) == 0).then(|| {
-                let (family, qualifier) = (self.family(), self.qualifier());
-                let condition = match self.random.bool() {
-                    true => Condition::absent(family, &qualifier),
-                    false => Condition::compare(family, &qualifier, CompareOp::Greater, "y"),
-                };
-                (family.to_owned(), qualifier, condition)
-            });
-            if let Some((.., condition)) = &check {
-                mutation = mutation.when(condition.clone());
-            }
-            expected.push(self.reference.apply(&mutation, check.as_ref(), self.now()));
+    async fn batch(&mut self, mutations: &[RowMutation]) -> TestCaseResult {
+        let (now, mut batch, mut expected) = (self.now(), Vec::new(), Vec::new());
+        for (mutation, check) in mutations.iter().map(|mutation| mutation.build(now)) {
+            expected.push(self.reference.apply(&mutation, check.as_ref(), now));
             batch.push(mutation);
         }
         for (result, expected) in self.rig.table().batch(batch).await.into_iter().zip(expected) {
             let outcome = match result {
                 Ok(ActionResult::Written(outcome)) => Some(outcome),
                 Err(Error::NotACounter { .. } | Error::Overflow { .. }) => None,
-                other => panic!("{}: {other:?}", self.context),
+                other => return Err(TestCaseError::fail(format!("a write gave {other:?}"))),
             };
-            assert_eq!(outcome, expected, "{}", self.context);
+            prop_assert_eq!(outcome, expected);
         }
+        Ok(())
     }
 
-    /// A get of a random row, and what it asks for.
-    fn query(&mut self) -> (Get, Wanted) {
-        let mut get = Get::new(self.row());
-        let mut columns = Vec::new();
-        for _ in 0..self.random.choice([0, 0, 1, 4]).unwrap() {
-            let (family, qualifier) = (self.family(), self.qualifier());
-            let qualifier = (self.random.u8(..5) > 0).then_some(qualifier);
-            get = match &qualifier {
-                Some(qualifier) => get.column(family, qualifier),
-                None => get.family(family),
-            };
-            columns.push((family.to_owned(), qualifier));
-        }
-        let (one, other) = (self.timestamp(), self.timestamp());
-        let time = match self.random.u8(..3) {
-            0 => TimeRange { start: one.min(other), end: one.max(other) + 1 },
-            _ => TimeRange { start: 0, end: u64::MAX },
-        };
-        let versions = self.random.choice([1, 2, u32::MAX]).unwrap();
-        (
-            get.time_range(time.start, time.end).versions(versions),
-            Wanted { columns, time, versions },
-        )
-    }
-
-    async fn get(&mut self) {
-        let (get, wanted) = self.query();
+    async fn get(&self, row: Key, query: &Query) -> TestCaseResult {
+        let (get, wanted) = query.build(row, self.now());
         let expected = self.reference.read(get.row(), &wanted, self.now());
-        assert_eq!(
-            self.rig.table().get(get).await.unwrap(),
-            expected,
-            "{}: {wanted:?}",
-            self.context
-        );
+        prop_assert_eq!(self.rig.table().get(get).await?, expected);
+        Ok(())
     }
 
-    async fn scan(&mut self) {
-        let (get, wanted) = self.query();
-        let (one, other, reverse) = (self.row(), self.row(), self.random.bool());
-        let (low, high) = (one.clone().min(other.clone()), one.max(other));
-        let limit = self.random.choice([2, u64::MAX]).unwrap();
-        let fetch = self.random.choice([1, 3, 1000]).unwrap();
-        let scan = Scan::new().with_query(get.query().clone()).limit(limit).fetch_size(fetch);
-        let scan = match reverse {
+    async fn scan(&self, range: &ScanRange, query: &Query) -> TestCaseResult {
+        let &ScanRange { ends, is_reverse, limit, fetch_size } = range;
+        let (get, wanted) = query.build(ends[0], self.now());
+        let mut ends = ends.map(Key::bytes);
+        ends.sort();
+        let [low, high] = ends;
+        let scan = Scan::new().with_query(get.query().clone()).limit(limit).fetch_size(fetch_size);
+        let scan = match is_reverse {
             true => scan.reverse().start_after(&high).stop_inclusive(&low),
             false => scan.start(&low).stop(&high),
         };
         let mut expected = self.expected_rows(&wanted);
         expected.retain(|row| (&low[..]..&high[..]).contains(&row.key()));
-        if reverse {
+        if is_reverse {
             expected.reverse();
         }
         expected.truncate(limit as usize);
-        let rows = self.rig.table().scan(scan.clone()).collect_rows().await.unwrap();
-        assert_eq!(rows, expected, "{}: {scan:?}", self.context);
+        prop_assert_eq!(self.rig.table().scan(scan).collect_rows().await?, expected);
+        Ok(())
     }
 
     fn expected_rows(&self, wanted: &Wanted) -> Vec<Row> {
@@ -226,79 +116,79 @@ impl Run {
         keys.filter_map(|key| self.reference.read(key, wanted, self.now())).collect()
     }
 
-    async fn compare_everything(&self) {
+    async fn compare_everything(&self) -> TestCaseResult {
         let time = TimeRange { start: 0, end: u64::MAX };
         let mut expected =
             self.expected_rows(&Wanted { columns: Vec::new(), time, versions: u32::MAX });
         for scan in [Scan::new(), Scan::new().reverse()] {
-            let rows = self.rig.table().scan(scan.all_versions()).collect_rows().await.unwrap();
-            assert_eq!(rows, expected, "{}", self.context);
+            let rows = self.rig.table().scan(scan.all_versions()).collect_rows().await?;
+            prop_assert_eq!(&rows, &expected);
             expected.reverse();
         }
+        Ok(())
     }
 
-    async fn reshape(&mut self) {
+    async fn split_or_merge(&self, region: usize, merges: bool) {
         let admin = self.rig.admin();
         let ids: Vec<_> = admin.list_regions("t").await.unwrap().iter().map(|it| it.id).collect();
-        let at = self.random.usize(..ids.len());
-        let reshaped = match ids.get(at..at + 2).filter(|_| self.random.bool()) {
+        let at = region % ids.len();
+        let reshaped = match ids.get(at..at + 2).filter(|_| merges) {
             Some(neighbours) => admin.merge_regions(neighbours).await,
             None => admin.split_region(ids[at]).await,
         };
         assert!(matches!(reshaped, Ok(()) | Err(Error::Unsplittable(_))), "{reshaped:?}");
     }
 
-    async fn alter(&mut self) {
-        let family = self.random.choice(&self.reference.families).unwrap().clone();
-        let schema = with_retention(family, &mut self.random);
+    async fn alter(&mut self, family: Family, retention: Retention) {
+        let schema = self.reference.families.iter().find(|schema| schema.name == family).unwrap();
+        let schema = retention.applied_to(schema.clone());
         self.rig.admin().modify_family("t", schema.clone()).await.unwrap();
         self.reference.alter(schema, self.now());
     }
 
-    /// While compactions are off, files stay as flushes and alterations have left them.
-    async fn compact(&mut self, is_major: bool) {
+    async fn compact(&self, is_major: bool, leaves_compactions_on: bool) {
         let admin = self.rig.admin();
         admin.set_compaction(true).await.unwrap();
         if is_major { admin.major_compact("t").await } else { admin.compact("t").await }.unwrap();
-        admin.set_compaction(self.random.bool()).await.unwrap();
-    }
-
-    async fn step(&mut self) {
-        // More than the one millisecond by which a restart moves a region's timestamps.
-        self.rig.advance(self.random.choice([2, 2, 2, 30]).unwrap());
-        match self.random.u8(..100) {
-            0..55 => return self.mutate().await,
-            55..75 => return self.get().await,
-            75..83 => return self.scan().await,
-            83..85 => self.alter().await,
-            85..88 => self.reshape().await,
-            88..95 => self.rig.flush().await,
-            95..97 => self.compact(false).await,
-            97 => self.compact(true).await,
-            _ => {
-                let endings =
-                    [Ending::Clean, Ending::Killed, Ending::PowerCut(self.random.u64(..))];
-                self.rig.restart(self.random.choice(endings).unwrap()).await;
-            }
-        }
-        self.compare_everything().await;
+        admin.set_compaction(leaves_compactions_on).await.unwrap();
     }
 }
 
-async fn check(default_seeds: u64, shape: Shape) {
-    let seeds = std::env::var("MINKE_SEEDS").map_or(default_seeds, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        let mut run = Run::new(seed, shape).await;
-        for step in 0..shape.steps {
-            run.context = format!("seed {seed}, step {step}, {} ms in", run.now() - EPOCH);
-            run.step().await;
+/// Each case has a runtime of its own, which takes the tasks of its connections with it.
+#[tokio::main(flavor = "current_thread")]
+async fn run_case(steps: &[Step], setup: &Setup) -> TestCaseResult {
+    let mut run = Run::new(setup).await;
+    for step in steps {
+        run.step(step).await?;
+    }
+    run.compare_everything().await
+}
+
+fn check(cases: u32, shape: Shape) {
+    let config = contextualize_config(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        // Shrinking returns to the last failing case after each step that passes.
+        result_cache: basic_result_cache,
+        max_shrink_iters: 100_000,
+        max_shrink_time: MAX_SHRINK_TIME_MS,
+        ..Config::default()
+    });
+    // The steps come first so that they shrink first, which makes the later runs short.
+    let cases = (shape.steps(), strategies::setup());
+    match TestRunner::new(config).run(&cases, |(steps, setup)| run_case(&steps, &setup)) {
+        Ok(()) => {}
+        Err(TestError::Fail(cause, (steps, setup))) => {
+            let lines: Vec<_> = steps.iter().map(|step| format!("{step:?}")).collect();
+            panic!("{cause}\n\n{setup:?}\n\nafter {} steps:\n{}", steps.len(), lines.join("\n"));
         }
-        run.compare_everything().await;
+        Err(error) => panic!("{error}"),
     }
 }
 
-#[tokio::test]
-async fn few_cells_with_many_collisions() {
+#[test]
+fn few_cells_with_many_collisions() {
     let shape = Shape {
         rows: 3,
         columns: 2,
@@ -308,11 +198,11 @@ async fn few_cells_with_many_collisions() {
         steps: 500,
         cell_ttls: false,
     };
-    check(16, shape).await;
+    check(16, shape);
 }
 
-#[tokio::test]
-async fn many_rows_across_blocks() {
+#[test]
+fn many_rows_across_blocks() {
     let shape = Shape {
         rows: 400,
         columns: 4,
@@ -322,11 +212,11 @@ async fn many_rows_across_blocks() {
         steps: 400,
         cell_ttls: false,
     };
-    check(4, shape).await;
+    check(4, shape);
 }
 
-#[tokio::test]
-async fn wide_rows_across_runs() {
+#[test]
+fn wide_rows_across_runs() {
     let shape = Shape {
         rows: 3,
         columns: 900,
@@ -336,11 +226,11 @@ async fn wide_rows_across_runs() {
         steps: 150,
         cell_ttls: false,
     };
-    check(4, shape).await;
+    check(4, shape);
 }
 
-#[tokio::test]
-async fn deep_columns_across_runs() {
+#[test]
+fn deep_columns_across_runs() {
     let shape = Shape {
         rows: 2,
         columns: 3,
@@ -350,11 +240,11 @@ async fn deep_columns_across_runs() {
         steps: 150,
         cell_ttls: false,
     };
-    check(6, shape).await;
+    check(6, shape);
 }
 
-#[tokio::test]
-async fn cells_with_ttls_of_their_own() {
+#[test]
+fn cells_with_ttls_of_their_own() {
     let shape = Shape {
         rows: 2,
         columns: 2,
@@ -364,5 +254,5 @@ async fn cells_with_ttls_of_their_own() {
         steps: 500,
         cell_ttls: true,
     };
-    check(8, shape).await;
+    check(8, shape);
 }

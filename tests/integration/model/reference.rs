@@ -8,6 +8,9 @@ use minke::{Cell, Condition, EditKind, FamilySchema, Mutation, Outcome, Row, Tim
 type Column = BTreeMap<u64, (Vec<u8>, Option<u64>)>;
 type Columns = BTreeMap<(String, Vec<u8>), Column>;
 
+/// A condition, with the family and the qualifier that it looks at.
+pub type Check = (String, Vec<u8>, Condition);
+
 pub struct Reference {
     pub families: Vec<FamilySchema>,
     pub rows: BTreeMap<Vec<u8>, Columns>,
@@ -59,7 +62,7 @@ impl Reference {
     pub fn apply(
         &mut self,
         mutation: &Mutation,
-        check: Option<&(String, Vec<u8>, Condition)>,
+        check: Option<&Check>,
         now: u64,
     ) -> Option<Outcome> {
         let mut row = self.rows.get(mutation.row()).cloned().unwrap_or_default();
