@@ -7,8 +7,9 @@ use futures::future::join_all;
 use minke::storage::disk::Operation;
 use minke::{Condition, Get, Put, Row, Scan, TableSchema};
 
-use crate::faults::{Gate, stays_pending};
+use crate::faults::Gate;
 use crate::rig::{Rig, eventually, put, text};
+use crate::settle::stays_pending;
 
 /// Each row is a register that writers raise by one with a check-and-put, in both families. With
 /// values in one order, a history is linearizable exactly if each value is won once, and a read

@@ -7,8 +7,9 @@ use futures::future::join_all;
 use minke::storage::disk::{Operation, SimulatedDisk};
 use minke::{Durability, Error, Get, Increment, Put, Scan, TableSchema};
 
-use crate::faults::{Gate, fail, stays_pending};
+use crate::faults::{Gate, fail};
 use crate::rig::{Ending, Rig, config, eventually, keys, noise, put, text};
+use crate::settle::stays_pending;
 
 /// Writers count up in both families of their rows while the power is cut at the n-th disk
 /// operation, which falls in turn on every step of logging, flushing, compacting and trimming.

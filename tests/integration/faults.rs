@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use minke::Connection;
 use minke::rpc::frame::GREETING_LEN;
+use minke::runtime::activity;
 use minke::storage::disk::{Operation, SimulatedDisk};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -25,9 +26,11 @@ pub struct GateState {
 impl GateState {
     pub fn pass(&self) {
         self.arrivals.fetch_add(1, SeqCst);
-        while !self.is_open.load(SeqCst) {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        activity::while_blocked(|| {
+            while !self.is_open.load(SeqCst) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        });
     }
 }
 
@@ -83,12 +86,6 @@ pub fn fail_on(disk: &SimulatedDisk, operation: Operation, extension: &'static s
     });
 }
 
-/// Whether a task is still unfinished after the server has had ample chance to answer it.
-pub async fn stays_pending<T>(task: &tokio::task::JoinHandle<T>) -> bool {
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    !task.is_finished()
-}
-
 /// A fixed address in front of a server, where replies can get lost.
 pub struct Proxy {
     pub address: SocketAddr,
@@ -102,6 +99,7 @@ struct ProxyState {
     /// Bytes of replies to let through before the loss.
     lose_after: Mutex<Option<usize>>,
     cut: tokio::sync::Notify,
+    connections: AtomicUsize,
 }
 
 impl ProxyState {
@@ -144,6 +142,11 @@ impl Proxy {
         *self.state.server.lock().unwrap() = Some(server);
     }
 
+    /// How many connections have been relayed so far.
+    pub fn connections(&self) -> usize {
+        self.state.connections.load(SeqCst)
+    }
+
     /// Ends every connection, and refuses new ones.
     pub fn cut(&self) {
         *self.state.server.lock().unwrap() = None;
@@ -174,6 +177,7 @@ async fn relay(mut client: TcpStream, state: Arc<ProxyState>) -> Option<()> {
     let address = (*state.server.lock().unwrap())?;
     let mut server = TcpStream::connect(address).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+    state.connections.fetch_add(1, SeqCst);
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());
     let replies = async {

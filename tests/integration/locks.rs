@@ -7,8 +7,9 @@ use minke::storage::disk::Operation;
 use minke::{Append, ClientOptions, Connection, Error, Get, Put, Table};
 use tokio::spawn;
 
-use crate::faults::{Gate, Proxy, stays_pending};
+use crate::faults::{Gate, Proxy};
 use crate::rig::{Ending, Rig, eventually, put, text};
+use crate::settle::stays_pending;
 
 const LEASE: Duration = Duration::from_secs(10);
 

@@ -42,6 +42,7 @@ mod rig;
 mod salting;
 mod scans;
 mod services;
+mod settle;
 mod shell;
 mod shell_terminal;
 mod snapshots;

@@ -9,6 +9,7 @@ use minke::{
 
 use crate::faults::Gate;
 use crate::rig::{Ending, Rig, eventually, keys, noise, put};
+use crate::settle::{stays_pending, ticks};
 
 const BUDGET: usize = 16 << 20;
 
@@ -105,9 +106,9 @@ async fn writes_wait_when_compactions_fall_far_behind() {
         table.put(put(row, "")).await.unwrap();
         rig.flush().await;
     }
-    tokio::time::sleep(5 * rig.config.tick).await;
+    ticks(5).await;
     let writing = tokio::spawn(async move { table.put(put("stalled", "")).await });
-    assert!(crate::faults::stays_pending(&writing).await);
+    assert!(stays_pending(&writing).await);
     drop(gate);
     writing.await.unwrap().unwrap();
     eventually("files are merged", async || rig.files("store").len() < 5).await;
@@ -198,7 +199,7 @@ async fn a_small_batch_of_appends_to_large_cold_cells_stays_within_the_budget() 
     let appending = tokio::spawn(async move { table.batch(appends).await });
     gate.reached().await;
     for _ in 0..20 {
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        ticks(2).await;
         assert!(rig.admin().status().await.unwrap().memstore_bytes < BUDGET as u64);
     }
     drop(gate);

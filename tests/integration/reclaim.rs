@@ -3,6 +3,7 @@
 use minke::{Delete, FamilySchema, Get, Put, Scan, TableSchema};
 
 use crate::rig::{Ending, Rig, eventually, keys, noise, put};
+use crate::settle::settle;
 
 const HOUR: u64 = 3_600_000;
 
@@ -31,7 +32,7 @@ async fn a_memstore_flushes_by_age_and_its_log_goes() {
     let rig = Rig::new().await;
     rig.create("f").await.put(put("r", "")).await.unwrap();
     rig.advance(HOUR - 1);
-    tokio::time::sleep(10 * rig.config.tick).await;
+    settle().await;
     assert_eq!((rig.files("store").len(), rig.files(".log").len()), (0, 1));
     rig.advance(1);
     eventually("only a store file is left", async || {
@@ -103,7 +104,7 @@ async fn tombstones_go_once_they_keep_slowing_reads() {
         assert_eq!(rows_read(150).await, 51);
     }
     assert_eq!(rows_read(0).await, 201);
-    tokio::time::sleep(10 * rig.config.tick).await;
+    settle().await;
     assert!(!is_flushed().await, "reads that pass few, or pass many once, change nothing");
     eventually("the rows are gone", async || rows_read(0).await == 1).await;
 
@@ -140,7 +141,7 @@ async fn versions_that_min_versions_protects_are_not_rewritten_over_and_over() {
     rig.flush().await;
     let files = rig.files("store");
     rig.advance(1000 * HOUR);
-    tokio::time::sleep(10 * rig.config.tick).await;
+    settle().await;
     assert_eq!(rig.files("store"), files);
     assert_eq!(keys(&table, Scan::new()).await, ["r"]);
 }

@@ -8,6 +8,7 @@ use minke::{Delete, Error, Get, Scan, TableChange, TableSchema};
 
 use crate::faults::Proxy;
 use crate::rig::{Ending, Rig, eventually, keys, noise, put};
+use crate::settle::{settle, ticks};
 
 async fn ids(rig: &Rig) -> Vec<u64> {
     rig.admin().list_regions("t").await.unwrap().iter().map(|region| region.id).collect()
@@ -94,7 +95,7 @@ async fn regions_flush_and_split_at_their_tables_sizes_under_load() {
         rig.admin().status().await.unwrap().store_file_bytes > 400_000
     })
     .await;
-    tokio::time::sleep(Duration::from_millis(100)).await;
+    settle().await;
     assert_eq!(ids(&rig).await.len(), 1);
 
     rig.admin().alter_table("t", [TableChange::SplitEnabled(true)]).await.unwrap();
@@ -123,9 +124,10 @@ async fn a_busy_region_splits_only_where_that_shares_the_load() {
             let gets = sent.by_ref().take(400).map(|at| Get::new(format!("{:09}", key(at))));
             table.batch(gets).await;
             rig.advance(1000);
-            tokio::time::sleep(Duration::from_millis(15)).await;
+            ticks(1).await;
             assert!(second >= 29 || ids(&rig).await.len() == 1);
         }
+        settle().await;
         eventually("it split", async || !splits || ids(&rig).await.len() > 1).await;
         let found = split_keys(&rig).await;
         let is_central =

@@ -8,6 +8,7 @@ use minke::{
 
 use crate::faults::{Gate, Proxy};
 use crate::rig::{Ending, Rig, eventually, put, text};
+use crate::settle::stays_pending;
 
 fn impatient() -> ClientOptions {
     ClientOptions::default()
@@ -80,10 +81,15 @@ async fn retries_that_overtake_a_slow_attempt_apply_once() {
     let rig = Rig::new().await;
     rig.create("f").await;
     let options = impatient().operation_timeout(Duration::from_secs(60));
-    let table = Connection::connect_with(rig.server().address(), options).await.unwrap().table("t");
+    let proxy = Proxy::to(&rig).await;
+    let table = Connection::connect_with(proxy.address, options).await.unwrap().table("t");
     let gate = Gate::on_log_sync(&rig);
     let counting = tokio::spawn(async move { table.increment_column("r", "f", "n", 1).await });
-    tokio::time::sleep(Duration::from_millis(450)).await;
+    gate.reached().await;
+    // The client opens a new connection after each attempt that times out.
+    let before = proxy.connections();
+    eventually("it was retried three times", async || proxy.connections() >= before + 3).await;
+    assert!(stays_pending(&counting).await);
     drop(gate);
     assert_eq!(counting.await.unwrap(), Ok(1));
     assert_eq!(rig.table().increment_column("r", "f", "n", 0).await, Ok(1));

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use minke::runtime::activity;
 use minke::runtime::clock::ManualClock;
 use minke::storage::disk::SimulatedDisk;
 use minke::{Admin, Config, Connection, FamilySchema, Get, Put, Row, Server, Table, TableSchema};
 
 /// Where the clock starts.
 pub const EPOCH: u64 = 1_700_000_000_000;
+/// How often a server does its upkeep, unless a test sets another period.
+pub const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Ending {
@@ -29,7 +32,7 @@ pub fn config() -> Config {
     let mut config = Config::embedded("unused");
     config.memory = 256 << 20;
     config.flush_size = 256 << 10;
-    config.tick = Duration::from_millis(10);
+    config.tick = TICK;
     config
 }
 
@@ -45,6 +48,7 @@ impl Rig {
     }
 
     pub async fn on(disk: SimulatedDisk, config: Config) -> minke::Result<Self> {
+        activity::watch();
         let clock = Arc::new(ManualClock::default());
         clock.set(EPOCH);
         let server = Server::start_on(config.clone(), Arc::new(disk.clone()), clock.clone())?;

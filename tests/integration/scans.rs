@@ -4,6 +4,7 @@ use minke::{Delete, Error, Get, Put, Row, Scan, Table, TableSchema};
 
 use crate::faults::Proxy;
 use crate::rig::{Ending, Rig, keys, put};
+use crate::settle::settle;
 
 #[tokio::test]
 async fn bounds_follow_the_direction_across_regions() {
@@ -122,7 +123,7 @@ async fn a_lost_pin_is_an_error_once_pieces_are_handed_over() {
     let mut rows = table.scan(Scan::new().pieces(usize::MAX));
     assert!(rows.next_row().await.unwrap().unwrap().is_partial());
     rig.advance(61_000);
-    tokio::time::sleep(20 * rig.config.tick).await;
+    settle().await;
     assert_eq!(rows.next_row().await, Err(Error::RowInterrupted("wide".into())));
 }
 

@@ -12,6 +12,7 @@ use minke::{
 };
 
 use crate::rig::{EPOCH, Ending, Rig, eventually, keys, noise, put, text, versions};
+use crate::settle::settle;
 use crate::wasm::wat::{self, CHANGE, module, reply};
 
 pub type Contents = BTreeMap<String, String>;
@@ -108,7 +109,7 @@ async fn a_snapshot_and_its_clone_copy_nothing_and_outlast_their_table() {
     rig.admin().clone_snapshot("s", "u").await.unwrap();
     // Files that are shared whole are no reason to compact, however old.
     rig.advance(30 * 24 * 3600 * 1000);
-    tokio::time::sleep(10 * rig.config.tick).await;
+    settle().await;
     assert_eq!(rig.files("store"), files);
 
     rig.connection.table("u").put(put("a", "clone's")).await.unwrap();

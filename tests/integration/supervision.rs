@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use minke::storage::disk::Operation;
 use minke::{Scan, TableSchema};
 
-use crate::faults::{Gate, stays_pending};
+use crate::faults::Gate;
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
+use crate::settle::stays_pending;
 
 /// Panics on the thread that next makes this operation. Gives whether that is yet to happen.
 pub fn panic_once(

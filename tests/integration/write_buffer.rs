@@ -5,8 +5,9 @@ use std::time::Duration;
 use minke::client::BufferOptions;
 use minke::{Error, Put, Scan};
 
-use crate::faults::{Gate, stays_pending};
+use crate::faults::Gate;
 use crate::rig::{Rig, eventually, keys, put, text};
+use crate::settle::{settle, stays_pending};
 
 fn never_by_time() -> BufferOptions {
     BufferOptions::default().max_delay(Duration::from_secs(3600))
@@ -20,7 +21,7 @@ async fn it_sends_by_size_by_time_and_when_dropped() {
 
     let mut by_size = table.write_buffer_with(never_by_time().size(10_000));
     by_size.write(put("small", "")).await.unwrap();
-    tokio::time::sleep(Duration::from_millis(50)).await;
+    settle().await;
     assert_eq!(text(&table, "small").await, None);
     by_size.write(put("large", "x".repeat(10_000))).await.unwrap();
     has("small").await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use minke::{ClientOptions, Connection, Delete, Error, Get, Namespace, Quota, Scan, TableSchema};
 
 use crate::rig::{Ending, Rig, eventually, noise, put, text};
+use crate::settle::ticks;
 
 async fn limited(quota: Quota, limit: u64) -> Rig {
     let rig = Rig::new().await;
@@ -76,7 +77,7 @@ async fn a_full_namespace_takes_only_deletes_until_there_is_room() {
     for _ in 0..10 {
         let cause = exceeded(write(&rig, "n:other").await);
         assert_eq!(cause, "namespace 'n' has over 50000 bytes of files, and takes only deletes");
-        tokio::time::sleep(rig.config.tick).await;
+        ticks(1).await;
     }
     rig.admin().enable_table("n:t").await.unwrap();
     let table = rig.connection.table("n:t");

@@ -20,6 +20,7 @@ use tokio::task::spawn_blocking;
 
 use crate::faults::Gate;
 use crate::rig::{Ending, Rig, config, eventually, noise, put, text};
+use crate::settle::settle;
 use crate::snapshots::{Load, contents, contents_of_snapshot};
 use crate::wasm::wat::{self, CHANGE, module, reply};
 
@@ -388,7 +389,7 @@ async fn a_pin_gives_out_only_its_own_files_and_ends_when_its_backup_falls_silen
     for _ in 0..2 {
         admin.storage(StorageRequest::RenewPin(7)).await.unwrap();
         rig.advance(lease - 1);
-        tokio::time::sleep(5 * rig.config.tick).await;
+        settle().await;
         read(7, &own).await.unwrap();
     }
     rig.advance(2);

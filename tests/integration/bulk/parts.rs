@@ -15,6 +15,7 @@ use crate::coprocessors::Script;
 use crate::faults::{Gate, fail};
 use crate::protocol::call_once;
 use crate::rig::{EPOCH, Ending, Rig, eventually, put, text, versions};
+use crate::settle::future_stays_pending;
 
 /// The first region of `t`.
 struct Loader {
@@ -87,10 +88,6 @@ impl Loader {
     async fn attach(&self, terms: &PartTerms) -> Result<()> {
         self.take(LoadStep::Attach { part: terms.part, chunks: 1, end: None }).await.map(drop)
     }
-}
-
-async fn stays_pending(future: impl Future) {
-    assert!(tokio::time::timeout(Duration::from_millis(100), future).await.is_err());
 }
 
 async fn until_no_part(rig: &Rig) {
@@ -250,7 +247,7 @@ async fn a_delete_on_its_way_to_the_log_comes_before_the_part_after_a_crash_too(
     let deleting = tokio::spawn(async move { table.delete(Delete::row("1")).await });
     gate.reached().await;
     let mut attaching = Box::pin(loader.attach(&terms));
-    stays_pending(&mut attaching).await;
+    assert!(future_stays_pending(&mut attaching).await);
     drop(gate);
     attaching.await.and(deleting.await.unwrap()).unwrap();
     assert_eq!(loaded(&rig.table()).await, ["1"]);
@@ -268,7 +265,7 @@ async fn a_write_during_the_commit_is_judged_with_the_part_in_view() {
     gate.reached().await;
     assert_eq!(loaded(&table).await, [""; 0]);
     let mut putting = Box::pin(table.check_and_put(Condition::absent("f", "q"), put("1", "new")));
-    stays_pending(&mut putting).await;
+    assert!(future_stays_pending(&mut putting).await);
     drop(gate);
     assert_eq!((putting.await, attaching.await.unwrap()), (Ok(false), Ok(())));
 }
@@ -321,7 +318,7 @@ async fn the_cleaner_spares_the_entries_of_a_part_that_is_not_attached_yet() {
     let terms = loader.staged(1, whole("1")).await;
     assert_eq!(rig.connection.table("t#f.q").count(Scan::new()).await, Ok(1));
     let mut cleaning = Box::pin(admin.clean_index("t", "f", "q"));
-    stays_pending(&mut cleaning).await;
+    assert!(future_stays_pending(&mut cleaning).await);
     loader.attach(&terms).await.unwrap();
     assert_eq!(cleaning.await, Ok(0));
     assert_eq!(indexed(&table).await, ["1"]);

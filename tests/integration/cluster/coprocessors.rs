@@ -7,6 +7,7 @@ use super::Cluster;
 use crate::coprocessors::{Deed, Script};
 use crate::faults::Gate;
 use crate::rig::{eventually, keys, put};
+use crate::settle::settle;
 
 async fn observed() -> (Cluster, Script) {
     let (mut cluster, script) = (Cluster::empty(), Script::default());
@@ -117,7 +118,7 @@ async fn a_backfill_waits_until_every_region_has_the_index() {
         (Gate::on_disk(&cluster.nodes[1].disk, Operation::Read, "catalog"), cluster.admin().await);
     let building = tokio::spawn(async move { admin.create_index("t", "f", "q").await });
     gate.reached().await;
-    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    settle().await;
     table.put(put("unindexed", "v")).await.unwrap();
     drop(gate);
     building.await.unwrap().unwrap();

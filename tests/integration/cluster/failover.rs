@@ -6,8 +6,9 @@ use minke::storage::disk::Operation;
 use minke::{ClientOptions, Connection, Delete, FamilySchema, Scan, TableSchema};
 
 use super::{Cluster, TIMEOUT};
-use crate::faults::{Gate, Proxy, stays_pending};
+use crate::faults::{Gate, Proxy};
 use crate::rig::{EPOCH, eventually, keys, put, text, versions};
+use crate::settle::{stays_pending, ticks};
 
 #[tokio::test]
 async fn the_heirs_of_a_dead_server_replay_its_log_in_parallel() {
@@ -34,8 +35,8 @@ async fn an_heir_that_dies_before_it_flushes_leaves_both_logs_to_the_next() {
     }
     cluster.kill(1);
     assert_eq!(table.increment_column("r", "f", "n", 10).await, Ok(11));
-    // Many ticks, in which the master would delete the first log if it thought that done with.
-    tokio::time::sleep(Duration::from_millis(200)).await;
+    // By then a master that took the first log to be unneeded would have deleted it.
+    ticks(20).await;
     let heir = cluster.owners().await[0];
     cluster.kill(heir);
     assert_eq!(table.increment_column("r", "f", "n", 100).await, Ok(111));

@@ -1,17 +1,17 @@
 //! Files that nothing refers to are deleted, and none sooner.
 
-use std::time::Duration;
-
 use minke::storage::disk::Operation;
 use minke::{Put, Scan, Table};
 
 use super::Cluster;
 use crate::faults::Gate;
 use crate::rig::{eventually, keys, noise, put, text};
+use crate::settle::ticks;
 
-/// Many ticks, in which a deletion that was due would have come.
-async fn let_it_work() {
-    tokio::time::sleep(Duration::from_millis(200)).await;
+/// Waits until a deletion that is due has been made. That takes more steps than a request, since
+/// the master polls the nodes, lists the files, and twice asks every node which it has open.
+async fn let_the_master_collect() {
+    ticks(20).await;
 }
 
 /// Splits a region that has one file, and gives that file.
@@ -39,7 +39,7 @@ async fn an_inherited_file_goes_with_its_last_reference() {
     // Closed, the other half has the file only in its manifest.
     let admin = cluster.admin().await;
     admin.disable_table("t").await.unwrap();
-    let_it_work().await;
+    let_the_master_collect().await;
     assert!(cluster.files("store").contains(&shared));
     admin.enable_table("t").await.unwrap();
     assert_eq!(keys(&table, Scan::new()).await, ["a", "z"]);
@@ -66,7 +66,7 @@ async fn a_file_stays_while_a_view_has_it() {
             // This makes the master look for garbage.
             admin.split_table_at("t", "b").await.unwrap();
         }
-        let_it_work().await;
+        let_the_master_collect().await;
         assert!(cluster.files("store").contains(&pinned[0]));
         assert_eq!(pieces.collect_rows().await.unwrap().len(), 5);
         cluster.until_tidy().await;
@@ -85,7 +85,7 @@ async fn an_upload_of_the_present_owner_is_spared_and_one_of_a_past_owner_is_not
     let files = cluster.files("store");
     // This makes the master look for garbage.
     cluster.admin().await.split_table_at("t", "x").await.unwrap();
-    let_it_work().await;
+    let_the_master_collect().await;
     assert_eq!(cluster.files("store"), files);
 
     cluster.depose(1);
@@ -181,7 +181,7 @@ async fn a_deposed_master_deletes_no_log_of_a_server_that_it_never_knew() {
     table.put(put("r", "w")).await.unwrap();
     let log = cluster.log_of(cluster.id(3));
     drop(gate);
-    let_it_work().await;
+    let_the_master_collect().await;
     assert_eq!(cluster.log_of(cluster.id(3)).last(), log.last());
     cluster.kill(3);
     assert_eq!(text(&table, "r").await.unwrap(), "w");

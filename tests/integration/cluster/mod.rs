@@ -27,6 +27,7 @@ use std::time::Duration;
 use minke::client::RegionInfo;
 use minke::cluster::Embedded;
 use minke::rpc::message::{Request, Response};
+use minke::runtime::activity;
 use minke::runtime::clock::ManualClock;
 use minke::storage::disk::{SimulatedDisk, layout};
 use minke::{
@@ -63,6 +64,7 @@ pub struct Cluster {
 
 impl Cluster {
     fn empty() -> Self {
+        activity::watch();
         let (storage, coordinator) = (SimulatedDisk::default(), Embedded::new(TIMEOUT));
         Self { storage, coordinator, config: config(), nodes: Vec::new() }
     }

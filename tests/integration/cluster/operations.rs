@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use super::Cluster;
 use crate::faults::Gate;
 use crate::rig::{eventually, keys, noise, put, text};
+use crate::settle::{settle, stays_pending, ticks};
 
 fn counts(owners: &[usize], nodes: usize) -> Vec<usize> {
     (0..nodes).map(|node| owners.iter().filter(|owner| **owner == node).count()).collect()
@@ -72,7 +73,7 @@ async fn a_region_stays_closed_while_storage_may_hold_its_split() {
     is_cut.recv().await;
     let writer = table.clone();
     let writing = tokio::spawn(async move { writer.put(put("r", "v")).await });
-    assert!(crate::faults::stays_pending(&writing).await);
+    assert!(stays_pending(&writing).await);
     cluster.kill(0);
     splitting.await.unwrap().and(writing.await.unwrap()).unwrap();
     assert_eq!(text(&table, "r").await.unwrap(), "v");
@@ -130,7 +131,8 @@ async fn the_balancer_evens_out_counts_once_it_is_on() {
     assert_eq!(admin.balance().await, Ok(0));
 
     cluster.gather_on(1).await;
-    tokio::time::sleep(Duration::from_millis(400)).await;
+    // The master looks at the balance every 30 ticks.
+    ticks(40).await;
     assert_eq!(counts(&cluster.owners().await, 3), [0, 6, 0]);
     assert_eq!(admin.set_balancer(true).await, Ok(false));
     eventually("it balanced", async || counts(&cluster.owners().await, 3) == [2, 2, 2]).await;
@@ -190,7 +192,7 @@ async fn every_node_knows_of_a_change_once_it_has_returned() {
     let admin = cluster.admin().await;
     let truncating = tokio::spawn(async move { admin.truncate_table("t", false).await });
     gate.reached().await;
-    assert!(crate::faults::stays_pending(&truncating).await);
+    assert!(stays_pending(&truncating).await);
     drop(gate);
     truncating.await.unwrap().unwrap();
     table.put(put("new", "")).await.unwrap();
@@ -203,7 +205,7 @@ async fn an_idle_cluster_writes_nothing() {
     table.put(put("r", "")).await.unwrap();
     cluster.admin().await.set_balancer(true).await.unwrap();
     cluster.until_tidy().await;
-    tokio::time::sleep(Duration::from_millis(100)).await;
+    settle().await;
     let writes = Arc::new(AtomicUsize::new(0));
     for node in &cluster.nodes {
         let writes = writes.clone();
@@ -217,7 +219,7 @@ async fn an_idle_cluster_writes_nothing() {
     }
     for _ in 0..50 {
         cluster.nodes.iter().for_each(|node| node.clock.advance(Duration::from_secs(1)));
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        ticks(2).await;
     }
     assert_eq!(writes.load(SeqCst), 0);
 }

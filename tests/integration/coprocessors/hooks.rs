@@ -10,8 +10,9 @@ use minke::{
 };
 
 use super::{Deed, Script, cause, probed, probed_with};
-use crate::faults::{Gate, Proxy, stays_pending};
+use crate::faults::{Gate, Proxy};
 use crate::rig::{Ending, Rig, eventually, keys, noise, put, text};
+use crate::settle::stays_pending;
 
 fn writes() -> [(&'static str, &'static str, Mutation); 5] {
     let checked =

@@ -10,8 +10,9 @@ use minke::{
 };
 
 use super::{Deed, cause, probed};
-use crate::faults::{Gate, fail, stays_pending};
+use crate::faults::{Gate, fail};
 use crate::rig::{EPOCH, Ending, Rig, eventually, noise, put};
+use crate::settle::stays_pending;
 
 const INDEX: &str = "t#f.q";
 

@@ -9,6 +9,7 @@ use minke::{Filter, Get, Quota, TableSchema};
 use super::rig;
 use super::wire::{Client, bytes, frame, increment, message, named, number, region};
 use crate::rig::{Ending, Rig, eventually, put};
+use crate::settle::settle;
 
 async fn counter(rig: &Rig) -> i64 {
     let row = rig.table().get(Get::new("a")).await.unwrap();
@@ -106,8 +107,8 @@ async fn a_scanner_ends_with_its_lease_or_a_call_out_of_order() {
         assert!(client.text("Scan", &[scanner.clone(), number(6, 0)]).await.contains("row2"));
         if ending.starts_with("Unknown") {
             rig.advance(60_000);
-            // A call would renew it.
-            tokio::time::sleep(20 * rig.config.tick).await;
+            // Polling with calls would renew the lease.
+            settle().await;
         }
         let response = client.text("Scan", &[scanner, number(6, 0)]).await;
         assert!(response.contains(ending), "{response}");

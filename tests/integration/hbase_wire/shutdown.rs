@@ -1,7 +1,5 @@
 //! A server that shuts down answers the calls that it has begun, on every port.
 
-use std::time::Duration;
-
 use minke::rpc::frame::{self, GREETING_LEN};
 use minke::rpc::message::{Origin, Request, Rest, ScanRequest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,6 +9,7 @@ use super::rig;
 use super::wire::{Client, bytes, message, region};
 use crate::monitoring::{fetch, with_http};
 use crate::rig::{Ending, Rig, put};
+use crate::settle::settle;
 
 /// Reads the row "r", in Thrift's compact protocol.
 const GET: &[u8] = b"\x82\x21\x01\x11getRowWithColumns\x18\x01t\x18\x01r\0";
@@ -88,8 +87,8 @@ async fn an_http_request_that_is_half_received_is_answered() {
     assert_eq!(fetch(http, "/readyz").0, 200);
     let asking = async move {
         assert_eq!(idle.read(&mut [0]).await.unwrap(), 0);
-        // Long enough for a server that does not wait to be gone.
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        // A server that does not wait for the request is gone after this.
+        settle().await;
         socket.write_all(b"Host: localhost\r\n\r\n").await.unwrap();
         let mut reply = String::new();
         socket.read_to_string(&mut reply).await.unwrap();

@@ -6,8 +6,8 @@ use minke::{ClientOptions, Connection, Error, FamilySchema, Table};
 use tokio::task::JoinHandle;
 
 use super::{Scrape, with_http};
-use crate::faults::stays_pending;
 use crate::rig::{Ending, Rig, eventually, noise, put, text};
+use crate::settle::stays_pending;
 
 const RATE: u64 = 64 << 10;
 

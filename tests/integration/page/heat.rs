@@ -14,6 +14,7 @@ use minke::{Get, ToBytes};
 use super::{Page, rig};
 use crate::protocol::call_once;
 use crate::rig::{EPOCH, Rig, put};
+use crate::settle::ticks;
 
 async fn write<K: ToBytes>(rig: &Rig, keys: impl IntoIterator<Item = K>) {
     let written = rig.table().batch(keys.into_iter().map(|key| put(key, "v"))).await;
@@ -149,7 +150,7 @@ async fn history_coarsens_for_a_day_and_tells_reads_from_writes() {
 
     for (shortest, minutes) in [(0, 0), (1, 2), (2, 20), (3, 180), (4, 24 * 60)] {
         rig.advance(minutes * 60_000);
-        tokio::time::sleep(3 * rig.config.tick).await;
+        ticks(3).await;
         for (index, window) in HeatWindow::ALL.into_iter().enumerate() {
             let expected = if index >= shortest { 900.0 } else { 0.0 };
             assert_eq!(total(&map(&rig, window, HeatKind::All).await), expected, "{window:?}");

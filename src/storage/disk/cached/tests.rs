@@ -219,16 +219,29 @@ fn reads_and_uploads_go_on_without_a_usable_disk() {
 
 #[test]
 fn concurrent_misses_share_a_fetch_and_a_failure_is_not_kept() {
+    const READERS: usize = 8;
     let (rig, bytes) = Rig::holding(100);
-    let (cache, reads) = (rig.open(4), rig.reads.clone());
+    let (cache, reads, missed) = (rig.open(4), rig.reads.clone(), Arc::new(AtomicUsize::new(0)));
+    let seen_misses = missed.clone();
     rig.root.intercept(move |_, _| {
-        // Gives the others time to pile up. The outcome does not depend on it.
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        if reads.fetch_add(1, SeqCst) == 0 { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+        if reads.fetch_add(1, SeqCst) == 0 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        // The fetch lasts until every reader has missed the cache.
+        while seen_misses.load(SeqCst) < READERS {
+            std::thread::yield_now();
+        }
+        Ok(())
     });
     let failure = cache.open_sized("a", 100).unwrap().read_at(&mut [0], 0).unwrap_err();
     assert_eq!(failure.kind(), io::ErrorKind::TimedOut);
-    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| scan(&cache, &bytes)))));
+    let miss_and_read = || {
+        let file = cache.open_sized("a", 100).unwrap();
+        let was_cached = file.try_read_at(&mut [0], 0);
+        missed.fetch_add(1, SeqCst);
+        assert!(read(&*file, 0, 100) == bytes && !was_cached);
+    };
+    std::thread::scope(|scope| (0..READERS).for_each(|_| drop(scope.spawn(miss_and_read))));
     assert_eq!(rig.reads(), 2);
 }
 
