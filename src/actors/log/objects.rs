@@ -129,6 +129,11 @@ impl ObjectBackend {
 
     /// Stores how far the log has got, if that has changed.
     fn store_watermark(&mut self, writer: &mut WriterContext<'_, Self>) {
+        // The master takes a log with a watermark for a dead server's if its server is not in the
+        // catalog, and deletes it.
+        if !writer.is_enrolled(self.engine.server) {
+            return;
+        }
         let mut watermark = self.log.watermark();
         watermark.catalog = writer.catalog_version();
         let Some((watermark, earlier)) = self.watermarks.start_storing(watermark) else { return };

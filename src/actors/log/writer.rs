@@ -16,7 +16,7 @@ use crate::actors::node::{CatalogCache, LogStatus, Membership, OnlineRegions};
 use crate::actors::region::{Region, ToRegion};
 use crate::actors::{Reply, answer};
 use crate::config::Config;
-use crate::model::ids::RegionId;
+use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::storage::log::LogExtent;
 
@@ -284,6 +284,11 @@ impl<B: LogBackend> WriterContext<'_, B> {
     /// Asks these regions to flush, so that the log can shrink before the next tick.
     pub fn request_flushes(&self, regions: BTreeSet<RegionId>) {
         self.services.request_flushes(regions);
+    }
+
+    /// Whether the catalog that the server goes by lists it as a member.
+    pub fn is_enrolled(&self, server: ServerId) -> bool {
+        self.services.catalog.load().is_enrolled(server)
     }
 
     /// The version of the catalog that the server goes by.

@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use minke::cluster::Embedded;
-use minke::storage::disk::{Disk, LogFile, ReadAt, RootSettings, SimulatedDisk, Upload};
+use minke::storage::disk::{Disk, LogFile, Operation, ReadAt, RootSettings, SimulatedDisk, Upload};
 use minke::{Scan, Services};
 
 use super::{Cluster, TIMEOUT};
-use crate::faults::Proxy;
+use crate::faults::{Gate, Proxy};
+use crate::settle::settle;
 use crate::rig::{self, Ending, Rig, keys, put, text};
 
 fn refusal(cluster: &mut Cluster, adjust: impl FnOnce(&mut Services)) -> String {
@@ -181,4 +182,25 @@ async fn clients_and_nodes_use_the_advertised_address() {
     (cluster.config.listen, cluster.config.insecure) = ("0.0.0.0:0".into(), true);
     cluster.config.cluster.as_mut().unwrap().advertise = None;
     assert!(refusal(&mut cluster, |_| {}).contains("set advertise"));
+}
+
+#[tokio::test]
+async fn a_node_that_waits_to_be_enrolled_keeps_its_log() {
+    let (mut cluster, table) = Cluster::with_table_on(1).await;
+    // The master cannot enrol the new node, but already sends it orders.
+    let enrolling = Gate::on_disk(&cluster.nodes[0].disk, Operation::Create, "catalog");
+    cluster.try_add(|_| {}).unwrap();
+    enrolling.reached().await;
+    settle().await;
+    // A watermark would make the master take the log for that of a dead server.
+    let watermarks = cluster.files("watermark");
+    let of = |node| watermarks.iter().any(|it| it.contains(&format!("{:016x}", cluster.id(node))));
+    assert_eq!([of(1), of(3)], [true, false]);
+
+    drop(enrolling);
+    cluster.until_enrolled().await;
+    cluster.gather_on(3).await;
+    table.put(put("a", "kept")).await.unwrap();
+    cluster.kill(3);
+    assert_eq!(keys(&table, Scan::new()).await, ["a"]);
 }
