@@ -12,7 +12,7 @@ from support.process import proc_number
 
 HEADINGS = ["Measure", "Minke", "Target"]
 MILLION, MIB = 1_000_000, 1 << 20
-SMALL_BUDGET = 32 * MIB
+SMALL_BUDGET = 64 * MIB
 SOAK_ROWS, SOAK_SECONDS, TTL_SECONDS = 2 * MILLION, 1800, 180
 # What "no growth" allows from the middle third of the soak to the last, for noise.
 MOST_GROWTH = 1.25
@@ -26,7 +26,8 @@ def wide(rig: Rig) -> Iterator[Table]:
             size = minke.metric("minke_family_store_file_bytes", "wide")
             gets = minke.scenario("get-wide", MILLION)
             minke.daemon.terminate()
-        with rig.minke_in(folder, {"memory": f"{SMALL_BUDGET // MIB} MiB"}) as minke:
+        small = {"memory": f"{SMALL_BUDGET // MIB} MiB", "max_cell_size": "1 MiB"}
+        with rig.minke_in(folder, small) as minke:
             idle = proc_number(minke.pid, "status", "VmRSS") << 10
             client = minke.scenario("scan-wide", MILLION)["client_peak"]
             server = (proc_number(minke.pid, "status", "VmHWM") << 10) - idle
