@@ -1,7 +1,9 @@
 //! The back end of a standalone server, which keeps the log in local files.
 //!
 //! It blocks the writer's thread while it syncs, so a write costs no further change of thread.
-//! Whatever arrives meanwhile shares the next sync.
+//! Whatever arrives meanwhile shares the next sync. It does not pause to gather larger groups, since
+//! that saves under a tenth of the syncs' cost and slows a few writers by more. Records that need no
+//! sync come here too, because a write to a file can block, and reads would wait behind it.
 //!
 //! After a failed write or sync, nothing since the last good sync can be relied on. The log then
 //! stops, and each tick writes all of that again until storage takes it.

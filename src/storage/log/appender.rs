@@ -1,4 +1,6 @@
 //! Appends frames to the newest log file, and keeps them in memory until they are synced.
+//!
+//! It writes through the page cache, since `O_DIRECT` gains nothing that can be measured.
 
 use std::io;
 
