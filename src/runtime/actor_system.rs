@@ -1,5 +1,8 @@
 //! The threads on which actors and connections run, each with an event loop of its own.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use actix::dev::channel::channel;
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, System, SystemRunner};
 use tokio::task::LocalSet;
@@ -65,7 +68,14 @@ impl ActorSystem {
             }
             Inner::Simulated(tasks) => {
                 let simulator = simulator::installed().expect("it was started in a simulation");
-                block_on_simulated(&*simulator, tasks.run_until(future))
+                let mut running = pin!(tasks.run_until(future));
+                let polling = poll_fn(|context| {
+                    simulator::IS_IN_SERVER.set(true);
+                    let polled = running.as_mut().poll(context);
+                    simulator::IS_IN_SERVER.set(false);
+                    polled
+                });
+                block_on_simulated(&*simulator, polling)
             }
         }
     }

@@ -13,7 +13,11 @@ pub struct Shares {
 
 impl Shares {
     pub fn of_process() -> Self {
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize);
+        let is_real = !super::simulator::is_installed();
+        let limit = getrlimit(Resource::Nofile)
+            .current
+            .filter(|_| is_real)
+            .map_or(usize::MAX, |it| it as usize);
         Self { store_files: limit / 4, connections: limit / 2, http_connections: limit / 32 }
     }
 }

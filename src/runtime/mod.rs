@@ -28,8 +28,8 @@ use tokio::task::JoinHandle;
 
 /// Starts a task on the current runtime.
 pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-    // A simulated process pauses and ends together with its local tasks.
-    if simulator::is_installed() { spawn_local(task) } else { tokio::spawn(task) }
+    // A simulated server pauses and ends together with its local tasks.
+    if simulator::IS_IN_SERVER.get() { spawn_local(task) } else { tokio::spawn(task) }
 }
 
 /// Starts a task that stays on this thread, which must be one that runs actors.

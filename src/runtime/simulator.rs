@@ -1,6 +1,6 @@
 //! What a simulation supplies in place of the operating system. `tests/simulation` has one.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -25,6 +25,8 @@ pub trait Simulator {
 
 thread_local! {
     static INSTALLED: OnceCell<Rc<dyn Simulator>> = const { OnceCell::new() };
+    /// Whether the task that is running belongs to a simulated server, and not to a client.
+    pub(super) static IS_IN_SERVER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes this thread a simulation for good, and seeds its [random numbers](super::random).

@@ -10,16 +10,20 @@ mod flights;
 mod measure;
 mod relay;
 mod store;
+#[path = "../workload/mod.rs"]
+#[allow(dead_code, reason = "a part of it is only for the simulation")]
+mod workload;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use minke::{ClientOptions, Connection};
+use minke::Connection;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use relay::{Mode, Relay};
+use workload::patient;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -82,11 +86,6 @@ impl Driver {
             Request::Measure(request) => self.measure.answer(request).await,
         }
     }
-}
-
-/// Of a client that outlasts any outage from which the cluster recovers.
-fn patient() -> ClientOptions {
-    ClientOptions::default().operation_timeout(Duration::from_secs(300))
 }
 
 fn main() -> Result<()> {

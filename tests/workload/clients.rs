@@ -12,53 +12,55 @@ use tokio::time::sleep;
 
 use super::client::Client;
 use super::history::History;
-use super::index;
 use super::rows::{HOT_SPACING, ROWS, TAGS, is_counter, is_exact_counter, is_hot};
+use super::{Pace, index};
 
 const RESIDENTS: usize = 6;
 const VISITORS: usize = 4;
-
-async fn pause(random: &mut Rng, milliseconds: std::ops::Range<u64>) {
-    sleep(Duration::from_millis(random.u64(milliseconds))).await;
-}
 
 #[derive(Clone)]
 struct Shared {
     seeds: String,
     history: Arc<History>,
     is_stopping: Arc<AtomicBool>,
+    pace: Pace,
 }
 
-pub struct Workload {
+pub struct Clients {
     shared: Shared,
     tasks: JoinSet<()>,
     /// The clients that keep one connection, and so must come through every fault.
     pub lasting: Vec<u64>,
 }
 
-impl Workload {
-    pub async fn start(seeds: &str, history: &Arc<History>, random: &mut Rng) -> Result<Self> {
+impl Clients {
+    pub async fn start(
+        seeds: &str,
+        history: &Arc<History>,
+        random: &mut Rng,
+        pace: Pace,
+    ) -> Result<Self> {
         let (seeds, history) = (seeds.to_owned(), history.clone());
-        let shared = Shared { seeds, history, is_stopping: Arc::default() };
-        let mut workload = Self { shared: shared.clone(), tasks: JoinSet::new(), lasting: vec![] };
+        let shared = Shared { seeds, history, is_stopping: Arc::default(), pace };
+        let mut clients = Self { shared: shared.clone(), tasks: JoinSet::new(), lasting: vec![] };
 
         // In pairs, since the calls on one connection share its record of what is unanswered.
         for _ in 0..RESIDENTS / 2 {
             let connection = shared.patient_connection().await?;
             for _ in 0..2 {
-                let client = workload.lasting_client(&connection);
-                workload.tasks.spawn(shared.clone().resident(client, random.fork()));
+                let client = clients.lasting_client(&connection);
+                clients.tasks.spawn(shared.clone().resident(client, random.fork()));
             }
         }
-        let client = workload.lasting_client(&shared.patient_connection().await?);
-        workload.tasks.spawn(shared.clone().filler(client, random.fork()));
-        let client = workload.lasting_client(&shared.patient_connection().await?);
-        workload.tasks.spawn(shared.clone().scanner(client, random.fork()));
+        let client = clients.lasting_client(&shared.patient_connection().await?);
+        clients.tasks.spawn(shared.clone().filler(client, random.fork()));
+        let client = clients.lasting_client(&shared.patient_connection().await?);
+        clients.tasks.spawn(shared.clone().scanner(client, random.fork()));
         for _ in 0..VISITORS {
-            workload.tasks.spawn(shared.clone().visitor(random.fork()));
+            clients.tasks.spawn(shared.clone().visitor(random.fork()));
         }
-        workload.tasks.spawn(shared.sleepers(random.fork()));
-        Ok(workload)
+        clients.tasks.spawn(shared.sleepers(random.fork()));
+        Ok(clients)
     }
 
     /// Has the index built, read and cleaned, without waiting for any of it.
@@ -84,12 +86,16 @@ impl Workload {
 }
 
 impl Shared {
+    async fn pause(&self, random: &mut Rng, milliseconds: std::ops::Range<u64>) {
+        sleep(Duration::from_millis(random.u64(milliseconds) * self.pace.slowdown)).await;
+    }
+
     fn goes_on(&self) -> bool {
         !self.is_stopping.load(Ordering::Relaxed)
     }
 
     async fn patient_connection(&self) -> minke::Result<Connection> {
-        Connection::connect_with(&self.seeds, crate::patient()).await
+        Connection::connect_with(&self.seeds, self.pace.patient()).await
     }
 
     /// A new connection through one node, by a client that gives up after so long.
@@ -112,7 +118,7 @@ impl Shared {
     async fn resident(self, mut client: Client, mut random: Rng) {
         while self.goes_on() {
             any_call(&mut client, self.hot_row(&mut random), &mut random).await;
-            pause(&mut random, 0..60).await;
+            self.pause(&mut random, 0..60).await;
         }
     }
 
@@ -122,12 +128,12 @@ impl Shared {
             let timeout = random.u64(100..1500);
             let until = self.history.now() + Duration::from_secs(1);
             let Some(mut client) = self.hasty_client(&mut random, timeout).await else {
-                pause(&mut random, 20..100).await;
+                self.pause(&mut random, 20..100).await;
                 continue;
             };
             while self.history.now() < until {
                 any_call(&mut client, self.hot_row(&mut random), &mut random).await;
-                pause(&mut random, 0..60).await;
+                self.pause(&mut random, 0..60).await;
             }
         }
     }
@@ -137,7 +143,7 @@ impl Shared {
             let cold = std::iter::repeat_with(|| random.u32(..ROWS)).filter(|&it| !is_hot(it));
             let rows: Vec<_> = cold.take(8).collect();
             client.put(&rows).await;
-            pause(&mut random, 50..250).await;
+            self.pause(&mut random, 50..250).await;
         }
     }
 
@@ -146,7 +152,7 @@ impl Shared {
             let start = random.u32(..ROWS);
             let end = ROWS.min(start + random.u32(1..300));
             client.scan(start..end, random.bool(), random.u32(2..40)).await;
-            pause(&mut random, 100..400).await;
+            self.pause(&mut random, 100..400).await;
         }
     }
 
@@ -154,7 +160,7 @@ impl Shared {
         index::create(&admin, &self.history, &mut random).await;
         index::clean(&admin, &self.history).await;
         while self.goes_on() {
-            pause(&mut random, 200..2000).await;
+            self.pause(&mut random, 200..2000).await;
             index::clean(&admin, &self.history).await;
         }
     }
@@ -162,13 +168,13 @@ impl Shared {
     /// Begins while the index is being built, when a lookup must wait and not give a part.
     async fn looker(self, admin: Admin, mut client: Client, mut random: Rng) {
         while self.goes_on() && !matches!(index::table(&admin).await, Ok(Some(_))) {
-            pause(&mut random, 5..20).await;
+            self.pause(&mut random, 5..20).await;
         }
         while self.goes_on() {
             let first = random.u64(..TAGS);
             let last = if random.u8(..4) == 0 { random.u64(first..TAGS) } else { first };
             client.look_up(first..last + 1).await;
-            pause(&mut random, 50..300).await;
+            self.pause(&mut random, 50..300).await;
         }
     }
 
@@ -176,7 +182,7 @@ impl Shared {
         let mut sleepers = JoinSet::new();
         while self.goes_on() {
             sleepers.spawn(self.clone().sleeper(random.fork()));
-            pause(&mut random, 50..150).await;
+            self.pause(&mut random, 50..150).await;
             while let Some(ended) = sleepers.try_join_next() {
                 ended.expect("a sleeper panicked");
             }
@@ -196,7 +202,7 @@ impl Shared {
             if !self.goes_on() {
                 return;
             }
-            sleep(Duration::from_millis(100)).await;
+            sleep(self.pace.session_timeout / 40).await;
         }
         let Some(fresh) = self.hasty_client(&mut random, 1000).await else { return };
         let (writer, mut reader) = if random.u8(..3) > 0 { (fresh, stale) } else { (stale, fresh) };

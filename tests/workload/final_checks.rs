@@ -1,12 +1,11 @@
 //! The checks at the end of a run.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use minke::Admin;
-use minke::storage::disk::layout::REGIONS_FOLDER;
-use object_store::ObjectStore;
 
 use super::checker::first_anomaly;
 use super::history::{Event, Op, Records};
@@ -25,6 +24,7 @@ pub fn check_rows(records: &mut Records, folder: &Path) -> Result<Vec<String>> {
             let file = format!("row-{row}.history");
             let mut lines = String::new();
             events.iter().try_for_each(|event| writeln!(lines, "{event}"))?;
+            std::fs::create_dir_all(folder)?;
             std::fs::write(folder.join(&file), lines)?;
             violations.push(format!("row {row}: {}; see {file}", found.join("; ")));
         }
@@ -76,16 +76,7 @@ async fn check_tiling(admin: &Admin, table: &str) -> Result<usize> {
 }
 
 /// Fails if storage has a folder of a region that no longer exists.
-pub async fn check_folders(admin: &Admin, store: &dyn ObjectStore) -> Result<()> {
-    // By their objects, since a MinIO that is killed in a write can list a folder that has none.
-    let objects: Vec<_> =
-        futures::TryStreamExt::try_collect(store.list(Some(&REGIONS_FOLDER.into()))).await?;
-    let folder =
-        |it: &object_store::ObjectMeta| it.location.parts().nth(1).map(|it| it.as_ref().to_owned());
-    // What a killed node was writing to HDFS stays for a day, under a name that starts with a dot.
-    let whole =
-        objects.iter().filter(|it| it.location.filename().is_some_and(|it| !it.starts_with('.')));
-    let listed: std::collections::BTreeSet<_> = whole.filter_map(folder).collect();
+pub async fn check_folders(admin: &Admin, listed: BTreeSet<String>) -> Result<()> {
     ensure!(!listed.is_empty(), "storage has no folder of any region");
     let mut regions = Vec::new();
     for table in tables(admin).await? {

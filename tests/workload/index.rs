@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use minke::{Admin, Connection, Error, Escaped, KeyRange, Lookup, Row, Scan};
+use minke::{Admin, Connection, Escaped, KeyRange, Lookup, Row, Scan};
 
-use super::eventually;
 use super::history::History;
 use super::reshape::Reshape;
 use super::rows::{FAMILIES, TABLE, TAG, TAGS, tag_text};
+use super::{eventually, is_outage};
 
 const FAMILY: &str = FAMILIES[1];
 
@@ -27,10 +27,6 @@ pub fn lookup_of(tags: &Range<u64>) -> Lookup {
         TAGS => Lookup::range(FAMILY, TAG, KeyRange::default()),
         _ => Lookup::range(FAMILY, TAG, KeyRange::between((first, true), (end, false))),
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    error.is_transient() || matches!(error, Error::OutcomeUnknown(_) | Error::Storage(_))
 }
 
 pub async fn create(admin: &Admin, history: &History, random: &mut Rng) {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// What a row holds: the number of the write that it came from, or a counter's value.
 pub type Value = Option<u64>;
@@ -15,7 +17,7 @@ pub enum Op {
     /// No two puts or swaps write the same number.
     Put(u64),
     Delete,
-    /// A check-and-put that was applied. A read has returned what it expects, if anything.
+    /// A check-and-put that was applied.
     Swap {
         expected: Value,
         new: u64,
@@ -63,6 +65,30 @@ pub struct Records {
     pub counts: BTreeMap<String, u64>,
     /// When each client last began a call that succeeded.
     pub last_success: BTreeMap<u64, Duration>,
+    /// Whether a local disk may fail. A server then refuses calls, where a cluster makes them wait.
+    pub excuses_local_disk: bool,
+    /// The times at which a lease was broken on purpose. Reads may then be stale, but no write may
+    /// be lost.
+    pub excused_reads: Vec<Range<Duration>>,
+}
+
+impl Records {
+    pub fn may_be_stale(&self, read: &Range<Duration>) -> bool {
+        self.excused_reads.iter().any(|it| it.start <= read.end && read.start <= it.end)
+    }
+
+    pub fn forget_excused_reads(&mut self) {
+        let mut rows = std::mem::take(&mut self.rows);
+        for events in rows.values_mut() {
+            events.retain(|event| match (event.op, event.returned) {
+                (Op::Read(_) | Op::Mismatch { .. }, Some(end)) => {
+                    !self.may_be_stale(&(event.called..end))
+                }
+                _ => true,
+            });
+        }
+        self.rows = rows;
+    }
 }
 
 pub struct History {

@@ -32,6 +32,23 @@ impl Client {
         Self { id: unique_number(), is_patient, table, history, last_read: HashMap::new() }
     }
 
+    /// Takes the rows of a snapshot as a read of the whole table, made while the snapshot was taken.
+    pub fn saw_snapshot(&self, taken: Range<Duration>, found: &[Row]) {
+        let found: HashMap<_, _> = found.iter().map(|it| (rows::number(it.key()), it)).collect();
+        for row in 0..rows::ROWS {
+            match rows::value(row, found.get(&Some(row)).copied()) {
+                Ok(value) => {
+                    let (called, returned) = (taken.start, Some(taken.end));
+                    self.history.record(
+                        row,
+                        Event { client: self.id, op: Op::Read(value), called, returned },
+                    );
+                }
+                Err(torn) => self.history.violation(format!("in a snapshot, {torn}")),
+            }
+        }
+    }
+
     fn saw(&self, row: u32, called: Duration, op: Op) {
         let returned = Some(self.history.now());
         self.history.record(row, Event { client: self.id, op, called, returned });
@@ -50,8 +67,8 @@ impl Client {
     fn failed(&self, what: &str, error: &Error) {
         let is_unknown = matches!(error, Error::OutcomeUnknown(_));
         self.history.count(if is_unknown { "unknown outcomes" } else { "failed calls" });
-        let is_outage = is_unknown || error.is_transient() || matches!(error, Error::Storage(_));
-        if self.is_patient || !is_outage {
+        let is_refusal = !error.is_transient() && self.history.records().excuses_local_disk;
+        if (self.is_patient && !is_refusal) || !super::is_outage(error) {
             self.history.violation(format!("{what} by client {} failed: {error}", self.id));
         }
     }

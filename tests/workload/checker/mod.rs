@@ -76,7 +76,9 @@ fn haunted(state: &State, op: Op) -> Vec<(Value, Ghosts)> {
 fn returns(events: &[Event]) -> Vec<Option<Duration>> {
     let mut first_read = HashMap::new();
     for event in events {
-        if let (Op::Read(Some(value)), Some(at)) = (event.op, event.returned) {
+        if let (Op::Read(Some(value)) | Op::Swap { expected: Some(value), .. }, Some(at)) =
+            (event.op, event.returned)
+        {
             first_read.entry(value).and_modify(|it| *it = at.min(*it)).or_insert(at);
         }
     }

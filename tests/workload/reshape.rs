@@ -68,7 +68,5 @@ impl Reshape {
 /// The regions can change between looking at them and asking, and servers can be down.
 fn is_excusable(error: &Error) -> bool {
     use Error::*;
-    error.is_transient()
-        || matches!(error, RegionNotFound(_) | Unsplittable(_) | Invalid(_))
-        || matches!(error, OutcomeUnknown(_) | Storage(_))
+    super::is_outage(error) || matches!(error, RegionNotFound(_) | Unsplittable(_) | Invalid(_))
 }

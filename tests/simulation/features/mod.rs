@@ -1,0 +1,115 @@
+//! The features that the simulation drives beyond the fault test's reads, writes, counters, index,
+//! splits, merges and moves. Each runs in rounds, and checks its own results. To add a feature,
+//! write a type that implements [`Feature`] and start it in [`Features::start`].
+
+mod alterations;
+mod bulk_loads;
+mod snapshots;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use minke::{Admin, Connection, Error};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::workload::history::History;
+use crate::workload::{PATIENCE, is_outage};
+
+trait Feature: 'static {
+    /// Uses the feature once. An error is a violation, and ends this feature's rounds.
+    async fn round(&mut self) -> Result<()>;
+    /// Makes the last checks, and drops any table or snapshot of its own.
+    async fn finish(self) -> Result<()>;
+}
+
+pub struct Features {
+    tasks: JoinSet<()>,
+    is_stopping: watch::Sender<bool>,
+    history: Arc<History>,
+}
+
+impl Features {
+    pub fn start(connection: &Connection, history: &Arc<History>, may_index: bool) -> Self {
+        let mut features = Self {
+            tasks: JoinSet::new(),
+            is_stopping: watch::Sender::default(),
+            history: history.clone(),
+        };
+        features.add("alterations", alterations::Alterations(connection.admin()));
+        features.add("snapshots", snapshots::Snapshots::new(connection, history));
+        features.add("bulk loads", bulk_loads::BulkLoads::new(connection, history, may_index));
+        features
+    }
+
+    fn add(&mut self, name: &'static str, mut feature: impl Feature) {
+        let (history, is_stopping) = (self.history.clone(), self.is_stopping.subscribe());
+        self.tasks.spawn_local(async move {
+            let rounds = async {
+                while !*is_stopping.borrow() {
+                    feature.round().await?;
+                    history.count(&format!("rounds of {name}"));
+                    sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+                }
+                feature.finish().await
+            };
+            if let Err(error) = rounds.await {
+                history.violation(format!("{name}: {error:#}"));
+            }
+        });
+    }
+
+    pub async fn finish(self) -> Result<()> {
+        self.is_stopping.send_replace(true);
+        timeout(PATIENCE, self.tasks.join_all()).await.map(drop).context("a feature is stuck")
+    }
+}
+
+/// Repeats a call for as long as an outage explains its failure.
+async fn through_outages<T>(mut call: impl AsyncFnMut() -> minke::Result<T>) -> minke::Result<T> {
+    loop {
+        match call().await {
+            Err(error) if is_outage(&error) => sleep(Duration::from_millis(100)).await,
+            result => return result,
+        }
+    }
+}
+
+/// Repeats a change through outages. `is_done` knows the error of a change that has been made
+/// already, which only a repeat may get.
+async fn change(
+    mut call: impl AsyncFnMut() -> minke::Result<()>,
+    is_done: fn(&Error) -> bool,
+) -> minke::Result<()> {
+    let mut is_repeat = false;
+    through_outages(async || {
+        let was_tried = std::mem::replace(&mut is_repeat, true);
+        call().await.or_else(|error| if was_tried && is_done(&error) { Ok(()) } else { Err(error) })
+    })
+    .await
+}
+
+async fn disable(admin: &Admin, table: &str) -> minke::Result<()> {
+    change(async || admin.disable_table(table).await, |it| matches!(it, Error::TableDisabled(_)))
+        .await
+}
+
+async fn drop_table(admin: &Admin, table: &str) -> minke::Result<()> {
+    disable(admin, table).await?;
+    change(async || admin.drop_table(table).await, |it| matches!(it, Error::TableNotFound(_))).await
+}
+
+async fn take_snapshot(admin: &Admin, table: &str, name: &str) -> minke::Result<()> {
+    change(async || admin.snapshot(table, name).await, |it| matches!(it, Error::SnapshotExists(_)))
+        .await
+}
+
+async fn delete_snapshot(admin: &Admin, name: &str) -> minke::Result<()> {
+    change(
+        async || admin.delete_snapshot(name).await,
+        |it| matches!(it, Error::SnapshotNotFound(_)),
+    )
+    .await
+}
