@@ -18,8 +18,8 @@ use minke::storage::compaction::policy;
 use minke::storage::compaction::rewrite::Rewrite;
 use minke::storage::disk::{Directory, DiskExt};
 use minke::storage::file::StoreFile;
-use minke::storage::log::{Log, record};
-use minke::storage::manifest::{Birth, Checkpoint, Manifest};
+use minke::storage::log::{FileLog, record};
+use minke::storage::manifest::{Checkpoint, Manifest, Parents};
 use minke::storage::memory::cache::{BlockCache, Cached};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
@@ -113,7 +113,7 @@ impl Store {
     /// the writer waits while a memstore is full and the one before is still being flushed.
     fn fill(&self, order: &[u64], values: &[u8]) -> Result<()> {
         let (engine, table) = (&self.engine, &*self.region.table);
-        let mut log = Log::open(engine.disk.clone(), 32 << 20, &[])?;
+        let mut log = FileLog::open(engine.disk.clone(), 32 << 20, &[])?;
         let memstores = vec![Memstore::new(&engine.memstores)];
         let mut view =
             View { region: self.region.clone(), memstores, files: vec![Vec::new()], filters: None };
@@ -200,7 +200,7 @@ fn main() -> Result<()> {
     let (mut catalog, schema) = (Catalog::default(), TableSchema::new("t").family(family));
     catalog.create_table(schema, Vec::new(), 1)?;
     let region = catalog.table("t")?.regions().next().unwrap();
-    Birth::from(&*engine.disk, &[])?.beget(&*engine.disk, &region)?;
+    Parents::read(&*engine.disk, &[])?.write_child(&*engine.disk, &region)?;
     let manifest = Mutex::new(Manifest::open(&engine, &region, true, &Default::default())?);
     let store = Store { engine, region, config: Config::default(), manifest };
 

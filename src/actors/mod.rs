@@ -6,8 +6,8 @@
 //! change. Work under way is bounded where requests are admitted, not by mailboxes.
 
 mod compactor;
+pub mod coprocessor_host;
 mod flusher;
-pub mod host;
 pub mod joining;
 mod life;
 mod log;

@@ -9,7 +9,7 @@ use actix::{
 };
 
 use super::compactor::{CompactionQueue, switched_off};
-use super::host::Hooks;
+use super::coprocessor_host::Hooks;
 use super::life::Life;
 use super::mailbox::{Post, counted};
 use super::region::{Region, Replacement, ToRegion};

@@ -51,7 +51,7 @@ impl Record {
 
 /// The prefix that every copy of a store file has in the archive. The digest follows it.
 pub fn file_prefix(name: &str) -> Result<String> {
-    let (region, number) = repair::place_of(name)?;
+    let (region, number) = repair::region_and_number_of(name)?;
     Ok(format!("{FILES_FOLDER}/{region}-{number}-"))
 }
 

@@ -81,7 +81,10 @@ fn write_manifests_and_catalog(record: &Record, root: &dyn Disk) -> Result<()> {
     let mut stored = overlapped(root, frozen, |id| record.listing(id)?.store(root, id, 0));
     let regions = catalog.tables.values().flat_map(|it| it.regions());
     stored.extend(overlapped(root, regions, |region| {
-        record.listing(lineage.sources[&region.id])?.clone().bequeath(root, &region, &lineage, 0)
+        record
+            .listing(lineage.sources[&region.id])?
+            .clone()
+            .write_successor(root, &region, &lineage, 0)
     }));
     let name = layout::numbered(layout::CATALOG_FOLDER, 1, layout::CATALOG);
     if stored.into_iter().collect::<Result<Vec<_>>>()?.contains(&false)

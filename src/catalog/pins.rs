@@ -15,7 +15,7 @@ use crate::model::ids::{RegionId, STANDALONE};
 use crate::model::spec::TableSpec;
 use crate::model::{Error, Namespace, Result, Scope};
 use crate::runtime::random;
-use crate::storage::manifest::Heritage;
+use crate::storage::manifest::Inheritance;
 
 pub(super) const HIDDEN_PREFIX: char = '#';
 /// A backup pins the tables in about this many steps, however many they are. Each step commits the
@@ -143,7 +143,7 @@ impl Catalog {
 
     /// Makes a pinned catalog that of a new root. Its regions get new ids, since a snapshot that
     /// was taken during the backup has files in their folders.
-    pub fn transplant(&mut self) -> Heritage {
+    pub fn transplant(&mut self) -> Inheritance {
         self.servers_mut().enrolled.clear();
         self.last_epoch = 0;
         for table in self.tables.values_mut() {
@@ -151,10 +151,10 @@ impl Catalog {
                 (region.owner, region.epoch) = (STANDALONE, 0);
             }
         }
-        let mut heritage = Heritage::default();
+        let mut inheritance = Inheritance::default();
         for name in self.tables.keys().cloned().collect::<Vec<_>>() {
-            self.renumber_regions(&name, |_| true, &mut heritage);
+            self.renumber_regions(&name, |_| true, &mut inheritance);
         }
-        heritage
+        inheritance
     }
 }

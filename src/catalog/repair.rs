@@ -73,7 +73,7 @@ pub fn repair(disk: &dyn Disk) -> Result<Option<LostChanges>> {
 /// The store files of the regions and families that are newer than the catalog.
 fn orphans(disk: &dyn Disk, catalog: &Catalog, names: &[String]) -> Result<Vec<String>> {
     let is_new = |name: &&String| {
-        layout::place_of_store_file(name).is_some_and(|(region, _)| region > catalog.last_id)
+        layout::parse_store_file_name(name).is_some_and(|(region, _)| region > catalog.last_id)
     };
     let mut orphans: Vec<_> = names.iter().filter(is_new).cloned().collect();
     for region in catalog.entries() {

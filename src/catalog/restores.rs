@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::{Catalog, Snapshot, TableEntry, pins};
 use crate::model::ids::{RegionId, STANDALONE};
 use crate::model::{CoprocessorSpec, Error, Result, Scope, TableSchema, limits};
-use crate::storage::manifest::Heritage;
+use crate::storage::manifest::Inheritance;
 
 fn hidden_name(pin: u64) -> String {
     format!("{}/r", pins::root(pin))
@@ -51,7 +51,7 @@ impl Catalog {
     }
 
     /// Turns the hidden snapshot into a table. If it replaces a disabled table, it is disabled too.
-    pub fn finish_restore(&mut self, pin: u64, name: &str, replace: bool) -> Result<Heritage> {
+    pub fn finish_restore(&mut self, pin: u64, name: &str, replace: bool) -> Result<Inheritance> {
         let snapshot = self.restoring(pin)?.clone();
         self.unpin(pin);
         let Some(old) = self.table(name).ok().filter(|_| replace).cloned() else {

@@ -15,7 +15,7 @@ use crate::model::ids::{RegionId, STANDALONE};
 use crate::model::namespace::{canonical, check_snapshot_name};
 use crate::model::spec::{Index, IndexState, RegionSpec, TableSpec, shortened};
 use crate::model::{Error, Namespace, Result, Scope, TableSchema, Timestamp};
-use crate::storage::manifest::Heritage;
+use crate::storage::manifest::Inheritance;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -85,15 +85,20 @@ impl Catalog {
 
     /// Gives the regions of a table and its indexes to a new snapshot, and renumbers those of the
     /// table. All of them must be released.
-    pub fn take_snapshot(&mut self, name: String, table: &str, now: Timestamp) -> Result<Heritage> {
+    pub fn take_snapshot(
+        &mut self,
+        name: String,
+        table: &str,
+        now: Timestamp,
+    ) -> Result<Inheritance> {
         let scope = Scope::table(canonical(table));
         let snapshot = Arc::new(Snapshot { taken_at: now, scope, ..self.as_snapshot(table)? });
         self.snapshots.insert(name, snapshot.clone());
-        let mut heritage = Heritage::default();
+        let mut inheritance = Inheritance::default();
         for table in &snapshot.tables {
-            self.renumber_regions(&table.spec.name, |_| true, &mut heritage);
+            self.renumber_regions(&table.spec.name, |_| true, &mut inheritance);
         }
-        Ok(heritage)
+        Ok(inheritance)
     }
 
     /// Gives some regions of a table new ids, and notes `into` whose files each is to take.
@@ -101,7 +106,7 @@ impl Catalog {
         &mut self,
         name: &str,
         is_due: impl Fn(RegionId) -> bool,
-        into: &mut Heritage,
+        into: &mut Inheritance,
     ) {
         let mut table = self.tables[name].clone();
         for region in Arc::make_mut(&mut table.regions).iter_mut().filter(|it| is_due(it.id)) {
@@ -112,14 +117,14 @@ impl Catalog {
         self.tables.insert(name.into(), table);
     }
 
-    pub fn clone_snapshot(&mut self, name: &str, table: &str) -> Result<Heritage> {
+    pub fn clone_snapshot(&mut self, name: &str, table: &str) -> Result<Inheritance> {
         let snapshot = self.snapshot(name)?.clone();
         self.clone_as_new_table(&snapshot, table)
     }
 
     /// Puts the snapshot in the place of its table, which stays disabled, or creates the table
     /// again.
-    pub fn restore_snapshot(&mut self, name: &str) -> Result<Heritage> {
+    pub fn restore_snapshot(&mut self, name: &str) -> Result<Inheritance> {
         let snapshot = self.snapshot(name)?.clone();
         match self.tables.contains_key(&snapshot.table) {
             true => self.clone_in_place_of(&snapshot, &snapshot.table, false),
@@ -131,7 +136,7 @@ impl Catalog {
         &mut self,
         snapshot: &Snapshot,
         table: &str,
-    ) -> Result<Heritage> {
+    ) -> Result<Inheritance> {
         TableSchema::new(table).family("f").validate()?;
         let table = canonical(table);
         self.check_takes_tables(Namespace::split(table).0)?;
@@ -139,7 +144,7 @@ impl Catalog {
         if self.tables.contains_key(table) {
             return Err(Error::TableExists(table.into()));
         }
-        Ok(Heritage {
+        Ok(Inheritance {
             is_clone: table != snapshot.table,
             ..self.clone_with_indexes(snapshot, table, true)
         })
@@ -151,10 +156,10 @@ impl Catalog {
         snapshot: &Snapshot,
         table: &str,
         enabled: bool,
-    ) -> Result<Heritage> {
+    ) -> Result<Inheritance> {
         let replaced = self.table(table)?.entries().iter().map(|region| region.id).collect();
         self.drop_table(table)?;
-        Ok(Heritage { replaced, ..self.clone_with_indexes(snapshot, table, enabled) })
+        Ok(Inheritance { replaced, ..self.clone_with_indexes(snapshot, table, enabled) })
     }
 
     pub fn delete_snapshot(&mut self, name: &str) -> Result<()> {
@@ -181,21 +186,26 @@ impl Catalog {
     }
 
     /// Creates a table and its indexes from a snapshot, with ids that are all new.
-    fn clone_with_indexes(&mut self, snapshot: &Snapshot, name: &str, enabled: bool) -> Heritage {
+    fn clone_with_indexes(
+        &mut self,
+        snapshot: &Snapshot,
+        name: &str,
+        enabled: bool,
+    ) -> Inheritance {
         let table = snapshot.find(&snapshot.table);
-        let mut heritage = Heritage::default();
+        let mut inheritance = Inheritance::default();
         let mut spec =
             TableSpec { name: name.into(), indexes: Vec::new(), ..(*table.spec).clone() };
         for index in &table.spec.indexes {
             let entries = snapshot.find(&table.spec.index_table(index));
             if entries.spec.index_state != Some(IndexState::Dropping) {
                 let named = TableSpec { name: spec.index_table(index), ..(*entries.spec).clone() };
-                let table = self.clone_table(entries, named, enabled, &mut heritage);
+                let table = self.clone_table(entries, named, enabled, &mut inheritance);
                 spec.indexes.push(Index { table, ..index.clone() });
             }
         }
-        self.clone_table(table, spec, enabled, &mut heritage);
-        heritage
+        self.clone_table(table, spec, enabled, &mut inheritance);
+        inheritance
     }
 
     fn clone_table(
@@ -203,16 +213,16 @@ impl Catalog {
         original: &TableEntry,
         mut spec: TableSpec,
         enabled: bool,
-        heritage: &mut Heritage,
+        inheritance: &mut Inheritance,
     ) -> u64 {
         spec.id = self.new_id();
         for family in &mut spec.families {
             let source = std::mem::replace(&mut family.id, self.new_id());
-            heritage.families.insert(source, family.id);
+            inheritance.families.insert(source, family.id);
         }
         let cloned = original.regions.iter().map(|source| {
             let id = self.new_id();
-            heritage.sources.insert(id, source.id);
+            inheritance.sources.insert(id, source.id);
             RegionEntry { id, start: source.start.clone(), owner: STANDALONE, epoch: 0 }
         });
         let (regions, spec) = (Arc::new(cloned.collect()), Arc::new(spec));

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
 
 use crate::model::Result;
 use crate::model::limits::{self, MAX_WHOLE_ROW, WIDE_ROW};
-use crate::rpc::intake::LONGEST_WAIT;
+use crate::rpc::request_memory::LONGEST_WAIT;
 use crate::runtime::memory::{Charge, Pool};
 use crate::runtime::time::timeout;
 

@@ -21,7 +21,7 @@ pub(crate) struct Shares {
     pub requests: usize,
     pub responses: usize,
     pub reads: usize,
-    pub pinned_rows: usize,
+    pub partial_rows: usize,
     pub ledgers: usize,
     pub compaction_queue: usize,
 }
@@ -57,7 +57,7 @@ impl Config {
             requests: share(0.08),
             responses: share(0.04),
             reads: share(0.08),
-            pinned_rows: share(0.04),
+            partial_rows: share(0.04),
             ledgers: share(0.04),
             compaction_queue: share(0.01),
         }

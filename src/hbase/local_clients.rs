@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::actors::{Security, host};
+use crate::actors::{Security, coprocessor_host};
 use crate::client::Connection;
 use crate::client::joined_rows::JoinedRows;
 use crate::model::Result;

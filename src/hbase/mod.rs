@@ -51,7 +51,7 @@ use crate::client::joined_rows::JoinedRows;
 use crate::config::Config;
 use crate::model::Error;
 use crate::rpc::drain::Drain;
-use crate::rpc::intake::Intake;
+use crate::rpc::request_memory::RequestMemory;
 use crate::rpc::{Identity, Service};
 use crate::runtime::net::Stream;
 use crate::runtime::{self, time};
@@ -82,7 +82,7 @@ impl Gateway {
     pub fn start(
         node: Arc<Node>,
         service: Arc<dyn Service>,
-        intake: Intake,
+        request_memory: RequestMemory,
         drain: Drain,
     ) -> Arc<Self> {
         let Node { config, security, engine, membership, catalog, .. } = &*node;
@@ -129,8 +129,8 @@ impl Gateway {
             config: config.clone(),
             security: security.clone(),
             drain,
-            rpc: rpc::RpcServer::new(dispatcher, registry, intake.clone()),
-            thrift: ThriftServer::new(clients, intake, results),
+            rpc: rpc::RpcServer::new(dispatcher, registry, request_memory.clone()),
+            thrift: ThriftServer::new(clients, request_memory, results),
             znodes: Znodes::new(config.clone(), membership.clone(), catalog.clone()),
             table_states,
         })

@@ -20,7 +20,7 @@ use crate::model::{Error, Escaped, varint};
 use crate::rpc::Caller;
 use crate::rpc::drain::Drain;
 use crate::rpc::frame::Header;
-use crate::rpc::intake::Intake;
+use crate::rpc::request_memory::RequestMemory;
 use crate::rpc::session::{self, Call, WireProtocol};
 use crate::rpc::socket::Socket;
 use crate::runtime::time::timeout;
@@ -58,12 +58,16 @@ struct Connection {
 pub struct RpcServer {
     dispatcher: Arc<Dispatcher>,
     registry: Registry,
-    intake: Intake,
+    request_memory: RequestMemory,
 }
 
 impl RpcServer {
-    pub fn new(dispatcher: Arc<Dispatcher>, registry: Registry, intake: Intake) -> Self {
-        Self { dispatcher, registry, intake }
+    pub fn new(
+        dispatcher: Arc<Dispatcher>,
+        registry: Registry,
+        request_memory: RequestMemory,
+    ) -> Self {
+        Self { dispatcher, registry, request_memory }
     }
 
     /// Serves a connection until it closes. `caller` is `None` if the client lacks the certificate
@@ -88,7 +92,7 @@ impl RpcServer {
             tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.map(|_| None)
         };
         let Some(connection) = timeout(OPENING_TIME, opening).await?? else { return Ok(()) };
-        session::serve(socket, connection, self.intake.clone(), drain).await
+        session::serve(socket, connection, self.request_memory.clone(), drain).await
     }
 
     /// Reads the preamble and the connection header. Gives the connection, or else the one reply

@@ -6,8 +6,6 @@ pub(crate) mod dial;
 #[cfg(feature = "server")]
 pub(crate) mod drain;
 pub mod frame;
-#[cfg(feature = "server")]
-pub(crate) mod intake;
 pub(crate) mod link;
 pub(crate) mod links;
 pub mod message;
@@ -16,6 +14,8 @@ pub(crate) mod native;
 pub mod peer;
 #[cfg(feature = "server")]
 pub(crate) mod proof;
+#[cfg(feature = "server")]
+pub(crate) mod request_memory;
 #[cfg(feature = "server")]
 pub(crate) mod session;
 pub(crate) mod socket;

@@ -10,8 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
-use super::intake::Intake;
 use super::message::{Credential, Request, Response};
+use super::request_memory::RequestMemory;
 use super::session::{self, Call, LOGIN_TIMEOUT, PART_TIMEOUT, WireProtocol};
 use super::socket::{Binding, Socket};
 use super::{Caller, Identity, Service};
@@ -21,7 +21,7 @@ use crate::runtime::time::timeout;
 #[derive(Clone)]
 pub struct Endpoint {
     pub service: Arc<dyn Service>,
-    pub intake: Intake,
+    pub request_memory: RequestMemory,
     pub drain: Drain,
     /// Whether clients must log in. Until one has, it gets little time and memory.
     pub requires_login: bool,
@@ -35,7 +35,7 @@ struct Native {
 }
 
 pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
-    let Endpoint { service, intake, drain, requires_login } = endpoint;
+    let Endpoint { service, request_memory, drain, requires_login } = endpoint;
     let mut greeting = [0; GREETING_LEN];
     let greeted = async {
         socket.reader.read_exact(&mut greeting).await?;
@@ -46,7 +46,7 @@ pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io
     frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
     let (service, caller) = (service.into(), RefCell::new(caller.into()));
     let native = Native { service, requires_login, caller, binding: socket.binding };
-    session::serve(socket, native, intake, &drain).await
+    session::serve(socket, native, request_memory, &drain).await
 }
 
 impl Native {

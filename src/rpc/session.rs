@@ -21,13 +21,13 @@ use tokio::sync::Notify;
 
 use super::drain::{Drain, linger};
 use super::frame::{self, Header};
-use super::intake::{ArrivingRequest, Intake, RequestPools, busy};
+use super::request_memory::{ArrivingRequest, RequestMemory, RequestPools, busy};
 use super::socket::Socket;
 use crate::model::{Error, limits};
+use crate::runtime;
 use crate::runtime::memory::{Charge, Pool};
 use crate::runtime::net::{Reader, Writer};
-use crate::runtime::time::{Instant, timeout};
-use crate::runtime::{self, time};
+use crate::runtime::time::{self, Instant, timeout};
 
 /// A frame up to this size is read through the connection's own buffer.
 const SMALL_FRAME: usize = 16 << 10;
@@ -107,7 +107,7 @@ impl Pools {
 
 struct Session<D> {
     protocol: D,
-    intake: Intake,
+    request_memory: RequestMemory,
     output: RefCell<Output>,
     calls: Cell<usize>,
     reads: Cell<usize>,
@@ -126,15 +126,19 @@ struct Output {
 pub async fn serve(
     socket: Socket,
     protocol: impl WireProtocol,
-    intake: Intake,
+    request_memory: RequestMemory,
     drain: &Drain,
 ) -> io::Result<()> {
     let (Socket { mut reader, writer: socket, .. }, mut guard) = (socket, drain.guard());
-    let output =
-        Output { socket, bytes: Vec::new(), sent: 0, charge: intake.pools.responses.charge(0) };
+    let output = Output {
+        socket,
+        bytes: Vec::new(),
+        sent: 0,
+        charge: request_memory.pools.responses.charge(0),
+    };
     let session = Rc::new(Session {
         protocol,
-        intake,
+        request_memory,
         output: RefCell::new(output),
         calls: Cell::new(0),
         reads: Cell::new(0),
@@ -180,7 +184,7 @@ impl Output {
 
 impl<D: WireProtocol> Session<D> {
     fn pools_for(&self, header: Header) -> &RequestPools {
-        let Intake { requests, nested_requests, .. } = &self.intake;
+        let RequestMemory { requests, nested_requests, .. } = &self.request_memory;
         if header.call & frame::NESTED == 0 { requests } else { nested_requests }
     }
 
@@ -250,7 +254,7 @@ impl<D: WireProtocol> Session<D> {
         }
         self.wait_for_turn(header).await?;
         let arrival = self.pools_for(header).arrival();
-        let mut arrival = self.intake.pools.check_request(header.len).map(|()| arrival);
+        let mut arrival = self.request_memory.pools.check_request(header.len).map(|()| arrival);
         // Pages that are never written take no memory, and growing would copy the frame.
         let mut body = Vec::with_capacity(if arrival.is_ok() { header.len } else { 0 });
         body.extend_from_slice(&buffer.split_to(header.len.min(buffer.len())));
@@ -300,7 +304,7 @@ impl<D: WireProtocol> Session<D> {
             let (calls, reads) = (self.calls.get(), self.reads.get());
             let unsent = self.output.borrow().bytes.len();
             let (requests, responses) =
-                (&self.pools_for(header).under_way, &self.intake.pools.responses);
+                (&self.pools_for(header).under_way, &self.request_memory.pools.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
             let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
@@ -380,7 +384,7 @@ impl<D: WireProtocol> Session<D> {
     async fn send_all(&self) -> io::Result<()> {
         while !self.flush()? {
             let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
-            self.intake.pools.while_read(sending).await?;
+            self.request_memory.pools.while_read(sending).await?;
         }
         Ok(())
     }

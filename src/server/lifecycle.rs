@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use super::listeners::Listeners;
 use super::main_thread::Stop;
 use super::sockets::Sockets;
-use crate::actors::host::Connections;
+use crate::actors::coprocessor_host::Connections;
 use crate::actors::joining::Joiner;
 use crate::actors::master::Master;
 use crate::actors::node::Ending;

@@ -13,8 +13,8 @@ use crate::model::Result;
 use crate::monitor::Monitor;
 use crate::rpc::Service;
 use crate::rpc::drain::Drain;
-use crate::rpc::intake::Intake;
 use crate::rpc::native::{self, Endpoint};
+use crate::rpc::request_memory::RequestMemory;
 use crate::runtime::actor_system::ActorThread;
 use crate::runtime::descriptors;
 
@@ -62,22 +62,27 @@ impl<'a> Listeners<'a> {
     /// Serves Minke's protocol and HBase's. Returns the gateway of the latter, if they are served.
     pub fn serve_clients(&self) -> Result<Option<Arc<Gateway>>> {
         let Node { config, engine, memory, .. } = &**self.node;
-        let intake = Intake::new(memory.sessions.clone(), |bytes| engine.budget.pool(bytes));
+        let request_memory =
+            RequestMemory::new(memory.sessions.clone(), |bytes| engine.budget.pool(bytes));
         let most = descriptors::Shares::of_process().connections;
         let most = most.min(config.memory / BUDGET_PER_CONNECTION);
         let limit = ConnectionLimit::new(most, &engine.overhead);
         // Other nodes and administrators can connect however many of HBase's clients there are.
-        let gateway = self.serve_hbase(&intake, limit.clone().at_most(most - most / 8))?;
-        self.serve_native(intake, limit)?;
+        let gateway = self.serve_hbase(&request_memory, limit.clone().at_most(most - most / 8))?;
+        self.serve_native(request_memory, limit)?;
         Ok(gateway)
     }
 
-    fn serve_hbase(&self, intake: &Intake, limit: ConnectionLimit) -> Result<Option<Arc<Gateway>>> {
+    fn serve_hbase(
+        &self,
+        request_memory: &RequestMemory,
+        limit: ConnectionLimit,
+    ) -> Result<Option<Arc<Gateway>>> {
         if self.sockets.hbase.is_empty() {
             return Ok(None);
         }
         let (service, drain) = (self.service.clone(), self.client_drain.clone());
-        let gateway = Gateway::start(self.node.clone(), service, intake.clone(), drain);
+        let gateway = Gateway::start(self.node.clone(), service, request_memory.clone(), drain);
         for (protocol, socket) in &self.sockets.hbase {
             let (gateway, protocol) = (gateway.clone(), *protocol);
             let serve = move |stream| gateway.clone().serve(protocol, stream).map(log_failure);
@@ -86,10 +91,10 @@ impl<'a> Listeners<'a> {
         Ok(Some(gateway))
     }
 
-    fn serve_native(&self, intake: Intake, limit: ConnectionLimit) -> Result<()> {
+    fn serve_native(&self, request_memory: RequestMemory, limit: ConnectionLimit) -> Result<()> {
         let endpoint = Endpoint {
             service: self.service.clone(),
-            intake,
+            request_memory,
             drain: self.client_drain.clone(),
             requires_login: self.node.config.access.is_some(),
         };

@@ -34,7 +34,7 @@ impl Damaged {
         let is = |extension| folder == name || has(extension);
         let (top, id) = folder.split_once('/').unwrap_or((folder, ""));
         let found = match top {
-            _ if layout::place_of_store_file(name).is_some() => Some(Self::StoreFile),
+            _ if layout::parse_store_file_name(name).is_some() => Some(Self::StoreFile),
             layout::REGIONS_FOLDER if is(layout::MANIFEST) => id.parse().ok().map(Self::Manifest),
             layout::LOGS_FOLDER if is(layout::LOG_OBJECT) => {
                 ServerId::from_str_radix(id, 16).ok().map(Self::Log)
@@ -65,7 +65,7 @@ pub struct Use {
 /// Finds the references of these regions to a store file. A region whose manifest is damaged cannot
 /// be helped this way, and is left out.
 pub fn uses(disk: &dyn Disk, regions: Vec<RegionSpec>, name: &str) -> Result<Vec<Use>> {
-    let (folder, _) = place_of(name)?;
+    let (folder, _) = region_and_number_of(name)?;
     let find = |region: RegionSpec| {
         let listing = match Listing::read(disk, region.id) {
             Err(Error::Damaged { .. }) => return Ok(None),
@@ -86,8 +86,8 @@ pub fn uses(disk: &dyn Disk, regions: Vec<RegionSpec>, name: &str) -> Result<Vec
 }
 
 /// The region and the number in the name of a store file.
-pub fn place_of(name: &str) -> Result<(RegionId, u64)> {
-    layout::place_of_store_file(name).ok_or_else(|| {
+pub fn region_and_number_of(name: &str) -> Result<(RegionId, u64)> {
+    layout::parse_store_file_name(name).ok_or_else(|| {
         let name = Escaped::brief(name.as_bytes());
         Error::Invalid(format!("'{name}' is not a store file, such as regions/5/0000000003.store"))
     })
@@ -104,7 +104,7 @@ fn discard_staged(disk: &dyn Disk, name: &str) -> Result<()> {
 
 /// Stores one part of a sound copy of a file. Part 0 discards all that an earlier attempt has left.
 pub fn stage(disk: &dyn Disk, name: &str, part: u64, bytes: Vec<u8>) -> Result<()> {
-    place_of(name)?;
+    region_and_number_of(name)?;
     crate::model::limits::check_size("a part of a file", bytes.len(), FILE_PART)?;
     if part == 0 {
         discard_staged(disk, name)?;

@@ -31,7 +31,7 @@ pub enum Request {
     /// Stops the clients, reads every row, and checks the regions, their folders and any index.
     Finish { root: Root },
     /// Checks the history, and gives its counts and violations.
-    Judge { folder: PathBuf },
+    Check { folder: PathBuf },
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Session {
                 let store = root.open()?;
                 Ok(json!(self.run()?.finish(async || region_folders(&*store).await).await?))
             }
-            Request::Judge { folder } => {
+            Request::Check { folder } => {
                 let run = self.run()?;
                 // A write that is under way may have been read, and is not yet in the history.
                 run.stop_clients().await?;

@@ -22,7 +22,7 @@ use crate::model::{Durability, Result};
 use crate::runtime::clock::Clock;
 use crate::runtime::time::Instant;
 use crate::storage::Engine;
-use crate::storage::log::{Log, LogExtent};
+use crate::storage::log::{FileLog, LogExtent};
 
 /// After this many ticks without a record, files are no longer kept for reuse.
 const SPARE_TICKS: u32 = 10;
@@ -36,7 +36,7 @@ struct Group {
 }
 
 pub struct FileBackend {
-    log: Log,
+    log: FileLog,
     group: Group,
     clock: Arc<dyn Clock>,
     /// The ticks since the last record.
@@ -53,7 +53,7 @@ impl FileBackend {
     pub async fn open(config: &Config, engine: &Engine, regions: Vec<RegionId>) -> Result<Self> {
         let (disk, file_size) = (engine.log_disk.clone(), config.log_file_size());
         Ok(Self {
-            log: off_thread(move || Log::open(disk, file_size, &regions)).await?,
+            log: off_thread(move || FileLog::open(disk, file_size, &regions)).await?,
             group: Group::default(),
             clock: engine.clock.clone(),
             quiet_ticks: 0,

@@ -21,7 +21,7 @@ use super::schema::SchemaChanges;
 use super::servers::ServerManager;
 use super::snapshots::Snapshots;
 use super::transitions::{AutoSplitter, RegionMover, Renumberer, SplitMerge, Transitions};
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::actors::node::Membership;
 use crate::actors::peers::Peers;
 use crate::config::Config;

@@ -15,7 +15,7 @@ use super::chore::Chore;
 use super::garbage::GarbageQueue;
 use super::orders::OrderSender;
 use super::servers::ServerManager;
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::catalog::Catalog;
 use crate::model::ids::{RegionId, TableId};
 use crate::model::index::IndexedColumn;

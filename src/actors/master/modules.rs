@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::active::{Core, Dependencies};
 use super::catalog_writer::CatalogWriter;
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::actors::off_thread;
 use crate::catalog::{Catalog, check_not_fenced, modules};
 use crate::model::namespace::canonical;

@@ -9,14 +9,14 @@ use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::disk::Disk;
 use crate::storage::disk::parallel::overlapped;
-use crate::storage::manifest::{Birth, Heritage, Listing};
+use crate::storage::manifest::{Inheritance, Listing, Parents};
 
 /// The regions, and where their files come from. A region that has none of these starts empty.
 #[derive(Default)]
 pub struct NewRegions {
     pub specs: Vec<RegionSpec>,
     /// For a snapshot, clone or renumbering: each region takes all the files of one other.
-    pub heritage: Heritage,
+    pub inheritance: Inheritance,
     /// For a restore from a backup: each region's whole manifest.
     pub manifests: HashMap<RegionId, Listing>,
     /// For a split or merge: each region takes its part of the files of all of these.
@@ -29,7 +29,7 @@ impl NewRegions {
     }
 
     pub fn have_no_files(&self) -> bool {
-        self.parents.is_empty() && self.heritage.sources.is_empty() && self.manifests.is_empty()
+        self.parents.is_empty() && self.inheritance.sources.is_empty() && self.manifests.is_empty()
     }
 
     /// Gives false if a change that was never committed has used one of the ids.
@@ -40,20 +40,25 @@ impl NewRegions {
         frees_space: bool,
     ) -> Result<bool> {
         let members = membership.members.borrow().clone();
-        let parents = Birth::from(disk, &self.parents)?;
-        let floor = Listing::timestamp_floor(disk, &self.heritage.replaced)?;
+        let parents = Parents::read(disk, &self.parents)?;
+        let floor = Listing::timestamp_floor(disk, &self.inheritance.replaced)?;
         let write_manifest = |region: &RegionSpec| {
             // A failover needs a commit too, and must not wait for thousands of manifests.
             if members.iter().any(|member| !membership.members.borrow().contains(member)) {
                 return Err(Error::Unavailable("a server has left meanwhile".into()));
             }
             write(disk, frees_space, || {
-                if let Some(&source) = self.heritage.sources.get(&region.id) {
-                    Listing::read(disk, source)?.bequeath(disk, region, &self.heritage, floor)
+                if let Some(&source) = self.inheritance.sources.get(&region.id) {
+                    Listing::read(disk, source)?.write_successor(
+                        disk,
+                        region,
+                        &self.inheritance,
+                        floor,
+                    )
                 } else if let Some(manifest) = self.manifests.get(&region.id) {
                     manifest.store(disk, region.id, region.epoch)
                 } else {
-                    parents.beget(disk, region)
+                    parents.write_child(disk, region)
                 }
             })
         };

@@ -22,7 +22,7 @@ use crate::runtime::time;
 use crate::storage::Engine;
 use crate::storage::disk::layout;
 use crate::storage::log::used_logs;
-use crate::storage::manifest::{self, Heritage, Listing};
+use crate::storage::manifest::{self, Inheritance, Listing};
 use crate::storage::repair::{self, Damaged};
 
 pub struct Repairs {
@@ -220,14 +220,15 @@ impl Repairs {
             regions.collect::<Result<_>>().map_err(changed)
         };
         let edit = |catalog: &mut Catalog| {
-            let mut heritage = Heritage { set_aside: Some((file, saved)), ..Heritage::default() };
+            let mut inheritance =
+                Inheritance { set_aside: Some((file, saved)), ..Inheritance::default() };
             let ids: HashSet<_> = uses.iter().map(|it| it.region.id).collect();
             let stores = uses.iter().map(|it| (&it.region.table.name, &it.family.schema.name));
             for (table, family) in stores.collect::<BTreeSet<_>>() {
-                catalog.renumber_regions(table, |id| ids.contains(&id), &mut heritage);
+                catalog.renumber_regions(table, |id| ids.contains(&id), &mut inheritance);
                 catalog.rebuild_indexes(table, family);
             }
-            Ok(heritage)
+            Ok(inheritance)
         };
         self.renumberer.run(Some(id), choose, edit).await
     }

@@ -19,7 +19,7 @@ use super::restores::TableRestores;
 use super::schema::SchemaChanges;
 use super::snapshots::Snapshots;
 use super::transitions::{RegionMover, SplitMerge};
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::actors::peers::Peers;
 use crate::catalog::{Catalog, TableEntry, by_owner};
 use crate::meters::log_limit::AUDIT;

@@ -27,7 +27,7 @@ use crate::rpc::message::{AdminRequest, StorageRequest};
 use crate::rpc::peer::PeerRequest;
 use crate::storage::Engine;
 use crate::storage::disk::reserve;
-use crate::storage::manifest::Heritage;
+use crate::storage::manifest::Inheritance;
 
 pub struct SchemaChanges {
     catalog: Rc<CatalogWriter>,
@@ -193,13 +193,13 @@ impl SchemaChanges {
         let mut present_modules = catalog.modules();
         present_modules.extend(modules.iter().map(|(id, _)| id));
 
-        let mut heritage = self.apply(catalog, request)?;
+        let mut inheritance = self.apply(catalog, request)?;
         if let Some(old) = old_table {
             // The regions are closed, so no read or compaction goes by the old TTL after this.
-            heritage.former_retention = catalog.former_retention(&old, self.engine.clock.now());
+            inheritance.former_retention = catalog.former_retention(&old, self.engine.clock.now());
             if is_released {
-                catalog.renumber_regions(&old.name, |_| true, &mut heritage);
-            } else if !heritage.former_retention.is_empty() {
+                catalog.renumber_regions(&old.name, |_| true, &mut inheritance);
+            } else if !inheritance.former_retention.is_empty() {
                 return Err(Error::Unavailable("the table has been altered meanwhile".into()));
             }
         }
@@ -209,7 +209,7 @@ impl SchemaChanges {
         unused.has_modules = catalog.modules() != present_modules;
         unused.regions.extend(regions_before.difference(&regions_after));
         let specs = self.assign_new_regions(catalog, &regions_after - &regions_before);
-        let new_regions = NewRegions { specs, heritage, ..NewRegions::default() };
+        let new_regions = NewRegions { specs, inheritance, ..NewRegions::default() };
         Ok(Effects { new_regions, modules, frees_space, ..Effects::default() })
     }
 
@@ -223,7 +223,7 @@ impl SchemaChanges {
     }
 
     /// Changes the catalog as a request says. Gives where the files of any new regions come from.
-    fn apply(&self, catalog: &mut Catalog, request: AdminRequest) -> Result<Heritage> {
+    fn apply(&self, catalog: &mut Catalog, request: AdminRequest) -> Result<Inheritance> {
         use AdminRequest::*;
         let versions = self.default_versions;
         match request {
@@ -262,6 +262,6 @@ impl SchemaChanges {
             }
             _ => return Err(Error::Invalid("the request does not change the catalog".into())),
         }
-        Ok(Heritage::default())
+        Ok(Inheritance::default())
     }
 }

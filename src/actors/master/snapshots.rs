@@ -21,7 +21,7 @@ use crate::model::Result;
 use crate::rpc::message::{AdminRequest, PIN_LEASE, StorageRequest};
 use crate::runtime::clock::Clock;
 use crate::runtime::random;
-use crate::storage::manifest::Heritage;
+use crate::storage::manifest::Inheritance;
 
 pub struct Snapshots {
     catalog: Rc<CatalogWriter>,
@@ -96,13 +96,13 @@ impl Snapshots {
             Ok(regions.collect::<Result<Vec<_>>>()?.concat())
         };
         let take = |catalog: &mut Catalog| {
-            let mut heritage = Heritage::default();
+            let mut inheritance = Inheritance::default();
             for table in due(catalog) {
                 let taken = catalog.take_snapshot(pinned_name(pin, table), table, now)?;
-                heritage.sources.extend(taken.sources);
-                heritage.families.extend(taken.families);
+                inheritance.sources.extend(taken.sources);
+                inheritance.families.extend(taken.families);
             }
-            Ok(heritage)
+            Ok(inheritance)
         };
         self.renumberer.run(None, choose, take).await
     }

@@ -22,7 +22,7 @@ pub use online_regions::{OnlineRegion, OnlineRegions, not_serving};
 pub use running_tasks::RunningTasks;
 
 use super::Security;
-use super::host::Coprocessors;
+use super::coprocessor_host::Coprocessors;
 use crate::catalog::Access;
 use crate::cluster::Member;
 use crate::config::Config;

@@ -6,7 +6,7 @@ use actix::Addr;
 use bytes::Bytes;
 use dashmap::DashMap;
 
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::region::{Locks, Region};
 use crate::config::Config;
 use crate::meters::heat::Heat;

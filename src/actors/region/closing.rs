@@ -12,9 +12,9 @@ use futures::FutureExt;
 use super::messages::{Event, spawn};
 use super::requests::RegionPipeline;
 use super::{Region, ToRegion};
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::{Reply, answer, ask};
-use crate::coprocessor::chain::Lifecycle;
+use crate::coprocessor::chain::RegionEvent;
 use crate::model::{Durability, Error, Result};
 use crate::storage::Engine;
 
@@ -154,6 +154,6 @@ pub fn stop(
         context.stop();
     };
     let Some(hooks) = hooks else { return stop(context) };
-    let announcing = wrap_future::<_, Region>(hooks.announce_briefly(Lifecycle::AfterClose));
+    let announcing = wrap_future::<_, Region>(hooks.announce_briefly(RegionEvent::AfterClose));
     context.spawn(announcing.map(|(), _, context| stop(context)));
 }

@@ -13,8 +13,8 @@ use futures::future::join_all;
 use super::Region;
 use super::commits::Commits;
 use super::messages::{Event, spawn};
+use crate::actors::coprocessor_host::{BRIEF_HOOK_WAIT, Hooks};
 use crate::actors::flusher::Flushers;
-use crate::actors::host::{Hooks, MOMENT};
 use crate::actors::life::Life;
 use crate::actors::{Reply, answer_all};
 use crate::coprocessor::chain::report;
@@ -119,7 +119,7 @@ impl Flushes {
         if let Some(hooks) = hooks {
             let observing = hooks.run(async |chain, at| chain.before_flush(&at, false).await);
             // The hooks get only a moment, since other tables may be waiting for the memory.
-            let observing = time::timeout(MOMENT, observing);
+            let observing = time::timeout(BRIEF_HOOK_WAIT, observing);
             spawn(context, async {
                 observing.await.into_iter().for_each(report);
                 Event::BeforeFlushReturned

@@ -9,7 +9,7 @@ use futures::FutureExt;
 
 use super::Region;
 use super::messages::{Event, spawn};
-use crate::actors::host::Attachment;
+use crate::actors::coprocessor_host::Attachment;
 use crate::model::Error;
 use crate::runtime::time;
 

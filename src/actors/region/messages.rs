@@ -13,7 +13,7 @@ use super::loads::LoadEvent;
 use super::requests::WriteBatch;
 use super::write_hooks::{HookBatchId, Verdicts};
 use crate::actors::Reply;
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::model::ids::FamilyId;
 use crate::model::{Error, Result};
 use crate::rpc::message::{Answer, LoadResponse, LoadStep, LockId};

@@ -54,14 +54,14 @@ pub use services::RegionServices;
 use stores::Stores;
 use write_hooks::WriteHooks;
 
-use super::host::Hooks;
+use super::coprocessor_host::Hooks;
 use super::life::Life;
 use super::log::{LogAddress, ToLog};
 use super::mailbox::{Post, counted};
 use super::node::{BlockingReads, LogStatus, Membership, not_serving};
 use super::store::ToStore;
 use super::{Reply, answer};
-use crate::coprocessor::chain::{Lifecycle, report};
+use crate::coprocessor::chain::{RegionEvent, report};
 use crate::model::{Error, Result};
 use crate::runtime;
 use crate::storage::Engine;
@@ -300,7 +300,7 @@ impl Region {
             region.view.filters = Some(hooks.chain.clone());
             region.hooks = Some(hooks.clone());
         });
-        runtime::spawn_local(async move { report(hooks.announce(Lifecycle::AfterOpen).await) });
+        runtime::spawn_local(async move { report(hooks.announce(RegionEvent::AfterOpen).await) });
     }
 
     fn stay_closed(&mut self, error: Error, context: &mut Context<Self>) {
@@ -368,7 +368,7 @@ impl Region {
             self.log.post(ToLog::Release(self.publisher.spec().id, flushed_to));
         }
         let hooks = self.publisher.hooks().filter(|_| has_flush);
-        let after_flush = hooks.map(|hooks| hooks.announce_briefly(Lifecycle::AfterFlush));
+        let after_flush = hooks.map(|hooks| hooks.announce_briefly(RegionEvent::AfterFlush));
         changes.clean_up_and_reply(replaced, after_flush);
 
         if self.flushes.is_requested() {
@@ -427,7 +427,7 @@ impl Region {
         let Some(hooks) = self.publisher.hooks() else {
             return self.begin_closing(purpose, reply, context);
         };
-        let announcing = hooks.announce_briefly(Lifecycle::BeforeClose);
+        let announcing = hooks.announce_briefly(RegionEvent::BeforeClose);
         spawn(context, announcing.map(move |()| Event::BeforeCloseReturned(purpose, reply)));
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::locks::Locks;
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::node::{OnlineRegion, OnlineRegions};
 use crate::model::Error;
 use crate::model::spec::RegionSpec;

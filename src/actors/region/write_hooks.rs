@@ -12,7 +12,7 @@ use futures::{Stream, StreamExt};
 use super::Region;
 use super::messages::Event;
 use super::requests::log_entry;
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::Logging;
 use crate::model::{Error, Result};

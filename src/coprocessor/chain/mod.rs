@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-pub use region::{Lifecycle, Logging};
+pub use region::{Logging, RegionEvent};
 use tokio::sync::Semaphore;
 
 use super::aggregation::Aggregator;

@@ -9,7 +9,7 @@ use crate::model::{EditKind, Error, Get, Mutation, Outcome, Result, Row, Scan};
 
 /// An event in the life of a region that observers are told of.
 #[derive(Clone, Copy)]
-pub enum Lifecycle {
+pub enum RegionEvent {
     BeforeOpen,
     AfterOpen,
     AfterFlush,
@@ -237,13 +237,13 @@ impl Chain {
         after!(self.of_region(), region_observer.after_split(at, key))
     }
 
-    pub async fn announce(&self, at: &Environment, event: Lifecycle) -> Result<()> {
+    pub async fn announce(&self, at: &Environment, event: RegionEvent) -> Result<()> {
         match event {
-            Lifecycle::BeforeOpen => after!(self.of_region(), region_observer.before_open(at)),
-            Lifecycle::AfterOpen => after!(self.of_region(), region_observer.after_open(at)),
-            Lifecycle::AfterFlush => after!(self.of_region(), region_observer.after_flush(at)),
-            Lifecycle::BeforeClose => after!(self.of_region(), region_observer.before_close(at)),
-            Lifecycle::AfterClose => after!(self.of_region(), region_observer.after_close(at)),
+            RegionEvent::BeforeOpen => after!(self.of_region(), region_observer.before_open(at)),
+            RegionEvent::AfterOpen => after!(self.of_region(), region_observer.after_open(at)),
+            RegionEvent::AfterFlush => after!(self.of_region(), region_observer.after_flush(at)),
+            RegionEvent::BeforeClose => after!(self.of_region(), region_observer.before_close(at)),
+            RegionEvent::AfterClose => after!(self.of_region(), region_observer.after_close(at)),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{Cell, Result, Timestamp};
 
 /// Numbers that identify a cell's family and column within its row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Place {
+pub struct CellPosition {
     pub family: usize,
     pub column: u64,
 }
@@ -57,7 +57,7 @@ impl Column {
 
 impl Run {
     #[inline]
-    pub fn judge(&mut self, cell: &Cell<'_>, place: Place) -> Result<Verdict> {
+    pub fn test_cell(&mut self, cell: &Cell<'_>, place: CellPosition) -> Result<Verdict> {
         let (program, states, dependent_timestamps) =
             (&*self.program, &mut self.states[..], &mut self.dependent_timestamps[..]);
         CellEvaluator {
@@ -106,7 +106,7 @@ struct CellEvaluator<'a> {
     dependent_timestamps: &'a mut [HashSet<Timestamp>],
     customs: &'a mut [Box<dyn crate::filter::Judge>],
     cell: &'a Cell<'a>,
-    place: Place,
+    place: CellPosition,
 }
 
 impl CellEvaluator<'_> {

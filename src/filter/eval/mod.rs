@@ -16,6 +16,6 @@ mod comparison;
 mod program;
 mod rows;
 
-pub use cells::{Place, Then};
+pub use cells::{CellPosition, Then};
 pub use program::Program;
 pub use rows::Run;

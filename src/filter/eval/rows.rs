@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::cells::{Place, Then};
+use super::cells::{CellPosition, Then};
 use super::program::{Node, Program};
 use crate::filter::{CustomFilters, Judge, no_such};
 use crate::model::{Cell, Result, Timestamp};
@@ -23,7 +23,7 @@ pub(super) struct State {
     /// In a one-of list, whether this part passed the last cell.
     pub included: bool,
     /// In a one-of list, this part's last seek hint and the cell at which it gave that.
-    pub skipping: Option<(Place, Then)>,
+    pub skipping: Option<(CellPosition, Then)>,
 }
 
 /// The state of a filter during one get, or one page of a scan.
@@ -101,7 +101,7 @@ impl Run {
 
     /// Whether a row takes two passes: one that ends with [`Run::end_row`], and one that returns
     /// its cells.
-    pub fn judges_rows(&self) -> bool {
+    pub fn tests_whole_rows(&self) -> bool {
         self.program.needs_two_passes
     }
 

@@ -9,7 +9,7 @@ use super::decode::{Protocol, Value};
 use super::replies::{List, Reply};
 use super::scanners::Scanners;
 use crate::model::{Error, Get, Query, Result, Row};
-use crate::rpc::intake::LONGEST_WAIT;
+use crate::rpc::request_memory::LONGEST_WAIT;
 use crate::runtime::memory::Pool;
 use crate::runtime::time::timeout;
 use crate::{Connection, Table};

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 
 use super::decode::{Fault, Header};
 use crate::model::{Error, Result};
-use crate::rpc::intake::{Intake, busy};
+use crate::rpc::request_memory::{RequestMemory, busy};
 use crate::rpc::session::{CONTENDED_PART_TIMEOUT, PART_TIMEOUT};
 use crate::runtime::memory::Charge;
 use crate::runtime::net::Reader;
@@ -21,7 +21,7 @@ pub struct MessageReader {
     socket: Reader,
     /// Bytes that have been read from the socket, and not yet added to a message.
     buffer: BytesMut,
-    intake: Intake,
+    request_memory: RequestMemory,
 }
 
 pub struct Message {
@@ -31,8 +31,8 @@ pub struct Message {
 }
 
 impl MessageReader {
-    pub fn new(socket: Reader, intake: Intake) -> Self {
-        Self { socket, buffer: BytesMut::new(), intake }
+    pub fn new(socket: Reader, request_memory: RequestMemory) -> Self {
+        Self { socket, buffer: BytesMut::new(), request_memory }
     }
 
     pub fn into_socket(self) -> Reader {
@@ -54,14 +54,14 @@ impl MessageReader {
         };
         self.buffer.advance(len);
 
-        let mut arguments = Ok((Vec::new(), self.intake.requests.arrival()));
+        let mut arguments = Ok((Vec::new(), self.request_memory.requests.arrival()));
         let (mut in_part, mut part_began) = (0, Instant::now());
         loop {
             let len = walk.advance(&self.buffer).map_err(malformed)?;
             if let Ok((bytes, arrival)) = &mut arguments {
                 bytes.extend_from_slice(&self.buffer[..len]);
                 let began = Instant::now();
-                let admitted = match self.intake.pools.check_request(bytes.len()) {
+                let admitted = match self.request_memory.pools.check_request(bytes.len()) {
                     Ok(()) if bytes.len() > SMALL => arrival.admit(bytes.len()).await,
                     checked => checked,
                 };
@@ -72,7 +72,7 @@ impl MessageReader {
             self.buffer.advance(len);
             if walk.is_done() {
                 let charged = |(bytes, _): (Vec<u8>, _)| {
-                    let charge = self.intake.requests.under_way.charge(bytes.len());
+                    let charge = self.request_memory.requests.under_way.charge(bytes.len());
                     (bytes, charge)
                 };
                 return Ok(Message { header, arguments: arguments.map(charged) });

@@ -21,7 +21,7 @@ use super::local_clients::LocalClients;
 use crate::model::Result;
 use crate::rpc::Caller;
 use crate::rpc::drain::{Drain, linger};
-use crate::rpc::intake::Intake;
+use crate::rpc::request_memory::RequestMemory;
 use crate::rpc::socket::Socket;
 use crate::runtime::memory::Pool;
 use crate::runtime::time::timeout;
@@ -29,21 +29,21 @@ use crate::runtime::time::timeout;
 /// Serves the connections that speak Thrift.
 pub struct ThriftServer {
     clients: LocalClients,
-    intake: Intake,
+    request_memory: RequestMemory,
     /// Memory for scanners, and for the rows of responses that are not yet complete.
     results: Arc<Pool>,
 }
 
 impl ThriftServer {
-    pub fn new(clients: LocalClients, intake: Intake, results: Arc<Pool>) -> Self {
-        Self { clients, intake, results }
+    pub fn new(clients: LocalClients, request_memory: RequestMemory, results: Arc<Pool>) -> Self {
+        Self { clients, request_memory, results }
     }
 
     /// Serves a connection until it closes, is drained, or sends what is not Thrift.
     pub async fn serve(&self, socket: Socket, caller: Caller, drain: &Drain) -> io::Result<()> {
         let Socket { reader, mut writer, .. } = socket;
-        let pools = &self.intake.pools;
-        let mut messages = MessageReader::new(reader, self.intake.clone());
+        let pools = &self.request_memory.pools;
+        let mut messages = MessageReader::new(reader, self.request_memory.clone());
         let connection = self.clients.connect(&caller).map_err(io::Error::other)?;
         let mut handler = Handler::new(connection, pools.requests.clone(), self.results.clone());
         let mut guard = drain.guard();

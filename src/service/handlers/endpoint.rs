@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::aggregate::aggregate;
 use crate::actors::Node;
-use crate::actors::host::{Coprocessors, Hooks};
+use crate::actors::coprocessor_host::{Coprocessors, Hooks};
 use crate::coprocessor::chain::Chain;
 use crate::coprocessor::{Call, Environment, RowSource};
 use crate::model::limits::{self, MAX_ARGUMENT};

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 use super::RESPONSE_BYTES;
 use crate::actors::ask;
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::region::ToRegion;
 use crate::model::ids::RegionId;
 use crate::model::limits::WIDE_ROW;

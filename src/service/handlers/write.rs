@@ -7,7 +7,7 @@ use actix::Addr;
 use futures::future::join_all;
 use tokio::sync::mpsc::unbounded_channel;
 
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::node::not_serving;
 use crate::actors::region::{Region, ToRegion, WriteBatch};
 use crate::actors::{Node, Peers, ask};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use futures::future::join_all;
 
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::actors::region::Traced;
 use crate::coprocessor::Environment;
 use crate::coprocessor::chain::{Chain, is_overrun};

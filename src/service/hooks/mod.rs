@@ -18,7 +18,7 @@ pub use own_region::OwnRegion;
 use super::handlers::BatchGet;
 use super::read::RegionReader;
 use crate::actors::Node;
-use crate::actors::host::{Coprocessors, Hooks};
+use crate::actors::coprocessor_host::{Coprocessors, Hooks};
 use crate::actors::node::OnlineRegion;
 use crate::actors::region::Traced;
 use crate::model::Result;
@@ -28,7 +28,7 @@ use crate::rpc::message::{Answer, Origin, Page, ScanRequest};
 /// it bypasses them.
 #[inline]
 pub fn read_hooks(region: &OnlineRegion, origin: Origin) -> Option<&Hooks> {
-    region.hooks.as_ref().filter(|hooks| hooks.guard_reads() && origin != Origin::Index)
+    region.hooks.as_ref().filter(|hooks| hooks.intercepts_reads() && origin != Origin::Index)
 }
 
 /// Takes work to the coprocessor host's thread.

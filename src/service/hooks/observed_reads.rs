@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::whole_rows::{whole_page, whole_row};
-use crate::actors::host::Hooks;
+use crate::actors::coprocessor_host::Hooks;
 use crate::coprocessor::Verdict;
 use crate::coprocessor::chain::is_overrun;
 use crate::model::ids::RegionId;

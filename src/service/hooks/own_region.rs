@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::whole_rows::{whole_page, whole_row};
-use crate::actors::host::RegionAccessFactory;
+use crate::actors::coprocessor_host::RegionAccessFactory;
 use crate::actors::node::not_serving;
 use crate::coprocessor::RegionAccess;
 use crate::model::ids::RegionId;

@@ -110,7 +110,7 @@ pub struct PartialRows {
 impl PartialRows {
     /// Starts a task that drops expired rows.
     pub fn start(config: &Config, engine: &Engine) -> Arc<Self> {
-        let pool = engine.budget.pool(config.shares().pinned_rows);
+        let pool = engine.budget.pool(config.shares().partial_rows);
         let (memstores, clock) = (engine.memstores.clone(), engine.clock.clone());
         let partial_rows = Arc::new(Self { rows: Mutex::default(), pool, memstores, clock });
         let (swept, tick) = (partial_rows.clone(), config.tick);

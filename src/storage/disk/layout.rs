@@ -62,7 +62,7 @@ pub fn region_of(name: &str) -> Option<RegionId> {
 }
 
 /// The region and the number of a store file. `None` for any other name or spelling.
-pub fn place_of_store_file(name: &str) -> Option<(RegionId, u64)> {
+pub fn parse_store_file_name(name: &str) -> Option<(RegionId, u64)> {
     let place = region_of(name).zip(number_of(name, STORE_FILE));
     place.filter(|(region, number)| numbered(&region_folder(*region), *number, STORE_FILE) == name)
 }

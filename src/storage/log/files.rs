@@ -30,7 +30,7 @@ use crate::storage::disk::{Disk, DiskExt, format, layout, reserve};
 
 const MOST_SPARES: usize = 8;
 
-pub struct Log {
+pub struct FileLog {
     disk: Arc<dyn Disk>,
     file_size: u64,
     files: BTreeMap<u64, FileState>,
@@ -52,7 +52,7 @@ pub struct Log {
     watermark: WatermarkWriter,
 }
 
-impl Log {
+impl FileLog {
     /// Checks every file, and closes the newest where its good records end. Damage is left as it
     /// is, so that a region that needs the damaged records finds it during replay. `regions` are
     /// all that can have records.

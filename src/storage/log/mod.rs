@@ -5,7 +5,7 @@
 //!
 //! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.
 //!
-//! - On a standalone server the parts are local files, which are appended to and synced: [`Log`].
+//! - On a standalone server the parts are local files, which are appended to and synced: [`FileLog`].
 //! - In a cluster each group commit is a new object: [`ObjectLog`]. Another server can stop such a
 //!   log for good by *sealing* it. `seal.rs` explains that, and all other fencing.
 //!
@@ -47,7 +47,7 @@ use std::collections::BTreeMap;
 
 pub use audit::{Audit, Hole};
 pub use check::LogCheck;
-pub use files::Log;
+pub use files::FileLog;
 pub use frame::Record;
 pub use objects::{Creation, ObjectLog};
 pub use seal::{Seals, delete_log, used_logs};

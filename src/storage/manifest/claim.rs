@@ -9,7 +9,7 @@
 //! epoch. It also names the sealed logs that still hold records, and then the new owner's own. So
 //! if the new owner dies before it flushes, the next one replays all of them in order.
 
-use super::Found;
+use super::NewestManifest;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::Engine;
@@ -30,10 +30,10 @@ pub(super) fn claim(
     region: &RegionSpec,
     is_first_attempt: bool,
     seals: &Seals,
-) -> Result<Found> {
+) -> Result<NewestManifest> {
     let disk = &*engine.disk;
     for _ in 0..ATTEMPTS {
-        let mut found = match Found::read(disk, region.id) {
+        let mut found = match NewestManifest::read(disk, region.id) {
             Err(Error::Superseded(_)) => continue,
             found => found?,
         };

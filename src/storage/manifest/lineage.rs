@@ -2,7 +2,7 @@
 //! parents, and copies none. Each reference is clipped to the keys that the new region takes from
 //! that parent.
 
-use super::{Found, Stored};
+use super::{NewestManifest, StoredManifest};
 use crate::model::ids::{RegionId, STANDALONE};
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
@@ -13,12 +13,12 @@ use crate::storage::file::FileInfo;
 use crate::storage::write::ledger::Ledger;
 
 /// The last manifests of the parents of a split or merge.
-pub struct Birth(Vec<Found>);
+pub struct Parents(Vec<NewestManifest>);
 
-impl Birth {
+impl Parents {
     /// Reads the parents, which must be released and stay so. Without any, new regions are empty.
     pub fn from(disk: &dyn Disk, parents: &[RegionId]) -> Result<Self> {
-        let read = |&parent: &RegionId| match Found::read(disk, parent)? {
+        let read = |&parent: &RegionId| match NewestManifest::read(disk, parent)? {
             found if found.stored.logs.is_empty() => Ok(found),
             _ => Err(Error::Busy(format!("region {parent} is still being written"))),
         };
@@ -27,9 +27,10 @@ impl Birth {
 
     /// Writes a region's first manifest, with the epoch and the log of its first owner. Gives false
     /// if a change that was never committed has used the region's id.
-    pub fn beget(&self, disk: &dyn Disk, region: &RegionSpec) -> Result<bool> {
+    pub fn write_child(&self, disk: &dyn Disk, region: &RegionSpec) -> Result<bool> {
         let logs = (region.owner != STANDALONE).then_some(region.owner).into_iter().collect();
-        let (mut stored, mut ledger) = (Stored { logs, ..Stored::default() }, Ledger::default());
+        let (mut stored, mut ledger) =
+            (StoredManifest { logs, ..StoredManifest::default() }, Ledger::default());
         for parent in &self.0 {
             stored.timestamp_floor = stored.timestamp_floor.max(parent.stored.timestamp_floor);
             stored.loads.inherit(&parent.stored.loads, &region.range);
@@ -58,5 +59,11 @@ impl Birth {
 
 /// The bytes of a closed region's files, according to its manifest.
 pub fn stored_bytes(disk: &dyn Disk, region: RegionId) -> Result<u64> {
-    Ok(Found::read(disk, region)?.stored.files.values().flatten().map(FileInfo::share).sum())
+    Ok(NewestManifest::read(disk, region)?
+        .stored
+        .files
+        .values()
+        .flatten()
+        .map(FileInfo::share)
+        .sum())
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Found, Stored};
+use super::{NewestManifest, StoredManifest};
 use crate::model::ids::{FamilyId, RegionId, STANDALONE, ServerId};
 use crate::model::spec::{RegionSpec, TableSpec};
 use crate::model::{Error, Result, Timestamp};
@@ -21,14 +21,14 @@ const ATTEMPTS: usize = 5;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Listing {
-    stored: Stored,
+    stored: StoredManifest,
     #[serde(skip)]
     outcomes: Vec<u8>,
 }
 
 /// Where new regions get their files, each from one region with the same keys.
 #[derive(Default)]
-pub struct Heritage {
+pub struct Inheritance {
     /// By the id of the new region.
     pub sources: HashMap<RegionId, RegionId>,
     /// The id that each family of the sources has now.
@@ -48,10 +48,13 @@ pub struct Heritage {
 
 impl Listing {
     pub fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
-        let found = (1..ATTEMPTS).fold(Found::read(disk, region), |found, _| match found {
-            Err(Error::Damaged { .. } | Error::Superseded(_)) => Found::read(disk, region),
-            found => found,
-        })?;
+        let found =
+            (1..ATTEMPTS).fold(NewestManifest::read(disk, region), |found, _| match found {
+                Err(Error::Damaged { .. } | Error::Superseded(_)) => {
+                    NewestManifest::read(disk, region)
+                }
+                found => found,
+            })?;
         Ok(Self { stored: found.stored, outcomes: found.document.attached })
     }
 
@@ -97,15 +100,15 @@ impl Listing {
 
     /// Writes the first manifest of a new region, which takes over the files of this released one.
     /// False if the new region's id has been used by a change that was never committed.
-    pub fn bequeath(
+    pub fn write_successor(
         mut self,
         disk: &dyn Disk,
         new_region: &RegionSpec,
-        heritage: &Heritage,
+        inheritance: &Inheritance,
         timestamp_floor: Timestamp,
     ) -> Result<bool> {
         if !self.stored.logs.is_empty() {
-            let source = heritage.sources[&new_region.id];
+            let source = inheritance.sources[&new_region.id];
             return Err(Error::Busy(format!("region {source} is still being written")));
         }
         let borrow = |file: FileInfo| match file.range {
@@ -117,7 +120,7 @@ impl Listing {
                 ..file
             },
         };
-        let substitute = |file: FileInfo| match &heritage.set_aside {
+        let substitute = |file: FileInfo| match &inheritance.set_aside {
             Some((name, saved)) if *name == file.name => {
                 Some(FileInfo { range: file.range, is_whole: file.is_whole, ..saved.clone()? })
             }
@@ -126,15 +129,15 @@ impl Listing {
         let stored = &mut self.stored;
         for (family, files) in std::mem::take(&mut stored.files) {
             let mut files: Vec<_> = files.into_iter().map(borrow).filter_map(substitute).collect();
-            let former = heritage.former_retention.get(&family);
+            let former = inheritance.former_retention.get(&family);
             files.iter_mut().for_each(|file| file.former_retention.extend(former));
-            stored.files.extend(heritage.families.get(&family).map(|id| (*id, files)));
+            stored.files.extend(inheritance.families.get(&family).map(|id| (*id, files)));
         }
-        stored.loads.renumber(&heritage.families);
+        stored.loads.renumber(&inheritance.families);
         (stored.sequence, stored.last_file, stored.accepts_loss) = (0, 0, false);
         stored.timestamp_floor = stored.timestamp_floor.max(timestamp_floor);
         stored.logs.extend((new_region.owner != STANDALONE).then_some(new_region.owner));
-        if heritage.is_clone {
+        if inheritance.is_clone {
             self.outcomes.clear();
         }
         self.store(disk, new_region.id, new_region.epoch)

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use lineage::{Birth, stored_bytes};
-pub use listing::{Heritage, Listing};
+pub use lineage::{Parents, stored_bytes};
+pub use listing::{Inheritance, Listing};
 pub use loads::{LoadId, Loads, Stretch};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -37,7 +37,7 @@ const FILES_PER_EPOCH: u64 = 10_000_000_000;
 
 /// The JSON of a manifest.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Stored {
+struct StoredManifest {
     sequence: u64,
     timestamp_floor: Timestamp,
     last_file: u64,
@@ -53,14 +53,14 @@ struct Stored {
 }
 
 /// The newest manifest of a region, and the names in its folder.
-struct Found {
+struct NewestManifest {
     series: Series,
     document: Document,
-    stored: Stored,
+    stored: StoredManifest,
     present: Vec<String>,
 }
 
-impl Found {
+impl NewestManifest {
     /// Every region has a manifest before the catalog names it, so a missing one is damage.
     fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
         let folder = layout::region_folder(region);
@@ -129,10 +129,10 @@ impl Manifest {
         seals: &Seals,
     ) -> Result<Self> {
         let disk = &*engine.disk;
-        let Found { series, document, mut stored, present } =
+        let NewestManifest { series, document, mut stored, present } =
             match disk.settings().has_other_writers {
                 true => claim::claim(engine, region, is_first_attempt, seals)?,
-                false => Found::read(disk, region.id)?,
+                false => NewestManifest::read(disk, region.id)?,
             };
         let (mut files, mut has_idle_references) = (Vec::new(), false);
         for family in &region.table.families {
@@ -154,7 +154,7 @@ impl Manifest {
         };
         let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + random_offset);
         let last = Arc::new(numbers.fold(floor, u64::max).into());
-        let Stored { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;
+        let StoredManifest { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;
         let outcomes = document.attached.into();
         let manifest = Self {
             checkpoint: Checkpoint { sequence, timestamp_floor, outcomes, logs },
@@ -231,7 +231,7 @@ impl Manifest {
         let ids = region.table.families.iter().map(|family| family.id);
         let infos = self.files.iter().map(|files| files.iter().map(|it| it.info.clone()).collect());
         let Checkpoint { sequence, timestamp_floor, ref outcomes, ref logs } = self.checkpoint;
-        let stored = Stored {
+        let stored = StoredManifest {
             sequence,
             timestamp_floor,
             last_file: self.names.last.load(Ordering::Relaxed),

@@ -1,6 +1,6 @@
 //! Lets a region open again whose manifest is damaged, or whose log has lost records that it needs.
 
-use super::{Found, Stored};
+use super::{NewestManifest, StoredManifest};
 use crate::model::ids::{RegionId, STANDALONE, ServerId};
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
@@ -26,7 +26,8 @@ pub fn is_salvageable(disk: &dyn Disk, region: RegionId) -> Result<bool> {
 /// Has the region's owner replay what is left of its logs, and do without the rest.
 pub fn accept_loss(engine: &Engine, region: RegionId) -> Result<()> {
     for _ in 0..ATTEMPTS {
-        let Found { mut series, document, mut stored, .. } = Found::read(&*engine.disk, region)?;
+        let NewestManifest { mut series, document, mut stored, .. } =
+            NewestManifest::read(&*engine.disk, region)?;
         stored.accepts_loss = true;
         let writer = Writer { id: document.writer, lease: &engine.lease };
         if series.try_append(&*engine.disk, writer, &stored, &document.attached)?.is_some() {
@@ -56,7 +57,9 @@ pub fn rewrite(
         }
     }
     let (mut stored, outcomes, mut writer, is_current) = match salvaged {
-        Some((it, is_current)) => (it.parse::<Stored>()?, it.attached, it.writer, is_current),
+        Some((it, is_current)) => {
+            (it.parse::<StoredManifest>()?, it.attached, it.writer, is_current)
+        }
         None => Default::default(),
     };
     if !is_current {

@@ -133,7 +133,7 @@ impl FilteredReader {
         (filter.passed, filter.work) = ((0, 0), 0);
         filter.is_row_rejected =
             !filter.run.start_row(reader.key()).map_err(|error| at_row(reader, error))?;
-        if filter.is_row_rejected || !filter.run.judges_rows() {
+        if filter.is_row_rejected || !filter.run.tests_whole_rows() {
             return Ok(());
         }
         for screen in filter.run.program.screens() {
@@ -214,7 +214,8 @@ impl Filtering {
         while !self.run.is_finished_within_row() && reader.advance()? {
             let (cell, place) = (reader.cell(), reader.place());
             let cost = self.run.program.cost(cell.value.len());
-            let verdict = self.run.judge(&cell, place).map_err(|error| at_row(reader, error))?;
+            let verdict =
+                self.run.test_cell(&cell, place).map_err(|error| at_row(reader, error))?;
             reader.access().spend(cost)?;
             self.work += cost;
             if self.work > MOST_WORK_PER_ROW {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::fast_path::{Visibility, newest_puts};
 use super::source_cursor::RUN_COST;
 use super::{Access, RowMerge, Step, View};
-use crate::filter::eval::{Place, Then};
+use crate::filter::eval::{CellPosition, Then};
 use crate::model::spec::TableSpec;
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::entry::{self, Kind, precedes};
@@ -264,8 +264,8 @@ impl Reader {
     }
 
     #[inline]
-    pub fn place(&self) -> Place {
-        Place { family: self.at.family, column: self.at.column }
+    pub fn place(&self) -> CellPosition {
+        CellPosition { family: self.at.family, column: self.at.column }
     }
 
     /// How many versions of its column are newer than the current cell, and that cell's own TTL.

@@ -9,8 +9,8 @@ use minke::{Scan, Services};
 
 use super::{Cluster, TIMEOUT};
 use crate::faults::{Gate, Proxy};
-use crate::settle::settle;
 use crate::rig::{self, Ending, Rig, keys, put, text};
+use crate::settle::settle;
 
 fn refusal(cluster: &mut Cluster, adjust: impl FnOnce(&mut Services)) -> String {
     cluster.try_add(adjust).unwrap_err().to_string()

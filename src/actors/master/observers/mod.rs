@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::active::{Core, Dependencies};
 use super::catalog_writer::CatalogWriter;
 use super::servers::ServerManager;
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::cluster::Moves;
 use crate::coprocessor::chain::report;
 use crate::coprocessor::{RegionMove, Verdict};

@@ -15,7 +15,7 @@ use crate::model::ids::RegionId;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::disk::Disk;
-use crate::storage::manifest::{Heritage, Listing};
+use crate::storage::manifest::{Inheritance, Listing};
 
 pub struct Renumberer {
     catalog: Rc<CatalogWriter>,
@@ -44,10 +44,10 @@ impl Renumberer {
         &self,
         request: Option<u128>,
         choose: impl Fn(&Catalog) -> Result<Vec<RegionSpec>>,
-        edit: impl FnOnce(&mut Catalog) -> Result<Heritage>,
+        edit: impl FnOnce(&mut Catalog) -> Result<Inheritance>,
     ) -> Result<()> {
         let edit = |catalog: &mut Catalog| {
-            let new_regions = NewRegions { heritage: edit(catalog)?, ..NewRegions::default() };
+            let new_regions = NewRegions { inheritance: edit(catalog)?, ..NewRegions::default() };
             Ok(Effects { new_regions, ..Effects::default() })
         };
         self.run_with_effects(request, choose, edit).await
@@ -80,7 +80,7 @@ impl Renumberer {
                 return Err(Error::Unavailable(format!("region {id} cannot be closed")));
             }
             let effects = edit(catalog)?;
-            let sources = &effects.new_regions.heritage.sources;
+            let sources = &effects.new_regions.inheritance.sources;
             let regions = catalog.tables.values().flat_map(|table| table.regions());
             let regions = regions.filter(|region| sources.contains_key(&region.id)).collect();
             Ok(Successors { regions, kind: Kind::Renumbering(effects.into()) })

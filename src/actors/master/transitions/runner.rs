@@ -64,7 +64,7 @@ impl Successors {
             Kind::Move => it.id == lock.region,
             Kind::SplitOrMerge => it.range.contains(&lock.row),
             Kind::Renumbering(effects) => {
-                effects.new_regions.heritage.sources[&it.id] == lock.region
+                effects.new_regions.inheritance.sources[&it.id] == lock.region
             }
         };
         Some(HandedLock { region: self.regions.iter().find(has_row)?.id, ..lock })

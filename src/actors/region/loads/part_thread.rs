@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::{Either, select, try_join_all};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::actors::life::Life;
 use crate::actors::node::{OnlineRegions, RunningTasks};
 use crate::actors::{Reply, answer, awaiting, interrupted};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dashmap::DashSet;
 
-use crate::actors::host::Coprocessors;
+use crate::actors::coprocessor_host::Coprocessors;
 use crate::catalog::Catalog;
 use crate::coprocessor::chain::report;
 use crate::model::ids::TableId;

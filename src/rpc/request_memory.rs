@@ -19,7 +19,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// The memory of a server's connections. Clones share it.
 #[derive(Clone)]
-pub struct Intake {
+pub struct RequestMemory {
     pub pools: Pools,
     pub requests: RequestPools,
     pub nested_requests: RequestPools,
@@ -46,7 +46,7 @@ pub fn busy() -> Error {
     Error::Busy("too many requests are under way".into())
 }
 
-impl Intake {
+impl RequestMemory {
     pub fn new(pools: Pools, new_pool: impl Fn(usize) -> Arc<Pool>) -> Self {
         let with_arrivals = |under_way: &Arc<Pool>| RequestPools {
             under_way: under_way.clone(),

@@ -8,14 +8,14 @@ use actix::Addr;
 use super::actor::{self, CoprocessorHost};
 use crate::actors::interrupted;
 use crate::coprocessor::Environment;
-use crate::coprocessor::chain::{Chain, Lifecycle, report};
+use crate::coprocessor::chain::{Chain, RegionEvent, report};
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::Result;
 use crate::rpc::message::Origin;
 use crate::runtime::{self, time};
 
 /// How long a region that flushes or closes waits for a hook.
-pub const MOMENT: Duration = Duration::from_millis(500);
+pub const BRIEF_HOOK_WAIT: Duration = Duration::from_millis(500);
 
 /// A chain of coprocessors, with the environment in which they are called.
 #[derive(Clone)]
@@ -54,14 +54,14 @@ impl Hooks {
         actor::run(&self.host, move || work(chain, environment))
     }
 
-    /// Runs the event's hooks, and waits at most [`MOMENT`] for them, because other tables wait
+    /// Runs the event's hooks, and waits at most [`BRIEF_HOOK_WAIT`] for them, because other tables wait
     /// for a region that flushes or closes. Slower hooks go on in the background.
-    pub fn announce_briefly(&self, event: Lifecycle) -> impl Future<Output = ()> + use<> {
+    pub fn announce_briefly(&self, event: RegionEvent) -> impl Future<Output = ()> + use<> {
         let announcing = self.chain.observes_regions.then(|| self.announce(event));
         let announcing = announcing.map(|it| runtime::spawn_local(async { report(it.await) }));
         async {
             if let Some(announcing) = announcing {
-                let _ = time::timeout(MOMENT, announcing).await;
+                let _ = time::timeout(BRIEF_HOOK_WAIT, announcing).await;
             }
         }
     }
@@ -78,12 +78,12 @@ impl Hooks {
     }
 
     /// Runs the hooks of an event in the life of the region.
-    pub fn announce(&self, event: Lifecycle) -> impl Future<Output = Result<()>> + use<> {
+    pub fn announce(&self, event: RegionEvent) -> impl Future<Output = Result<()>> + use<> {
         self.run(async move |chain, at| chain.announce(&at, event).await)
     }
 
     /// Whether gets and scans must go through the host.
-    pub fn guard_reads(&self) -> bool {
+    pub fn intercepts_reads(&self) -> bool {
         self.chain.observes_reads || self.chain.has_filters
     }
 }

@@ -9,7 +9,7 @@ use super::actor::{CoprocessorHost, TableRevision, ToHost};
 use crate::actors::ask;
 use crate::actors::mailbox::Post;
 use crate::coprocessor::Environment;
-use crate::coprocessor::chain::Lifecycle;
+use crate::coprocessor::chain::RegionEvent;
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::Result;
 use crate::model::spec::TableSpec;
@@ -40,7 +40,7 @@ impl Attachment {
         async move {
             let chain = ask(&host, |reply| ToHost::Chain(table, reply)).await?;
             let hooks = Hooks::new(chain, environment, host, sandbox);
-            hooks.announce(Lifecycle::BeforeOpen).await.map(|()| hooks)
+            hooks.announce(RegionEvent::BeforeOpen).await.map(|()| hooks)
         }
     }
 }

@@ -22,7 +22,7 @@ use actor::{CoprocessorHost, ToHost};
 pub use attachment::Attachment;
 use chains::ChainBuilder;
 pub use connections::{Connections, connect};
-pub use hooks::{Hooks, MOMENT};
+pub use hooks::{BRIEF_HOOK_WAIT, Hooks};
 use loader::Loader;
 
 use super::{answer, ask, awaiting};
