@@ -19,7 +19,7 @@ use minke::storage::compaction::rewrite::Rewrite;
 use minke::storage::disk::{Directory, DiskExt};
 use minke::storage::file::StoreFile;
 use minke::storage::log::{FileLog, record};
-use minke::storage::manifest::{Checkpoint, Manifest, Parents};
+use minke::storage::manifest::{Checkpoint, Manifest, ParentManifests};
 use minke::storage::memory::cache::{BlockCache, Cached};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
@@ -200,7 +200,7 @@ fn main() -> Result<()> {
     let (mut catalog, schema) = (Catalog::default(), TableSchema::new("t").family(family));
     catalog.create_table(schema, Vec::new(), 1)?;
     let region = catalog.table("t")?.regions().next().unwrap();
-    Parents::read(&*engine.disk, &[])?.write_child(&*engine.disk, &region)?;
+    ParentManifests::read(&*engine.disk, &[])?.write_child(&*engine.disk, &region)?;
     let manifest = Mutex::new(Manifest::open(&engine, &region, true, &Default::default())?);
     let store = Store { engine, region, config: Config::default(), manifest };
 

@@ -138,7 +138,7 @@ impl Store {
     /// Tells the region whether writes must wait, and starts the compaction that is due, if any.
     fn review_files(&mut self, context: &mut Context<Self>) {
         let OwningRegion { address, spec, config, clock, compactions, .. } = &*self.region;
-        let (usable, crowd) = (self.usable_files(), config.crowd_of_files());
+        let (usable, crowd) = (self.usable_files(), config.forced_compaction_files());
         // Writes would wait for ever for compactions that are off.
         let is_off = compactions.is_switched_off();
         let is_stalled = usable >= 2 * crowd && !is_off;

@@ -77,7 +77,7 @@ fn copy_store_files(
 fn write_manifests_and_catalog(record: &Record, root: &dyn Disk) -> Result<()> {
     let mut catalog = record.catalog.clone();
     let lineage = catalog.transplant();
-    let frozen: HashSet<_> = catalog.frozen_ids().collect();
+    let frozen: HashSet<_> = catalog.snapshot_region_ids().collect();
     let mut stored = overlapped(root, frozen, |id| record.listing(id)?.store(root, id, 0));
     let regions = catalog.tables.values().flat_map(|it| it.regions());
     stored.extend(overlapped(root, regions, |region| {

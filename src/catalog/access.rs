@@ -19,7 +19,7 @@ const ID_LEN: usize = 12;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Access {
-    users: BTreeMap<String, Held>,
+    users: BTreeMap<String, UserRights>,
     /// The tokens, by their fingerprints.
     tokens: BTreeMap<String, Token>,
 }
@@ -32,7 +32,7 @@ struct Token {
 
 /// The grants of one user.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct UserRights {
     cluster: Rights,
     namespaces: BTreeMap<String, Rights>,
     tables: BTreeMap<String, Rights>,
@@ -40,7 +40,7 @@ pub struct Held {
     families: BTreeMap<String, BTreeMap<String, Rights>>,
 }
 
-static NOTHING: Held = Held {
+static NOTHING: UserRights = UserRights {
     cluster: Rights::NONE,
     namespaces: BTreeMap::new(),
     tables: BTreeMap::new(),
@@ -52,7 +52,7 @@ fn rights_on(rights: &BTreeMap<String, Rights>, name: &str) -> Rights {
 }
 
 /// Each method includes the rights granted on enclosing scopes. Names of tables must be canonical.
-impl Held {
+impl UserRights {
     pub fn on_cluster(&self) -> Rights {
         self.cluster
     }
@@ -102,7 +102,7 @@ impl Held {
 }
 
 impl Access {
-    pub fn of(&self, user: &str) -> &Held {
+    pub fn of(&self, user: &str) -> &UserRights {
         self.users.get(user).unwrap_or(&NOTHING)
     }
 

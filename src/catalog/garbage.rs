@@ -165,14 +165,16 @@ impl Garbage {
     ) -> Result<()> {
         let Some(oldest) = oldest_folder(names) else { return Ok(()) };
         let known = &mut self.snapshot_references;
-        let unread: HashSet<_> =
-            catalog.frozen_ids().filter(|id| *id > oldest && !known.contains_key(id)).collect();
+        let unread: HashSet<_> = catalog
+            .snapshot_region_ids()
+            .filter(|id| *id > oldest && !known.contains_key(id))
+            .collect();
         let read = |id| Ok((id, Listing::read(disk, id)?.borrowed_by(id)));
         for references in overlapped(disk, unread, read) {
             known.extend([references?]);
         }
         let referenced: HashSet<_> =
-            catalog.frozen_ids().filter_map(|id| known.get(&id)).flatten().collect();
+            catalog.snapshot_region_ids().filter_map(|id| known.get(&id)).flatten().collect();
         names.retain(|name| !referenced.contains(name));
         Ok(())
     }

@@ -27,7 +27,7 @@ pub mod verify;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-pub use access::{Access, Held, fingerprint};
+pub use access::{Access, UserRights, fingerprint};
 use bytes::Bytes;
 pub use history::{History, check_not_fenced};
 pub use pins::pinned_name;

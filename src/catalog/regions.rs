@@ -75,7 +75,7 @@ impl Catalog {
 
     /// The ids of the regions of all tables and snapshots.
     pub fn region_ids(&self) -> HashSet<RegionId> {
-        self.entries().map(|region| region.id).chain(self.frozen_ids()).collect()
+        self.entries().map(|region| region.id).chain(self.snapshot_region_ids()).collect()
     }
 
     /// Starts a check of the logs that this catalog's regions need, as [`LogCheck::new`] does.
@@ -89,7 +89,7 @@ impl Catalog {
     }
 
     /// The ids of the regions of all snapshots.
-    pub fn frozen_ids(&self) -> impl Iterator<Item = RegionId> {
+    pub fn snapshot_region_ids(&self) -> impl Iterator<Item = RegionId> {
         self.snapshot_tables().flat_map(TableEntry::entries).map(|region| region.id)
     }
 

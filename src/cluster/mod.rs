@@ -57,14 +57,14 @@ pub trait Session {
     async fn leave(&self);
     /// Where znodes can be published for HBase's clients. `None` if no other program can read this
     /// coordinator.
-    fn board(&self) -> Option<&dyn Board> {
+    fn znode_store(&self) -> Option<&dyn ZnodeStore> {
         None
     }
 }
 
 /// Reads and writes znodes outside the cluster's own path, by which HBase's clients find it.
 #[async_trait::async_trait(?Send)]
-pub trait Board {
+pub trait ZnodeStore {
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
     async fn has_children(&self, path: &str) -> Result<bool>;
     /// Creates or replaces a znode. It is persistent if it `is_lasting`, and otherwise ephemeral.

@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 
-use super::{Board, Coordinator, Member, Session};
+use super::{Coordinator, Member, Session, ZnodeStore};
 use crate::model::{Error, Result};
 use crate::rpc::proof::NodeKey;
 use crate::runtime::time;
@@ -365,13 +365,13 @@ impl Session for ZooKeeperSession {
         self.end();
     }
 
-    fn board(&self) -> Option<&dyn Board> {
+    fn znode_store(&self) -> Option<&dyn ZnodeStore> {
         Some(self)
     }
 }
 
 #[async_trait::async_trait(?Send)]
-impl Board for ZooKeeperSession {
+impl ZnodeStore for ZooKeeperSession {
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let found = self.call(async |client| if_present(client.get_data(path).await)).await?;
         Ok(found.map(|(content, _)| content))

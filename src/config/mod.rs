@@ -261,7 +261,7 @@ impl Config {
 
     /// The number of files at which a family compacts whatever their sizes. Writes stall at twice
     /// as many.
-    pub(crate) fn crowd_of_files(&self) -> usize {
+    pub(crate) fn forced_compaction_files(&self) -> usize {
         16.max(2 * self.compaction_threshold)
     }
 

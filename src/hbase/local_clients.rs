@@ -30,6 +30,12 @@ impl LocalClients {
     /// Makes a client that reaches every node with the rights of the caller.
     pub fn connect(&self, caller: &Caller) -> Result<Connection> {
         let (service, joined_rows) = (self.service.clone(), Some(self.joined_rows.clone()));
-        host::connect(&self.address, &self.security, service, caller.clone(), joined_rows)
+        coprocessor_host::connect(
+            &self.address,
+            &self.security,
+            service,
+            caller.clone(),
+            joined_rows,
+        )
     }
 }

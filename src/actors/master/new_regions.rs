@@ -9,7 +9,7 @@ use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::disk::Disk;
 use crate::storage::disk::parallel::overlapped;
-use crate::storage::manifest::{Inheritance, Listing, Parents};
+use crate::storage::manifest::{Inheritance, Listing, ParentManifests};
 
 /// The regions, and where their files come from. A region that has none of these starts empty.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl NewRegions {
         frees_space: bool,
     ) -> Result<bool> {
         let members = membership.members.borrow().clone();
-        let parents = Parents::read(disk, &self.parents)?;
+        let parents = ParentManifests::read(disk, &self.parents)?;
         let floor = Listing::timestamp_floor(disk, &self.inheritance.replaced)?;
         let write_manifest = |region: &RegionSpec| {
             // A failover needs a commit too, and must not wait for thousands of manifests.

@@ -41,7 +41,7 @@ pub struct Peers {
 }
 
 /// The error for a response of another kind than the request calls for.
-pub fn unfitting() -> Error {
+pub fn unexpected_response() -> Error {
     Error::Incompatible("another node's response does not fit the request".into())
 }
 
@@ -61,7 +61,7 @@ pub async fn call_at(
     let limits = Limits { deadline: Instant::now() + timeout, greeting: Some(GREETING_TIMEOUT) };
     match links.call(address, &Request::Peer { to, request }, 0, limits).await? {
         Response::Peer(response) => Ok(response),
-        _ => Err(unfitting()),
+        _ => Err(unexpected_response()),
     }
 }
 
@@ -117,14 +117,14 @@ impl Peers {
         }
         match self.call(to, PeerRequest::Orders(orders)).await? {
             PeerResponse::Obeyed(obeyed) => Ok(obeyed),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 
     pub async fn report(&self, of: ServerId) -> Result<Report> {
         match self.call(of, PeerRequest::Report).await? {
             PeerResponse::Report(report) => Ok(report),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Purger {
 impl Purger {
     pub fn new(config: &Config, table: &TableSpec) -> Self {
         let least_waste = config.flush_size_of(table) as u64 / 4;
-        Self { least_waste, too_many_files: config.crowd_of_files() }
+        Self { least_waste, too_many_files: config.forced_compaction_files() }
     }
 
     pub fn purge_if_due(&self, region: &OnlineRegion, stores: &Stores) {

@@ -17,12 +17,12 @@ pub async fn check_unclaimed(node: &Node, session: &dyn Session) -> Result<()> {
 }
 
 async fn check_no_other_owner(znodes: &Znodes, session: &dyn Session) -> Result<()> {
-    let Some((parent, board)) = znodes.parent().zip(session.board()) else { return Ok(()) };
-    let master = board.read(&format!("{parent}/{MASTER_ZNODE}")).await?;
+    let Some((parent, store)) = znodes.parent().zip(session.znode_store()) else { return Ok(()) };
+    let master = store.read(&format!("{parent}/{MASTER_ZNODE}")).await?;
     let mut is_claimed = master.is_some_and(|content| !content.starts_with(&znodes.header()));
     // An HBase lives on while its master is away.
     for folder in ["rs", "backup-masters"] {
-        is_claimed |= board.has_children(&format!("{parent}/{folder}")).await?;
+        is_claimed |= store.has_children(&format!("{parent}/{folder}")).await?;
     }
     if is_claimed {
         return Err(Error::Invalid(format!(
@@ -38,7 +38,7 @@ async fn check_no_other_owner(znodes: &Znodes, session: &dyn Session) -> Result<
 pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
     let (znodes, tick) = (&gateway.znodes, gateway.config.tick);
     let membership = &znodes.registry.membership;
-    let Some((parent, board)) = znodes.parent().zip(session.board()) else { return };
+    let Some((parent, store)) = znodes.parent().zip(session.znode_store()) else { return };
     let mut members = membership.members.subscribe();
     let _ = members
         .wait_for(|all| all.iter().find(|it| it.hbase.is_some()) == Some(&membership.member))
@@ -48,7 +48,7 @@ pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
         let publishing = async {
             check_no_other_owner(znodes, &*session).await?;
             for (name, content) in znodes.of_server() {
-                board.post(parent, name, &content, name == ID_ZNODE).await?;
+                store.post(parent, name, &content, name == ID_ZNODE).await?;
             }
             Ok::<_, Error>(())
         };
@@ -58,5 +58,5 @@ pub async fn keep_published(gateway: Arc<Gateway>, session: Rc<dyn Session>) {
         }
         time::sleep(tick).await;
     }
-    gateway.table_states.run(znodes, board, parent, tick).await;
+    gateway.table_states.run(znodes, store, parent, tick).await;
 }

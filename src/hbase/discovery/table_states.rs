@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::znodes::{TABLES_ZNODE, Znodes};
 use crate::actors::node::CatalogCache;
-use crate::cluster::Board;
+use crate::cluster::ZnodeStore;
 use crate::model::Result;
 use crate::runtime::time;
 
@@ -37,7 +37,7 @@ impl TableStateMirror {
     pub(super) async fn run(
         &self,
         znodes: &Znodes,
-        board: &dyn Board,
+        store: &dyn ZnodeStore,
         parent: &str,
         tick: Duration,
     ) {
@@ -46,7 +46,7 @@ impl TableStateMirror {
         loop {
             let catalog = self.catalog.load_full();
             if *self.version.borrow() != Some(catalog.version) {
-                match update(board, &folder, &mut shown, znodes.of_tables(&catalog)).await {
+                match update(store, &folder, &mut shown, znodes.of_tables(&catalog)).await {
                     Ok(()) => drop(self.version.send_replace(Some(catalog.version))),
                     Err(error) => tracing::warn!(%error, "cannot publish the states of tables"),
                 }
@@ -57,7 +57,7 @@ impl TableStateMirror {
 }
 
 async fn update(
-    board: &dyn Board,
+    store: &dyn ZnodeStore,
     folder: &str,
     shown: &mut BTreeMap<String, Bytes>,
     wanted: BTreeMap<String, Bytes>,
@@ -65,14 +65,14 @@ async fn update(
     let dropped: Vec<_> = shown.keys().filter(|it| !wanted.contains_key(*it)).cloned().collect();
     for name in dropped {
         // Clients take an empty znode for a missing one.
-        board.post(folder, &name, &[], false).await?;
+        store.post(folder, &name, &[], false).await?;
         shown.remove(&name);
     }
     for (name, content) in wanted {
         if shown.get(&name) != Some(&content) {
             // What the znode holds is unknown if this fails.
             shown.insert(name.clone(), Bytes::new());
-            board.post(folder, &name, &content, false).await?;
+            store.post(folder, &name, &content, false).await?;
             shown.insert(name, content);
         }
     }

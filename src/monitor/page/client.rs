@@ -26,39 +26,39 @@ impl AdminClient<'_> {
     pub async fn status(&self) -> Result<Status> {
         match self.ask(AdminRequest::Status).await? {
             Response::Status(status) => Ok(status),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 
     pub async fn tables(&self) -> Result<Vec<TableInfo>> {
         match self.ask(AdminRequest::List { namespace: None, pattern: None }).await? {
             Response::Tables(tables) => Ok(tables),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 
     pub async fn table(&self, name: &str) -> Result<TableInfo> {
         match self.ask(AdminRequest::Describe(name.into())).await? {
-            Response::Tables(mut tables) => tables.pop().ok_or_else(unfitting),
-            _ => Err(unfitting()),
+            Response::Tables(mut tables) => tables.pop().ok_or_else(unexpected_response),
+            _ => Err(unexpected_response()),
         }
     }
 
     pub async fn regions(&self, table: &str) -> Result<Vec<RegionInfo>> {
         match self.ask(AdminRequest::ListRegions { table: table.into(), row: None }).await? {
             Response::Regions(regions) => Ok(regions),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 
     pub async fn heat(&self, table: &str, window: HeatWindow, kind: HeatKind) -> Result<HeatMap> {
         match self.ask(AdminRequest::Heat { table: table.into(), window, kind }).await? {
             Response::Heat(map) => Ok(map),
-            _ => Err(unfitting()),
+            _ => Err(unexpected_response()),
         }
     }
 }
 
-fn unfitting() -> Error {
+fn unexpected_response() -> Error {
     Error::Incompatible("the response does not fit the request".into())
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Held};
+use crate::catalog::{Catalog, UserRights};
 use crate::model::namespace::canonical;
 use crate::model::{Error, Result, Rights, Scope};
 
@@ -14,7 +14,7 @@ pub struct Permit {
 }
 
 impl Permit {
-    pub(super) fn held(&self) -> &Held {
+    pub(super) fn held(&self) -> &UserRights {
         self.catalog.access.of(&self.user)
     }
 

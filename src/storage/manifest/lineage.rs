@@ -13,11 +13,11 @@ use crate::storage::file::FileInfo;
 use crate::storage::write::ledger::Ledger;
 
 /// The last manifests of the parents of a split or merge.
-pub struct Parents(Vec<NewestManifest>);
+pub struct ParentManifests(Vec<NewestManifest>);
 
-impl Parents {
+impl ParentManifests {
     /// Reads the parents, which must be released and stay so. Without any, new regions are empty.
-    pub fn from(disk: &dyn Disk, parents: &[RegionId]) -> Result<Self> {
+    pub fn read(disk: &dyn Disk, parents: &[RegionId]) -> Result<Self> {
         let read = |&parent: &RegionId| match NewestManifest::read(disk, parent)? {
             found if found.stored.logs.is_empty() => Ok(found),
             _ => Err(Error::Busy(format!("region {parent} is still being written"))),
@@ -38,7 +38,7 @@ impl Parents {
                 let name = parent.series.name(parent.series.newest().unwrap_or_default());
                 format::damaged(&disk.describe(&name), "its outcomes are unreadable")
             })?;
-            // Parents share no key, so the order between their files does not matter.
+            // ParentManifests share no key, so the order between their files does not matter.
             for (family, files) in &parent.stored.files {
                 let clipped = files.iter().filter_map(|file| {
                     let range = file.range.as_ref().unwrap_or(&region.range);

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use lineage::{Parents, stored_bytes};
+pub use lineage::{ParentManifests, stored_bytes};
 pub use listing::{Inheritance, Listing};
 pub use loads::{LoadId, Loads, Stretch};
 use serde::{Deserialize, Serialize};

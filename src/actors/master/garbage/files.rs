@@ -15,7 +15,7 @@ use crate::actors::master::chore::Chore;
 use crate::actors::master::modules::Modules;
 use crate::actors::master::servers::ServerManager;
 use crate::actors::off_thread;
-use crate::actors::peers::{Peers, unfitting};
+use crate::actors::peers::{Peers, unexpected_response};
 use crate::catalog::check_not_fenced;
 use crate::catalog::garbage::{Garbage, unknown_folders};
 use crate::model::ids::RegionId;
@@ -158,7 +158,7 @@ impl FileCollector {
         let asked = members.iter().map(async |member| {
             match self.peers.call(member.id, PeerRequest::FilesInUse(folders.into())).await? {
                 PeerResponse::Files(names) => Ok(names),
-                _ => Err(unfitting()),
+                _ => Err(unexpected_response()),
             }
         });
         Ok(try_join_all(asked).await?.into_iter().flatten().collect())

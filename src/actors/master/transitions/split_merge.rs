@@ -9,7 +9,7 @@ use super::runner::{Kind, Reservation, Successors, Transitions};
 use crate::actors::master::active::{Core, Dependencies};
 use crate::actors::master::catalog_writer::CatalogWriter;
 use crate::actors::master::garbage::GarbageQueue;
-use crate::actors::peers::{Peers, unfitting};
+use crate::actors::peers::{Peers, unexpected_response};
 use crate::catalog::Catalog;
 use crate::config::{Config, Footprint};
 use crate::model::ids::RegionId;
@@ -70,7 +70,7 @@ impl SplitMerge {
             PeerResponse::SplitKey(Some(key)) => key,
             // An observer has called the split off.
             PeerResponse::SplitKey(None) => return Ok(()),
-            _ => return Err(unfitting()),
+            _ => return Err(unexpected_response()),
         };
         parent.check_split_key(&key)?;
         self.replace(request, reservation, vec![parent.clone()], vec![key.clone()]).await?;

@@ -36,7 +36,7 @@ impl PartAdmission {
         let files = view.files.iter().map(Vec::len).max().unwrap_or(0);
         let catalog = self.catalog.load();
         let is_compacting = !catalog.servers.compaction.is_off;
-        if is_compacting && files + other_parts >= config.crowd_of_files() * 3 / 2 {
+        if is_compacting && files + other_parts >= config.forced_compaction_files() * 3 / 2 {
             return Err(Error::Busy("compactions are behind".into()));
         }
         let needed = families.max(1) * engine.disk.settings().bulk_file_bytes;

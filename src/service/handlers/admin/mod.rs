@@ -17,7 +17,7 @@ use status::StatusHandler;
 use storage::StorageHandler;
 
 use crate::actors::node::{BlockingReads, CatalogCache};
-use crate::actors::peers::unfitting;
+use crate::actors::peers::unexpected_response;
 use crate::actors::{Node, Peers};
 use crate::catalog::{TableEntry, by_owner};
 use crate::config::Config;
@@ -161,7 +161,7 @@ impl AdminHandler {
             request => {
                 match self.peers.call_master(PeerRequest::Change { id, request, user }).await? {
                     PeerResponse::Changed(count) => Response::Changed(count),
-                    _ => return Err(unfitting()),
+                    _ => return Err(unexpected_response()),
                 }
             }
         })
