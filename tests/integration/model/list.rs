@@ -26,7 +26,21 @@ impl<S: Strategy> Strategy for List<S> {
 
     fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
         let len = self.lengths.new_tree(runner)?.current();
-        let elements = (0..len).map(|_| self.element.new_tree(runner)).collect::<Result<_, _>>()?;
+        Sequence(vec![&self.element; len]).new_tree(runner)
+    }
+}
+
+/// Lists that start with one element from each of these strategies, and shrink as a [`List`] does.
+#[derive(Debug)]
+pub struct Sequence<S>(pub Vec<S>);
+
+impl<S: Strategy> Strategy for Sequence<S> {
+    type Tree = ListTree<S::Tree>;
+    type Value = Vec<S::Value>;
+
+    fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
+        let len = self.0.len();
+        let elements = self.0.iter().map(|it| it.new_tree(runner)).collect::<Result<_, _>>()?;
         Ok(ListTree { elements, phase: Phase::removing(len.div_ceil(2), len), removed: Vec::new() })
     }
 }

@@ -20,7 +20,7 @@ use proptest::test_runner::{
 use reference::{Reference, Wanted};
 use strategies::Shape;
 
-use crate::rig::Rig;
+use crate::rig::{EPOCH, Rig};
 
 const MAX_SHRINK_TIME_MS: u32 = 5 * 60 * 1000;
 
@@ -50,7 +50,7 @@ impl Run {
     }
 
     async fn step(&mut self, step: &Step) -> TestCaseResult {
-        self.rig.advance(step.after_ms);
+        self.rig.advance(EPOCH + step.at_ms - self.now());
         match step.operation {
             Operation::Batch(ref mutations) => return self.batch(mutations).await,
             Operation::Get(row, ref query) => return self.get(row, query).await,

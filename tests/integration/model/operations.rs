@@ -42,8 +42,9 @@ pub struct Retention {
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    /// How far the clock moves before the operation.
-    pub after_ms: u64,
+    /// The time of the operation, from the start of the case. Removing earlier steps leaves it as
+    /// it is, so a failure that needs a TTL to pass shrinks as far as any other.
+    pub at_ms: u64,
     pub operation: Operation,
 }
 

@@ -3,9 +3,9 @@
 use minke::{BloomFilter, Compression};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::{array, option};
+use proptest::{array, collection, option};
 
-use super::list::list;
+use super::list::{Sequence, list};
 use super::operations::{
     Column, Family, FamilySetup, Key, Operation, Predicate, Query, Retention, RowMutation,
     ScanRange, Selection, Setup, Step, Time, Value, Write,
@@ -77,10 +77,15 @@ fn ending() -> impl Strategy<Value = Ending> {
 impl Shape {
     pub fn steps(self) -> impl Strategy<Value = Vec<Step>> {
         // More than the one millisecond by which a restart moves a region's timestamps.
-        let after_ms = select(&[2, 2, 2, 30]);
-        let step = (after_ms, self.operation())
-            .prop_map(|(after_ms, operation)| Step { after_ms, operation });
-        list(step, self.steps..=self.steps)
+        let pauses = collection::vec(select(&[2u64, 2, 2, 30]), self.steps);
+        pauses.prop_ind_flat_map(move |pauses| {
+            let (operation, mut at_ms) = (self.operation().boxed(), 0);
+            let step = |pause: u64| {
+                at_ms += pause;
+                operation.clone().prop_map(move |operation| Step { at_ms, operation })
+            };
+            Sequence(pauses.into_iter().map(step).collect())
+        })
     }
 
     fn operation(self) -> impl Strategy<Value = Operation> {
