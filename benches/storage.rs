@@ -201,7 +201,8 @@ fn main() -> Result<()> {
     catalog.create_table(schema, Vec::new(), 1)?;
     let region = catalog.table("t")?.regions().next().unwrap();
     ParentManifests::read(&*engine.disk, &[])?.write_child(&*engine.disk, &region)?;
-    let manifest = Mutex::new(Manifest::open(&engine, &region, true, &Default::default())?);
+    let manifest =
+        Mutex::new(Manifest::claim_and_open(&engine, &region, true, &Default::default())?);
     let store = Store { engine, region, config: Config::default(), manifest };
 
     let mut random = fastrand::Rng::with_seed(0);

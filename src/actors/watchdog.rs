@@ -55,7 +55,7 @@ impl Watchdog {
                 continue;
             };
             let failing_for = self.clock.uptime() - *failing_since.get_or_insert(started);
-            if failing_for > self.config.storage_patience() {
+            if failing_for > self.config.storage_timeout() {
                 return self.membership.give_up(error);
             }
         }

@@ -26,7 +26,7 @@ use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
 use crate::runtime::lease::Lease;
 use crate::storage::Engine;
-use crate::storage::disk::document::{Document, Series, Writer};
+use crate::storage::disk::document::{Committer, Document, Series};
 use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::log::watermark;
@@ -142,7 +142,7 @@ impl History {
     /// Stores `new` and gives it its version. `old` is the last that was committed. After an error
     /// either may be the newest in storage, until a later commit succeeds.
     pub fn commit(&mut self, disk: &dyn Disk, old: &Catalog, new: &mut Catalog) -> Result<()> {
-        let writer = Writer { id: self.master, lease: &self.lease };
+        let writer = Committer { id: self.master, lease: &self.lease };
         let whole = weight_of(new.tables.values().chain(new.snapshot_tables()));
         let weight = self.weight.take().filter(|_| self.series.count() <= MOST_DELTAS);
         let delta = weight.map(|weight| (weight, Delta::between(old, new)));

@@ -127,8 +127,9 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
                 waiting.for_each(|slot| slot.fail(error.clone()));
             }
         }
-        // Writes that were plainly refused take new sequence numbers, so that regions need not keep
-        // the outcomes of later writes meanwhile.
+        // A write that may have been applied keeps its sequence number, by which its region knows the
+        // retry. If every attempt so far was certainly refused, the writes take new numbers, so that
+        // regions need not keep the outcomes of later writes meanwhile.
         if !slots.iter().any(|slot| slot.is_waiting() && slot.doubt.exists()) {
             reservation = None;
             // A server that takes only so many at a time is not failing.

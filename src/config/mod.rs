@@ -266,7 +266,7 @@ impl Config {
     }
 
     /// How long a node waits for storage before it leaves its regions to others.
-    pub(crate) fn storage_patience(&self) -> Duration {
+    pub(crate) fn storage_timeout(&self) -> Duration {
         self.cluster.as_ref().map_or(Duration::MAX, |cluster| 2 * cluster.session_timeout)
     }
 

@@ -30,7 +30,7 @@ pub struct Indexer {
 }
 
 fn entry(value: &[u8], row: &[u8]) -> Put {
-    let (key, qualifier) = index::place(value, row);
+    let (key, qualifier) = index::entry_key(value, row);
     Put::new(key).cell(FAMILY, qualifier, random::rng().u64(..))
 }
 

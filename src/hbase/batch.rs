@@ -13,7 +13,7 @@ use super::proto::{self, RowResult};
 use super::reads::{FamilyLimits, Selection};
 use super::{Exception, Result, cells};
 use crate::client::joined_rows::JoinedRows;
-use crate::model::ids::{NO_NONCE, NONCES, RegionId};
+use crate::model::ids::{HBASE_CLIENT_ID, NO_NONCE, RegionId};
 use crate::model::limits::MAX_ACTIONS;
 use crate::model::spec::RegionSpec;
 use crate::model::{
@@ -201,7 +201,7 @@ impl BatchRunner {
 
 async fn send(call: &RpcCall<'_>, actions: Vec<RoutedAction>) -> Vec<Answer> {
     let (count, patience_ms) = (actions.len(), call.timeout.as_millis() as u64);
-    let sender = Sender { client: NONCES, patience_ms, ..Sender::default() };
+    let sender = Sender { client: HBASE_CLIENT_ID, patience_ms, ..Sender::default() };
     match call.send(Request::Batch(Batch { sender, actions })).await {
         Ok(Response::Batch(answers)) => answers,
         failed => {

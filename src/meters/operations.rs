@@ -35,7 +35,7 @@ labels!(ErrorKind {
 });
 
 /// The meters of one kind of operation.
-pub struct Figures {
+pub struct OperationMeters {
     /// The operations that were answered, with an error or without.
     pub answered: Count,
     errors: [Count; ErrorKind::ALL.len()],
@@ -43,8 +43,8 @@ pub struct Figures {
     pub latency: Histogram,
 }
 
-static FIGURES: [Figures; Operation::ALL.len()] = [const {
-    Figures {
+static METERS: [OperationMeters; Operation::ALL.len()] = [const {
+    OperationMeters {
         answered: Count::new(),
         errors: [const { Count::new() }; ErrorKind::ALL.len()],
         latency: Histogram::new(&Scale::LATENCY),
@@ -72,20 +72,20 @@ impl Operation {
     }
 
     #[inline]
-    pub fn figures(self) -> &'static Figures {
-        &FIGURES[self as usize]
+    pub fn meters(self) -> &'static OperationMeters {
+        &METERS[self as usize]
     }
 
     #[inline]
     pub fn note(self, error: Option<&Error>) {
-        self.figures().answered.add(1);
+        self.meters().answered.add(1);
         if let Some(error) = error {
             self.errors(ErrorKind::of(error)).add(1);
         }
     }
 
     pub fn errors(self, kind: ErrorKind) -> &'static Count {
-        &self.figures().errors[kind as usize]
+        &self.meters().errors[kind as usize]
     }
 }
 

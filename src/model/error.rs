@@ -9,6 +9,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// A write that fails with [`Error::OutcomeUnknown`] may have been applied, once. A write that
 /// fails with any other variant changed nothing.
+//
+// That is what the client's caller sees. Within a server and on the wire, `Interrupted` and `Timeout`
+// also mean that a write may have been applied, and the client turns them into `OutcomeUnknown` if it
+// gives up. A server must never answer such a write with `Unavailable` or `Busy`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Error {
@@ -92,6 +96,9 @@ pub enum Error {
     #[error("region {0} has too few rows to be split without a key")]
     Unsplittable(u64),
     /// Another server has taken this one's place. The client retries until its operation timeout.
+    //
+    // Storage also gives it to a reader whose catalog or manifest was replaced as it read. Only a
+    // failed commit means that the server has been fenced; a reader simply reads again.
     #[error("the server has been superseded: {0}")]
     Superseded(String),
     /// A coprocessor refused the request, failed, or could not be loaded.

@@ -20,7 +20,7 @@ pub type PartId = u64;
 
 /// The client id under which HBase's clients write. Each of its sequence numbers is a random
 /// nonce, or [`NO_NONCE`].
-pub const NONCES: u128 = u128::MAX;
+pub const HBASE_CLIENT_ID: u128 = u128::MAX;
 
 /// The sequence number of a write without a nonce, which is applied again if it is sent again.
 pub const NO_NONCE: u64 = 0;

@@ -60,7 +60,7 @@ pub fn prefix(value: &[u8]) -> Vec<u8> {
 
 /// The row key and the qualifier of the entry which says that `row` has `value`.
 #[cfg(feature = "server")]
-pub fn place<'a>(value: &[u8], row: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
+pub fn entry_key<'a>(value: &[u8], row: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
     let (head, tail) = row.split_at(row.len().min(ROW_BYTES));
     ([&prefix(value), head].concat(), tail)
 }

@@ -49,7 +49,7 @@ impl Lifecycle<'_> {
             log: system.add_thread_without_sockets(),
             coprocessors: system.add_thread(),
             // The log writer has one core to itself, and requests and coprocessors share the rest.
-            regions: (1..cores().max(2)).map(|_| system.add_thread()).collect(),
+            requests: (1..cores().max(2)).map(|_| system.add_thread()).collect(),
         };
         system.block_on(async {
             let (node, mut stop, mut session) = (self.node, self.stop.clone(), None);
@@ -79,7 +79,7 @@ impl Lifecycle<'_> {
         let peers = Master::launch(node.clone(), server.clone());
         let service =
             self.start_service(&peers, &threads.coprocessors).await.map_err(Ending::Failed)?;
-        let listeners = Listeners::new(self.sockets, node, service, threads.regions);
+        let listeners = Listeners::new(self.sockets, node, service, threads.requests);
         // HTTP is served from the start, so that health checks tell a long recovery from a hang.
         listeners.serve_http().map_err(Ending::Failed)?;
         // A node of a cluster gets its orders over the network. A standalone server lets

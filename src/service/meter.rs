@@ -171,7 +171,7 @@ impl Measurement {
     fn count(&self, response: &Result<Response>, taken: Duration) {
         self.kind.count().add(1);
         match &self.operations[..] {
-            [only] => only.figures().latency.record_time(taken),
+            [only] => only.meters().latency.record_time(taken),
             _ => BATCH_LATENCY.record_time(taken),
         }
         let Ok(Response::Batch(answers)) = response else {

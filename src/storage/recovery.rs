@@ -31,17 +31,17 @@ type Regions = BTreeMap<RegionId, Result<Recovered>>;
 /// earlier owners, then `own`. A region that is damaged does not keep the others closed.
 ///
 /// Each spec comes with whether this is the server's first attempt to open that region. The regions
-/// in `resting` are not to serve, so they are flushed and their manifests name no log.
+/// in `offline` are not to serve, so they are flushed and their manifests name no log.
 pub fn recover(
     engine: &Engine,
     specs: Vec<(RegionSpec, bool)>,
-    resting: &HashSet<RegionId>,
+    offline: &HashSet<RegionId>,
     own: &LogExtent,
 ) -> Regions {
     let (seals, ids): (_, Vec<_>) = (Seals::default(), specs.iter().map(|it| it.0.id).collect());
     let open = |(spec, is_first_attempt)| Recovered::open(engine, spec, is_first_attempt, &seals);
     let regions = ids.into_iter().zip(overlapped(&*engine.disk, specs, open)).collect();
-    let mut replay = Replay { engine, regions, resting, flush_failure: None };
+    let mut replay = Replay { engine, regions, offline, flush_failure: None };
 
     // A manifest names its logs oldest first, and each region must replay them in that order.
     for generation in 0.. {
@@ -56,6 +56,7 @@ pub fn recover(
             break;
         }
         for (log, ids) in regions_by_log {
+            // Claiming the manifests has sealed the log already, so this only fetches its extent.
             replay.replay(&ids, seals.seal(engine, log).as_ref());
         }
     }
@@ -63,12 +64,12 @@ pub fn recover(
 
     let mut regions = replay.regions;
     let must_flush = |id: &RegionId, region: &mut Result<Recovered>| {
-        resting.contains(id) || region.as_ref().is_ok_and(|it| it.manifest.accepts_loss)
+        offline.contains(id) || region.as_ref().is_ok_and(|it| it.manifest.accepts_loss)
     };
     let (ids, due): (Vec<_>, Vec<_>) = regions.extract_if(.., must_flush).unzip();
     let flushed = overlapped(&*engine.disk, due, |region| {
         let mut region = region?;
-        let logs = if resting.contains(&region.spec.id) { Vec::new() } else { engine.own_logs() };
+        let logs = if offline.contains(&region.spec.id) { Vec::new() } else { engine.own_logs() };
         region.end_loss(engine.clock.now());
         region.flush(engine, logs).map(|()| region)
     });
@@ -79,7 +80,7 @@ pub fn recover(
 struct Replay<'a> {
     engine: &'a Engine,
     regions: Regions,
-    resting: &'a HashSet<RegionId>,
+    offline: &'a HashSet<RegionId>,
     /// Set once a flush has failed on a local disk, which is most likely full.
     flush_failure: Option<Error>,
 }
@@ -120,7 +121,7 @@ impl Replay<'_> {
             if pool.used() > pool.capacity() + pool.capacity() / 2 {
                 let holders = self.regions.iter_mut().filter(|(_, region)| size(region) > 0);
                 let dispensable =
-                    holders.max_by_key(|it| (self.resting.contains(it.0), size(it.1)));
+                    holders.max_by_key(|it| (self.offline.contains(it.0), size(it.1)));
                 attempt(dispensable.map(|it| it.1), |_| Err(error.clone()));
             }
         } else if pool.is_full()
@@ -154,7 +155,7 @@ impl Recovered {
         is_first_attempt: bool,
         seals: &Seals,
     ) -> Result<Self> {
-        let manifest = Manifest::open(engine, &spec, is_first_attempt, seals)?;
+        let manifest = Manifest::claim_and_open(engine, &spec, is_first_attempt, seals)?;
         let Checkpoint { sequence, timestamp_floor, ref outcomes, .. } = manifest.checkpoint;
         let mut ledger = Ledger::default();
         ledger.absorb(outcomes).ok_or_else(|| {

@@ -29,7 +29,7 @@ const SPARE_TICKS: u32 = 10;
 
 /// The records since the last commit that succeeded.
 #[derive(Default)]
-struct Group {
+struct SyncBatch {
     records: usize,
     bytes: usize,
     must_sync: bool,
@@ -37,7 +37,7 @@ struct Group {
 
 pub struct FileBackend {
     log: FileLog,
-    group: Group,
+    group: SyncBatch,
     clock: Arc<dyn Clock>,
     /// The ticks since the last record.
     quiet_ticks: u32,
@@ -54,7 +54,7 @@ impl FileBackend {
         let (disk, file_size) = (engine.log_disk.clone(), config.log_file_size());
         Ok(Self {
             log: off_thread(move || FileLog::open(disk, file_size, &regions)).await?,
-            group: Group::default(),
+            group: SyncBatch::default(),
             clock: engine.clock.clone(),
             quiet_ticks: 0,
             roll_period: config.flush_age,
@@ -69,7 +69,7 @@ impl FileBackend {
             self.log.drop_spares();
             return Progress::Stopped(error);
         }
-        let Group { records, bytes, .. } = std::mem::take(&mut self.group);
+        let SyncBatch { records, bytes, .. } = std::mem::take(&mut self.group);
         if records > 0 {
             note_log_group(records, bytes);
         }

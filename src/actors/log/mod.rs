@@ -35,8 +35,8 @@ use crate::storage::log::LogExtent;
 pub enum ToLog {
     /// The inbox has records.
     Appended,
-    /// A region no longer needs its records up to this sequence number.
-    Release(RegionId, u64),
+    /// A region no longer needs its records up to this one, since it has flushed them or is gone.
+    FlushedUpTo(RegionId, u64),
     /// Asks which regions have records that they have not released. The region server asks after
     /// each new catalog, so the writer also takes note of the catalog's version.
     Regions(Reply<BTreeSet<RegionId>>),

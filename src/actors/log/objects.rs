@@ -50,7 +50,7 @@ impl ObjectBackend {
             log: ObjectLog::begun(engine.server),
             engine: engine.clone(),
             tick: config.tick,
-            timeout: config.storage_patience(),
+            timeout: config.storage_timeout(),
             waiting_since: None,
             last_failure: None,
             garbage: Vec::new(),
@@ -129,8 +129,8 @@ impl ObjectBackend {
 
     /// Stores how far the log has got, if that has changed.
     fn store_watermark(&mut self, writer: &mut WriterContext<'_, Self>) {
-        // The master takes a log with a watermark for a dead server's if its server is not in the
-        // catalog, and deletes it.
+        // No watermark is stored until the catalog lists this server. Otherwise the master would find
+        // the log by it, and delete it as that of a dead server.
         if !writer.is_enrolled(self.engine.server) {
             return;
         }

@@ -240,7 +240,7 @@ impl<B: LogBackend> Handler<Posted<ToLog>> for LogWriter<B> {
         self.empty_inbox(context);
         match posted.message {
             ToLog::Appended => {}
-            ToLog::Release(region, sequence) => self.backend.release(region, sequence),
+            ToLog::FlushedUpTo(region, sequence) => self.backend.release(region, sequence),
             ToLog::Regions(reply) => {
                 self.backend.note_catalog(self.services.catalog.load().version);
                 answer(reply, Ok(self.backend.regions()));

@@ -25,23 +25,7 @@
 //! There are three locks, always taken in this order: the file collector's, a transition's
 //! reservation of its regions, and the catalog writer's. An index also has one for its builds.
 //!
-//! # How a failover goes
-//!
-//! 1. A node dies or is cut off. Its lease is shorter than its session, so it has stopped serving
-//!    by the time that the coordinator (`cluster/`) lets the session expire.
-//! 2. Every other node sees the shorter list of members (`actors/joining.rs`).
-//! 3. If the dead node was the master, the member that is now the oldest claims the catalog, which
-//!    fences the old master (`catalog/history.rs`).
-//! 4. In one commit, the master removes the node from the catalog and gives each of its regions a
-//!    new owner and a higher epoch (`failover.rs`, `cluster/placement.rs`).
-//! 5. The master sends orders that name the new version (`orders.rs`). Each server reads that
-//!    version from storage (`actors/peers/handler.rs`), and opens the regions that it now owns
-//!    (`actors/region_server/`).
-//! 6. To open a region, the new owner seals the logs that its manifest names, and adds a manifest
-//!    with the new epoch (`storage/manifest/claim.rs`). The old owner can then neither acknowledge
-//!    a write nor commit a flush, even if it was only paused.
-//! 7. The new owner replays the region's records from those logs, and the region serves again.
-//! 8. Once every such region has flushed, the master deletes the old log (`garbage/logs.rs`).
+//! `docs/architecture.md` follows a failover from file to file.
 
 mod active;
 mod balancer;

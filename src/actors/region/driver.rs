@@ -10,7 +10,7 @@ use futures::FutureExt;
 use super::Region;
 use super::loads::Parts;
 use super::messages::{Event, spawn};
-use super::requests::Caller;
+use super::requests::PendingReply;
 use super::write_hooks::WriteHooks;
 use crate::actors::log::{Append, LogAddress};
 use crate::actors::node::{BlockingReads, OnlineRegion};
@@ -29,7 +29,7 @@ pub struct RegionDriver<'a> {
     pub context: &'a mut Context<Region>,
 }
 
-impl Driver<Caller> for RegionDriver<'_> {
+impl Driver<PendingReply> for RegionDriver<'_> {
     fn view(&self) -> &View {
         &self.region.view
     }
@@ -58,11 +58,11 @@ impl Driver<Caller> for RegionDriver<'_> {
         spawn(self.context, waiting.map(|()| Event::MillisecondPassed(row)));
     }
 
-    fn run_before_write(&mut self, write: Write, caller: &Caller) {
+    fn run_before_write(&mut self, write: Write, caller: &PendingReply) {
         self.write_hooks.add_before_write(write, caller.origin);
     }
 
-    fn run_before_log(&mut self, write: EvaluatedWrite, caller: &Caller) {
+    fn run_before_log(&mut self, write: EvaluatedWrite, caller: &PendingReply) {
         self.write_hooks.add_before_log(write, caller.origin);
     }
 

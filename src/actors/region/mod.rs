@@ -1,6 +1,7 @@
 //! The actor for one key range of one table. If it panics, its server opens it again from storage.
 //!
-//! [`Region`] only dispatches messages and connects its parts, each of which has one job:
+//! [`Region`] dispatches messages, and sets the order of the steps that span its parts. Each part has
+//! one job:
 //!
 //! | Part | Job |
 //! |---|---|
@@ -48,7 +49,7 @@ pub use messages::ToRegion;
 use messages::{Event, spawn};
 use publisher::Publisher;
 use purge::Purger;
-use requests::{Caller, RegionPipeline};
+use requests::{PendingReply, RegionPipeline};
 pub use requests::{Traced, WriteBatch};
 pub use services::RegionServices;
 use stores::Stores;
@@ -343,6 +344,9 @@ impl Region {
     }
 
     /// Makes a manifest that is now durable the view, and starts what has waited for it.
+    ///
+    /// Only now may the frozen memstore and its log records go. Until the manifest was durable, the
+    /// log was the only copy that a recovery would have found.
     fn committed(&mut self, manifest: Manifest, context: &mut Context<Self>) {
         let mut changes = self.commits.succeeded(&manifest);
         let has_flush = changes.has_flush;
@@ -365,7 +369,7 @@ impl Region {
             }
         });
         if has_flush {
-            self.log.post(ToLog::Release(self.publisher.spec().id, flushed_to));
+            self.log.post(ToLog::FlushedUpTo(self.publisher.spec().id, flushed_to));
         }
         let hooks = self.publisher.hooks().filter(|_| has_flush);
         let after_flush = hooks.map(|hooks| hooks.announce_briefly(RegionEvent::AfterFlush));
@@ -511,7 +515,7 @@ impl Handler<ToRegion> for Region {
                 if let Err(error) = self.check_accepting() {
                     return answer(reply, Err(error));
                 }
-                self.pipeline.add_lock(row, id.into(), lease, Caller::without_hooks(reply));
+                self.pipeline.add_lock(row, id.into(), lease, PendingReply::without_hooks(reply));
                 self.schedule(context);
             }
             ToRegion::RenewLock { row, id, lease, reply } => {
@@ -526,7 +530,7 @@ impl Handler<ToRegion> for Region {
                 {
                     return answer(reply, Err(error));
                 }
-                self.pipeline.add_barrier(rows, Caller::without_hooks(reply));
+                self.pipeline.add_barrier(rows, PendingReply::without_hooks(reply));
                 self.schedule(context);
             }
             ToRegion::Load(step, reply) => {

@@ -9,9 +9,9 @@ use crate::coprocessor::LogEntry;
 use crate::model::spec::TableSpec;
 use crate::model::{ActionResult, Error, Mutation, Result};
 use crate::rpc::message::{Answer, LockId, Origin, Sender};
-use crate::storage::write::pipeline::{self, LoggedEdits, Pipeline, Requester, Writer};
+use crate::storage::write::pipeline::{self, LoggedEdits, Pipeline, Requester, WriteOrigin};
 
-pub type RegionPipeline = Pipeline<Caller>;
+pub type RegionPipeline = Pipeline<PendingReply>;
 
 /// The writes of one request to one region, each with its sequence number and its lock.
 pub struct WriteBatch {
@@ -36,9 +36,9 @@ impl WriteBatch {
         let (age, is_nested) = (Duration::from_millis(age_ms), origin != Origin::Client);
         let writes = self.writes.into_iter();
         pipeline.add_writes(
-            Writer { client, lowest_unanswered, age, is_nested },
+            WriteOrigin { client, lowest_unanswered, age, is_nested },
             writes.map(|(sequence, mutation, lock)| (sequence, mutation, lock.map(Into::into))),
-            Caller { origin, tracer: self.tracer, reply: Some(self.reply) },
+            PendingReply { origin, tracer: self.tracer, reply: Some(self.reply) },
         );
     }
 }
@@ -57,20 +57,20 @@ pub struct Traced {
 }
 
 /// The task that has sent a batch, a lock request or a barrier, and waits for the reply.
-pub struct Caller {
+pub struct PendingReply {
     pub origin: Origin,
     tracer: Option<UnboundedSender<Traced>>,
     /// `None` once the reply has been sent.
     reply: Option<Reply<Vec<Answer>>>,
 }
 
-impl Caller {
+impl PendingReply {
     pub fn without_hooks(reply: Reply<Vec<Answer>>) -> Self {
         Self { origin: Origin::Client, tracer: None, reply: Some(reply) }
     }
 }
 
-impl Requester for Caller {
+impl Requester for PendingReply {
     type Answer = Answer;
 
     fn reply(&mut self, answers: Result<Vec<Answer>>) {
@@ -95,7 +95,7 @@ impl From<pipeline::Answer> for Answer {
     fn from(answer: pipeline::Answer) -> Self {
         match answer {
             pipeline::Answer::Done(result) => Self::Done(result.map(ActionResult::Written)),
-            pipeline::Answer::Deferred => Self::Deferred,
+            pipeline::Answer::NotAttempted | pipeline::Answer::BarrierPassed => Self::Deferred,
         }
     }
 }

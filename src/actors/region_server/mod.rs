@@ -62,7 +62,8 @@ impl Message for ToServer {
 pub struct Threads {
     pub log: ActorThread,
     pub coprocessors: ActorThread,
-    pub regions: Vec<ActorThread>,
+    /// The request threads, among which connections and regions are dealt out.
+    pub requests: Vec<ActorThread>,
 }
 
 enum State {
@@ -109,7 +110,7 @@ impl RegionServer {
             status: node.log_status.clone(),
         };
         let log = LogSupervisor::new(writer_services, engine.clone(), threads.log);
-        let actors = RegionActors::new(RegionServices::start(&node), threads.regions);
+        let actors = RegionActors::new(RegionServices::start(&node), threads.requests);
         let housekeeping = Housekeeping::new(
             config.clone(),
             engine.clone(),
@@ -148,13 +149,14 @@ impl RegionServer {
     /// Makes these orders the assignment, unless it has later ones.
     fn accept_orders(&mut self, orders: Orders, catalog: Arc<Catalog>) -> Result<()> {
         let (current, server) = (&self.assignment.orders, self.engine.server);
-        if orders.number.0 < current.number.0 {
+        let ((term, _), (current_term, _)) = (orders.number, current.number);
+        if term < current_term {
             return Err(Error::Superseded("another master has taken office".into()));
         } else if orders.number <= current.number {
             return Ok(());
         }
-        // By this catalog the server owns nothing, so a round would release records of its log that
-        // the new owners have yet to replay.
+        // The master has declared this node dead. Obeying would discard log records that the new
+        // owners have yet to replay, so the node leaves instead.
         if self.catalog.load().is_enrolled(server) && !catalog.is_enrolled(server) {
             let error = Error::Superseded("the master has given its regions to others".into());
             self.membership.give_up(error.clone());

@@ -84,7 +84,7 @@ impl Reconciler {
 
         let logged = ask(&log, ToLog::Regions).await?;
         for &dropped in logged.iter().filter(|id| !assignment.owns(**id)) {
-            log.post(ToLog::Release(dropped, u64::MAX));
+            log.post(ToLog::FlushedUpTo(dropped, u64::MAX));
         }
 
         let specs = self.regions_to_recover(assignment, &logged);
@@ -226,7 +226,7 @@ impl Reconciler {
 
         let mut repaired = regions.values().flatten().filter(|it| it.has_accepted_loss).peekable();
         if repaired.peek().is_some() {
-            repaired.for_each(|region| log.post(ToLog::Release(region.spec.id, u64::MAX)));
+            repaired.for_each(|region| log.post(ToLog::FlushedUpTo(region.spec.id, u64::MAX)));
             // Their new records must not reach the log writer first, or they would be released too.
             ask(log, ToLog::Regions).await?;
         }
@@ -248,7 +248,7 @@ impl Reconciler {
                 Ok(recovered) => {
                     let is_online = assignment.is_online(id);
                     self.known.insert(id, KnownRegion::new(&recovered.spec, !is_online));
-                    log.post(ToLog::Release(id, recovered.manifest.checkpoint.sequence));
+                    log.post(ToLog::FlushedUpTo(id, recovered.manifest.checkpoint.sequence));
                     if is_online {
                         let on_end = self.on_child_end();
                         started.push(self.actors.start(recovered, log.clone(), on_end));

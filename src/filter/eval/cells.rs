@@ -17,7 +17,7 @@ pub struct CellPosition {
 
 /// A seek hint: where the next cell that could pass is. The variants go from nearest to farthest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Then {
+pub enum SeekHint {
     NextCell,
     NextColumn,
     /// At or after this qualifier of the same family.
@@ -27,16 +27,25 @@ pub enum Then {
 
 pub struct Verdict {
     pub passes: bool,
-    pub then: Then,
+    pub then: SeekHint,
 }
 
-const PASS: Verdict = Verdict { passes: true, then: Then::NextCell };
+/// What a read returns as the value of a cell.
+#[derive(Clone, Copy)]
+pub enum ShownValue {
+    Whole,
+    Empty,
+    /// This length, in four bytes.
+    Length(u32),
+}
 
-fn reject(then: Then) -> Verdict {
+const PASS: Verdict = Verdict { passes: true, then: SeekHint::NextCell };
+
+fn reject(then: SeekHint) -> Verdict {
     Verdict { passes: false, then }
 }
 
-fn pass_or(passes: bool, then: Then) -> Verdict {
+fn pass_or(passes: bool, then: SeekHint) -> Verdict {
     if passes { PASS } else { reject(then) }
 }
 
@@ -44,7 +53,7 @@ impl Verdict {
     /// Whether the cell passes with nothing skipped. Skip and WhileMatch count anything else as a
     /// rejection, even passing a cell while skipping its older versions.
     fn is_plain_pass(&self) -> bool {
-        self.passes && matches!(self.then, Then::NextCell)
+        self.passes && matches!(self.then, SeekHint::NextCell)
     }
 }
 
@@ -71,22 +80,25 @@ impl Run {
         .verdict(program.root())
     }
 
-    /// What KeyOnly filters return in place of the value of the cell that just passed: `None` keeps
-    /// the value, `Some(None)` is an empty value, and `Some(Some(n))` is the length `n`.
+    /// What KeyOnly filters leave of the value of the cell that has just passed.
     #[inline]
-    pub fn substitute(&self, value_len: usize) -> Option<Option<u32>> {
-        let mut shown = None;
+    pub fn shown_value(&self, value_len: usize) -> ShownValue {
+        let mut shown = ShownValue::Whole;
         if self.program.changes_values {
             self.strip(self.program.root(), value_len, &mut shown);
         }
         shown
     }
 
-    fn strip(&self, at: usize, value_len: usize, shown: &mut Option<Option<u32>>) {
+    fn strip(&self, at: usize, value_len: usize, shown: &mut ShownValue) {
         match &self.program.nodes[at] {
             Node::KeyOnly { length_as_value } => {
-                let len = shown.map_or(value_len as u32, |it| if it.is_some() { 4 } else { 0 });
-                *shown = Some(length_as_value.then_some(len));
+                let len = match shown {
+                    ShownValue::Whole => value_len as u32,
+                    ShownValue::Empty => 0,
+                    ShownValue::Length(_) => size_of::<u32>() as u32,
+                };
+                *shown = if *length_as_value { ShownValue::Length(len) } else { ShownValue::Empty };
             }
             Node::Skip(part) | Node::While(part) => self.strip(*part, value_len, shown),
             Node::AllOf(parts) => parts.iter().for_each(|part| self.strip(*part, value_len, shown)),
@@ -114,41 +126,45 @@ impl CellEvaluator<'_> {
         let (cell, state) = (self.cell, &mut self.states[at]);
         Ok(match &self.program.nodes[at] {
             Node::Row(_) | Node::Random(_) | Node::Prefix(_) | Node::InclusiveStop(_) => {
-                pass_or(!state.rejects, Then::NextFamily)
+                pass_or(!state.rejects, SeekHint::NextFamily)
             }
             Node::Keys { .. } => {
                 state.count = 1;
-                pass_or(!state.rejects, Then::NextFamily)
+                pass_or(!state.rejects, SeekHint::NextFamily)
             }
-            Node::Custom(_) if state.rejects => reject(Then::NextFamily),
-            Node::Custom(index) => pass_or(self.customs[*index].passes_cell(cell)?, Then::NextCell),
+            Node::Custom(_) if state.rejects => reject(SeekHint::NextFamily),
+            Node::Custom(index) => {
+                pass_or(self.customs[*index].passes_cell(cell)?, SeekHint::NextCell)
+            }
             Node::Page(_) | Node::KeyOnly { .. } => PASS,
-            Node::Family(test) => pass_or(test.holds(cell.family.as_bytes())?, Then::NextFamily),
-            Node::Qualifier(test) => pass_or(test.holds(cell.qualifier)?, Then::NextCell),
-            Node::Value(test) => pass_or(test.holds(cell.value)?, Then::NextCell),
+            Node::Family(test) => {
+                pass_or(test.holds(cell.family.as_bytes())?, SeekHint::NextFamily)
+            }
+            Node::Qualifier(test) => pass_or(test.holds(cell.qualifier)?, SeekHint::NextCell),
+            Node::Value(test) => pass_or(test.holds(cell.value)?, SeekHint::NextCell),
             Node::Dependent { column, .. } if !column.holds(cell) => PASS,
             Node::Dependent { drop_column, test, slot, .. } => {
                 let holds = test.as_ref().map_or(Ok(true), |test| test.holds(cell.value))?;
                 self.dependent_timestamps[*slot].extend(holds.then_some(cell.timestamp));
-                pass_or(holds && !drop_column, Then::NextCell)
+                pass_or(holds && !drop_column, SeekHint::NextCell)
             }
             Node::ColumnValue(column, test) if column.holds(cell) => {
                 state.count = 1;
-                pass_or(test.holds(cell.value)?, Then::NextCell)
+                pass_or(test.holds(cell.value)?, SeekHint::NextCell)
             }
-            Node::ColumnValue(..) if state.count > 0 => reject(Then::NextFamily),
-            Node::ColumnValue(..) => reject(Then::NextColumn),
+            Node::ColumnValue(..) if state.count > 0 => reject(SeekHint::NextFamily),
+            Node::ColumnValue(..) => reject(SeekHint::NextColumn),
             Node::SingleColumn { column, test, latest_only, .. } => {
                 let is_open = state.count == 0 || (state.rejects && !latest_only);
                 if is_open && column.holds(cell) {
                     (state.count, state.rejects) = (1, !test.holds(cell.value)?);
                 }
-                pass_or(!(state.rejects && *latest_only), Then::NextFamily)
+                pass_or(!(state.rejects && *latest_only), SeekHint::NextFamily)
             }
             Node::FirstKeyOnly => {
-                pass_or(std::mem::replace(&mut state.count, 1) == 0, Then::NextFamily)
+                pass_or(std::mem::replace(&mut state.count, 1) == 0, SeekHint::NextFamily)
             }
-            Node::UpToQualifier(_) if state.count > 0 => reject(Then::NextFamily),
+            Node::UpToQualifier(_) if state.count > 0 => reject(SeekHint::NextFamily),
             Node::UpToQualifier(qualifiers) => {
                 state.count =
                     qualifiers.binary_search_by(|it| it[..].cmp(cell.qualifier)).is_ok().into();
@@ -156,29 +172,29 @@ impl CellEvaluator<'_> {
             }
             Node::Timestamps(timestamps) => match timestamps.binary_search(&cell.timestamp) {
                 Ok(_) => PASS,
-                Err(0) => reject(Then::NextColumn),
-                Err(_) => reject(Then::NextCell),
+                Err(0) => reject(SeekHint::NextColumn),
+                Err(_) => reject(SeekHint::NextCell),
             },
             Node::ColumnCount(limit) => {
                 state.count += 1;
-                Verdict { passes: state.count <= *limit, then: Then::NextColumn }
+                Verdict { passes: state.count <= *limit, then: SeekHint::NextColumn }
             }
             Node::Pagination { limit, offset, .. } if state.count >= offset + limit => {
-                reject(Then::NextFamily)
+                reject(SeekHint::NextFamily)
             }
             Node::Pagination { from, .. } if state.count == 0 && *cell.qualifier < **from => {
-                reject(Then::Qualifier(from.clone()))
+                reject(SeekHint::Qualifier(from.clone()))
             }
             Node::Pagination { offset, .. } => {
                 state.count += 1;
-                Verdict { passes: state.count > *offset, then: Then::NextColumn }
+                Verdict { passes: state.count > *offset, then: SeekHint::NextColumn }
             }
             Node::Qualifiers(ranges) => {
                 let after = ranges.partition_point(|range| range.start <= cell.qualifier);
                 match (after.checked_sub(1), ranges.get(after)) {
                     (Some(last), _) if ranges[last].contains(cell.qualifier) => PASS,
-                    (_, Some(next)) => reject(Then::Qualifier(next.start.clone())),
-                    (_, None) => reject(Then::NextFamily),
+                    (_, Some(next)) => reject(SeekHint::Qualifier(next.start.clone())),
+                    (_, None) => reject(SeekHint::NextFamily),
                 }
             }
             Node::Skip(part) => {
@@ -203,17 +219,21 @@ impl CellEvaluator<'_> {
             let verdict = if !joint.passes && !self.program.nodes[part].gives_seek_hints() {
                 continue;
             } else if is_done(self.program, self.states, part) {
-                reject(Then::NextFamily)
+                reject(SeekHint::NextFamily)
             } else {
                 self.verdict(part)?
             };
             let rejects_row =
                 matches!(self.program.nodes[part], Node::Keys { .. }) && !verdict.passes;
             joint.then = match (joint.then, verdict.then) {
-                _ if rejects_row => return Ok(reject(Then::NextFamily)),
+                _ if rejects_row => return Ok(reject(SeekHint::NextFamily)),
                 // HBase prefers a seek even to skipping the family, so other parts see more cells.
-                (Then::NextFamily, seek @ Then::Qualifier(_)) if self.program.is_stateful => seek,
-                (then, Then::Qualifier(qualifier)) => then.max(Then::Qualifier(qualifier)),
+                (SeekHint::NextFamily, seek @ SeekHint::Qualifier(_))
+                    if self.program.is_stateful =>
+                {
+                    seek
+                }
+                (then, SeekHint::Qualifier(qualifier)) => then.max(SeekHint::Qualifier(qualifier)),
                 (then, _) if !joint.passes && self.program.is_stateful => then,
                 (then, other) => then.max(other),
             };
@@ -231,12 +251,12 @@ impl CellEvaluator<'_> {
                 continue;
             }
             let skipping = self.states[part].skipping.take().filter(|(since, then)| match then {
-                Then::NextCell => false,
-                Then::NextColumn => *since == self.place,
-                Then::Qualifier(next) => {
+                SeekHint::NextCell => false,
+                SeekHint::NextColumn => *since == self.place,
+                SeekHint::Qualifier(next) => {
                     since.family == self.place.family && *self.cell.qualifier < **next
                 }
-                Then::NextFamily => since.family == self.place.family,
+                SeekHint::NextFamily => since.family == self.place.family,
             });
             let verdict = match skipping {
                 Some((_, then)) => reject(then),
@@ -245,18 +265,18 @@ impl CellEvaluator<'_> {
             self.states[part].included = verdict.passes;
             self.states[part].skipping = Some((self.place, verdict.then.clone()));
             passes |= verdict.passes;
-            let is_seek = |then: &Then| matches!(then, Then::Qualifier(_));
+            let is_seek = |then: &SeekHint| matches!(then, SeekHint::Qualifier(_));
             joint = Some(match joint {
                 None => verdict.then,
                 // HBase seeks only if every part asks to, which a part that counts cells notices.
                 Some(then)
                     if self.program.is_stateful && is_seek(&then) != is_seek(&verdict.then) =>
                 {
-                    Then::NextCell
+                    SeekHint::NextCell
                 }
                 Some(then) => verdict.then.min(then),
             });
         }
-        Ok(Verdict { passes, then: joint.unwrap_or(Then::NextCell) })
+        Ok(Verdict { passes, then: joint.unwrap_or(SeekHint::NextCell) })
     }
 }

@@ -16,6 +16,6 @@ mod comparison;
 mod program;
 mod rows;
 
-pub use cells::{CellPosition, Then};
+pub use cells::{CellPosition, SeekHint, ShownValue};
 pub use program::Program;
 pub use rows::Run;

@@ -191,7 +191,7 @@ impl Program {
     }
 
     /// Looking up these columns first saves reading the other cells of most rows.
-    pub fn screens(&self) -> impl Iterator<Item = Precheck<'_>> {
+    pub fn prechecks(&self) -> impl Iterator<Item = Precheck<'_>> {
         self.prechecks.iter().filter_map(|at| match &self.nodes[*at] {
             &Node::SingleColumn {
                 column: Column { ref family, ref qualifier },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::cells::{CellPosition, Then};
+use super::cells::{CellPosition, SeekHint};
 use super::program::{Node, Program};
 use crate::filter::{CustomFilters, Judge, no_such};
 use crate::model::{Cell, Result, Timestamp};
@@ -23,7 +23,7 @@ pub(super) struct State {
     /// In a one-of list, whether this part passed the last cell.
     pub included: bool,
     /// In a one-of list, this part's last seek hint and the cell at which it gave that.
-    pub skipping: Option<(CellPosition, Then)>,
+    pub skipping: Option<(CellPosition, SeekHint)>,
 }
 
 /// The state of a filter during one get, or one page of a scan.

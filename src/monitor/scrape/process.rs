@@ -29,7 +29,7 @@ fn write_operations(out: &mut Exposition) {
     let help = "Operations answered, each of a batch on its own.";
     let mut answered = out.counter("minke_operations_total", help);
     for operation in Operation::ALL {
-        answered.series(&named(operation.label()), operation.figures().answered.get());
+        answered.series(&named(operation.label()), operation.meters().answered.get());
     }
     let help = "Operations answered with an error, also one that clients retry.";
     let mut errors = out.counter("minke_operation_errors_total", help);
@@ -42,7 +42,7 @@ fn write_operations(out: &mut Exposition) {
     let help = "Time from reading a request to having its answer.";
     let mut latency = out.histogram("minke_request_duration_seconds", help);
     for operation in Operation::ALL {
-        latency.buckets(&named(operation.label()), &operation.figures().latency);
+        latency.buckets(&named(operation.label()), &operation.meters().latency);
     }
     latency.buckets(&named("batch"), &BATCH_LATENCY);
 }

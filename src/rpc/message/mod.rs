@@ -208,7 +208,8 @@ pub enum LockStep {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done(Result<ActionResult>),
-    /// Send the action again: the response is full, or it is a get behind an unfinished write.
+    /// Send the action again: the response is full, or it is a get behind an unfinished write. A write
+    /// may have been applied already, so it must keep its sequence number.
     Deferred,
     /// The row of this get must be read in pieces, by a scan.
     TooWide,

@@ -31,7 +31,7 @@ const COPIED_ATTACHMENT: usize = 16;
 /// Who adds an object to a series: an id as in [`Document::writer`], and the lease under which it
 /// acts.
 #[derive(Clone, Copy)]
-pub struct Writer<'a> {
+pub struct Committer<'a> {
     pub id: u64,
     pub lease: &'a Lease,
 }
@@ -203,7 +203,7 @@ impl Series {
     pub fn append(
         &mut self,
         disk: &dyn Disk,
-        writer: Writer<'_>,
+        writer: Committer<'_>,
         state: &impl Serialize,
         attached: &[u8],
     ) -> Result<Vec<String>> {
@@ -219,7 +219,7 @@ impl Series {
     pub fn try_append(
         &mut self,
         disk: &dyn Disk,
-        writer: Writer<'_>,
+        writer: Committer<'_>,
         state: &impl Serialize,
         attached: &[u8],
     ) -> Result<Option<Vec<String>>> {

@@ -1,6 +1,6 @@
 //! The write-ahead log, which holds the recent writes of every region of a server.
 //!
-//! A write is acknowledged once its record is durable in the log, long before a flush puts it in a
+//! By default a write is acknowledged once its record is durable, long before a flush puts it in a
 //! store file. After a crash, each region replays the records that follow its last flush.
 //!
 //! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.

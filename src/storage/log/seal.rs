@@ -33,8 +33,8 @@
 //! seal.
 //!
 //! - Any number of servers can seal a log at once, and all find the same end.
-//! - Seals are never deleted, not even with their log. A paused writer would go on acknowledging
-//!   writes that nobody replays.
+//! - The seal that ends a log is never deleted, not even with the log. Otherwise a paused writer could
+//!   create that number, and go on to acknowledge writes that nobody replays.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -51,6 +51,8 @@ use crate::storage::Engine;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 
 const ATTEMPTS: u32 = 24;
+/// How far ahead of a busy writer a seal is placed. It doubles with each attempt.
+const SEAL_LEAD: u64 = 16;
 /// The first object of a log holds no record.
 const FIRST_WITH_RECORDS: u64 = 2;
 
@@ -112,13 +114,24 @@ fn numbers(disk: &dyn Disk, log: ServerId) -> Result<BTreeSet<u64>> {
     Ok(names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect())
 }
 
+/// What one look at a log has found.
+enum End {
+    /// The log is empty, or has only seals.
+    NoLog,
+    /// These objects hold its records, and a seal follows them.
+    Sealed(Range<u64>),
+    /// These objects hold its records, and the next number is free. `newest` may lie beyond that gap.
+    Open { objects: Range<u64>, newest: u64 },
+    /// An object was deleted during the look.
+    Changed,
+}
+
 /// Gives the objects from the log's floor to its first gap, and seals that gap if `must_seal`.
 /// `None` if the log is empty, or has only seals.
 ///
 /// A seal may land on a number that the writer has used and deleted. The newest object then says
-/// that the writer is past it, so a seal counts only when a later look finds it to be the first
-/// gap. An absent object that the watermark accounts for is not a gap: it is lost, and reading will
-/// say so.
+/// that the writer is past it. So creating a seal never ends the loop: the seal counts only when the
+/// next look finds it to be the first gap.
 fn find_end(
     disk: &dyn Disk,
     log: ServerId,
@@ -128,47 +141,61 @@ fn find_end(
     let create_seal = |number| {
         disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
     };
-    'attempt: for attempt in 0..ATTEMPTS {
-        let present = numbers(disk, log)?;
-        let (mut newest, mut header) = (None, Header::default());
-        for &number in present.iter().rev() {
-            match inspect(disk, log, number)? {
-                Object::Written(found) => {
-                    newest.get_or_insert(number);
-                    let Some(found) = found else { continue };
-                    header = found;
-                    break;
+    for attempt in 0..ATTEMPTS {
+        match look_for_end(disk, log, watermark)? {
+            End::NoLog => return Ok(None),
+            End::Sealed(objects) => return Ok(Some(objects)),
+            End::Open { objects, .. } if !must_seal => return Ok(Some(objects)),
+            End::Open { objects, newest } => {
+                if attempt > 0 {
+                    // A busy writer could stay ahead for ever, but cannot pass a seal in its way.
+                    create_seal(newest.max(objects.end) + (SEAL_LEAD << attempt))?;
                 }
-                Object::Seal => {}
-                Object::Absent => continue 'attempt,
+                create_seal(objects.end)?;
             }
+            End::Changed => {}
         }
-        let Some(newest) = newest else { return Ok(None) };
-        let mut floor = header.floor.max(watermark.floor);
-        if floor == 0 {
-            floor = present.first().map_or(0, |first| *first).max(FIRST_WITH_RECORDS);
-        }
-        let mut end = (header.confirmed + 1).max(watermark.next_part).max(FIRST_WITH_RECORDS);
-        if header.floor == 0 {
-            // No header is sound, and the writer may have deleted any number of earlier objects.
-            end = end.max(newest);
-        }
-        while present.contains(&end) {
-            match if end == newest { Object::Written(None) } else { inspect(disk, log, end)? } {
-                Object::Written(_) => end += 1,
-                Object::Seal => return Ok(Some(floor.min(end)..end)),
-                Object::Absent => continue 'attempt,
-            }
-        }
-        if !must_seal {
-            return Ok(Some(floor.min(end)..end));
-        } else if attempt > 0 {
-            // A busy writer could stay ahead for ever, but cannot pass a seal that lies in its way.
-            create_seal(newest.max(end) + (16 << attempt))?;
-        }
-        create_seal(end)?;
     }
     Err(Error::Busy(format!("{} is still being written", disk.describe(&layout::log_folder(log)))))
+}
+
+/// Lists a log and finds its first gap, changing nothing. An absent object that the watermark
+/// accounts for is not a gap: it is lost, and reading will say so.
+fn look_for_end(disk: &dyn Disk, log: ServerId, watermark: &Watermark) -> Result<End> {
+    let present = numbers(disk, log)?;
+    // The newest sound header says which objects were confirmed, and from which on they are needed.
+    // Without one, both numbers stay 0.
+    let (mut newest, mut header) = (None, Header::default());
+    for &number in present.iter().rev() {
+        match inspect(disk, log, number)? {
+            Object::Written(found) => {
+                newest.get_or_insert(number);
+                let Some(found) = found else { continue };
+                header = found;
+                break;
+            }
+            Object::Seal => {}
+            Object::Absent => return Ok(End::Changed),
+        }
+    }
+    let Some(newest) = newest else { return Ok(End::NoLog) };
+    let mut floor = header.floor.max(watermark.floor);
+    if floor == 0 {
+        floor = present.first().map_or(0, |first| *first).max(FIRST_WITH_RECORDS);
+    }
+    let mut end = (header.confirmed + 1).max(watermark.next_part).max(FIRST_WITH_RECORDS);
+    if header.floor == 0 {
+        // No header is sound, and the writer may have deleted any number of earlier objects.
+        end = end.max(newest);
+    }
+    while present.contains(&end) {
+        match if end == newest { Object::Written(None) } else { inspect(disk, log, end)? } {
+            Object::Written(_) => end += 1,
+            Object::Seal => return Ok(End::Sealed(floor.min(end)..end)),
+            Object::Absent => return Ok(End::Changed),
+        }
+    }
+    Ok(End::Open { objects: floor.min(end)..end, newest })
 }
 
 /// The logs that have more than one object, or a watermark.

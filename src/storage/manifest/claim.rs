@@ -13,12 +13,12 @@ use super::NewestManifest;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::Engine;
-use crate::storage::disk::document::Writer;
+use crate::storage::disk::document::Committer;
 use crate::storage::disk::layout;
 use crate::storage::log::Seals;
 
-/// The old owner can take a number first. Once its log is sealed, though, it has only a few flushes
-/// and compactions left to commit.
+/// The old owner may win the race for the next manifest's number, so a claim is repeated. Once its
+/// log is sealed, though, it has only a few flushes and compactions left to commit.
 const ATTEMPTS: usize = 8;
 /// A claim leaves the deletion of earlier manifests to the next commit, unless there are more than
 /// this many.
@@ -58,7 +58,7 @@ pub(super) fn claim(
         }
         logs.push(engine.server);
         found.stored.logs = logs;
-        let writer = Writer { id: region.epoch, lease: &engine.lease };
+        let writer = Committer { id: region.epoch, lease: &engine.lease };
         match found.series.try_append(disk, writer, &found.stored, &found.document.attached) {
             Ok(None) | Err(Error::Superseded(_)) => continue,
             appended => appended?,

@@ -38,7 +38,7 @@ impl ParentManifests {
                 let name = parent.series.name(parent.series.newest().unwrap_or_default());
                 format::damaged(&disk.describe(&name), "its outcomes are unreadable")
             })?;
-            // ParentManifests share no key, so the order between their files does not matter.
+            // Parents share no key, so the order between their files does not matter.
             for (family, files) in &parent.stored.files {
                 let clipped = files.iter().filter_map(|file| {
                     let range = file.range.as_ref().unwrap_or(&region.range);

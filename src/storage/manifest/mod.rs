@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::Engine;
-use super::disk::document::{Document, Series, Writer};
+use super::disk::document::{Committer, Document, Series};
 use super::disk::parallel::overlapped;
 use super::disk::{Disk, format, layout};
 use super::file::{FileInfo, StoreFile, open_or_stand_in};
@@ -122,7 +122,7 @@ pub struct Manifest {
 impl Manifest {
     /// Makes a region this server's and opens its files. Deletes those of dropped families, and
     /// those that an interrupted flush or compaction left.
-    pub fn open(
+    pub fn claim_and_open(
         engine: &Engine,
         region: &RegionSpec,
         is_first_attempt: bool,
@@ -243,7 +243,7 @@ impl Manifest {
         let mut series = threads::block_on(self.series.lock());
         let seen = series.append(
             &*engine.disk,
-            Writer { id: region.epoch, lease: &engine.lease },
+            Committer { id: region.epoch, lease: &engine.lease },
             &stored,
             outcomes,
         )?;

@@ -5,7 +5,7 @@ use crate::model::ids::{RegionId, STANDALONE, ServerId};
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
 use crate::storage::Engine;
-use crate::storage::disk::document::{Series, Writer};
+use crate::storage::disk::document::{Committer, Series};
 use crate::storage::disk::{Disk, format, layout};
 use crate::storage::repair::keep_copy;
 
@@ -29,7 +29,7 @@ pub fn accept_loss(engine: &Engine, region: RegionId) -> Result<()> {
         let NewestManifest { mut series, document, mut stored, .. } =
             NewestManifest::read(&*engine.disk, region)?;
         stored.accepts_loss = true;
-        let writer = Writer { id: document.writer, lease: &engine.lease };
+        let writer = Committer { id: document.writer, lease: &engine.lease };
         if series.try_append(&*engine.disk, writer, &stored, &document.attached)?.is_some() {
             return Ok(());
         }
@@ -72,7 +72,7 @@ pub fn rewrite(
         stored.logs.extend((region.owner != STANDALONE).then_some(region.owner));
         stored.timestamp_floor = stored.timestamp_floor.max(engine.clock.now());
     }
-    let writer = Writer { id: writer, lease: &engine.lease };
+    let writer = Committer { id: writer, lease: &engine.lease };
     let written = series.try_append(disk, writer, &stored, &outcomes)?;
     written.map(drop).ok_or_else(|| Error::Busy("the manifest is being repaired already".into()))
 }

@@ -1,7 +1,7 @@
 //! Writes that are not yet in a store file.
 //!
-//! A write enters a memstore only once the log has made it durable, and replaces its row whole,
-//! across families. So a reader needs no sequence numbers to see only committed, atomic changes.
+//! A write enters a memstore only once it is as durable as it asked to be, and replaces its row
+//! whole, across families. So a reader needs no MVCC numbers to see only committed, atomic changes.
 
 mod tree;
 

@@ -1,7 +1,7 @@
 //! The rows and cells of a [`Reader`] that pass a query's filter.
 
 use super::{Access, Halt, Reader, Selection, Step, View};
-use crate::filter::eval::{Program, Run, Then};
+use crate::filter::eval::{Program, Run, SeekHint, ShownValue};
 use crate::model::{Cell, Error, Escaped, KeyRange, Query, Timestamp};
 use crate::storage::memstore::RowState;
 
@@ -136,10 +136,10 @@ impl FilteredReader {
         if filter.is_row_rejected || !filter.run.tests_whole_rows() {
             return Ok(());
         }
-        for screen in filter.run.program.screens() {
-            let value = reader.look_up(screen.family, screen.qualifier)?;
+        for precheck in filter.run.program.prechecks() {
+            let value = reader.look_up(precheck.family, precheck.qualifier)?;
             let (cost, passes) =
-                (filter.run.program.cost(value.map_or(0, <[u8]>::len)), screen.passes(value));
+                (filter.run.program.cost(value.map_or(0, <[u8]>::len)), precheck.passes(value));
             reader.access().spend(cost)?;
             if !passes.map_err(|error| at_row(reader, error))? {
                 filter.is_row_rejected = true;
@@ -186,10 +186,10 @@ impl FilteredReader {
                 continue;
             }
             let cell = self.reader.cell();
-            let value = match filter.run.substitute(cell.value.len()) {
-                None => cell.value,
-                Some(None) => &[],
-                Some(Some(length)) => {
+            let value = match filter.run.shown_value(cell.value.len()) {
+                ShownValue::Whole => cell.value,
+                ShownValue::Empty => &[],
+                ShownValue::Length(length) => {
                     filter.length = length.to_be_bytes();
                     &filter.length
                 }
@@ -230,7 +230,7 @@ impl Filtering {
                 self.passed = (place.column, earlier.saturating_add(1));
             }
             let is_one_too_many = verdict.passes && self.passed.1 > self.versions;
-            reader.skip(if is_one_too_many { Then::NextColumn } else { verdict.then });
+            reader.skip(if is_one_too_many { SeekHint::NextColumn } else { verdict.then });
             if verdict.passes && !is_one_too_many {
                 return Ok(true);
             }

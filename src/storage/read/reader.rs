@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::fast_path::{Visibility, newest_puts};
 use super::source_cursor::RUN_COST;
 use super::{Access, RowMerge, Step, View};
-use crate::filter::eval::{CellPosition, Then};
+use crate::filter::eval::{CellPosition, SeekHint};
 use crate::model::spec::TableSpec;
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::entry::{self, Kind, precedes};
@@ -281,12 +281,12 @@ impl Reader {
 
     /// Makes the next [`Self::advance`] skip ahead as a filter has asked.
     #[inline]
-    pub fn skip(&mut self, to: Then) {
+    pub fn skip(&mut self, to: SeekHint) {
         match to {
-            Then::NextCell => return,
-            Then::NextColumn => {}
-            Then::Qualifier(qualifier) => self.at.from = Some(qualifier),
-            Then::NextFamily => self.at.family_skipped = true,
+            SeekHint::NextCell => return,
+            SeekHint::NextColumn => {}
+            SeekHint::Qualifier(qualifier) => self.at.from = Some(qualifier),
+            SeekHint::NextFamily => self.at.family_skipped = true,
         }
         self.at.in_column = false;
     }

@@ -109,7 +109,7 @@ async fn an_owner_that_meets_a_higher_epoch_stops_and_seals_nothing() {
         Engine { server: 9, ..Engine::new(disk, Arc::new(ManualClock::default()), 0, 1 << 20) };
     let (stale, before) =
         (RegionSpec { epoch: current.epoch - 1, ..current }, cluster.log_of(cluster.id(2)));
-    let opened = Manifest::open(&engine, &stale, true, &Default::default());
+    let opened = Manifest::claim_and_open(&engine, &stale, true, &Default::default());
     assert!(matches!(opened, Err(Error::Superseded(_))));
     assert_eq!(cluster.log_of(cluster.id(2)), before);
 }

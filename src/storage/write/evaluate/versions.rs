@@ -8,7 +8,7 @@
 //! live version lies beneath it. With none beneath it, it is gone.
 
 use super::{Evaluation, Version};
-use crate::filter::eval::Then;
+use crate::filter::eval::SeekHint;
 use crate::model::{Timestamp, limits};
 use crate::storage::entry::{Entry, Kind, has_expired};
 use crate::storage::read::{Reader, Selection, Step};
@@ -126,7 +126,7 @@ pub(super) fn delete_version(
         }
 
         if survey.deleted.is_none() && timestamp > Some(at) {
-            reader.skip(Then::NextColumn);
+            reader.skip(SeekHint::NextColumn);
         } else if rank > protected.max(SHALLOW_COLUMN) && survey.deleted.or(timestamp).is_some() {
             let may_have_evicted = || reader.most_stored_versions() > kept.into();
             if *survey.may_have_evicted.get_or_insert_with(may_have_evicted) {
@@ -134,7 +134,7 @@ pub(super) fn delete_version(
                 reader.access().count_tombstone();
             } else {
                 survey.deleted = survey.deleted.or(timestamp);
-                reader.skip(Then::NextColumn);
+                reader.skip(SeekHint::NextColumn);
             }
         }
     }

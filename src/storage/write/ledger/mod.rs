@@ -1,9 +1,11 @@
 //! The outcomes of a region's recent writes, by which it answers a retry without applying it.
 //!
 //! An outcome is kept until its client says that it has the answer, or has long been quiet. An id
-//! whose outcome is forgotten is refused, so forgetting never applies a write twice. Only the
-//! removal of a whole client could, so that is timed by counting sweeps: neither a jump of the
-//! clock nor a pause of the process hurries it.
+//! whose outcome is forgotten is refused, so forgetting never applies a write twice.
+//!
+//! Removing a client's whole entry would make an old retry look new, so that waits until no retry can
+//! come. The wait is timed by counting sweeps, so that neither a jump of the clock nor a pause of the
+//! process hurries it.
 
 mod charged;
 mod nonces;
@@ -16,7 +18,7 @@ use aws_lc_rs::digest;
 pub use charged::ChargedLedger;
 use nonces::Nonces;
 
-use crate::model::ids::{NO_NONCE, NONCES};
+use crate::model::ids::{HBASE_CLIENT_ID, NO_NONCE};
 use crate::model::packed::Packed;
 use crate::model::{Error, KeyRange, Mutation, Outcome, Result, Row, Timestamp, codec, varint};
 use crate::storage::memstore::RowKey;
@@ -42,7 +44,7 @@ pub struct WriteId {
 impl WriteId {
     /// Whether the write came without a nonce, so that a retry of it cannot be recognized.
     pub fn is_nameless(self) -> bool {
-        self.client == NONCES && self.sequence == NO_NONCE
+        self.client == HBASE_CLIENT_ID && self.sequence == NO_NONCE
     }
 }
 
@@ -129,7 +131,7 @@ impl Ledger {
 
     /// Forgets the outcomes that a client no longer needs.
     pub fn hear_from(&mut self, contact: Contact) {
-        if contact.client == NONCES {
+        if contact.client == HBASE_CLIENT_ID {
             return;
         }
         let client = self.clients.entry(contact.client).or_default();
@@ -139,7 +141,7 @@ impl Ledger {
 
     /// The answer to a write that must not be applied, since it has been seen before.
     pub fn earlier_answer(&self, id: WriteId) -> Option<Result<Outcome>> {
-        if id.client == NONCES {
+        if id.client == HBASE_CLIENT_ID {
             return self.nonces.earlier_answer(id.sequence);
         }
         let client = self.clients.get(&id.client)?;
@@ -152,7 +154,7 @@ impl Ledger {
 
     /// The fingerprint of the write with this id, if its "after" hooks were due.
     pub fn observed(&self, id: WriteId) -> Option<Fingerprint> {
-        if id.client == NONCES {
+        if id.client == HBASE_CLIENT_ID {
             return self.nonces.get(id.sequence)?.observed;
         }
         self.clients.get(&id.client)?.outcomes.get(&id.sequence)?.observed
@@ -169,7 +171,7 @@ impl Ledger {
             return;
         }
         let kept = KeptOutcome { row: RowKey::from_slice(row), result, observed, group };
-        if id.client == NONCES {
+        if id.client == HBASE_CLIENT_ID {
             return self.nonces.remember(id.sequence, kept);
         }
         let client = self.clients.entry(id.client).or_default();
@@ -241,7 +243,10 @@ impl Ledger {
             self.nonces.outcomes().filter(|(_, it)| is_wanted(it)).enumerate()
         {
             if index == 0 {
-                encode_contact(Contact { client: NONCES, lowest_unanswered: 0, at: 0 }, &mut out);
+                encode_contact(
+                    Contact { client: HBASE_CLIENT_ID, lowest_unanswered: 0, at: 0 },
+                    &mut out,
+                );
             }
             encode_outcome(nonce, &it.row, (&it.result, it.observed), &mut out);
         }
@@ -356,7 +361,8 @@ mod tests {
 
     #[test]
     fn a_nonce_outlasts_its_outcome_and_storage_and_ends_with_the_window_for_retries() {
-        let (mut ledger, id) = (Ledger::default(), |sequence| WriteId { client: NONCES, sequence });
+        let (mut ledger, id) =
+            (Ledger::default(), |sequence| WriteId { client: HBASE_CLIENT_ID, sequence });
         (0..1000).rev().for_each(|nonce| ledger.remember(id(nonce), b"r", (DONE, None), 1));
         (0..20).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.5));
         assert!(ledger.memory() < 20_000 && ledger.spent_memory() < 8000);

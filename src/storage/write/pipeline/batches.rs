@@ -20,7 +20,7 @@ pub struct AnswerSlot {
 
 /// Who has sent a batch of writes.
 #[derive(Clone, Copy)]
-pub struct Writer {
+pub struct WriteOrigin {
     pub client: u128,
     /// The client will never again ask about a sequence number below this.
     pub lowest_unanswered: u64,
@@ -32,7 +32,7 @@ pub struct Writer {
 
 /// What decides the fate of a batch's remaining writes. Locks and barriers make no use of it.
 #[derive(Default)]
-pub struct Progress {
+pub struct BatchState {
     pub contact: Contact,
     /// The uptime after which the ledger may no longer know the batch's earlier attempts.
     pub too_old_at: Duration,
@@ -47,7 +47,7 @@ pub struct Progress {
 
 pub struct Batch<R: Requester> {
     pub requester: R,
-    pub progress: Progress,
+    pub progress: BatchState,
     pub unanswered: usize,
     answers: Vec<R::Answer>,
 }
@@ -71,10 +71,10 @@ impl<R: Requester> Batches<R> {
         self.nested > 0
     }
 
-    pub fn add(&mut self, requester: R, requests: usize, progress: Progress) -> BatchId {
+    pub fn add(&mut self, requester: R, requests: usize, progress: BatchState) -> BatchId {
         self.last_id += 1;
         self.nested += usize::from(progress.is_nested);
-        let answers = (0..requests).map(|_| Answer::Deferred.into()).collect();
+        let answers = (0..requests).map(|_| Answer::NotAttempted.into()).collect();
         let batch = Batch { requester, progress, unanswered: requests, answers };
         self.batches.insert(self.last_id, batch);
         self.last_id

@@ -57,8 +57,10 @@ pub trait Requester {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Done(Result<Outcome>),
-    /// Nothing was done. A write that gets this answer must be sent again.
-    Deferred,
+    /// The write was turned away before it was evaluated, and must be sent again.
+    NotAttempted,
+    /// Every earlier write to the barrier's row is visible or has failed.
+    BarrierPassed,
 }
 
 /// One group of writes, encoded for the log.

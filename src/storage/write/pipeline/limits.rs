@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batches::Progress;
+use super::batches::BatchState;
 use super::driver::Answer;
 use crate::model::Error;
-use crate::model::ids::NONCES;
+use crate::model::ids::HBASE_CLIENT_ID;
 use crate::runtime::memory::Pool;
 use crate::storage::write::ledger::WriteId;
 
@@ -31,20 +31,20 @@ impl WriteLimits {
     /// brings.
     pub(super) fn refusal(
         &self,
-        batch: &Progress,
+        batch: &BatchState,
         id: WriteId,
         uptime: Duration,
     ) -> Option<Answer> {
         let Self { memstores, ledgers, nonces, .. } = self;
         let error = if batch.result_bytes >= MOST_RESULT_BYTES {
-            return Some(Answer::Deferred);
+            return Some(Answer::NotAttempted);
         } else if uptime > batch.too_old_at {
             self.too_old()
         } else if memstores.used() > memstores.capacity() + memstores.capacity() / 4 {
             Error::Busy("memstores are full".into())
         } else if ledgers.used() > 2 * ledgers.capacity() + 4 * MOST_RESULT_BYTES {
             Error::Busy("too many outcomes await their clients".into())
-        } else if id.client == NONCES && !id.is_nameless() && nonces.is_full() {
+        } else if id.client == HBASE_CLIENT_ID && !id.is_nameless() && nonces.is_full() {
             Error::Busy("too many nonces are kept".into())
         } else {
             return None;

@@ -4,7 +4,8 @@
 //! waits for one. It evaluates each write against everything ordered before it, durable or not, adds
 //! the effect to the open *group*, and takes the next write. A group becomes one log record. Only
 //! when that record is durable do its rows enter the memstore and its replies go out. A thousand
-//! increments of one counter therefore cost one sync, and no reader needs a sequence number.
+//! increments of one counter therefore cost one sync, and cells need no MVCC numbers.
+//! A group with only `ASYNC_WAL` and `SKIP_WAL` writes has asked for less, and waits for no record.
 //!
 //! ```text
 //! queue ─► ledger ─► locks ─► timestamp ─► evaluate ─► open group ─► log ─► memstore, replies
@@ -24,8 +25,10 @@
 //! 4. A reply leaves with the group that was open when the last request of its batch was answered.
 //!    So no reply reveals a write that could still be lost, not even that of a failed check, a retry
 //!    or a lock.
-//! 5. A write's outcome enters the ledger at once, and the log in the same record as its effect.
-//!    A retry gets that outcome and is never evaluated again.
+//! 5. A write's outcome enters the ledger at once, and a retry gets that outcome. A retry that comes
+//!    sooner waits behind the original, which holds the row. An applied write's outcome is logged in
+//!    the same record as its effect, so a crash keeps both or neither. A write that changed nothing
+//!    may be evaluated again after a restart, and a transient failure is not remembered.
 //! 6. No write overtakes an earlier one of its batch and row that the client must send again.
 //! 7. A flush stores the memstore, the read point and the ledger as of the same group.
 //!
@@ -54,8 +57,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use active::ActiveMemstore;
-pub use batches::Writer;
-use batches::{AnswerSlot, Batches, Progress};
+pub use batches::WriteOrigin;
+use batches::{AnswerSlot, BatchState, Batches};
 use bytes::Bytes;
 pub use driver::{Answer, ColdRead, Driver, LogRecord, Requester};
 use groups::Groups;
@@ -177,18 +180,18 @@ impl<R: Requester> Pipeline<R> {
     /// Queues a batch of writes, each with its sequence number and the lock that it claims to hold.
     pub fn add_writes(
         &mut self,
-        writer: Writer,
+        writer: WriteOrigin,
         writes: impl ExactSizeIterator<Item = (u64, Mutation, Option<LockToken>)>,
         mut requester: R,
     ) {
-        let Writer { client, lowest_unanswered, age, is_nested } = writer;
+        let WriteOrigin { client, lowest_unanswered, age, is_nested } = writer;
         let Some(window) = self.limits.retry_window.checked_sub(age) else {
             return requester.reply(Err(self.limits.too_old()));
         };
         let contact = Contact { client, lowest_unanswered, at: self.clock.now() };
         self.ledger.hear_from(contact);
         let too_old_at = self.clock.uptime() + window;
-        let progress = Progress { contact, too_old_at, is_nested, ..Progress::default() };
+        let progress = BatchState { contact, too_old_at, is_nested, ..BatchState::default() };
         let batch = self.batches.add(requester, writes.len(), progress);
         self.queue.extend(writes.enumerate().map(|(index, write)| {
             let write = Write::new(AnswerSlot { batch, index }, write);
@@ -200,7 +203,7 @@ impl<R: Requester> Pipeline<R> {
     /// Queues a request for a row's lock. By the time of its reply, the holder can see every write
     /// that was ordered before it.
     pub fn add_lock(&mut self, row: Bytes, token: LockToken, lease: Duration, requester: R) {
-        let batch = self.batches.add(requester, 1, Progress::default());
+        let batch = self.batches.add(requester, 1, BatchState::default());
         let slot = AnswerSlot { batch, index: 0 };
         let request = LockRequest { slot, row, token, lease, is_cancelled: false };
         self.queue.extend([Request::Lock(request)]);
@@ -208,7 +211,7 @@ impl<R: Requester> Pipeline<R> {
 
     /// Replies once the earlier writes to these rows are visible or have failed.
     pub fn add_barrier(&mut self, rows: Vec<Bytes>, requester: R) {
-        let batch = self.batches.add(requester, rows.len(), Progress::default());
+        let batch = self.batches.add(requester, rows.len(), BatchState::default());
         let barrier = |(index, row)| Request::Barrier(AnswerSlot { batch, index }, row);
         self.queue.extend(rows.into_iter().enumerate().map(barrier));
     }
@@ -298,7 +301,7 @@ impl<R: Requester> Pipeline<R> {
             match request {
                 Request::Write(write) => work += self.order_write(write, uptime, driver),
                 Request::Lock(lock) => self.grant_lock(&lock, uptime),
-                Request::Barrier(slot, _) => self.answer(slot, Answer::Deferred),
+                Request::Barrier(slot, _) => self.answer(slot, Answer::BarrierPassed),
             }
         }
         Turn::Finished
@@ -559,17 +562,8 @@ impl<R: Requester> Pipeline<R> {
     ) {
         let result = evaluated.map(|effect| self.add_effect(&write, effect, driver));
         let Write { slot, sequence, ref mutation, fingerprint, .. } = write;
-        let (batch, table) = (self.batches.get(slot.batch), &self.table);
-        let durability = match result {
-            // A crash must not bring back a value whose index entry has been cleaned away.
-            Ok(Outcome { applied: true, .. }) if !table.indexes.is_empty() => {
-                Some(Durability::FsyncWal)
-            }
-            Ok(Outcome { applied: true, .. }) => mutation.durability.or(Some(table.durability)),
-            // A write that changed nothing is logged only if more of its batch follows: evaluated
-            // again after a restart, it could otherwise take effect behind those writes.
-            _ => (batch.unanswered > 1).then_some(Durability::AsyncWal),
-        };
+        let batch = self.batches.get(slot.batch);
+        let durability = durability_of(&self.table, mutation, &result, batch.unanswered > 1);
         let observed = fingerprint.filter(|_| result.is_ok());
         if result.as_ref().is_err_and(|error| self.limits.ends_batch(error)) {
             batch.progress.refusal.get_or_insert(Answer::Done(result.clone()));
@@ -639,5 +633,25 @@ impl<R: Requester> Pipeline<R> {
                 self.queue = RowQueue::default();
             }
         }
+    }
+}
+
+/// How durably a write's outcome is logged, or `None` if it need not be.
+#[inline]
+fn durability_of(
+    table: &TableSpec,
+    mutation: &Mutation,
+    result: &Result<Outcome>,
+    has_later_writes: bool,
+) -> Option<Durability> {
+    match result {
+        // A crash must not bring back a value whose index entry has been cleaned away.
+        Ok(Outcome { applied: true, .. }) if !table.indexes.is_empty() => {
+            Some(Durability::FsyncWal)
+        }
+        Ok(Outcome { applied: true, .. }) => mutation.durability.or(Some(table.durability)),
+        // A write that changed nothing is logged only if more of its batch follows: evaluated
+        // again after a restart, it could otherwise take effect behind those writes.
+        _ => has_later_writes.then_some(Durability::AsyncWal),
     }
 }

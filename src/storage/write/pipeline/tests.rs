@@ -169,7 +169,7 @@ impl Rig {
 
     fn send(&mut self, writes: Vec<(u64, Mutation, Option<LockToken>)>) -> Reply {
         let writer =
-            Writer { client: 1, lowest_unanswered: 0, age: Duration::ZERO, is_nested: false };
+            WriteOrigin { client: 1, lowest_unanswered: 0, age: Duration::ZERO, is_nested: false };
         self.request(|pipeline, reply| pipeline.add_writes(writer, writes.into_iter(), reply))
     }
 
