@@ -8,6 +8,7 @@ use crate::backup::{flip, set_aside, verify};
 use crate::faults::fail_on;
 use crate::loss::{faults_when_stopped, rows_or_damage, spoil, summary};
 use crate::rig::{eventually, put};
+use crate::settle::settle;
 
 /// Node 1 has `t`, with 20 rows in as many log objects, and `idle`, with one row that is flushed.
 async fn written() -> (Cluster, Connection) {
@@ -133,6 +134,8 @@ async fn a_region_whose_release_fails_goes_on_and_its_later_writes_survive_its_n
         admin.snapshot("t", "s").await.unwrap_err();
         assert_eq!(rows_or_damage(&table).await, Ok(1));
         cluster.nodes[1].disk.stop_intercepting();
+        // A retry that has already met the fault would fail this flush too.
+        settle().await;
         admin.flush("t").await.unwrap();
         table.put(put("later", "")).await.unwrap();
         cluster.kill(1);

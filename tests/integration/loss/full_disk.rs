@@ -7,6 +7,7 @@ use super::rows_or_damage;
 use crate::faults::{Gate, fail};
 use crate::monitoring::{fetch, with_http};
 use crate::rig::{Ending, Rig, eventually, noise, put};
+use crate::settle::settle;
 
 fn fill(rig: &Rig) {
     rig.disk.set_capacity(Some(rig.disk.files().values().map(Vec::len).sum()));
@@ -41,6 +42,8 @@ async fn a_change_that_would_drop_unlogged_rows_fails_and_keeps_them() {
         assert_eq!(rows_or_damage(&rig.table()).await, Ok(101), "{name}");
 
         rig.disk.stop_intercepting();
+        // A retry of the flush that has already met the fault would fail the next change too.
+        settle().await;
         change(&rig.admin(), name).await.unwrap();
         rig.restart(Ending::PowerCut(0)).await;
         if name == "disable" {
