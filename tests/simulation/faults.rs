@@ -132,16 +132,7 @@ impl Fault {
                 silent.iter().for_each(|&other| turmoil::release(machine.name, other));
                 machine.set_should_run(true);
             }
-            (Self::Terminate, _) => {
-                machine.set_should_run(false);
-                if let Some(process) = machine.process()
-                    && timeout(PATIENCE, process.death()).await.is_err()
-                {
-                    history.violation(format!("{target} does not shut down"));
-                }
-                sleep(duration / 4).await;
-                machine.set_should_run(true);
-            }
+            (Self::Terminate, _) => terminate(machine, duration / 4, history).await,
             (Self::Pause, _) => {
                 let process = machine.process();
                 process.iter().for_each(|process| process.pause());
@@ -207,6 +198,18 @@ fn others(site: &Site, machine: &Machine, side: Side) -> Vec<&'static str> {
         Side::Nodes => nodes.collect(),
         Side::Both => nodes.chain([CLIENTS]).collect(),
     }
+}
+
+/// Shuts the machine's server down cleanly, and starts it again after `downtime`.
+pub async fn terminate(machine: &Machine, downtime: Duration, history: &History) {
+    machine.set_should_run(false);
+    if let Some(process) = machine.process()
+        && timeout(PATIENCE, process.death()).await.is_err()
+    {
+        history.violation(format!("{} does not shut down", machine.name));
+    }
+    sleep(downtime).await;
+    machine.set_should_run(true);
 }
 
 /// Leaves the machine without a server.

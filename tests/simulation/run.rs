@@ -14,7 +14,7 @@ use minke::storage::disk::layout::REGIONS_FOLDER;
 use rand::SeedableRng;
 use tokio::time::sleep;
 
-use crate::faults::Fault;
+use crate::faults::{self, Fault};
 use crate::features::Features;
 use crate::process::Kernel;
 use crate::site::{CLIENTS, SESSION_TIMEOUT, Site, Storage};
@@ -112,6 +112,7 @@ async fn drive(site: &Site, seed: u64, faults: usize) -> Result<Vec<String>> {
             run.await_recovery().await?;
         }
         features.finish().await?;
+        replace_master(site, &mut run).await?;
         run.finish(async || Ok(region_folders(site))).await?;
         verify_files(&connection).await
     };
@@ -170,6 +171,18 @@ async fn episode(site: &Site, run: &mut Run, most: usize, may_break_leases: bool
     };
     tokio::join!(inflicting, reshaping);
     count
+}
+
+/// What a fenced node uploads late is found only by a listing of all storage. A master makes one
+/// every hour and when it takes over, and a new master is the quicker to wait for.
+async fn replace_master(site: &Site, run: &mut Run) -> Result<()> {
+    if !site.is_cluster() {
+        return Ok(());
+    }
+    let address = run.await_recovery().await?;
+    let master = site.machines.iter().find(|it| it.address() == address);
+    faults::terminate(master.context("the master is no node")?, Duration::ZERO, &run.history).await;
+    run.await_recovery().await.map(drop)
 }
 
 fn region_folders(site: &Site) -> BTreeSet<String> {

@@ -215,7 +215,10 @@ impl Disk for SimulatedDisk {
         self.run_hook(Operation::Delete, name)?;
         let mut state = self.powered()?;
         let content = state.files.remove(name).ok_or(io::ErrorKind::NotFound)?;
-        state.deleted.insert(name.into(), content.lock().durable.clone());
+        // No power cut undoes a deletion on shared storage.
+        if !self.0.is_shared {
+            state.deleted.insert(name.into(), content.lock().durable.clone());
+        }
         Ok(())
     }
 
