@@ -11,6 +11,7 @@ use minke::storage::disk::layout::REGIONS_FOLDER;
 use object_store::{ObjectMeta, ObjectStore};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::store::Root;
 use crate::workload::{Pace, Reshape, Run};
@@ -45,7 +46,8 @@ impl Session {
     pub async fn answer(&mut self, request: Request) -> Result<Value> {
         match request {
             Request::Start { seeds, seed } => {
-                self.0 = Some(Run::start(&seeds, Rng::with_seed(seed), PACE).await?);
+                self.0 =
+                    Some(Run::start(&seeds, Rng::with_seed(seed), PACE, Instant::now()).await?);
                 Ok(Value::Null)
             }
             Request::Index {} => Ok(json!(self.run()?.start_index().await?)),

@@ -12,7 +12,7 @@ use minke::Connection;
 use minke::rpc::message::{Response, StorageRequest};
 use minke::storage::disk::layout::REGIONS_FOLDER;
 use rand::SeedableRng;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::faults::{self, Fault};
 use crate::features::Features;
@@ -88,6 +88,7 @@ pub fn run(seed: u64, faults: usize, is_traced: bool) -> bool {
 
 /// Runs the clients through the faults, and gives the violations.
 async fn drive(site: &Site, seed: u64, faults: usize) -> Result<Vec<String>> {
+    let started = Instant::now();
     if let Storage::Shared { ensemble, .. } = &site.storage {
         tokio::spawn(ensemble.clone().expire_silent_sessions());
     }
@@ -97,7 +98,7 @@ async fn drive(site: &Site, seed: u64, faults: usize) -> Result<Vec<String>> {
         Ok(connection)
     })
     .await?;
-    let mut run = Run::start(&site.addresses(), Rng::new(), PACE).await?;
+    let mut run = Run::start(&site.addresses(), Rng::new(), PACE, started).await?;
     run.history.records().excuses_local_disk = !site.is_cluster();
     let is_indexed = !seed.is_multiple_of(UNINDEXED_EVERY);
     if is_indexed {

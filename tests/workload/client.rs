@@ -178,12 +178,18 @@ impl Client {
     /// Each row that it gives counts as read. Those that it leaves out are judged at the end.
     pub async fn look_up(&mut self, tags: Range<u64>) {
         let (called, mut given) = (self.history.now(), Vec::new());
+        let must_know_index = self.history.records().is_index_created;
         let (what, mut found) =
             (format!("a lookup of tags {tags:?}"), self.table.lookup(lookup_of(&tags)));
         loop {
             let row = match found.next_row().await {
                 Ok(Some(row)) => row,
                 Ok(None) => break,
+                Err(Error::Invalid(cause))
+                    if !must_know_index && cause.contains("has no index") =>
+                {
+                    return;
+                }
                 Err(error) => return self.failed(&what, &error),
             };
             let has =

@@ -65,6 +65,9 @@ pub struct Records {
     pub counts: BTreeMap<String, u64>,
     /// When each client last began a call that succeeded.
     pub last_success: BTreeMap<u64, Duration>,
+    /// Whether the call that creates the index has returned. Until then, some nodes may not know of
+    /// the index although others do.
+    pub is_index_created: bool,
     /// Whether a local disk may fail. A server then refuses calls, where a cluster makes them wait.
     pub excuses_local_disk: bool,
     /// The times at which a lease was broken on purpose. Reads may then be stale, but no write may
@@ -97,8 +100,9 @@ pub struct History {
 }
 
 impl History {
-    pub fn new() -> Self {
-        Self { started: Instant::now(), records: Mutex::default() }
+    /// Its times count from `started`.
+    pub fn new(started: Instant) -> Self {
+        Self { started, records: Mutex::default() }
     }
 
     pub fn now(&self) -> Duration {

@@ -41,6 +41,7 @@ pub async fn create(admin: &Admin, history: &History, random: &mut Rng) {
             Err(error) => return history.violation(format!("creating the index failed: {error}")),
         }
     };
+    history.records().is_index_created = true;
     // It is too small to split by itself, and a merge needs several regions.
     Reshape::Split.repeat(admin, &table, history, random).await;
 }

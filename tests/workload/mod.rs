@@ -26,7 +26,7 @@ use minke::{ClientOptions, Connection, Error, FamilySchema, TableSchema};
 pub use reshape::Reshape;
 use rows::{FAMILIES, ROWS, TABLE};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// How long a cluster may take to come right once nothing is wrong around it.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -84,8 +84,9 @@ pub async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Result<T>) -> 
 }
 
 impl Run {
-    /// Creates the table and starts the clients. `seeds` are the addresses of all nodes.
-    pub async fn start(seeds: &str, mut random: Rng, pace: Pace) -> Result<Self> {
+    /// Creates the table and starts the clients. `seeds` are the addresses of all nodes, and the
+    /// times of the history count from `started`.
+    pub async fn start(seeds: &str, mut random: Rng, pace: Pace, started: Instant) -> Result<Self> {
         let connection = Connection::connect_with(seeds, pace.patient()).await?;
         let versioned = FamilySchema::new(FAMILIES[1]).versions(3);
         let schema = TableSchema::new(TABLE).family(FAMILIES[0]).family(versioned);
@@ -94,7 +95,7 @@ impl Run {
 
         // These are there from the start, so that no scan may ever miss them.
         let permanent: Vec<_> = (0..ROWS).step_by(4).filter(|&it| !rows::is_hot(it)).collect();
-        let history = Arc::new(History::new());
+        let history = Arc::new(History::new(started));
         Client::new(&connection, history.clone(), true).put(&permanent).await;
 
         let clients = Clients::start(seeds, &history, &mut random, pace).await?;
