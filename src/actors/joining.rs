@@ -84,6 +84,9 @@ impl Joiner {
 
     /// A coordinator that knows no members may be new, or may be the wrong one. It is the wrong one
     /// if a server in the catalog still runs on this root without being a member.
+    ///
+    /// That server may also have lost its session a moment ago. So the refusal is one that can pass:
+    /// it ends a first start, but a node that is joining again waits.
     async fn check_root_is_unused(&self, session: &dyn Session) -> Result<()> {
         let (disk, links) = (self.engine.disk.clone(), Links::new(self.security.dialer(None)));
         let catalog = match off_thread(move || Catalog::read(&*disk)).await {
@@ -92,18 +95,17 @@ impl Joiner {
         };
         let others =
             catalog.servers.enrolled.iter().filter(|it| **it.1 != self.membership.member.address);
+        let own_root = &self.membership.member.roots[0];
         let asked = others.map(async |(&id, address)| {
-        let response = call_at(&links, (id, address), PeerRequest::Roots).await;
-        let is_here =
-            matches!(response, Ok(PeerResponse::Roots([it, _])) if it == self.membership.member.roots[0]);
-        is_here.then_some((id, address))
-    });
+            let response = call_at(&links, (id, address), PeerRequest::Roots).await;
+            let is_here = matches!(response, Ok(PeerResponse::Roots([it, _])) if it == *own_root);
+            is_here.then_some((id, address))
+        });
         let users = join_all(asked).await;
         let (members, _) = session.members().await?;
         match users.into_iter().flatten().find(|(id, _)| members.iter().all(|it| it.id != *id)) {
-            Some((_, address)) => Err(Error::Invalid(format!(
-                "{} is in use by {address}, which has another ZooKeeper or another path in it",
-                self.membership.member.roots[0]
+            Some((_, address)) => Err(Error::Unavailable(format!(
+                "{own_root} is in use by {address}, which has another ZooKeeper or another path in it"
             ))),
             None => Ok(()),
         }

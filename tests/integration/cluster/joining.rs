@@ -204,3 +204,19 @@ async fn a_node_that_waits_to_be_enrolled_keeps_its_log() {
     cluster.kill(3);
     assert_eq!(keys(&table, Scan::new()).await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_node_that_rejoins_waits_for_one_that_has_not_heard_of_its_own_expiry() {
+    let (cluster, table) = Cluster::with_table_on(0).await;
+    table.put(put("a", "kept")).await.unwrap();
+    let ids = [0, 1, 2].map(|node| cluster.id(node));
+    // The coordinator has no members, but these two still hold their leases on the root.
+    cluster.nodes[1..].iter().for_each(|node| node.coordinator.set_reachable(false));
+    ids.iter().for_each(|id| cluster.coordinator.expire(*id));
+    settle().await;
+
+    cluster.nodes[1..].iter().for_each(|node| node.coordinator.set_reachable(true));
+    rig::eventually("all had joined again", async || cluster.coordinator.members().len() == 3)
+        .await;
+    assert_eq!(keys(&table, Scan::new()).await, ["a"]);
+}
