@@ -1,10 +1,15 @@
 //! The life of a table.
 
-use minke::storage::disk::Operation;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use minke::storage::disk::{Disk, Operation};
 use minke::{BloomFilter, Compression, Error, FamilySchema, Get, Scan, TableSchema};
 
 use crate::faults::fail;
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
+use crate::settle::ticks;
 
 #[tokio::test]
 async fn a_table_is_described_as_it_was_created() {
@@ -150,4 +155,31 @@ async fn a_truncate_that_failed_does_not_take_effect_at_the_next_start() {
     eventually("one catalog is left", async || rig.files("catalog").len() == 1).await;
     rig.restart(Ending::Killed).await;
     assert_eq!(text(&rig.table(), "r").await.as_deref(), Some("written since"));
+}
+
+#[tokio::test]
+async fn unused_files_are_deleted_soon_after_the_disk_works_again() {
+    const LEFTOVER: &str = "regions/3/0000000001.manifest";
+    // A start lists the regions once before the collector does.
+    for (operation, name, nth) in
+        [(Operation::List, "regions", 1), (Operation::Delete, LEFTOVER, 0)]
+    {
+        let mut rig = Rig::new().await;
+        rig.create("f").await;
+        let manifest = rig.disk.files()[LEFTOVER].clone();
+        rig.admin().truncate_table("t", false).await.unwrap();
+        rig.stop(Ending::Clean);
+        rig.disk.create(LEFTOVER, manifest).unwrap();
+
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        rig.disk.intercept(move |attempted, on| {
+            let fails = (attempted, on) == (operation, name) && counter.fetch_add(1, SeqCst) == nth;
+            if fails { Err(std::io::Error::other("injected fault")) } else { Ok(()) }
+        });
+        rig.start().await;
+        ticks(20).await;
+        assert!(calls.load(SeqCst) > nth, "{operation:?} did not fail");
+        assert!(!rig.disk.files().contains_key(LEFTOVER), "after a failed {operation:?}");
+    }
 }

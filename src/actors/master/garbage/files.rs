@@ -15,12 +15,13 @@ use crate::actors::master::chore::Chore;
 use crate::actors::master::modules::Modules;
 use crate::actors::master::servers::ServerManager;
 use crate::actors::off_thread;
-use crate::actors::peers::{Peers, unexpected_response};
+use crate::actors::peers::Peers;
 use crate::catalog::check_not_fenced;
 use crate::catalog::garbage::{Garbage, unknown_folders};
 use crate::model::ids::RegionId;
 use crate::model::{Error, Result};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::rpc::unexpected_response;
 use crate::storage::Engine;
 use crate::storage::disk::{Disk, DiskExt, layout};
 
@@ -34,6 +35,9 @@ pub struct FileCollector {
     /// Locked for the length of a pass.
     garbage: Mutex<Garbage>,
     is_full_scan_due: Cell<bool>,
+    /// The ticks to wait after the last pass. It doubles with each failure that may last.
+    backoff: Cell<u64>,
+    ticks_since_pass: Cell<u64>,
     chore: Chore,
 }
 
@@ -48,6 +52,8 @@ impl FileCollector {
             peers: node.peers.clone(),
             garbage: Mutex::default(),
             is_full_scan_due: Cell::new(true),
+            backoff: Cell::new(0),
+            ticks_since_pass: Cell::new(0),
             chore: Chore::default(),
         })
     }
@@ -56,7 +62,9 @@ impl FileCollector {
         if ticks.is_multiple_of(FULL_SCAN_TICKS) {
             self.is_full_scan_due.set(true);
         }
-        if self.queue.is_pass_requested.get() || self.is_full_scan_due.get() {
+        self.ticks_since_pass.update(|ticks| ticks + 1);
+        let is_wanted = self.queue.is_pass_requested.get() || self.is_full_scan_due.get();
+        if is_wanted && self.ticks_since_pass.get() > self.backoff.get() {
             let this = self.clone();
             self.chore.start(async move {
                 this.collect().await;
@@ -76,17 +84,16 @@ impl FileCollector {
         self.collect().await;
     }
 
-    /// Makes a pass now. One that is overtaken, or fails for a passing reason, is made again at the
-    /// next tick.
+    /// Makes a pass now. One that is overtaken or fails is made again at a later tick.
     pub async fn collect(&self) {
         let mut garbage = self.garbage.lock().await;
-        match self.make_pass(&mut garbage).await {
-            Ok(()) => {}
-            Err(error) if error.is_transient() => self.queue.request_pass(),
-            Err(error) => {
-                tracing::error!("unused files cannot be deleted: {error}");
-                self.is_full_scan_due.set(false);
-            }
+        let outcome = self.make_pass(&mut garbage).await;
+        self.ticks_since_pass.set(0);
+        let Err(error) = outcome else { return self.backoff.set(0) };
+        self.queue.request_pass();
+        if !error.is_transient() {
+            tracing::error!("unused files cannot be deleted: {error}");
+            self.backoff.update(|ticks| (2 * ticks).clamp(1, FULL_SCAN_TICKS));
         }
     }
 
