@@ -77,22 +77,12 @@ impl Actions {
         call: &mut RpcCall<'_>,
         request: proto::MultiRequest,
     ) -> Result<proto::MultiResponse> {
-        request.check_inline_edits()?;
         if request.condition.is_some() && request.regions.len() > 1 {
             return Err(Exception::unsupported("one condition for several groups of actions"));
         }
         let (mut steps, mut groups) = (Vec::new(), Vec::new());
-        for actions in &request.regions {
-            let counts = actions
-                .actions
-                .iter()
-                .map(|it| it.mutation.as_ref().map_or(0, |it| it.cells_in_block));
-            let cells = counts
-                .map(|count| take_cells(&mut call.request_cells, count))
-                .collect::<Result<_, _>>()?;
-            groups.push(
-                self.group(&request, actions, cells, &mut steps).unwrap_or_else(Group::Refused),
-            );
+        for group in &request.regions {
+            groups.push(self.translate(&request, group, &mut call.request_cells, &mut steps)?);
         }
         // Clients before 2.4 have one group, and its condition and `is_applied` beside it.
         let is_conditional = request.condition.is_some();
@@ -117,32 +107,53 @@ impl Actions {
         Ok(self.finder.online_region(region)?)
     }
 
-    fn group(
+    /// Adds the steps of a group. Only a malformed group is an error, which fails the whole request.
+    fn translate(
         &self,
         request: &proto::MultiRequest,
         group: &proto::RegionActions,
-        cells: Vec<Bytes>,
+        cell_block: &mut Bytes,
         steps: &mut Vec<Step>,
     ) -> Result<Group> {
-        let (region, actions) = (self.user_region(&group.region)?, group.actions.iter().zip(cells));
+        let mut actions = group.decode_actions().map(|action| -> Result<_> {
+            let action = action?;
+            let count = action.mutation.as_ref().map_or(0, |it| it.cells_in_block);
+            Ok((action, take_cells(cell_block, count)?))
+        });
+        let region = match self.user_region(&group.region) {
+            Ok(region) => region,
+            // The cells of the next group come after those of this one.
+            Err(refusal) => {
+                actions.try_for_each(|action| action.map(drop))?;
+                return Ok(Group::Refused(refusal));
+            }
+        };
         let condition = group.condition.as_deref().or(request.condition.as_deref());
         if group.is_atomic || condition.is_some() {
-            let parts = actions.map(|(action, cells)| Some((action.mutation.as_deref()?, cells)));
-            let parts: Vec<_> = parts
-                .collect::<Option<_>>()
-                .ok_or_else(|| Exception::unsupported("reads within an atomic mutation"))?;
-            steps.push(Step::write(&region, &parts, condition, request.nonce_group)?);
-            return Ok(Group::Atomic(parts.len() as u64));
+            let mutations: Vec<_> = actions
+                .map(|it| it.map(|(action, cells)| (action.into_mutation(), cells)))
+                .collect::<Result<_>>()?;
+            let parts = mutations.iter().map(|(it, cells)| Some((it.as_ref()?, cells.clone())));
+            let step = match parts.collect::<Option<Vec<_>>>() {
+                Some(parts) => Step::write(&region, &parts, condition, request.nonce_group),
+                None => Err(Exception::unsupported("reads within an atomic mutation")),
+            };
+            let added = step.map(|step| steps.push(step));
+            return Ok(
+                added.map_or_else(Group::Refused, |()| Group::Atomic(mutations.len() as u64))
+            );
         }
-        let plan = |(action, cells): (&proto::Action, Bytes)| {
+        let mut refusals = Vec::with_capacity(group.actions.len());
+        for action in actions {
+            let (action, cells) = action?;
             let step = match (&action.get, &action.mutation) {
                 (Some(get), _) => Step::get(region.id, get),
                 (_, Some(it)) => Step::write(&region, &[(it, cells)], None, request.nonce_group),
                 _ => Err(Exception::unsupported("calls of coprocessors within a batch")),
             };
-            (action.index, step.map(|step| steps.push(step)).err())
-        };
-        Ok(Group::Separate(actions.map(plan).collect()))
+            refusals.push((action.index, step.map(|step| steps.push(step)).err()));
+        }
+        Ok(Group::Separate(refusals))
     }
 }
 

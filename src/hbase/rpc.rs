@@ -257,12 +257,10 @@ pub fn fuzz(bytes: &[u8]) {
     {
         drop(write(&request.mutation, &request.condition));
     }
-    if let Ok(request) = decode::<proto::MultiRequest>(&parameter)
-        && request.check_inline_edits().is_ok()
-    {
+    if let Ok(request) = decode::<proto::MultiRequest>(&parameter) {
         for group in &request.regions {
-            let mutations = group.actions.iter().filter_map(|action| action.mutation.as_ref());
-            mutations.for_each(|mutation| drop(write(mutation, &group.condition)));
+            let mutations = group.decode_actions().filter_map(|action| action.ok()?.mutation);
+            mutations.for_each(|mutation| drop(write(&mutation, &group.condition)));
         }
     }
 }

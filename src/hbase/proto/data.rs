@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::actions::charge_action;
 use super::inline::charge_edits;
 
 messages! {
@@ -138,14 +139,15 @@ messages! {
 
     pub struct Action {
         #[prost(tag = 1, uint64, required)] pub index: u64,
-        #[prost(tag = 2, message, optional, boxed)] pub mutation: Option<Box<Mutation>>,
-        #[prost(tag = 3, message, optional, boxed)] pub get: Option<Box<Get>>,
+        #[prost(tag = 2, message, optional)] pub mutation: Option<Mutation>,
+        #[prost(tag = 3, message, optional)] pub get: Option<Get>,
     }
 
+    /// Each of its `actions` stays encoded until `decode_actions` comes to it.
     pub struct RegionActions {
         #[prost(tag = 1, message, required)] pub region: RegionSpecifier,
         #[prost(tag = 2, bool, required)] pub is_atomic: bool,
-        #[prost(tag = 3, message, repeated)] pub actions: Vec<Action>,
+        #[prost(tag = 3, bytes = "bytes", repeated)] pub actions: Vec<Bytes> => charge_action,
         #[prost(tag = 4, message, optional, boxed)] pub condition: Option<Box<Condition>>,
     }
 

@@ -50,9 +50,15 @@ pub struct Field<'a> {
     content: &'a [u8],
     /// Whether the field before it has the same tag.
     is_repeat: bool,
+    has_exact_lists: bool,
 }
 
 impl<'a> Field<'a> {
+    /// The same field, for a message whose lists will be kept without spare room.
+    pub fn with_exact_lists(self) -> Self {
+        Self { has_exact_lists: true, ..self }
+    }
+
     /// Visits the fields of the message that this field holds.
     pub fn for_each_inner(
         self,
@@ -62,7 +68,7 @@ impl<'a> Field<'a> {
         while !rest.is_empty() {
             let (tag, value) = take_field(&mut rest).ok_or(Refusal::Malformed)?;
             let content = if let Value::Bytes(content) = value { content } else { &[] };
-            visit(Self { tag, content, is_repeat: last_tag.replace(tag) == Some(tag) })?;
+            visit(Self { tag, content, is_repeat: last_tag.replace(tag) == Some(tag), ..self })?;
         }
         Ok(())
     }
@@ -83,7 +89,8 @@ pub fn check<M: Footprint>(message: &[u8]) -> Result<(), Refusal> {
     if message.len() <= MOST_MEMORY / MOST_PER_BYTE {
         return Ok(());
     }
-    M::charge(Field { tag: 0, content: message, is_repeat: false }, &mut Budget(MOST_MEMORY))
+    let whole = Field { tag: 0, content: message, is_repeat: false, has_exact_lists: false };
+    M::charge(whole, &mut Budget(MOST_MEMORY))
 }
 
 impl Footprint for Bytes {}
@@ -119,7 +126,8 @@ impl<T: Footprint> Footprint for Vec<T> {
         const { assert!(4 * size_of::<T>() <= LEAST_FIELD * MOST_PER_BYTE) };
         let items = if T::IS_PACKABLE { field.content.len().max(1) } else { 1 };
         // A `Vec` begins with room for four items, and then doubles.
-        let room = 2 * items + if field.is_repeat { 0 } else { 2 };
+        let spare = items + if field.is_repeat { 0 } else { 2 };
+        let room = items + if field.has_exact_lists { 0 } else { spare };
         budget.spend(room * size_of::<T>())?;
         T::charge(field, budget)
     }

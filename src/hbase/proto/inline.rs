@@ -5,7 +5,7 @@
 
 use super::fields::{Value, take_field};
 use super::footprint::{Budget, Field, Refusal};
-use super::{MultiRequest, MutateRequest, Mutation};
+use super::{MutateRequest, Mutation};
 use crate::model::Result;
 
 const FAMILY: u64 = 1;
@@ -50,7 +50,7 @@ impl<'a> InlineEdit<'a> {
 }
 
 impl<'a> FamilyEdits<'a> {
-    /// The message must be from a request that has passed `check_inline_edits`.
+    /// The message must be from a mutation that has passed `check_edits`.
     pub fn of(message: &'a [u8]) -> Self {
         // The name may come after the edits.
         let family = fields(message).fold(&[][..], |family, field| match field {
@@ -82,22 +82,15 @@ fn is_well_formed(mut family: &[u8]) -> bool {
     true
 }
 
-fn check<'a, Request>(mutations: impl IntoIterator<Item = &'a Mutation>) -> Result<()> {
-    let mut families = mutations.into_iter().flat_map(|mutation| &mutation.families);
-    let are_well_formed = families.all(|family| is_well_formed(family));
+/// The error names `Request` as the message that is malformed.
+pub(super) fn check_edits<Request>(mutation: &Mutation) -> Result<()> {
+    let are_well_formed = mutation.families.iter().all(|family| is_well_formed(family));
     if are_well_formed { Ok(()) } else { Err(Refusal::Malformed.into_error::<Request>()) }
 }
 
 impl MutateRequest {
     pub fn check_inline_edits(&self) -> Result<()> {
-        check::<Self>([&self.mutation])
-    }
-}
-
-impl MultiRequest {
-    pub fn check_inline_edits(&self) -> Result<()> {
-        let actions = self.regions.iter().flat_map(|region| &region.actions);
-        check::<Self>(actions.filter_map(|action| action.mutation.as_deref()))
+        check_edits::<Self>(&self.mutation)
     }
 }
 

@@ -59,6 +59,7 @@ macro_rules! messages {
 }
 
 // These come after the macro, which they use.
+mod actions;
 mod admin;
 mod data;
 mod fields;
@@ -105,8 +106,17 @@ mod tests {
     }
 
     #[test]
-    fn a_multi_of_200_000_puts_is_within_the_limit() {
-        let actions = field(3, &field(2, &field(1, b"row"))).repeat(200_000);
-        assert_eq!(problem::<MultiRequest>(field(1, &actions)), None);
+    fn a_multi_holds_about_200_000_actions_of_each_usual_kind() {
+        let row = field(1, b"row");
+        let one_column = [field(1, b"f"), field(2, b"")].concat();
+        let put_in_cell_block = field(2, &row);
+        let inline_put = field(2, &[&row[..], &field(3, &one_column)].concat());
+        let get = field(3, &[&row[..], &field(2, &one_column)].concat());
+        for (action, count) in [(put_in_cell_block, 200_000), (inline_put, 185_000), (get, 200_000)]
+        {
+            let multi = |count| field(1, &field(3, &action).repeat(count));
+            assert_eq!(problem::<MultiRequest>(multi(count)), None);
+            assert!(problem::<MultiRequest>(multi(2 * count)).is_some());
+        }
     }
 }
