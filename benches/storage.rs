@@ -20,7 +20,7 @@ use minke::storage::disk::{Directory, DiskExt};
 use minke::storage::file::StoreFile;
 use minke::storage::log::{FileLog, record};
 use minke::storage::manifest::{Checkpoint, Manifest, ParentManifests};
-use minke::storage::memory::cache::{BlockCache, Cached};
+use minke::storage::memory::cache::{BlockCache, CacheEntry};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
 use minke::storage::write::evaluate::{Moment, Unpublished, evaluate};
@@ -182,7 +182,7 @@ fn drop_files_among(blocks: u64) -> Result<()> {
     const FILES: u64 = 1000;
     let cache = BlockCache::new(1 << 30);
     for key in (0..blocks).map(|offset| (0, offset)).chain((1..=FILES).map(|file| (file, 0))) {
-        cache.offer(key, Cached::Value(vec![0; 64].into()), false, true);
+        cache.offer(key, CacheEntry::Value(vec![0; 64].into()), false, true);
     }
     report(&format!("file_drops_among_{blocks}_blocks"), || {
         (1..=FILES).for_each(|file| cache.forget_file(file));

@@ -16,7 +16,7 @@ use super::region::{Region, Replacement, ToRegion};
 use super::{Reply, answer_all, ask};
 use crate::config::Config;
 use crate::coprocessor::Verdict;
-use crate::coprocessor::chain::report;
+use crate::coprocessor::chain::log_hook_failure;
 use crate::meters::actors::ActorKind;
 use crate::model::spec::{Family, RegionSpec};
 use crate::model::{Error, Result};
@@ -254,7 +254,7 @@ async fn run_compaction(
         let name = family_name();
         let observing =
             hooks.run(async move |chain, at| chain.after_compaction(&at, &name, is_major).await);
-        report(observing.await);
+        log_hook_failure(observing.await);
     }
     Ok(Verdict::Proceed)
 }

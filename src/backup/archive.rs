@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::claim::{Claims, Purpose};
 use super::record::{FILES_FOLDER, Record, digest_of, file_object, file_prefix, module_object};
 use super::restore::{self, OnDamage};
-use super::{Progress, Source, TableChoice, Taken, restore_table, take};
+use super::{BackupSummary, Progress, Source, TableToRestore, restore_table, take};
 use crate::catalog::verify::{Subject, Verifier};
 use crate::model::verification::Verification;
 use crate::model::{Error, Result};
@@ -30,7 +30,7 @@ fn records() -> Series {
 
 impl Archive {
     /// Takes a backup. If it fails, the next one reuses the files that it has sent.
-    pub fn take(&self, source: &Source, progress: Progress) -> Result<Taken> {
+    pub fn take(&self, source: &Source, progress: Progress) -> Result<BackupSummary> {
         take::take(self, source, progress)
     }
 
@@ -52,7 +52,7 @@ impl Archive {
     /// until then the database shows no change.
     pub fn restore_table(
         &self,
-        choice: &TableChoice,
+        choice: &TableToRestore,
         database: &Source,
         progress: Progress,
     ) -> Result<Record> {
@@ -60,7 +60,7 @@ impl Archive {
     }
 
     /// Replaces a store file of a running database with its copy in the archive.
-    pub fn mend(&self, source: &Source, file: &str, digest: Option<&str>) -> Result<()> {
+    pub fn repair_file(&self, source: &Source, file: &str, digest: Option<&str>) -> Result<()> {
         let object = self.copy_of(file, digest)?;
         let failure = |error| self.disk.read_failure(&object, &error);
         let copy = self.disk.open(&object).map_err(failure)?;

@@ -21,6 +21,6 @@ mod take;
 pub use archive::Archive;
 pub use copy::Progress;
 pub use record::Record;
-pub use restore_table::TableChoice;
+pub use restore_table::TableToRestore;
 pub use source::Source;
-pub use take::Taken;
+pub use take::BackupSummary;

@@ -77,7 +77,7 @@ impl<'a> CheckedFile<'a> {
             self.database.ask(StorageRequest::Replace(self.name.into()))?;
             return Ok(Outcome::Reopened);
         };
-        archive.mend(self.database, self.name, fault.digest.as_deref())?;
+        archive.repair_file(self.database, self.name, fault.digest.as_deref())?;
         Ok(Outcome::Replaced)
     }
 

@@ -14,7 +14,7 @@ use crate::storage::disk::document::Document;
 use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::checked_copy::CheckedCopy;
-use crate::storage::file::{self, Forgiving};
+use crate::storage::file::{self, ZeroFilling};
 use crate::storage::repair;
 
 pub type OnDamage<'a> = &'a (dyn Fn(Error) -> Result<()> + Sync);
@@ -67,7 +67,7 @@ fn copy_store_files(
             Err(error @ Error::Damaged { .. }) => on_damage(error)?,
             copy => return copy?.finish(),
         }
-        repair::copy(&Forgiving(&*stored), root, &info.name)
+        repair::copy(&ZeroFilling(&*stored), root, &info.name)
             .map_err(|error| root.failure(&info.name, &error))
     })
 }
@@ -76,7 +76,7 @@ fn copy_store_files(
 /// to the files of the old.
 fn write_manifests_and_catalog(record: &Record, root: &dyn Disk) -> Result<()> {
     let mut catalog = record.catalog.clone();
-    let lineage = catalog.transplant();
+    let lineage = catalog.adapt_to_new_root();
     let frozen: HashSet<_> = catalog.snapshot_region_ids().collect();
     let mut stored = overlapped(root, frozen, |id| record.listing(id)?.store(root, id, 0));
     let regions = catalog.tables.values().flat_map(|it| it.regions());

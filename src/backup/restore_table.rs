@@ -12,7 +12,7 @@ use crate::runtime::{random, time};
 use crate::storage::disk::{DiskExt, format};
 use crate::storage::file::{self, Digest, FileInfo};
 
-pub struct TableChoice<'a> {
+pub struct TableToRestore<'a> {
     /// The number of the backup.
     pub backup: u64,
     /// The table's name in the backup, and the name that it gets.
@@ -24,7 +24,7 @@ pub struct TableChoice<'a> {
 
 pub fn restore_table(
     archive: &Archive,
-    choice: &TableChoice,
+    choice: &TableToRestore,
     database: &Source,
     progress: Progress,
 ) -> Result<Record> {
@@ -103,7 +103,7 @@ fn send_files(
 
 fn image_of(
     record: &Record,
-    TableChoice { backup, table, .. }: &TableChoice,
+    TableToRestore { backup, table, .. }: &TableToRestore,
 ) -> Result<TableImage> {
     let snapshot = record.catalog.as_snapshot(table).map_err(|error| match error {
         Error::TableNotFound(name) => {

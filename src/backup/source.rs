@@ -5,9 +5,10 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use crate::client::Admin;
+use crate::model::Result;
 use crate::model::verification::Verification;
-use crate::model::{Error, Result};
 use crate::rpc::message::{Response, StorageRequest};
+use crate::rpc::unexpected_response;
 
 /// A running database, for threads that may block.
 pub struct Source {
@@ -15,10 +16,6 @@ pub struct Source {
     pub runtime: Handle,
     /// The database's address or directory, for messages.
     pub description: String,
-}
-
-fn unexpected_response() -> Error {
-    Error::Incompatible("the server's response does not fit the request".into())
 }
 
 impl Source {

@@ -24,7 +24,7 @@ const MANIFESTS_AT_ONCE: usize = 16;
 
 /// What a new backup holds, and how much of that had to be sent.
 #[derive(Debug)]
-pub struct Taken {
+pub struct BackupSummary {
     pub number: u64,
     pub files: usize,
     pub bytes: u64,
@@ -70,7 +70,7 @@ impl<'a> Uploader<'a> {
     }
 }
 
-pub fn take(archive: &Archive, source: &Source, progress: Progress) -> Result<Taken> {
+pub fn take(archive: &Archive, source: &Source, progress: Progress) -> Result<BackupSummary> {
     let (pin, location) = (random::rng().u64(..), archive.disk.describe(""));
     if !archive.disk.names(layout::CATALOG_FOLDER)?.is_empty() {
         return Err(Error::Invalid(format!("{location} holds a database, and takes no backups")));
@@ -90,7 +90,12 @@ pub fn take(archive: &Archive, source: &Source, progress: Progress) -> Result<Ta
     })
 }
 
-fn take_pinned(archive: &Archive, source: &Source, pin: u64, progress: Progress) -> Result<Taken> {
+fn take_pinned(
+    archive: &Archive,
+    source: &Source,
+    pin: u64,
+    progress: Progress,
+) -> Result<BackupSummary> {
     let (began_at, runtime) = (archive.clock.now(), &source.runtime);
     source.ask(StorageRequest::Pin(pin))?;
     let catalog: Catalog =
@@ -147,7 +152,7 @@ fn take_pinned(archive: &Archive, source: &Source, pin: u64, progress: Progress)
     let (number, bytes) = (archive.add(&record)?, record.bytes()?);
     let (sent, replaced) = (sent.into_inner(), uploader.replaced.into_inner());
     let (sent_files, sent_bytes) = (sent.len(), sent.iter().sum());
-    Ok(Taken { number, files: count, bytes, sent_files, sent_bytes, replaced })
+    Ok(BackupSummary { number, files: count, bytes, sent_files, sent_bytes, replaced })
 }
 
 /// Refuses an archive of another database, since a restore of the newest backup could then give

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Catalog;
 use crate::model::Secret;
 use crate::model::access::{AccessChange, check_user_name};
+use crate::model::hex;
 use crate::model::{
     Error, Escaped, Grant, Namespace, ROOT_USER, Result, Rights, Scope, Timestamp, TokenInfo,
 };
@@ -261,6 +262,5 @@ impl Catalog {
 
 /// The hash of a token, which is all that is kept of it.
 pub fn fingerprint(token: &Secret) -> String {
-    let hash = digest::digest(&digest::SHA256, token.reveal().as_bytes());
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(digest::digest(&digest::SHA256, token.reveal().as_bytes()).as_ref())
 }

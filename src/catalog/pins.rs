@@ -143,7 +143,7 @@ impl Catalog {
 
     /// Makes a pinned catalog that of a new root. Its regions get new ids, since a snapshot that
     /// was taken during the backup has files in their folders.
-    pub fn transplant(&mut self) -> Inheritance {
+    pub fn adapt_to_new_root(&mut self) -> Inheritance {
         self.servers_mut().enrolled.clear();
         self.last_epoch = 0;
         for table in self.tables.values_mut() {

@@ -1,10 +1,10 @@
 //! Users, their rights, and the quotas of namespaces.
 
 use super::Admin;
-use super::connection::unexpected_response;
 use crate::model::access::AccessChange;
 use crate::model::{Grant, Quota, QuotaUse, Result, Rights, Scope, Secret, TokenInfo};
 use crate::rpc::message::{AdminRequest, Response};
+use crate::rpc::unexpected_response;
 use crate::runtime::random::unique_id;
 
 impl Admin {

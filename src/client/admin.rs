@@ -3,10 +3,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Connection;
-use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
 use crate::model::{Error, FamilySchema, Namespace, Result, TableChange, TableSchema, ToBytes};
 use crate::rpc::message::{AdminRequest, Request, Response, Status, TableInfo};
+use crate::rpc::unexpected_response;
 use crate::runtime::random::unique_id;
 use crate::runtime::time::Instant;
 

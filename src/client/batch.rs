@@ -4,12 +4,12 @@ use futures::future::join_all;
 use futures::{StreamExt, TryFutureExt};
 
 use super::Table;
-use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
 use super::sequence::Reservation;
 use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
 use crate::model::{Action, ActionResult, Error, Get, KeyRange, Result, Scan};
 use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction, Sender};
+use crate::rpc::unexpected_response;
 
 /// Bytes per request when a batch is cut. Larger ones would only hold more memory at both ends.
 const REQUEST_BYTES: usize = 8 << 20;

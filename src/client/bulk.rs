@@ -9,13 +9,13 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::Table;
-use super::connection::unexpected_response;
 use super::retry::Retry;
 use crate::model::bulk::PartTerms;
 use crate::model::{Error, KeyRange, Result};
 use crate::rpc::message::{
     BeginPart, LoadRequest, LoadResponse, LoadStep, Location, Request, Response,
 };
+use crate::rpc::unexpected_response;
 use crate::runtime::{self, time};
 
 /// A load that makes no progress waits this many operation timeouts for a busy server, since a

@@ -87,10 +87,6 @@ pub(super) struct Inner {
     pub locations: Mutex<HashMap<String, Arc<Locations>>>,
 }
 
-pub(super) fn unexpected_response() -> Error {
-    Error::Incompatible("the server's response does not fit the request".into())
-}
-
 impl Connection {
     /// Connects to the server at `host:port`, or to the first that answers of several nodes of a
     /// cluster, separated by commas. Fails at once if there is none.

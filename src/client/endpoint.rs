@@ -8,7 +8,6 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::Table;
-use super::connection::unexpected_response;
 use super::retry::Retry;
 use crate::model::limits::{self, MAX_ARGUMENT};
 use crate::model::{
@@ -17,6 +16,7 @@ use crate::model::{
 use crate::rpc::message::{
     AGGREGATION, Aggregation, CallRequest, Locations, Request, Response, Rest, ScanRequest,
 };
+use crate::rpc::unexpected_response;
 
 /// Regions that one call has working at once.
 const PARALLEL_REGIONS: usize = 32;

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use super::Table;
-use super::connection::{Inner, unexpected_response};
+use super::connection::Inner;
 use super::retry::Retry;
 use crate::model::{Error, KeyRange, Result};
 use crate::rpc::links::lock;
 use crate::rpc::message::{Location, Locations, Request, Response};
+use crate::rpc::unexpected_response;
 
 impl Table {
     pub(super) async fn locate(

@@ -6,10 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Table;
-use super::connection::unexpected_response;
 use super::retry::{Doubt, Retry};
+use crate::model::lock::LockId;
 use crate::model::{Error, KeyRange, Result, ToBytes, limits};
-use crate::rpc::message::{LockId, LockRequest, LockStep, Request, Response};
+use crate::rpc::message::{LockRequest, LockStep, Request, Response};
+use crate::rpc::unexpected_response;
 use crate::runtime;
 use crate::runtime::random::unique_id;
 

@@ -219,7 +219,7 @@ impl Admin {
             .await?
         {
             Response::Changed(count) => Ok(count),
-            _ => Err(super::connection::unexpected_response()),
+            _ => Err(crate::rpc::unexpected_response()),
         }
     }
 }

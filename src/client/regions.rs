@@ -3,11 +3,11 @@
 use bytes::Bytes;
 
 use super::Admin;
-use super::connection::unexpected_response;
 use crate::model::ids::RegionId;
 use crate::model::server_group::{GroupChange, ServerGroup};
 use crate::model::{Error, Result, ToBytes};
 use crate::rpc::message::{AdminRequest, RegionInfo, Response};
+use crate::rpc::unexpected_response;
 
 fn owned(key: impl ToBytes) -> Bytes {
     Bytes::copy_from_slice(key.to_bytes().as_ref())

@@ -8,12 +8,13 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Table;
-use super::connection::{lock, unexpected_response};
+use super::connection::lock;
 use super::cursor::ScanCursor;
 use super::retry::Retry;
 use crate::model::ids::RegionId;
 use crate::model::{Error, KeyRange, Result, Row, Scan};
 use crate::rpc::message::{Page, Request, Response, ScanRequest};
+use crate::rpc::unexpected_response;
 
 /// The rows of a [`Scan`], as a [`Stream`] that ends after its first error.
 #[must_use = "a scan reads nothing until it is polled"]

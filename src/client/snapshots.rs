@@ -1,7 +1,7 @@
 use super::Admin;
-use super::connection::unexpected_response;
 use crate::model::Result;
 use crate::rpc::message::{AdminRequest, Response, SnapshotInfo, StorageRequest};
+use crate::rpc::unexpected_response;
 
 impl Admin {
     /// Keeps a table as it is, with its schema and indexes and every write acknowledged so far. It

@@ -3,13 +3,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::connection::unexpected_response;
 use super::{BufferOptions, Connection, Rows, WriteBuffer, batch};
+use crate::model::lock::LockId;
 use crate::model::{
     Action, ActionResult, Append, Condition, Delete, Error, Get, Increment, Mutation, Outcome, Put,
     Result, Row, Scan, ToBytes, limits,
 };
-use crate::rpc::message::{LockId, Origin};
+use crate::rpc::message::Origin;
+use crate::rpc::unexpected_response;
 
 /// Reads and writes one table. It is cheap to make and to clone, and any number of tasks can use
 /// one at once.

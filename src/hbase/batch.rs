@@ -185,7 +185,7 @@ impl BatchRunner {
 
     async fn read_wide(&self, call: &RpcCall<'_>, routed: &RoutedAction) -> Result<ActionResult> {
         let Action::Get(Get { row, query }) = &routed.action else {
-            return Err(super::unexpected_response().into());
+            return Err(crate::rpc::unexpected_response().into());
         };
         let keys = KeyRange::between((row, true), (row, true));
         let mut pager = Pager::new((routed.region, keys.clone()), keys, false, query.clone());
@@ -205,7 +205,10 @@ async fn send(call: &RpcCall<'_>, actions: Vec<RoutedAction>) -> Vec<Answer> {
     match call.send(Request::Batch(Batch { sender, actions })).await {
         Ok(Response::Batch(answers)) => answers,
         failed => {
-            vec![Answer::Done(Err(failed.err().unwrap_or_else(super::unexpected_response))); count]
+            vec![
+                Answer::Done(Err(failed.err().unwrap_or_else(crate::rpc::unexpected_response)));
+                count
+            ]
         }
     }
 }

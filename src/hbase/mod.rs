@@ -49,7 +49,6 @@ use thrift::ThriftServer;
 use crate::actors::{Node, Security};
 use crate::client::joined_rows::JoinedRows;
 use crate::config::Config;
-use crate::model::Error;
 use crate::rpc::drain::Drain;
 use crate::rpc::request_memory::RequestMemory;
 use crate::rpc::{Identity, Service};
@@ -72,10 +71,6 @@ pub struct Gateway {
     thrift: ThriftServer,
     znodes: Znodes,
     table_states: Arc<TableStateMirror>,
-}
-
-fn unexpected_response() -> Error {
-    Error::Incompatible("the service's response does not fit the request".into())
 }
 
 impl Gateway {

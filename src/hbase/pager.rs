@@ -87,7 +87,7 @@ impl Pager {
             origin: Origin::Client,
         });
         let Response::Scan(page) = call.send(request).await? else {
-            return Err(super::unexpected_response().into());
+            return Err(crate::rpc::unexpected_response().into());
         };
         self.rows_read += page.rows_read;
         self.pages = self.pages.saturating_add(1);

@@ -32,3 +32,9 @@ impl fmt::Debug for Escaped<'_> {
         write!(out, "\"{self}\"")
     }
 }
+
+/// Two lower-case hexadecimal digits for each byte.
+#[cfg(feature = "server")]
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

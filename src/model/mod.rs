@@ -24,6 +24,8 @@ pub mod index;
 #[doc(hidden)]
 pub mod key_sample;
 pub mod limits;
+#[doc(hidden)]
+pub mod lock;
 mod mutation;
 pub(crate) mod namespace;
 pub(crate) mod packed;
@@ -50,6 +52,8 @@ pub use condition::{CompareOp, Condition};
 pub use coprocessor::{CoprocessorSpec, Module, SchemaChange};
 pub use error::{Error, Result};
 pub use escape::Escaped;
+#[cfg(feature = "server")]
+pub(crate) use escape::hex;
 pub(crate) use filter::EncodedFilter;
 pub use filter::{BitOp, ColumnTest, Comparator, Comparison, Filter, FuzzyKey};
 pub use index::IndexInfo;

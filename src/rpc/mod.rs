@@ -28,7 +28,12 @@ pub use socket::Binding;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
-use crate::model::Result;
+use crate::model::{Error, Result};
+
+/// The error for a response of another kind than the request calls for.
+pub(crate) fn unexpected_response() -> Error {
+    Error::Incompatible("the server's response does not fit the request".into())
+}
 
 /// Answers requests, whichever listener they came through.
 #[async_trait::async_trait]

@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::message::{AdminRequest, LockId, Task};
+use super::message::{AdminRequest, Task};
 use crate::model::Error;
 use crate::model::heat::{TrafficQuery, TrafficReport};
-use crate::model::ids::RegionId;
-use crate::model::ids::ServerId;
+use crate::model::ids::{RegionId, ServerId};
+use crate::model::lock::HandedLock;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerRequest {
@@ -89,14 +89,6 @@ pub struct Obeyed {
     pub locks: Vec<HandedLock>,
     /// The regions that could not be closed or released, and why. Those that were open still serve.
     pub refusals: Vec<(RegionId, Error)>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HandedLock {
-    pub region: RegionId,
-    pub row: Bytes,
-    pub id: LockId,
-    pub remaining_ms: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use aws_lc_rs::hmac;
 use super::message::Proof;
 use super::socket::Binding;
 use crate::model::Secret;
+use crate::model::hex;
 
 /// The two ends of a connection give different proofs, so that neither can echo the other's.
 #[derive(Clone, Copy)]
@@ -15,10 +16,6 @@ pub enum Side {
 
 #[derive(Clone, Debug)]
 pub struct NodeKey(hmac::Key);
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 fn message(side: Side, binding: &Binding) -> Vec<u8> {
     [&[side as u8], &binding[..]].concat()

@@ -21,7 +21,7 @@ use crate::model::Result;
 use crate::model::ids::STANDALONE;
 use crate::runtime::actor_system::ActorSystem;
 use crate::runtime::random;
-use crate::storage::disk::Cached;
+use crate::storage::disk::CachedDisk;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
@@ -56,7 +56,8 @@ impl MainThread {
             let disks = [root.clone(), log_root];
             let identify = async { joining::identify(&*coordinator.connect().await?, disks).await };
             let id = ActorSystem::start().block_on(identify)?;
-            self.services.root = Arc::new(Cached::open(root, &self.config.data, capacity, &id)?);
+            self.services.root =
+                Arc::new(CachedDisk::open(root, &self.config.data, capacity, &id)?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::disk::parallel::overlapped;
 use super::disk::{Disk, DiskExt, ReadAt, layout};
-use super::file::{self, FileInfo, Flaw, Forgiving};
+use super::file::{self, FileInfo, Flaw, ZeroFilling};
 use super::manifest::Listing;
 use crate::model::ids::{RegionId, STANDALONE, ServerId};
 use crate::model::limits::FILE_PART;
@@ -172,7 +172,7 @@ pub fn copy(from: &dyn ReadAt, disk: &dyn Disk, name: &str) -> io::Result<()> {
 /// Copies what can be read of a file to the folder of damaged files, unless it is missing.
 pub fn keep_copy(disk: &dyn Disk, name: &str) -> Result<()> {
     let kept = format!("{}/{name}", layout::DAMAGED_FOLDER);
-    match disk.open(name).and_then(|file| copy(&Forgiving(&*file), disk, &kept)) {
+    match disk.open(name).and_then(|file| copy(&ZeroFilling(&*file), disk, &kept)) {
         Err(error) if [NotFound, AlreadyExists].contains(&error.kind()) => Ok(()),
         copied => copied.map_err(|error| disk.failure(&kept, &error)),
     }
@@ -189,7 +189,7 @@ pub fn set_aside(disk: &dyn Disk, found: &Use, new_name: String) -> Result<Optio
         Err(error) if error.kind() == NotFound => return Ok(None),
         file => file.map_err(|error| disk.failure(&info.name, &error))?,
     };
-    let file = &Forgiving(&*file);
+    let file = &ZeroFilling(&*file);
     keep_copy(disk, &info.name)?;
     if lost == [KeyRange::default()] {
         return Ok(None);

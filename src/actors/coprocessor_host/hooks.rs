@@ -8,7 +8,7 @@ use actix::Addr;
 use super::actor::{self, CoprocessorHost};
 use crate::actors::interrupted;
 use crate::coprocessor::Environment;
-use crate::coprocessor::chain::{Chain, RegionEvent, report};
+use crate::coprocessor::chain::{Chain, RegionEvent, log_hook_failure};
 use crate::coprocessor::wasm::Sandbox;
 use crate::model::Result;
 use crate::rpc::message::Origin;
@@ -58,7 +58,8 @@ impl Hooks {
     /// for a region that flushes or closes. Slower hooks go on in the background.
     pub fn announce_briefly(&self, event: RegionEvent) -> impl Future<Output = ()> + use<> {
         let announcing = self.chain.observes_regions.then(|| self.announce(event));
-        let announcing = announcing.map(|it| runtime::spawn_local(async { report(it.await) }));
+        let announcing =
+            announcing.map(|it| runtime::spawn_local(async { log_hook_failure(it.await) }));
         async {
             if let Some(announcing) = announcing {
                 let _ = time::timeout(BRIEF_HOOK_WAIT, announcing).await;

@@ -19,8 +19,9 @@ use crate::actors::node::Membership;
 use crate::actors::peers::Peers;
 use crate::cluster::Member;
 use crate::model::ids::{RegionId, ServerId};
+use crate::model::lock::HandedLock;
 use crate::model::{Error, Result};
-use crate::rpc::peer::{HandedLock, Obeyed, Orders};
+use crate::rpc::peer::{Obeyed, Orders};
 
 pub struct OrderSender {
     catalog: Rc<CatalogWriter>,

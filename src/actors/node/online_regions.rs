@@ -7,13 +7,14 @@ use bytes::Bytes;
 use dashmap::DashMap;
 
 use crate::actors::coprocessor_host::Hooks;
-use crate::actors::region::{Locks, Region};
+use crate::actors::region::Region;
 use crate::config::Config;
 use crate::meters::heat::Heat;
 use crate::meters::usage::RegionUsage;
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::storage::read::View;
+use crate::storage::write::locks::RowLocks;
 
 /// A fixed number, so that the order of the regions in a simulation is the same on every machine.
 const SHARDS: usize = 64;
@@ -22,7 +23,7 @@ pub struct OnlineRegions {
     /// The regions that are open, and for each other that should be, why it is not.
     pub states: DashMap<RegionId, Result<Arc<OnlineRegion>>>,
     /// The row locks of each region that has stopped, until it is open again.
-    pub kept_locks: DashMap<RegionId, Locks>,
+    pub kept_locks: DashMap<RegionId, RowLocks>,
 }
 
 impl OnlineRegions {

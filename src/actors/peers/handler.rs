@@ -17,7 +17,7 @@ use crate::actors::{Node, Reply, ask, off_thread};
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::coprocessor::Verdict;
-use crate::coprocessor::chain::{Chain, report};
+use crate::coprocessor::chain::{Chain, log_hook_failure};
 use crate::meters::traffic::Traffic;
 use crate::model::heat::{TrafficQuery, TrafficReport};
 use crate::model::ids::RegionId;
@@ -195,7 +195,9 @@ impl PeerHandler {
             .get(id)
             .map(|it| (it.hooks.clone(), it.view.region.range.start.clone()))?;
         if let Some(hooks) = hooks {
-            report(hooks.run(async move |chain, at| chain.after_split(&at, &key).await).await);
+            log_hook_failure(
+                hooks.run(async move |chain, at| chain.after_split(&at, &key).await).await,
+            );
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use crate::model::{Error, Result};
 use crate::rpc::links::{Limits, Links};
 use crate::rpc::message::{Request, Response};
 use crate::rpc::peer::{Obeyed, Orders, PeerRequest, PeerResponse, Report};
+use crate::rpc::unexpected_response;
 use crate::runtime::time::Instant;
 
 /// The timeouts of calls: those that need no storage, most others, and those that may rewrite or
@@ -38,11 +39,6 @@ pub struct Peers {
     membership: Arc<Membership>,
     links: Arc<Links>,
     handler: Arc<PeerHandler>,
-}
-
-/// The error for a response of another kind than the request calls for.
-pub fn unexpected_response() -> Error {
-    Error::Incompatible("another node's response does not fit the request".into())
 }
 
 /// Calls a node that need not be a member of this cluster.

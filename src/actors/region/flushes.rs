@@ -17,7 +17,7 @@ use crate::actors::coprocessor_host::{BRIEF_HOOK_WAIT, Hooks};
 use crate::actors::flusher::Flushers;
 use crate::actors::life::Life;
 use crate::actors::{Reply, answer_all};
-use crate::coprocessor::chain::report;
+use crate::coprocessor::chain::log_hook_failure;
 use crate::model::ids::ServerId;
 use crate::model::{Durability, Error, Result};
 use crate::runtime::time;
@@ -121,7 +121,7 @@ impl Flushes {
             // The hooks get only a moment, since other tables may be waiting for the memory.
             let observing = time::timeout(BRIEF_HOOK_WAIT, observing);
             spawn(context, async {
-                observing.await.into_iter().for_each(report);
+                observing.await.into_iter().for_each(log_hook_failure);
                 Event::BeforeFlushReturned
             });
         }

@@ -23,7 +23,6 @@ mod driver;
 mod flushes;
 mod hook_loader;
 mod loads;
-mod locks;
 mod messages;
 mod publisher;
 mod purge;
@@ -44,7 +43,6 @@ use flushes::Flushes;
 use futures::FutureExt;
 use hook_loader::HookLoader;
 use loads::{BulkLoads, LoadTarget};
-pub use locks::Locks;
 pub use messages::ToRegion;
 use messages::{Event, spawn};
 use publisher::Publisher;
@@ -62,7 +60,7 @@ use super::mailbox::{Post, counted};
 use super::node::{BlockingReads, LogStatus, Membership, not_serving};
 use super::store::ToStore;
 use super::{Reply, answer};
-use crate::coprocessor::chain::{RegionEvent, report};
+use crate::coprocessor::chain::{RegionEvent, log_hook_failure};
 use crate::model::{Error, Result};
 use crate::runtime;
 use crate::storage::Engine;
@@ -301,7 +299,9 @@ impl Region {
             region.view.filters = Some(hooks.chain.clone());
             region.hooks = Some(hooks.clone());
         });
-        runtime::spawn_local(async move { report(hooks.announce(RegionEvent::AfterOpen).await) });
+        runtime::spawn_local(async move {
+            log_hook_failure(hooks.announce(RegionEvent::AfterOpen).await)
+        });
     }
 
     fn stay_closed(&mut self, error: Error, context: &mut Context<Self>) {
@@ -515,14 +515,14 @@ impl Handler<ToRegion> for Region {
                 if let Err(error) = self.check_accepting() {
                     return answer(reply, Err(error));
                 }
-                self.pipeline.add_lock(row, id.into(), lease, PendingReply::without_hooks(reply));
+                self.pipeline.add_lock(row, id, lease, PendingReply::without_hooks(reply));
                 self.schedule(context);
             }
             ToRegion::RenewLock { row, id, lease, reply } => {
-                answer(reply, self.pipeline.renew_lock(&row, id.into(), lease));
+                answer(reply, self.pipeline.renew_lock(&row, id, lease));
             }
             ToRegion::Unlock { row, id, reply } => {
-                self.pipeline.unlock(&row, id.into());
+                self.pipeline.unlock(&row, id);
                 answer(reply, Ok(()));
             }
             ToRegion::Barrier(rows, reply) => {

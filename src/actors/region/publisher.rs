@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::locks::Locks;
 use crate::actors::coprocessor_host::Hooks;
 use crate::actors::node::{OnlineRegion, OnlineRegions};
 use crate::model::Error;
@@ -61,6 +60,6 @@ impl Publisher {
     /// Takes the region off line, and leaves its locks for when it opens again.
     pub fn withdraw(&self, locks: RowLocks) {
         self.regions.states.remove(&self.spec().id);
-        self.regions.kept_locks.insert(self.spec().id, Locks(locks));
+        self.regions.kept_locks.insert(self.spec().id, locks);
     }
 }

@@ -6,9 +6,10 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::actors::{Reply, answer};
 use crate::coprocessor::LogEntry;
+use crate::model::lock::LockId;
 use crate::model::spec::TableSpec;
 use crate::model::{ActionResult, Error, Mutation, Result};
-use crate::rpc::message::{Answer, LockId, Origin, Sender};
+use crate::rpc::message::{Answer, Origin, Sender};
 use crate::storage::write::pipeline::{self, LoggedEdits, Pipeline, Requester, WriteOrigin};
 
 pub type RegionPipeline = Pipeline<PendingReply>;
@@ -34,10 +35,9 @@ impl WriteBatch {
     pub(super) fn add_to(self, pipeline: &mut RegionPipeline) {
         let Sender { client, lowest_unanswered, age_ms, origin, .. } = self.sender;
         let (age, is_nested) = (Duration::from_millis(age_ms), origin != Origin::Client);
-        let writes = self.writes.into_iter();
         pipeline.add_writes(
             WriteOrigin { client, lowest_unanswered, age, is_nested },
-            writes.map(|(sequence, mutation, lock)| (sequence, mutation, lock.map(Into::into))),
+            self.writes.into_iter(),
             PendingReply { origin, tracer: self.tracer, reply: Some(self.reply) },
         );
     }

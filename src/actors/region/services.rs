@@ -120,7 +120,7 @@ impl RegionServices {
     pub(super) fn pipeline(&self, region: &OnlineRegion, state: DurableState) -> RegionPipeline {
         let (spec, limits) = (&region.view.region, self.write_limits.clone());
         let locks =
-            self.regions.kept_locks.remove(&spec.id).map(|(_, kept)| kept.0).unwrap_or_default();
+            self.regions.kept_locks.remove(&spec.id).map(|(_, locks)| locks).unwrap_or_default();
         let meters = WriteMeters { heat: region.heat.clone(), usage: region.usage.clone() };
         let mut pipeline =
             Pipeline::new(spec.table.clone(), state, locks, &self.engine, limits, meters);

@@ -14,7 +14,7 @@ use super::messages::Event;
 use super::requests::log_entry;
 use crate::actors::coprocessor_host::Hooks;
 use crate::coprocessor::Verdict;
-use crate::coprocessor::chain::Logging;
+use crate::coprocessor::chain::LoggedWrite;
 use crate::model::{Error, Result};
 use crate::rpc::message::Origin;
 use crate::storage::write::pipeline::{
@@ -188,7 +188,7 @@ fn start_before_log(
     writes: &[(EvaluatedWrite, Origin)],
     context: &mut Context<Region>,
 ) -> SpawnHandle {
-    let calls = writes.iter().map(|(write, origin)| Logging {
+    let calls = writes.iter().map(|(write, origin)| LoggedWrite {
         environment: hooks.environment(*origin),
         entry: log_entry(write.logged.clone()),
         verdict: Ok(Verdict::Proceed),
@@ -205,7 +205,7 @@ fn start_before_log(
     deliver(id, running, verdicts, context)
 }
 
-fn log_verdict(Logging { entry, verdict, .. }: Logging) -> HookVerdict {
+fn log_verdict(LoggedWrite { entry, verdict, .. }: LoggedWrite) -> HookVerdict {
     let durability = entry.durability;
     HookVerdict::BeforeLog(
         verdict.map(|it| LogVerdict { proceeds: it == Verdict::Proceed, durability }),

@@ -18,7 +18,7 @@ pub use verify::Verify;
 
 use super::target::Target;
 use crate::Error;
-use crate::backup::{Archive, Record, Source, Taken};
+use crate::backup::{Archive, BackupSummary, Record, Source};
 use crate::shell::local_time;
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ impl Backup {
         self.target.check_exists()?;
         let archive = self.storage.open(&self.destination)?;
         with_source(&self.target, |source| {
-            let Taken { number, files, bytes, sent_files, sent_bytes, replaced } =
+            let BackupSummary { number, files, bytes, sent_files, sent_bytes, replaced } =
                 archive.take(source, &progress())?;
             for file in replaced {
                 print_line(format_args!("WARNING: {file} was damaged, and has been sent again"))?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::storage::Storage;
 use super::{print_line, progress, summary, with_source};
-use crate::backup::{Archive, TableChoice, roots};
+use crate::backup::{Archive, TableToRestore, roots};
 use crate::cli::credentials::Credentials;
 use crate::cli::target::Target;
 use crate::shell::local_time;
@@ -70,7 +70,7 @@ impl Restore {
             return restore_database(&archive, backup, &config, self.with_damage);
         };
         let new_name = new_name.as_ref().unwrap_or(&table);
-        let choice = TableChoice { backup, table: &table, new_name, replace };
+        let choice = TableToRestore { backup, table: &table, new_name, replace };
         restore_table(&archive, &choice, &Target::new(connect, self.data, self.credentials))
     }
 }
@@ -93,7 +93,7 @@ fn restore_database(archive: &Archive, backup: u64, to: &Config, with_damage: bo
     ))
 }
 
-fn restore_table(archive: &Archive, choice: &TableChoice, target: &Target) -> Result<()> {
+fn restore_table(archive: &Archive, choice: &TableToRestore, target: &Target) -> Result<()> {
     target.check_exists()?;
     with_source(target, |database| {
         let record = match archive.restore_table(choice, database, &progress()) {

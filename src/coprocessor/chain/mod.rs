@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-pub use region::{Logging, RegionEvent};
+pub use region::{LoggedWrite, RegionEvent};
 use tokio::sync::Semaphore;
 
 use super::aggregation::Aggregator;
@@ -151,12 +151,14 @@ impl Loaded {
     }
 
     pub async fn stop(&self, environment: &Environment) {
-        report(self.guard("stop", async { self.coprocessor.stop(environment).await }).await);
+        log_hook_failure(
+            self.guard("stop", async { self.coprocessor.stop(environment).await }).await,
+        );
     }
 }
 
 /// Logs the failure of a hook that no request waits for.
-pub fn report<T>(result: Result<T>) {
+pub fn log_hook_failure<T>(result: Result<T>) {
     if let Err(error) = result {
         tracing::warn!("{error}");
     }

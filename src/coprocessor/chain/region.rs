@@ -18,7 +18,7 @@ pub enum RegionEvent {
 }
 
 /// A write on its way to the log, and the log observers' verdict on it.
-pub struct Logging {
+pub struct LoggedWrite {
     pub environment: Environment,
     pub entry: LogEntry,
     pub verdict: Result<Verdict>,
@@ -178,7 +178,7 @@ impl Chain {
         Ok(())
     }
 
-    pub async fn before_log_write(&self, mut write: Logging) -> Logging {
+    pub async fn before_log_write(&self, mut write: LoggedWrite) -> LoggedWrite {
         let (effect, at, entry) =
             (write.entry.effect.clone(), &write.environment, &mut write.entry);
         write.verdict =
@@ -188,7 +188,7 @@ impl Chain {
     }
 
     /// Makes the index entries of the writes that proceed.
-    pub async fn index(&self, writes: &mut [(usize, Logging)]) {
+    pub async fn index(&self, writes: &mut [(usize, LoggedWrite)]) {
         let proceeding =
             || writes.iter().map(|it| &it.1).filter(|it| it.verdict == Ok(Verdict::Proceed));
         let prepared =

@@ -21,7 +21,7 @@ macro_rules! ask {
     ($admin:expr, $request:expr => $variant:ident) => {
         match $admin.send(crate::hbase::admin::client::NO_NONCE, $request).await? {
             crate::rpc::message::Response::$variant(answer) => answer,
-            _ => return Err(crate::hbase::unexpected_response().into()),
+            _ => return Err(crate::rpc::unexpected_response().into()),
         }
     };
 }

@@ -6,9 +6,10 @@ use super::client::{AdminClient, ask};
 use crate::hbase::call::reply;
 use crate::hbase::discovery::Registry;
 use crate::hbase::proto::{self, OneText, RegionLoad, RegionSpecifier, ServerName};
-use crate::hbase::{Exception, Result, unexpected_response};
+use crate::hbase::{Exception, Result};
 use crate::model::Error;
 use crate::rpc::message::{AdminRequest, Request, Response, ServerStatus};
+use crate::rpc::unexpected_response;
 
 /// The part of a cluster's status that has the load of each region.
 const LIVE_SERVERS: u64 = 2;

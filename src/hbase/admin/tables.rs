@@ -4,9 +4,10 @@ use super::client::{AdminClient, NO_NONCE, Nonce, ask};
 use crate::hbase::call::reply;
 use crate::hbase::proto::{self, OneFlag, OneText, TableName};
 use crate::hbase::regions::META_TABLE;
-use crate::hbase::{Exception, Result, meta, schemas, unexpected_response};
+use crate::hbase::{Exception, Result, meta, schemas};
 use crate::model::{Error, Escaped, Namespace, TableChange, TableSchema};
 use crate::rpc::message::{AdminRequest, Request, Response, TableInfo};
+use crate::rpc::unexpected_response;
 
 pub fn schemas(tables: Vec<TableSchema>) -> proto::TableSchemas {
     proto::TableSchemas { schemas: tables.iter().map(schemas::describe).collect() }

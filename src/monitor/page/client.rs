@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::model::heat::{HeatKind, HeatMap, HeatWindow};
 use crate::model::{Error, Result};
 use crate::rpc::message::{AdminRequest, RegionInfo, Request, Response, Status, TableInfo};
+use crate::rpc::unexpected_response;
 use crate::rpc::{Caller, Service};
 use crate::runtime::time::timeout;
 
@@ -57,8 +58,4 @@ impl AdminClient<'_> {
             _ => Err(unexpected_response()),
         }
     }
-}
-
-fn unexpected_response() -> Error {
-    Error::Incompatible("the response does not fit the request".into())
 }

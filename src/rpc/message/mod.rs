@@ -21,6 +21,7 @@ use crate::model::heat::HeatMap;
 use crate::model::ids::RegionId;
 use crate::model::ids::ServerId;
 use crate::model::limits::{MAX_ACTIONS, MAX_FILTER_NODES};
+use crate::model::lock::LockId;
 use crate::model::server_group::ServerGroup;
 use crate::model::verification::Verification;
 use crate::model::{
@@ -179,15 +180,6 @@ pub struct RoutedAction {
     pub action: Action,
     /// The lock on its row under which a write is made.
     pub lock: Option<LockId>,
-}
-
-/// Names one grant of a row lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LockId {
-    /// Random, and the same in every attempt to take the lock.
-    pub owner: u64,
-    /// Keeps an attempt that was delayed from reviving a lock that has ended.
-    pub attempt: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ mod simulated;
 use std::io;
 use std::sync::Arc;
 
-pub use cached::Cached;
+pub use cached::CachedDisk;
 pub use directory::Directory;
 #[cfg(feature = "cluster")]
 pub use remote::Remote;

@@ -22,6 +22,8 @@ pub struct RootSettings {
     pub calls_at_once: usize,
     /// The manifests that a server commits at a time.
     pub commits_at_once: usize,
+    /// The full groups of writes that one region may have on their way to the log.
+    pub full_groups_at_once: usize,
     /// The threads for small flushes.
     pub small_flushers: usize,
     /// The most that a flush or compaction holds of its output until the root has taken it.
@@ -50,6 +52,7 @@ impl RootSettings {
         keeps_reserve: true,
         calls_at_once: 1,
         commits_at_once: 4,
+        full_groups_at_once: 4,
         small_flushers: 1,
         upload_bytes: 1 << 20,
         bulk_file_bytes: 4 << 20,
@@ -65,6 +68,7 @@ impl RootSettings {
         keeps_reserve: false,
         calls_at_once: 32,
         commits_at_once: 64,
+        full_groups_at_once: 16,
         small_flushers: 8,
         upload_bytes: 32 << 20,
         bulk_file_bytes: 32 << 20,

@@ -31,9 +31,9 @@ impl Flaw {
 pub type Checked = Result<String, Flaw>;
 
 /// Gives zeros for the sectors that cannot be read, so that only their blocks are lost.
-pub struct Forgiving<'a>(pub &'a dyn ReadAt);
+pub struct ZeroFilling<'a>(pub &'a dyn ReadAt);
 
-impl ReadAt for Forgiving<'_> {
+impl ReadAt for ZeroFilling<'_> {
     fn size(&self) -> u64 {
         self.0.size()
     }
@@ -65,7 +65,7 @@ pub fn read_forgivingly(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>> 
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             disk.open(name).and_then(|file| {
                 let mut bytes = vec![0; file.size() as usize];
-                Forgiving(&*file).read_at(&mut bytes, 0).map(|()| bytes)
+                ZeroFilling(&*file).read_at(&mut bytes, 0).map(|()| bytes)
             })
         }
         read => read,
@@ -78,7 +78,7 @@ pub fn read_forgivingly(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>> 
 
 /// Whether the object `name` has the content that `info` describes.
 pub fn check(disk: &dyn Disk, name: &str, info: &FileInfo) -> Result<Checked> {
-    match disk.open(name).and_then(|file| check_content(&Forgiving(&*file), info)) {
+    match disk.open(name).and_then(|file| check_content(&ZeroFilling(&*file), info)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Ok(Err(Flaw::total("it is missing")))
         }

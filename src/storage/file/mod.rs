@@ -44,7 +44,7 @@ pub use block::Block;
 use block_reader::BlockReader;
 use block_writer::Extent;
 use bytes::Bytes;
-pub use check::{Flaw, Forgiving, check, check_content, part, parts, read_forgivingly, salvage};
+pub use check::{Flaw, ZeroFilling, check, check_content, part, parts, read_forgivingly, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
 pub(super) use stand_in::open_or_stand_in;
@@ -54,7 +54,7 @@ use super::Engine;
 use super::disk::DiskExt;
 use super::disk::format::{self, STAMP_LEN};
 use super::file::open_files::Hold;
-use super::memory::cache::{BlockCache, Cached};
+use super::memory::cache::{BlockCache, CacheEntry};
 use super::read::{Access, Retention, Step};
 use crate::meters::usage::FamilyUsage;
 use crate::model::spec::Family;
@@ -256,7 +256,7 @@ impl StoreFile {
         access: &mut Access,
     ) -> Step<Block> {
         let extent = self.extent(index, item)?;
-        if let Some(Cached::Block(block)) = self.cached(extent.offset, access) {
+        if let Some(CacheEntry::Block(block)) = self.cached(extent.offset, access) {
             return Ok(block);
         }
         access.fetch(extent.len)?;
@@ -264,7 +264,7 @@ impl StoreFile {
             true => Block::of_index(&plain),
             false => Block::of_data(&plain, self.cache.longest_value_in_block()),
         })?;
-        self.offer(extent.offset, Cached::Block(block.clone()), is_index, access);
+        self.offer(extent.offset, CacheEntry::Block(block.clone()), is_index, access);
         Ok(block)
     }
 
@@ -273,12 +273,12 @@ impl StoreFile {
         let extent = self.extent(partition, item)?;
         // The value is cached under an offset at which no block starts.
         let offset = extent.offset + 1;
-        if let Some(Cached::Value(value)) = self.cached(offset, access) {
+        if let Some(CacheEntry::Value(value)) = self.cached(offset, access) {
             return access.spend(value.len()).map(|()| value);
         }
         access.fetch(extent.len)?;
         let value = self.blocks.read(extent, access, block::last_value)?;
-        self.offer(offset, Cached::Value(value.clone()), false, access);
+        self.offer(offset, CacheEntry::Value(value.clone()), false, access);
         Ok(value)
     }
 
@@ -289,12 +289,12 @@ impl StoreFile {
     }
 
     #[inline]
-    fn cached(&self, offset: u64, access: &Access) -> Option<Cached> {
+    fn cached(&self, offset: u64, access: &Access) -> Option<CacheEntry> {
         let key = Some((self.cache_id, offset)).filter(|_| access.uses_cache())?;
         self.cache.get(key, self.in_memory).inspect(|_| self.usage.cache_hits.add(1))
     }
 
-    fn offer(&self, offset: u64, read: Cached, is_index: bool, access: &Access) {
+    fn offer(&self, offset: u64, read: CacheEntry, is_index: bool, access: &Access) {
         if access.uses_cache() {
             self.usage.cache_misses.add(1);
             let may_evict = is_index || access.may_evict();

@@ -16,13 +16,13 @@ use crate::storage::file::Block;
 pub type BlockKey = (u64, u64);
 
 #[derive(Clone)]
-pub enum Cached {
+pub enum CacheEntry {
     Block(Block),
     /// A large value, which is kept apart from its block.
     Value(Bytes),
 }
 
-impl Cached {
+impl CacheEntry {
     fn memory(&self) -> usize {
         match self {
             Self::Block(block) => block.memory(),
@@ -34,8 +34,8 @@ impl Cached {
 #[derive(Clone)]
 struct ByMemory;
 
-impl Weighter<BlockKey, Cached> for ByMemory {
-    fn weight(&self, _: &BlockKey, cached: &Cached) -> u64 {
+impl Weighter<BlockKey, CacheEntry> for ByMemory {
+    fn weight(&self, _: &BlockKey, cached: &CacheEntry) -> u64 {
         cached.memory() as u64
     }
 }
@@ -44,15 +44,15 @@ impl Weighter<BlockKey, Cached> for ByMemory {
 #[derive(Clone, Default)]
 struct Offsets(Arc<DashMap<u64, HashSet<u64>>>);
 
-impl Lifecycle<BlockKey, Cached> for Offsets {
+impl Lifecycle<BlockKey, CacheEntry> for Offsets {
     /// What an insertion has evicted. It is freed once the shard's lock is released.
-    type RequestState = SmallVec<[(BlockKey, Cached); 2]>;
+    type RequestState = SmallVec<[(BlockKey, CacheEntry); 2]>;
 
     fn begin_request(&self) -> Self::RequestState {
         SmallVec::new()
     }
 
-    fn on_evict(&self, evicted: &mut Self::RequestState, key: BlockKey, cached: Cached) {
+    fn on_evict(&self, evicted: &mut Self::RequestState, key: BlockKey, cached: CacheEntry) {
         evicted.push((key, cached));
     }
 
@@ -68,11 +68,11 @@ pub struct BlockCache {
     share: usize,
     /// What it may use of that share now.
     capacity: AtomicUsize,
-    evictable: Cache<BlockKey, Cached, ByMemory, DefaultHashBuilder, Offsets>,
+    evictable: Cache<BlockKey, CacheEntry, ByMemory, DefaultHashBuilder, Offsets>,
     evictable_capacity: AtomicUsize,
     /// Blocks of `IN_MEMORY` families. They take up to a quarter of the share, as in HBase, and
     /// leave only with their file. Further ones are cached like any other.
-    resident: DashMap<BlockKey, Cached>,
+    resident: DashMap<BlockKey, CacheEntry>,
     resident_bytes: AtomicUsize,
     offsets: Offsets,
     last_file_id: AtomicU64,
@@ -112,16 +112,16 @@ impl BlockCache {
         (self.share / 256).max(256 << 10)
     }
 
-    pub fn get(&self, key: BlockKey, in_memory: bool) -> Option<Cached> {
+    pub fn get(&self, key: BlockKey, in_memory: bool) -> Option<CacheEntry> {
         let resident = in_memory.then(|| self.resident.get(&key).map(|cached| cached.clone()));
         resident.flatten().or_else(|| self.evictable.get(&key))
     }
 
     /// Caches what a read had to fetch. Unless `may_evict`, it is kept only in unused room.
-    pub fn offer(&self, key: BlockKey, cached: Cached, in_memory: bool, may_evict: bool) {
+    pub fn offer(&self, key: BlockKey, cached: CacheEntry, in_memory: bool, may_evict: bool) {
         self.misses.fetch_add(1, Ordering::Relaxed);
         let bytes = cached.memory();
-        if matches!(cached, Cached::Value(_)) && bytes > self.capacity() / 8 {
+        if matches!(cached, CacheEntry::Value(_)) && bytes > self.capacity() / 8 {
             return;
         }
         let note_offset = || self.offsets.0.entry(key.0).or_default().insert(key.1);
@@ -190,7 +190,7 @@ mod tests {
     fn the_offsets_of_a_file_are_those_that_it_has_cached() {
         let cache = BlockCache::new(1 << 20);
         for key in (0..10).flat_map(|file| (0..1000).map(move |offset| (file, offset))) {
-            cache.offer(key, Cached::Value(vec![0; 1000].into()), key.0 == 0, true);
+            cache.offer(key, CacheEntry::Value(vec![0; 1000].into()), key.0 == 0, true);
         }
         let listed = || cache.offsets.0.iter().map(|offsets| offsets.len()).sum::<usize>();
         assert_eq!(listed(), cache.evictable.len() + cache.resident.len());

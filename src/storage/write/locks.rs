@@ -9,22 +9,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::model::ids::RegionId;
+use crate::model::limits::MAX_LEASE;
+use crate::model::lock::{HandedLock, LockId};
 use crate::model::{Error, Escaped, Result};
 use crate::runtime::memory::{Charge, Pool};
 
 const LEASE_OVERHEAD: usize = 128;
 
-/// Names one grant of a row lock.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct LockToken {
-    /// Random, and the same in every attempt to take the lock.
-    pub owner: u64,
-    /// Keeps an attempt that was delayed from reviving a lock that has ended.
-    pub attempt: u32,
-}
-
 struct Lease {
-    token: LockToken,
+    id: LockId,
     /// An uptime, so that a jump of the date ends no lease.
     ends_at: Duration,
     _charge: Charge,
@@ -35,7 +29,7 @@ pub struct RowLocks(HashMap<Bytes, Lease>);
 
 impl RowLocks {
     /// Whether a write may go ahead, given the lock that it claims to hold.
-    pub fn check(&self, row: &[u8], claimed: Option<LockToken>, uptime: Duration) -> Result<()> {
+    pub fn check(&self, row: &[u8], claimed: Option<LockId>, uptime: Duration) -> Result<()> {
         match (self.holder(row, uptime), claimed) {
             (holder, claimed) if holder == claimed => Ok(()),
             (_, Some(_)) => Err(Error::LockLost(shown(row))),
@@ -47,39 +41,39 @@ impl RowLocks {
     pub fn take(
         &mut self,
         row: &Bytes,
-        token: LockToken,
+        id: LockId,
         uptime: Duration,
         lease: Duration,
         pool: &Arc<Pool>,
     ) -> Result<()> {
         match self.holder(row, uptime) {
-            Some(holder) if holder.owner != token.owner || holder.attempt > token.attempt => {
+            Some(holder) if holder.owner != id.owner || holder.attempt > id.attempt => {
                 return Err(locked(row));
             }
             None if pool.is_full() => return Err(Error::Busy("too many rows are locked".into())),
             _ => {}
         }
         let _charge = pool.charge(LEASE_OVERHEAD + row.len());
-        self.0.insert(row.clone(), Lease { token, ends_at: uptime + lease, _charge });
+        self.0.insert(row.clone(), Lease { id, ends_at: uptime + lease, _charge });
         Ok(())
     }
 
     pub fn renew(
         &mut self,
         row: &[u8],
-        token: LockToken,
+        id: LockId,
         uptime: Duration,
         lease: Duration,
     ) -> Result<()> {
-        self.check(row, Some(token), uptime)?;
+        self.check(row, Some(id), uptime)?;
         if let Some(held) = self.0.get_mut(row) {
             held.ends_at = uptime + lease;
         }
         Ok(())
     }
 
-    pub fn release(&mut self, row: &[u8], token: LockToken) {
-        if self.0.get(row).is_some_and(|lease| lease.token.owner == token.owner) {
+    pub fn release(&mut self, row: &[u8], id: LockId) {
+        if self.0.get(row).is_some_and(|lease| lease.id.owner == id.owner) {
             self.0.remove(row);
         }
     }
@@ -88,10 +82,19 @@ impl RowLocks {
         self.0.keys().filter(|row| self.holder(row, uptime).is_some()).cloned().collect()
     }
 
-    /// Each lock's row and holder, and the time that its lease has left.
-    pub fn leases(&self, uptime: Duration) -> impl Iterator<Item = (&Bytes, LockToken, Duration)> {
-        let leases = self.0.iter();
-        leases.filter_map(move |(row, it)| Some((row, it.token, it.ends_at.checked_sub(uptime)?)))
+    /// The locks of `region`, as they are sent to whichever regions take its place.
+    pub fn hand_over(&self, region: RegionId, uptime: Duration) -> Vec<HandedLock> {
+        let handed = |(row, lease): (&Bytes, &Lease)| {
+            let remaining_ms = lease.ends_at.checked_sub(uptime)?.as_millis() as u64;
+            Some(HandedLock { region, row: row.clone(), id: lease.id, remaining_ms })
+        };
+        self.0.iter().filter_map(handed).collect()
+    }
+
+    /// Adds a lock of an earlier region. One that finds no room is lost, as its holder will learn.
+    pub fn take_over(&mut self, lock: &HandedLock, uptime: Duration, pool: &Arc<Pool>) {
+        let lease = Duration::from_millis(lock.remaining_ms).min(MAX_LEASE);
+        let _ = self.take(&lock.row, lock.id, uptime, lease, pool);
     }
 
     /// Frees the memory of leases that have ended.
@@ -100,8 +103,8 @@ impl RowLocks {
         self.0.shrink_to(2 * self.0.len());
     }
 
-    fn holder(&self, row: &[u8], uptime: Duration) -> Option<LockToken> {
-        self.0.get(row).filter(|lease| uptime < lease.ends_at).map(|lease| lease.token)
+    fn holder(&self, row: &[u8], uptime: Duration) -> Option<LockId> {
+        self.0.get(row).filter(|lease| uptime < lease.ends_at).map(|lease| lease.id)
     }
 }
 

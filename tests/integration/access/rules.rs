@@ -6,11 +6,12 @@ use bytes::Bytes;
 use minke::model::access::AccessChange;
 use minke::model::heat::{HeatKind, HeatWindow};
 use minke::model::index::IndexedColumn;
+use minke::model::lock::LockId;
 use minke::model::server_group::GroupChange;
 use minke::rpc::message::{
     AGGREGATION, AdminRequest, Aggregation, Answer, Batch, CallRequest, Credential, LoadRequest,
-    LoadStep, LockId, LockRequest, LockStep, Origin, Request, Response, Rest, RoutedAction,
-    ScanRequest, Sender, StorageRequest,
+    LoadStep, LockRequest, LockStep, Origin, Request, Response, Rest, RoutedAction, ScanRequest,
+    Sender, StorageRequest,
 };
 use minke::rpc::peer::PeerRequest;
 use minke::{

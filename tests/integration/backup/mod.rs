@@ -8,7 +8,7 @@ mod repair;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use minke::backup::{Archive, Source, TableChoice, Taken};
+use minke::backup::{Archive, BackupSummary, Source, TableToRestore};
 use minke::catalog::Catalog;
 use minke::model::verification::Verification;
 use minke::rpc::message::{PIN_LEASE, Response, StorageRequest};
@@ -32,7 +32,7 @@ fn source(admin: Admin) -> Source {
     Source { admin, runtime: Handle::current(), description: "here".into() }
 }
 
-pub async fn take(admin: Admin, archive: Archive) -> Result<Taken> {
+pub async fn take(admin: Admin, archive: Archive) -> Result<BackupSummary> {
     let source = source(admin);
     spawn_blocking(move || archive.take(&source, &|_, _| {})).await.unwrap()
 }
@@ -45,7 +45,7 @@ pub fn restore(backups: &SimulatedDisk, number: u64, root: &SimulatedDisk) -> Re
 pub async fn restore_table(admin: Admin, backups: &SimulatedDisk, new_name: &str) -> Result<()> {
     let (database, archive, new_name) = (source(admin), archive(backups), new_name.to_owned());
     let restore = move || {
-        let choice = TableChoice { backup: 1, table: "t", new_name: &new_name, replace: true };
+        let choice = TableToRestore { backup: 1, table: "t", new_name: &new_name, replace: true };
         archive.restore_table(&choice, &database, &|_, _| {}).map(drop)
     };
     spawn_blocking(restore).await.unwrap()
@@ -64,9 +64,9 @@ pub async fn verify(admin: &Admin) -> Verification {
     }
 }
 
-pub async fn mend(admin: &Admin, backups: &SimulatedDisk, file: &str) -> Result<()> {
+pub async fn repair_file(admin: &Admin, backups: &SimulatedDisk, file: &str) -> Result<()> {
     let (source, archive, file) = (source(admin.clone()), archive(backups), file.to_owned());
-    spawn_blocking(move || archive.mend(&source, &file, None)).await.unwrap()
+    spawn_blocking(move || archive.repair_file(&source, &file, None)).await.unwrap()
 }
 
 pub async fn set_aside(admin: &Admin, file: &str) -> Result<()> {

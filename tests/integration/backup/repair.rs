@@ -4,10 +4,10 @@ use std::io;
 
 use minke::rpc::message::StorageRequest;
 use minke::storage::disk::{Disk, ReadAt, SimulatedDisk};
-use minke::storage::file::Forgiving;
+use minke::storage::file::ZeroFilling;
 use minke::{Error, FamilySchema, Get, KeyRange, Lookup, Scan, TableSchema};
 
-use super::{archive, flip, mend, refusal, set_aside, take, verify};
+use super::{archive, flip, refusal, repair_file, set_aside, take, verify};
 use crate::loss::faults_when_stopped;
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
 use crate::snapshots::{contents, contents_of_snapshot};
@@ -124,10 +124,12 @@ async fn a_copy_from_a_backup_mends_every_table_and_snapshot_that_has_the_file()
 
     let copy = archive(&backups).copy_of(&file, None).unwrap();
     flip(&backups, &copy, 9);
-    assert!(refusal(mend(&admin, &backups, &file).await).starts_with("the copy cannot take"));
+    assert!(
+        refusal(repair_file(&admin, &backups, &file).await).starts_with("the copy cannot take")
+    );
     assert!(rig.disk.files()[&file] == damaged);
     flip(&backups, &copy, 9);
-    mend(&admin, &backups, &file).await.unwrap();
+    repair_file(&admin, &backups, &file).await.unwrap();
     assert_eq!(contents(&rig.table()).await, whole);
     assert_eq!(contents(&rig.connection.table("u")).await, whole);
     assert_eq!(contents_of_snapshot(&rig.connection, "s").await, whole);
@@ -202,7 +204,7 @@ fn only_the_sectors_that_cannot_be_read_are_lost() {
     }
     for range in [0..1 << 20, 8000..12_289, 8191..9001, 9000..9001, 8192..12_288u64] {
         let mut bytes = vec![2; range.clone().count()];
-        Forgiving(&Scratched).read_at(&mut bytes, range.start).unwrap();
+        ZeroFilling(&Scratched).read_at(&mut bytes, range.start).unwrap();
         assert!(bytes.into_iter().eq(range.map(|at| u8::from(at / 4096 != 2))));
     }
 }

@@ -125,7 +125,7 @@ async fn a_damaged_file_is_replaced_or_set_aside() {
     take(admin.clone(), archive(&backups)).await.unwrap();
     let file = cluster.files("store").remove(0);
     crate::backup::flip(&cluster.storage, &file, 3);
-    crate::backup::mend(&admin, &backups, &file).await.unwrap();
+    crate::backup::repair_file(&admin, &backups, &file).await.unwrap();
     assert_eq!(contents(&table).await["r"], "v");
 
     crate::backup::flip(&cluster.storage, &file, 3);

@@ -10,7 +10,7 @@ use super::catalog_writer::CatalogWriter;
 use super::servers::ServerManager;
 use crate::actors::coprocessor_host::Coprocessors;
 use crate::cluster::Moves;
-use crate::coprocessor::chain::report;
+use crate::coprocessor::chain::log_hook_failure;
 use crate::coprocessor::{RegionMove, Verdict};
 use crate::model::ids::ServerId;
 use crate::model::spec::RegionSpec;
@@ -72,7 +72,9 @@ impl MasterObservers {
             return Ok(0);
         }
         let moves = balance.await?;
-        report(hooks.run(async move |chain, at| chain.after_balance(&at, moves).await).await);
+        log_hook_failure(
+            hooks.run(async move |chain, at| chain.after_balance(&at, moves).await).await,
+        );
         Ok(moves)
     }
 
@@ -95,7 +97,7 @@ impl MasterObservers {
             let Ok(region) = catalog.region(id) else { continue };
             let observed = self.before_move(&region, to).await;
             allowed.extend(observed.iter().flatten().map(|to| (id, *to)));
-            report(observed);
+            log_hook_failure(observed);
         }
         allowed
     }
@@ -103,7 +105,9 @@ impl MasterObservers {
     pub async fn after_move(&self, region: &RegionSpec, to: ServerId) {
         if let Some(hooks) = self.coprocessors.master_hooks() {
             let made = self.describe_move(region, to);
-            report(hooks.run(async move |chain, at| chain.after_move(&at, &made).await).await);
+            log_hook_failure(
+                hooks.run(async move |chain, at| chain.after_move(&at, &made).await).await,
+            );
         }
     }
 

@@ -13,9 +13,10 @@ use crate::actors::master::orders::OrderSender;
 use crate::actors::peers::Peers;
 use crate::catalog::{Catalog, by_owner};
 use crate::model::ids::{RegionId, ServerId};
+use crate::model::lock::HandedLock;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Result};
-use crate::rpc::peer::{HandedLock, PeerRequest};
+use crate::rpc::peer::PeerRequest;
 
 pub struct Transitions {
     catalog: Rc<CatalogWriter>,

@@ -9,13 +9,14 @@ use super::runner::{Kind, Reservation, Successors, Transitions};
 use crate::actors::master::active::{Core, Dependencies};
 use crate::actors::master::catalog_writer::CatalogWriter;
 use crate::actors::master::garbage::GarbageQueue;
-use crate::actors::peers::{Peers, unexpected_response};
+use crate::actors::peers::Peers;
 use crate::catalog::Catalog;
 use crate::config::{Config, Footprint};
 use crate::model::ids::RegionId;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, Namespace, Quota, Result};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::rpc::unexpected_response;
 use crate::runtime::time;
 
 /// Attempts to reach a new region's observers, spread over the timeout of coprocessors.

@@ -6,7 +6,7 @@ use dashmap::DashSet;
 
 use crate::actors::coprocessor_host::Coprocessors;
 use crate::catalog::Catalog;
-use crate::coprocessor::chain::report;
+use crate::coprocessor::chain::log_hook_failure;
 use crate::model::ids::TableId;
 use crate::model::index::IndexedColumn;
 use crate::model::{KeyRange, Result};
@@ -45,7 +45,7 @@ impl IndexCleaner {
             let (running, id) = (self.running.clone(), index.table);
             let cleaning = self.coprocessors.run(clean);
             runtime::spawn(async move {
-                report(cleaning.await);
+                log_hook_failure(cleaning.await);
                 running.remove(&id);
             });
         }

@@ -17,7 +17,6 @@ use status::StatusHandler;
 use storage::StorageHandler;
 
 use crate::actors::node::{BlockingReads, CatalogCache};
-use crate::actors::peers::unexpected_response;
 use crate::actors::{Node, Peers};
 use crate::catalog::{TableEntry, by_owner};
 use crate::config::Config;
@@ -25,9 +24,9 @@ use crate::model::access::AccessChange;
 use crate::model::ids::RegionId;
 use crate::model::spec::RegionSpec;
 use crate::model::{Error, KeyRange, Result};
-use crate::rpc::Caller;
 use crate::rpc::message::{AdminRequest, Location, Locations, Response};
 use crate::rpc::peer::{PeerRequest, PeerResponse};
+use crate::rpc::{Caller, unexpected_response};
 
 pub struct AdminHandler {
     config: Arc<Config>,

@@ -25,7 +25,7 @@ use crate::model::{Error, Result};
 /// Files are cached in parts of this size.
 const PART: usize = 128 << 10;
 
-pub struct Cached {
+pub struct CachedDisk {
     inner: Arc<dyn Disk>,
     namespace: String,
     /// `None` if the directory is unusable.
@@ -33,7 +33,7 @@ pub struct Cached {
     fetches: Arc<Fetches>,
 }
 
-impl Cached {
+impl CachedDisk {
     /// Uses at most `capacity` bytes of `directory`, and serves only what was cached there under
     /// the same `namespace`. Fails if another process is using the directory.
     pub fn open(
@@ -74,7 +74,7 @@ impl Cached {
     }
 }
 
-impl Disk for Cached {
+impl Disk for CachedDisk {
     fn create(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
         self.inner.create(name, bytes)
     }

@@ -28,7 +28,7 @@ fn read(file: &dyn ReadAt, offset: usize, len: usize) -> Vec<u8> {
 }
 
 /// Reads all of `a`, in the order of a scan.
-fn scan(cache: &Cached, bytes: &[u8]) {
+fn scan(cache: &CachedDisk, bytes: &[u8]) {
     let file = cache.open_sized("a", bytes.len() as u64).unwrap();
     for (number, block) in bytes.chunks(50_000).enumerate() {
         assert!(read(&*file, number * 50_000, block.len()) == block, "block {number} differs");
@@ -53,12 +53,17 @@ impl Rig {
         (rig, noise(len))
     }
 
-    fn try_open(&self, slots: usize, namespace: &str) -> Result<Cached> {
-        Cached::open(Arc::new(self.root.clone()), self.directory.path(), slots * SLOT, namespace)
+    fn try_open(&self, slots: usize, namespace: &str) -> Result<CachedDisk> {
+        CachedDisk::open(
+            Arc::new(self.root.clone()),
+            self.directory.path(),
+            slots * SLOT,
+            namespace,
+        )
     }
 
     /// Waits out a process that another test has forked, and that holds the last cache's lock.
-    fn open(&self, slots: usize) -> Cached {
+    fn open(&self, slots: usize) -> CachedDisk {
         let retry = |_: &Error| std::thread::sleep(std::time::Duration::from_millis(10));
         (0..500).find_map(|_| self.try_open(slots, "one").inspect_err(retry).ok()).unwrap()
     }

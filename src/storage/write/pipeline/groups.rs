@@ -12,7 +12,6 @@ use crate::model::spec::TableSpec;
 use crate::model::{Durability, Outcome, Result, Timestamp};
 use crate::runtime::memory::Charge;
 use crate::storage::Engine;
-use crate::storage::disk::LogKind;
 use crate::storage::log::record;
 use crate::storage::memstore::{RowKey, RowMap, RowState};
 use crate::storage::write::evaluate::Unpublished;
@@ -21,8 +20,6 @@ use crate::storage::write::ledger::{self, Contact};
 const GROUP_BYTES: usize = 2 << 20;
 /// This many groups keep the log busy. While they are on their way, the open group grows instead.
 const MOST_SUBMITTED: usize = 4;
-/// The limit for full groups if the log is on remote storage, where each takes longer.
-const MOST_SUBMITTED_FULL: usize = 16;
 
 #[derive(Default)]
 pub struct Group {
@@ -52,16 +49,20 @@ pub struct Groups {
     /// The last record that the log has confirmed.
     logged: u64,
     charge: Charge,
-    is_log_remote: bool,
+    most_submitted_if_full: usize,
 }
 
 impl Groups {
     /// Goes on after log record `sequence`. Group 0 stands for all that came before.
     pub fn after(sequence: u64, engine: &Engine) -> Self {
-        let (charge, is_log_remote) =
-            (engine.memstores.charge(0), engine.log_disk.settings().log == LogKind::Objects);
-        let open = Group { number: 1, ..Group::default() };
-        Self { open, submitted: VecDeque::new(), sequence, logged: sequence, charge, is_log_remote }
+        Self {
+            open: Group { number: 1, ..Group::default() },
+            submitted: VecDeque::new(),
+            sequence,
+            logged: sequence,
+            charge: engine.memstores.charge(0),
+            most_submitted_if_full: engine.log_disk.settings().full_groups_at_once,
+        }
     }
 
     pub fn open_number(&self) -> u64 {
@@ -113,8 +114,7 @@ impl Groups {
     }
 
     pub fn can_submit(&self) -> bool {
-        let is_bulky = self.is_log_remote && self.is_full();
-        let most = if is_bulky { MOST_SUBMITTED_FULL } else { MOST_SUBMITTED };
+        let most = if self.is_full() { self.most_submitted_if_full } else { MOST_SUBMITTED };
         !self.open.is_empty()
             && self.submitted.len() < most
             && self.sequence - self.logged < most as u64

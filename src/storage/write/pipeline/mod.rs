@@ -70,11 +70,12 @@ use queue::{LockRequest, Request, RowQueue};
 use super::evaluate::{Effect, Moment, evaluate};
 use super::flush::Flush;
 use super::ledger::{ChargedLedger, Contact, Ledger, WriteId, fingerprint};
-use super::locks::{LockToken, RowLocks, locked};
+use super::locks::{RowLocks, locked};
 use super::timestamps::Timestamps;
 use crate::meters::heat::Heat;
 use crate::meters::usage::RegionUsage;
 use crate::model::ids::ServerId;
+use crate::model::lock::LockId;
 use crate::model::spec::TableSpec;
 use crate::model::{Durability, Error, Mutation, Outcome, Result, Timestamp};
 use crate::runtime::clock::Clock;
@@ -181,7 +182,7 @@ impl<R: Requester> Pipeline<R> {
     pub fn add_writes(
         &mut self,
         writer: WriteOrigin,
-        writes: impl ExactSizeIterator<Item = (u64, Mutation, Option<LockToken>)>,
+        writes: impl ExactSizeIterator<Item = (u64, Mutation, Option<LockId>)>,
         mut requester: R,
     ) {
         let WriteOrigin { client, lowest_unanswered, age, is_nested } = writer;
@@ -202,10 +203,10 @@ impl<R: Requester> Pipeline<R> {
 
     /// Queues a request for a row's lock. By the time of its reply, the holder can see every write
     /// that was ordered before it.
-    pub fn add_lock(&mut self, row: Bytes, token: LockToken, lease: Duration, requester: R) {
+    pub fn add_lock(&mut self, row: Bytes, id: LockId, lease: Duration, requester: R) {
         let batch = self.batches.add(requester, 1, BatchState::default());
         let slot = AnswerSlot { batch, index: 0 };
-        let request = LockRequest { slot, row, token, lease, is_cancelled: false };
+        let request = LockRequest { slot, row, id, lease, is_cancelled: false };
         self.queue.extend([Request::Lock(request)]);
     }
 
@@ -216,13 +217,13 @@ impl<R: Requester> Pipeline<R> {
         self.queue.extend(rows.into_iter().enumerate().map(barrier));
     }
 
-    pub fn renew_lock(&mut self, row: &[u8], token: LockToken, lease: Duration) -> Result<()> {
-        self.locks.renew(row, token, self.clock.uptime(), lease)
+    pub fn renew_lock(&mut self, row: &[u8], id: LockId, lease: Duration) -> Result<()> {
+        self.locks.renew(row, id, self.clock.uptime(), lease)
     }
 
-    pub fn unlock(&mut self, row: &Bytes, token: LockToken) {
-        self.queue.cancel_lock(row, token);
-        self.locks.release(row, token);
+    pub fn unlock(&mut self, row: &Bytes, id: LockId) {
+        self.queue.cancel_lock(row, id);
+        self.locks.release(row, id);
     }
 
     pub fn millisecond_passed(&mut self, row: &Bytes) {
@@ -392,10 +393,10 @@ impl<R: Requester> Pipeline<R> {
     // The stages of a request, in order
 
     fn grant_lock(&mut self, request: &LockRequest, uptime: Duration) {
-        let LockRequest { slot, ref row, token, lease, is_cancelled } = *request;
+        let LockRequest { slot, ref row, id, lease, is_cancelled } = *request;
         let taken = match is_cancelled {
             true => Err(locked(row)),
-            false => self.locks.take(row, token, uptime, lease, &self.limits.row_locks),
+            false => self.locks.take(row, id, uptime, lease, &self.limits.row_locks),
         };
         self.answer(slot, Answer::Done(taken.map(|()| Outcome { applied: true, row: None })));
     }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::batches::AnswerSlot;
+use crate::model::lock::LockId;
 use crate::model::{Mutation, Timestamp};
 use crate::storage::write::ledger::Fingerprint;
-use crate::storage::write::locks::LockToken;
 
 /// How many cold reads may run at once. The size of their results is not known in advance, so
 /// their number is what bounds the memory that they take.
@@ -47,7 +47,7 @@ pub struct Write {
     pub(super) sequence: u64,
     pub(super) mutation: Mutation,
     /// The lock that the write claims to hold on its row.
-    pub(super) lock: Option<LockToken>,
+    pub(super) lock: Option<LockId>,
     /// The timestamp with which it is evaluated, and 0 until one has been chosen.
     pub(super) timestamp: Timestamp,
     pub(super) has_waited_for_clock: bool,
@@ -59,7 +59,7 @@ pub struct Write {
 impl Write {
     pub(super) fn new(
         slot: AnswerSlot,
-        (sequence, mutation, lock): (u64, Mutation, Option<LockToken>),
+        (sequence, mutation, lock): (u64, Mutation, Option<LockId>),
     ) -> Self {
         Self {
             slot,
@@ -81,7 +81,7 @@ impl Write {
 pub struct LockRequest {
     pub slot: AnswerSlot,
     pub row: Bytes,
-    pub token: LockToken,
+    pub id: LockId,
     pub lease: Duration,
     /// Whether its owner has released the lock while this request waited.
     pub is_cancelled: bool,
@@ -120,10 +120,10 @@ impl RowQueue {
     }
 
     /// Keeps a lock that is released while it waits for its turn from being granted to nobody.
-    pub fn cancel_lock(&mut self, row: &Bytes, token: LockToken) {
+    pub fn cancel_lock(&mut self, row: &Bytes, id: LockId) {
         for request in self.ready.iter_mut().chain(self.held.get_mut(row).into_iter().flatten()) {
             if let Request::Lock(lock) = request {
-                lock.is_cancelled |= lock.token.owner == token.owner;
+                lock.is_cancelled |= lock.id.owner == id.owner;
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::storage::read::{Reader, Selection, View};
 
 const APPLIED: Answer = Answer::Done(Ok(Outcome { applied: true, row: None }));
 const NOT_APPLIED: Answer = Answer::Done(Ok(Outcome { applied: false, row: None }));
-const TOKEN: LockToken = LockToken { owner: 7, attempt: 0 };
+const LOCK: LockId = LockId { owner: 7, attempt: 0 };
 const LEASE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
@@ -167,7 +167,7 @@ impl Rig {
         reply
     }
 
-    fn send(&mut self, writes: Vec<(u64, Mutation, Option<LockToken>)>) -> Reply {
+    fn send(&mut self, writes: Vec<(u64, Mutation, Option<LockId>)>) -> Reply {
         let writer =
             WriteOrigin { client: 1, lowest_unanswered: 0, age: Duration::ZERO, is_nested: false };
         self.request(|pipeline, reply| pipeline.add_writes(writer, writes.into_iter(), reply))
@@ -187,7 +187,7 @@ impl Rig {
     }
 
     fn lock(&mut self, row: &'static str) -> Reply {
-        self.request(|pipeline, reply| pipeline.add_lock(row.into(), TOKEN, LEASE, reply))
+        self.request(|pipeline, reply| pipeline.add_lock(row.into(), LOCK, LEASE, reply))
     }
 
     fn barrier(&mut self, row: &'static str) -> Reply {
@@ -341,7 +341,7 @@ fn a_lock_takes_its_turn_among_the_writes_to_its_row() {
     rig.sync_log();
     assert_eq!([earlier.answers(), lock.answers()], [[APPLIED], [APPLIED]]);
     assert_eq!(later.answers(), [refused_by_lock("a")]);
-    let by_holder = rig.send(vec![(100, put("a", "3"), Some(TOKEN))]);
+    let by_holder = rig.send(vec![(100, put("a", "3"), Some(LOCK))]);
     rig.sync_log();
     assert_eq!(by_holder.answers(), [APPLIED]);
 }
@@ -351,7 +351,7 @@ fn a_lock_that_is_released_while_it_waits_is_not_granted() {
     let mut rig = Rig::new();
     rig.write(cold_put("a", "1"));
     let lock = rig.lock("a");
-    rig.pipeline.unlock(&"a".into(), TOKEN);
+    rig.pipeline.unlock(&"a".into(), LOCK);
     rig.finish_cold_read();
     rig.sync_log();
     assert_eq!(lock.answers(), [refused_by_lock("a")]);
@@ -363,7 +363,7 @@ fn no_write_overtakes_one_of_its_batch_that_a_lock_has_refused() {
     let mut rig = Rig::new();
     rig.lock("a");
     let writes =
-        vec![(1, put("a", "1"), None), (2, put("a", "2"), Some(TOKEN)), (3, put("b", "3"), None)];
+        vec![(1, put("a", "1"), None), (2, put("a", "2"), Some(LOCK)), (3, put("b", "3"), None)];
     let batch = rig.send(writes);
     rig.sync_log();
     assert_eq!(batch.answers(), [refused_by_lock("a"), refused_by_lock("a"), APPLIED]);
