@@ -183,3 +183,21 @@ async fn unused_files_are_deleted_soon_after_the_disk_works_again() {
         assert!(!rig.disk.files().contains_key(LEFTOVER), "after a failed {operation:?}");
     }
 }
+
+#[tokio::test]
+async fn a_truncation_frees_space_although_the_regions_cannot_be_listed() {
+    let mut rig = Rig::new().await;
+    rig.create("f").await.put(put("a", "a")).await.unwrap();
+    rig.stop(Ending::Clean);
+    // A start lists the regions once before the collector does.
+    let calls = AtomicUsize::new(0);
+    rig.disk.intercept(move |operation, name| {
+        let fails =
+            (operation, name) == (Operation::List, "regions") && calls.fetch_add(1, SeqCst) > 0;
+        if fails { Err(std::io::Error::other("injected fault")) } else { Ok(()) }
+    });
+    rig.start().await;
+    assert_eq!(rig.files("store").len(), 1);
+    rig.admin().truncate_table("t", false).await.unwrap();
+    assert_eq!(rig.files("store"), [""; 0]);
+}

@@ -25,6 +25,8 @@ use crate::rpc::unexpected_response;
 use crate::storage::Engine;
 use crate::storage::disk::{Disk, DiskExt, layout};
 
+const MOST_BACKOFF_TICKS: u64 = 60;
+
 pub struct FileCollector {
     catalog: Rc<CatalogWriter>,
     servers: Rc<ServerManager>,
@@ -87,20 +89,22 @@ impl FileCollector {
     /// Makes a pass now. One that is overtaken or fails is made again at a later tick.
     pub async fn collect(&self) {
         let mut garbage = self.garbage.lock().await;
-        let outcome = self.make_pass(&mut garbage).await;
+        let scanned = match self.is_full_scan_due.get() {
+            true => self.scan_all_folders(&mut garbage).await,
+            false => Ok(()),
+        };
+        // A scan that keeps failing must not keep a dropped table from freeing its space.
+        let outcome = scanned.and(self.make_pass(&mut garbage).await);
         self.ticks_since_pass.set(0);
         let Err(error) = outcome else { return self.backoff.set(0) };
         self.queue.request_pass();
         if !error.is_transient() {
             tracing::error!("unused files cannot be deleted: {error}");
-            self.backoff.update(|ticks| (2 * ticks).clamp(1, FULL_SCAN_TICKS));
+            self.backoff.update(|ticks| (2 * ticks).clamp(1, MOST_BACKOFF_TICKS));
         }
     }
 
     async fn make_pass(&self, garbage: &mut Garbage) -> Result<()> {
-        if self.is_full_scan_due.get() {
-            self.scan_all_folders(garbage).await?;
-        }
         self.queue.is_pass_requested.set(false);
         garbage.add_candidates(self.queue.regions.take());
         garbage.note_empty(self.queue.empty_regions.take());
