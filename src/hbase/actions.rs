@@ -81,8 +81,8 @@ impl Actions {
             return Err(Exception::unsupported("one condition for several groups of actions"));
         }
         let (mut steps, mut groups) = (Vec::new(), Vec::new());
-        for group in &request.regions {
-            groups.push(self.translate(&request, group, &mut call.request_cells, &mut steps)?);
+        for group in request.decode_groups() {
+            groups.push(self.translate(&request, &group?, &mut call.request_cells, &mut steps)?);
         }
         // Clients before 2.4 have one group, and its condition and `is_applied` beside it.
         let is_conditional = request.condition.is_some();

@@ -258,7 +258,7 @@ pub fn fuzz(bytes: &[u8]) {
         drop(write(&request.mutation, &request.condition));
     }
     if let Ok(request) = decode::<proto::MultiRequest>(&parameter) {
-        for group in &request.regions {
+        for group in request.decode_groups().flatten() {
             let mutations = group.decode_actions().filter_map(|action| action.ok()?.mutation);
             mutations.for_each(|mutation| drop(write(&mutation, &group.condition)));
         }

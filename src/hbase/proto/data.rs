@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::actions::charge_action;
+use super::actions::{charge_action, charge_group};
 use super::inline::charge_edits;
 
 messages! {
@@ -151,8 +151,9 @@ messages! {
         #[prost(tag = 4, message, optional, boxed)] pub condition: Option<Box<Condition>>,
     }
 
+    /// Each of its `regions` stays encoded until `decode_groups` comes to it.
     pub struct MultiRequest {
-        #[prost(tag = 1, message, repeated)] pub regions: Vec<RegionActions>,
+        #[prost(tag = 1, bytes = "bytes", repeated)] pub regions: Vec<Bytes> => charge_group,
         #[prost(tag = 2, uint64, required)] pub nonce_group: u64,
         #[prost(tag = 3, message, optional, boxed)] pub condition: Option<Box<Condition>>,
     }

@@ -16,9 +16,14 @@ use crate::model::Result;
 /// Decodes a message from a client, within a limit on memory. Its `Bytes` fields share `bytes`.
 /// Use this and never `Message::decode`, which has no such limit.
 pub fn decode<M: Message + Footprint + Default>(bytes: &Bytes) -> Result<M> {
+    decode_part::<M, M>(bytes)
+}
+
+/// Decodes a message that was left encoded within a `Request`, which any error names.
+fn decode_part<Request, M: Message + Footprint + Default>(bytes: &Bytes) -> Result<M> {
     let decoded = footprint::check::<M>(bytes)
         .and_then(|()| M::decode(bytes.clone()).map_err(|_| Refusal::Malformed));
-    decoded.map_err(Refusal::into_error::<M>)
+    decoded.map_err(Refusal::into_error::<Request>)
 }
 
 pub fn encode(message: &impl Message) -> Bytes {
@@ -116,7 +121,9 @@ mod tests {
         {
             let multi = |count| field(1, &field(3, &action).repeat(count));
             assert_eq!(problem::<MultiRequest>(multi(count)), None);
-            assert!(problem::<MultiRequest>(multi(2 * count)).is_some());
+            assert!(problem::<MultiRequest>(multi(3 * count)).is_some());
         }
+        let own_group = field(1, &field(3, &field(2, &row)));
+        assert_eq!(problem::<MultiRequest>(own_group.repeat(200_000)), None);
     }
 }
