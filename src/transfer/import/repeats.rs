@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::sort::{FixedBatch, Sorter};
 use crate::KeyRange;
 
-const MEMORY: usize = 24 << 20;
+const MEMORY: usize = 32 << 20;
 const SORT_FAILED: &str = "cannot use a temporary file to look for repeated keys";
 
 #[derive(Debug, PartialEq)]
