@@ -78,20 +78,32 @@ impl Router {
                 self.lease.check().and(locked).map(|()| Response::Done)
             }
             Request::Load(request) => {
-                Box::pin(self.bulk_loads.handle(request)).await.map(Response::Load)
+                let loaded = Box::pin(self.bulk_loads.handle(request)).await;
+                loaded.map(Response::Load).map_err(|error| self.doubt_without_lease(error))
             }
             Request::Locate { table, range } => {
                 self.admin.locate(&table, &range).map(Response::Locate)
             }
             Request::Admin { id, request } => {
-                let mut response = Box::pin(self.admin.handle(caller, id, request)).await?;
+                let response = Box::pin(self.admin.handle(caller, id, request)).await;
+                let mut response = response.map_err(|error| self.doubt_without_lease(error))?;
                 permit.inspect(|permit| AdminRights::new(permit).redact(&mut response));
                 Ok(response)
             }
             Request::Peer { to, request } => {
-                Box::pin(self.peers.handle(to, request)).await.map(Response::Peer)
+                let answer = Box::pin(self.peers.handle(to, request)).await;
+                answer.map(Response::Peer).map_err(|error| self.doubt_without_lease(error))
             }
             Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
+        }
+    }
+
+    /// A server that lost its lease during a request may have misjudged it. For example, a file that
+    /// its successor has deleted looks like damage. The caller then asks again, under the same id.
+    fn doubt_without_lease(&self, error: Error) -> Error {
+        match self.lease.check() {
+            Err(lapsed) if !error.is_transient() => Error::Interrupted(lapsed.to_string()),
+            _ => error,
         }
     }
 }

@@ -270,3 +270,21 @@ async fn a_read_that_outlasts_the_lease_is_not_answered() {
     });
     assert!(!is_answered(&response));
 }
+
+#[tokio::test]
+async fn a_master_that_outlasts_its_lease_does_not_take_collected_files_for_damage() {
+    let (cluster, _table) = Cluster::with_table_on(1).await;
+    let region = cluster.regions().await[0].id;
+    let master = &cluster.nodes[0];
+    let gate = Gate::on_disk(&master.disk, Operation::List, format!("regions/{region}").leak());
+    let request = AdminRequest::SplitRegion { region, key: Some("m".into()) };
+    let (response, ()) = tokio::join!(cluster.ask(0, Request::Admin { id: 1, request }), async {
+        gate.reached().await;
+        master.coordinator.set_reachable(false);
+        master.clock.advance(TIMEOUT);
+        // As a successor does, once it has split the region itself.
+        cluster.storage.delete_all(&cluster.files("manifest")).unwrap();
+        drop(gate);
+    });
+    assert!(matches!(response, Err(Error::Interrupted(_))), "{response:?}");
+}
