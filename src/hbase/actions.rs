@@ -133,15 +133,13 @@ impl Actions {
             let mutations: Vec<_> = actions
                 .map(|it| it.map(|(action, cells)| (action.into_mutation(), cells)))
                 .collect::<Result<_>>()?;
-            let parts = mutations.iter().map(|(it, cells)| Some((it.as_ref()?, cells.clone())));
-            let step = match parts.collect::<Option<Vec<_>>>() {
-                Some(parts) => Step::write(&region, &parts, condition, request.nonce_group),
-                None => Err(Exception::unsupported("reads within an atomic mutation")),
-            };
-            let added = step.map(|step| steps.push(step));
-            return Ok(
-                added.map_or_else(Group::Refused, |()| Group::Atomic(mutations.len() as u64))
-            );
+            return Ok(match atomic_step(&region, &mutations, condition, request.nonce_group) {
+                Ok(step) => {
+                    steps.push(step);
+                    Group::Atomic(mutations.len() as u64)
+                }
+                Err(refusal) => Group::Refused(refusal),
+            });
         }
         let mut refusals = Vec::with_capacity(group.actions.len());
         for action in actions {
@@ -155,6 +153,19 @@ impl Actions {
         }
         Ok(Group::Separate(refusals))
     }
+}
+
+/// The one step that applies all of a group's actions. An action that is no mutation is `None`.
+fn atomic_step(
+    region: &RegionSpec,
+    actions: &[(Option<proto::Mutation>, Bytes)],
+    condition: Option<&proto::Condition>,
+    nonce_group: u64,
+) -> Result<Step> {
+    let parts = actions.iter().map(|(mutation, cells)| Some((mutation.as_ref()?, cells.clone())));
+    let parts: Option<Vec<_>> = parts.collect();
+    let parts = parts.ok_or_else(|| Exception::unsupported("reads within an atomic mutation"))?;
+    Step::write(region, &parts, condition, nonce_group)
 }
 
 impl Group {

@@ -3,13 +3,13 @@
 //! A list that `prost` fills has room for at least four items. With all its actions decoded at
 //! once, a `Multi` could hold only half as many gets in the same memory.
 
-use super::footprint::{Budget, Field, Footprint, Refusal};
+use super::footprint::{Budget, Field, Refusal};
 use super::inline::check_edits;
 use super::{Action, MultiRequest, Mutation, RegionActions, decode_part};
 use crate::model::Result;
 
 /// The memory that an action counts as, besides its lists.
-const ACTION_OVERHEAD: usize = 128;
+const ACTION_OVERHEAD: usize = 96;
 
 impl MultiRequest {
     pub fn decode_groups(&self) -> impl Iterator<Item = Result<RegionActions>> {
@@ -38,11 +38,10 @@ impl Action {
 }
 
 pub(super) fn charge_group(group: Field<'_>, budget: &mut Budget) -> Result<(), Refusal> {
-    RegionActions::charge(group.with_exact_lists(), budget)
+    budget.charge_part::<RegionActions>(group)
 }
 
-/// Charges for what stays of an action once it is translated.
 pub(super) fn charge_action(action: Field<'_>, budget: &mut Budget) -> Result<(), Refusal> {
     budget.spend(ACTION_OVERHEAD)?;
-    Action::charge(action.with_exact_lists(), budget)
+    budget.charge_part::<Action>(action)
 }

@@ -2,7 +2,8 @@
 //!
 //! Two bytes on the wire can stand for a list item of hundreds, and `prost` has no limit on lists.
 //! So a message that is long enough to do harm is walked first, without allocating, to add up its
-//! lists and boxes. The sum is never less than what `prost` will allocate for them.
+//! lists and boxes. The sum is never less than what `prost` has allocated for them at any one time,
+//! and it covers the parts that stay encoded at first, such as the actions of a `Multi`.
 
 use bytes::Bytes;
 
@@ -32,13 +33,29 @@ impl Refusal {
     }
 }
 
-/// The memory that a message may still take.
-pub struct Budget(usize);
+/// The memory that a message has been found to take, so far.
+#[derive(Default)]
+pub struct Budget {
+    kept: usize,
+    /// The room in the lists of the current part that holds no item.
+    spare: usize,
+    /// The most spare room that any one part within the current part has.
+    inner_spare: usize,
+}
 
 impl Budget {
     pub fn spend(&mut self, bytes: usize) -> Result<(), Refusal> {
-        self.0 = self.0.checked_sub(bytes).ok_or(Refusal::TooManyParts)?;
-        Ok(())
+        self.kept += bytes;
+        let fits = self.kept + self.spare + self.inner_spare <= MOST_MEMORY;
+        if fits { Ok(()) } else { Err(Refusal::TooManyParts) }
+    }
+
+    /// Charges for a part whose lists give up their spare room before the next part is decoded.
+    pub fn charge_part<T: Footprint>(&mut self, part: Field<'_>) -> Result<(), Refusal> {
+        let mut inner = Self { kept: self.kept, ..Self::default() };
+        T::charge(part, &mut inner)?;
+        self.inner_spare = self.inner_spare.max(inner.spare + inner.inner_spare);
+        self.spend(inner.kept - self.kept)
     }
 }
 
@@ -50,15 +67,9 @@ pub struct Field<'a> {
     content: &'a [u8],
     /// Whether the field before it has the same tag.
     is_repeat: bool,
-    has_exact_lists: bool,
 }
 
-impl<'a> Field<'a> {
-    /// The same field, for a message whose lists will be kept without spare room.
-    pub fn with_exact_lists(self) -> Self {
-        Self { has_exact_lists: true, ..self }
-    }
-
+impl Field<'_> {
     /// Visits the fields of the message that this field holds.
     pub fn for_each_inner(
         self,
@@ -68,7 +79,7 @@ impl<'a> Field<'a> {
         while !rest.is_empty() {
             let (tag, value) = take_field(&mut rest).ok_or(Refusal::Malformed)?;
             let content = if let Value::Bytes(content) = value { content } else { &[] };
-            visit(Self { tag, content, is_repeat: last_tag.replace(tag) == Some(tag), ..self })?;
+            visit(Self { tag, content, is_repeat: last_tag.replace(tag) == Some(tag) })?;
         }
         Ok(())
     }
@@ -89,8 +100,8 @@ pub fn check<M: Footprint>(message: &[u8]) -> Result<(), Refusal> {
     if message.len() <= MOST_MEMORY / MOST_PER_BYTE {
         return Ok(());
     }
-    let whole = Field { tag: 0, content: message, is_repeat: false, has_exact_lists: false };
-    M::charge(whole, &mut Budget(MOST_MEMORY))
+    let whole = Field { tag: 0, content: message, is_repeat: false };
+    M::charge(whole, &mut Budget::default())
 }
 
 impl Footprint for Bytes {}
@@ -127,8 +138,8 @@ impl<T: Footprint> Footprint for Vec<T> {
         let items = if T::IS_PACKABLE { field.content.len().max(1) } else { 1 };
         // A `Vec` begins with room for four items, and then doubles.
         let spare = items + if field.is_repeat { 0 } else { 2 };
-        let room = items + if field.has_exact_lists { 0 } else { spare };
-        budget.spend(room * size_of::<T>())?;
+        budget.spare += spare * size_of::<T>();
+        budget.spend(items * size_of::<T>())?;
         T::charge(field, budget)
     }
 }

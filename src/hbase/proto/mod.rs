@@ -16,14 +16,13 @@ use crate::model::Result;
 /// Decodes a message from a client, within a limit on memory. Its `Bytes` fields share `bytes`.
 /// Use this and never `Message::decode`, which has no such limit.
 pub fn decode<M: Message + Footprint + Default>(bytes: &Bytes) -> Result<M> {
+    footprint::check::<M>(bytes).map_err(Refusal::into_error::<M>)?;
     decode_part::<M, M>(bytes)
 }
 
-/// Decodes a message that was left encoded within a `Request`, which any error names.
-fn decode_part<Request, M: Message + Footprint + Default>(bytes: &Bytes) -> Result<M> {
-    let decoded = footprint::check::<M>(bytes)
-        .and_then(|()| M::decode(bytes.clone()).map_err(|_| Refusal::Malformed));
-    decoded.map_err(Refusal::into_error::<Request>)
+/// Decodes all or part of a `Request` that has passed the limit on memory. Errors name `Request`.
+fn decode_part<Request, M: Message + Default>(bytes: &Bytes) -> Result<M> {
+    M::decode(bytes.clone()).map_err(|_| Refusal::Malformed.into_error::<Request>())
 }
 
 pub fn encode(message: &impl Message) -> Bytes {
@@ -125,5 +124,18 @@ mod tests {
         }
         let own_group = field(1, &field(3, &field(2, &row)));
         assert_eq!(problem::<MultiRequest>(own_group.repeat(200_000)), None);
+    }
+
+    #[test]
+    fn the_spare_room_of_a_multis_largest_action_counts_beside_all_that_is_kept() {
+        // Each column takes 32 bytes, and as much again in spare room while its get is decoded.
+        let get = |columns| field(3, &field(3, &field(2, &field(2, b"").repeat(columns))));
+        let multi =
+            |gets: &[usize]| field(1, &gets.iter().flat_map(|it| get(*it)).collect::<Vec<_>>());
+        assert_eq!(problem::<MultiRequest>(multi(&[450_000; 3])), None);
+        for gets in [[900_000, 450_000], [450_000, 900_000]] {
+            let refused = problem::<MultiRequest>(multi(&gets)).unwrap();
+            assert!(refused.contains("the MultiRequest has too many parts"), "{refused}");
+        }
     }
 }
