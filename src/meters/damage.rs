@@ -65,10 +65,13 @@ pub fn hold(file: &str) -> Option<Arc<()>> {
     Some(hold)
 }
 
-/// Stops counting a file whose damage turned out to be only in the local cache.
-pub fn withdraw(file: &str) {
-    FILES.lock().remove(file);
-    tracing::warn!(file, "the damage was only in the local copy, which is replaced");
+/// Stops counting a file that was noted in error, unless something [holds](hold) it.
+pub fn withdraw(file: &str, reason: &str) {
+    let mut files = FILES.lock();
+    if files.get(file).is_some_and(|it| it.hold.strong_count() == 0) {
+        files.remove(file);
+        tracing::warn!(file, reason, "a file no longer counts as damaged");
+    }
 }
 
 pub fn files() -> usize {

@@ -14,6 +14,7 @@ use super::handlers::{
 use super::hooks::HookRunner;
 use super::read::RegionReader;
 use crate::actors::{Node, Peers};
+use crate::meters::damage;
 use crate::model::{Error, Result};
 use crate::rpc::Caller;
 use crate::rpc::message::{Request, Response};
@@ -58,52 +59,94 @@ impl Router {
         request: Request,
         permit: Option<Permit>,
     ) -> Result<Response> {
-        match request {
+        let on_lapse = OnLapse::of(&request);
+        let outcome = match request {
             Request::Batch(batch) => {
-                let answers = self.batches.handle(batch, permit.as_ref()).await;
-                // Some of its writes may have been applied, so it is interrupted, not refused.
-                self.lease.check().map_err(|error| Error::Interrupted(error.to_string()))?;
-                Ok(Response::Batch(answers))
+                Ok(Response::Batch(self.batches.handle(batch, permit.as_ref()).await))
             }
-            Request::Scan(scan) => {
-                let page = Box::pin(self.scans.handle(scan)).await;
-                self.lease.check().and(page).map(Response::Scan)
-            }
-            Request::Call(call) => {
-                let part = Box::pin(self.endpoints.handle(call, permit)).await;
-                self.lease.check().and(part)
-            }
+            Request::Scan(scan) => Box::pin(self.scans.handle(scan)).await.map(Response::Scan),
+            Request::Call(call) => Box::pin(self.endpoints.handle(call, permit)).await,
             Request::Lock(request) => {
-                let locked = Box::pin(self.locks.handle(request)).await;
-                self.lease.check().and(locked).map(|()| Response::Done)
+                Box::pin(self.locks.handle(request)).await.map(|()| Response::Done)
             }
             Request::Load(request) => {
-                let loaded = Box::pin(self.bulk_loads.handle(request)).await;
-                loaded.map(Response::Load).map_err(|error| self.doubt_without_lease(error))
+                Box::pin(self.bulk_loads.handle(request)).await.map(Response::Load)
             }
             Request::Locate { table, range } => {
                 self.admin.locate(&table, &range).map(Response::Locate)
             }
             Request::Admin { id, request } => {
-                let response = Box::pin(self.admin.handle(caller, id, request)).await;
-                let mut response = response.map_err(|error| self.doubt_without_lease(error))?;
-                permit.inspect(|permit| AdminRights::new(permit).redact(&mut response));
-                Ok(response)
+                Box::pin(self.admin.handle(caller, id, request)).await.map(|mut response| {
+                    permit.inspect(|permit| AdminRights::new(permit).redact(&mut response));
+                    response
+                })
             }
             Request::Peer { to, request } => {
-                let answer = Box::pin(self.peers.handle(to, request)).await;
-                answer.map(Response::Peer).map_err(|error| self.doubt_without_lease(error))
+                Box::pin(self.peers.handle(to, request)).await.map(Response::Peer)
             }
             Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
+        };
+        match self.lease.check() {
+            Ok(()) => outcome,
+            Err(lapsed) => on_lapse.apply(outcome, lapsed),
+        }
+    }
+}
+
+/// What becomes of a request that has outlasted the lease.
+enum OnLapse {
+    /// It changed nothing that lasts, and what it read may be stale.
+    Refuse,
+    /// What it read may be stale, and some of its writes may have been applied.
+    Interrupt,
+    /// Fencing makes its success hold. But it may have failed only because a successor was at work,
+    /// so the caller asks again, under the same id.
+    InterruptIfFailed,
+}
+
+impl OnLapse {
+    fn of(request: &Request) -> Self {
+        use Request::*;
+        match request {
+            Scan(_) | Call(_) | Lock(_) | Locate { .. } | LogIn(_) => Self::Refuse,
+            Batch(_) => Self::Interrupt,
+            Load(_) | Admin { .. } | Peer { .. } => Self::InterruptIfFailed,
         }
     }
 
-    /// A server that lost its lease during a request may have misjudged it. For example, a file that
-    /// its successor has deleted looks like damage. The caller then asks again, under the same id.
-    fn doubt_without_lease(&self, error: Error) -> Error {
-        match self.lease.check() {
-            Err(lapsed) if !error.is_transient() => Error::Interrupted(lapsed.to_string()),
-            _ => error,
+    fn apply(self, outcome: Result<Response>, lapsed: Error) -> Result<Response> {
+        // A file that a successor has deleted looks like damage. The retry finds any that is real.
+        if let Err(Error::Damaged { file, .. }) = &outcome {
+            damage::withdraw(
+                file,
+                "this server was out of touch, so it may just have been deleted",
+            );
+        }
+        let is_failed_for_good = outcome.as_ref().is_err_and(|error| !error.is_transient());
+        match self {
+            Self::Refuse => Err(lapsed),
+            Self::InterruptIfFailed if !is_failed_for_good => outcome,
+            Self::Interrupt | Self::InterruptIfFailed => {
+                Err(Error::Interrupted(lapsed.to_string()))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::disk::format;
+
+    #[test]
+    fn damage_that_is_met_after_a_lapse_raises_no_alert_unless_a_region_lists_the_file() {
+        let lapsed = || Error::Unavailable("lapsed".into());
+        for (file, is_listed) in [("lapse/collected", false), ("lapse/listed", true)] {
+            let error = format::damaged(file, "it is missing");
+            let _stand_in = is_listed.then(|| damage::hold(file));
+            let outcome = OnLapse::InterruptIfFailed.apply(Err(error), lapsed());
+            assert!(matches!(outcome, Err(Error::Interrupted(_))), "{outcome:?}");
+            assert_eq!(damage::hold(file).is_some(), is_listed);
         }
     }
 }

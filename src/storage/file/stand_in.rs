@@ -46,7 +46,9 @@ pub fn open_or_stand_in(
         || disk.open_sized(&info.name, info.bytes).is_ok_and(|it| it.distrust(0, info.bytes));
     let opened = match StoreFile::open(engine, info.clone(), family) {
         Err(Error::Damaged { file, .. }) if was_cached() => {
-            StoreFile::open(engine, info.clone(), family).inspect(|_| damage::withdraw(&file))
+            StoreFile::open(engine, info.clone(), family).inspect(|_| {
+                damage::withdraw(&file, "only the cached copy was, and it is replaced")
+            })
         }
         opened => opened,
     };
