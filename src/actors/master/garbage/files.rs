@@ -37,9 +37,10 @@ pub struct FileCollector {
     /// Locked for the length of a pass.
     garbage: Mutex<Garbage>,
     is_full_scan_due: Cell<bool>,
-    /// The ticks to wait after the last pass. It doubles with each failure that may last.
+    /// The wait after a failed pass, in ticks. It doubles with each failure that may last.
     backoff: Cell<u64>,
-    ticks_since_pass: Cell<u64>,
+    /// What is left of that wait.
+    ticks_to_skip: Cell<u64>,
     chore: Chore,
 }
 
@@ -55,7 +56,7 @@ impl FileCollector {
             garbage: Mutex::default(),
             is_full_scan_due: Cell::new(true),
             backoff: Cell::new(0),
-            ticks_since_pass: Cell::new(0),
+            ticks_to_skip: Cell::new(0),
             chore: Chore::default(),
         })
     }
@@ -64,9 +65,10 @@ impl FileCollector {
         if ticks.is_multiple_of(FULL_SCAN_TICKS) {
             self.is_full_scan_due.set(true);
         }
-        self.ticks_since_pass.update(|ticks| ticks + 1);
-        let is_wanted = self.queue.is_pass_requested.get() || self.is_full_scan_due.get();
-        if is_wanted && self.ticks_since_pass.get() > self.backoff.get() {
+        if self.ticks_to_skip.get() > 0 {
+            return self.ticks_to_skip.update(|ticks| ticks - 1);
+        }
+        if self.queue.is_pass_requested.get() || self.is_full_scan_due.get() {
             let this = self.clone();
             self.chore.start(async move {
                 this.collect().await;
@@ -94,14 +96,17 @@ impl FileCollector {
             false => Ok(()),
         };
         // A scan that keeps failing must not keep a dropped table from freeing its space.
-        let outcome = scanned.and(self.make_pass(&mut garbage).await);
-        self.ticks_since_pass.set(0);
-        let Err(error) = outcome else { return self.backoff.set(0) };
-        self.queue.request_pass();
-        if !error.is_transient() {
-            tracing::error!("unused files cannot be deleted: {error}");
-            self.backoff.update(|ticks| (2 * ticks).clamp(1, MOST_BACKOFF_TICKS));
+        match scanned.and(self.make_pass(&mut garbage).await) {
+            Ok(()) => self.backoff.set(0),
+            Err(error) => {
+                self.queue.request_pass();
+                if !error.is_transient() {
+                    tracing::error!("unused files cannot be deleted: {error}");
+                    self.backoff.update(|ticks| (2 * ticks).clamp(1, MOST_BACKOFF_TICKS));
+                }
+            }
         }
+        self.ticks_to_skip.set(self.backoff.get());
     }
 
     async fn make_pass(&self, garbage: &mut Garbage) -> Result<()> {
