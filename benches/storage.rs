@@ -19,7 +19,7 @@ use minke::storage::compaction::rewrite::Rewrite;
 use minke::storage::disk::{Directory, DiskExt};
 use minke::storage::file::StoreFile;
 use minke::storage::log::{FileLog, record};
-use minke::storage::manifest::{Checkpoint, Manifest, ParentManifests};
+use minke::storage::manifest::{FlushPoint, Manifest, ParentManifests};
 use minke::storage::memory::cache::{BlockCache, CacheEntry};
 use minke::storage::memstore::{Memstore, RowKey, RowMap};
 use minke::storage::read::{Access, Reader, Selection, View};
@@ -87,7 +87,7 @@ impl Store {
         let flush = Rewrite::flush(family, memstore, &self.files(), name);
         let output = flush.run(&self.engine, &AtomicBool::new(false))?;
         let mut manifest = self.manifest.lock();
-        manifest.add_flush(Checkpoint { sequence, ..Checkpoint::default() }, vec![output]);
+        manifest.add_flush(FlushPoint { sequence, ..FlushPoint::default() }, vec![output]);
         manifest.commit(&self.engine, &self.region)
     }
 
@@ -156,7 +156,7 @@ impl Store {
                             .unwrap();
                         flushed
                             .try_iter()
-                            .for_each(|sequence| log.release(self.region.id, sequence));
+                            .for_each(|sequence| log.discard_up_to(self.region.id, sequence));
                     }
                 }
                 Ok(order.len() as u64)

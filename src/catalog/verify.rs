@@ -11,14 +11,12 @@ use crate::model::ids::FamilyId;
 use crate::model::spec::RegionSpec;
 use crate::model::verification::{Fault, Holder, Verification};
 use crate::model::{Error, KeyRange, Result};
+use crate::storage::disk::document::read_beside_writer;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::{FileInfo, Flaw, check};
 use crate::storage::log::{Hole, LogCheck};
 use crate::storage::manifest::{self, Listing};
 use crate::storage::repair::Damaged;
-
-/// Attempts to read a catalog that its master may be replacing.
-const ATTEMPTS: usize = 5;
 
 /// A region to check. `within` describes its snapshot, if it belongs to one.
 pub struct Subject {
@@ -169,10 +167,7 @@ impl Root<'_> {
     }
 
     fn catalog(&self) -> Result<Catalog> {
-        (1..ATTEMPTS).fold(Catalog::read(self.disk), |read, _| match read {
-            Err(Error::Damaged { .. } | Error::Superseded(_)) => Catalog::read(self.disk),
-            read => read,
-        })
+        read_beside_writer(|| Catalog::read(self.disk))
     }
 
     fn check_modules(&self, catalog: &Catalog, verifier: &mut Verifier) -> Result<()> {

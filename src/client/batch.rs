@@ -5,7 +5,7 @@ use futures::{StreamExt, TryFutureExt};
 
 use super::Table;
 use super::retry::{Doubt, Retry};
-use super::sequence::Reservation;
+use super::write_numbers::Reservation;
 use crate::model::limits::{MAX_ACTION, MAX_ACTIONS};
 use crate::model::{Action, ActionResult, Error, Get, KeyRange, Result, Scan};
 use crate::rpc::message::{Answer, Batch, Locations, Request, Response, RoutedAction, Sender};
@@ -108,7 +108,7 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
     while let Some(first_waiting) = slots.iter().position(Slot::is_waiting) {
         match &mut reservation {
             Some(reservation) => reservation.release(first_waiting),
-            None => reservation = has_writes.then(|| connection.sequences.reserve(slots.len())),
+            None => reservation = has_writes.then(|| connection.write_numbers.reserve(slots.len())),
         }
         let waiting = slots.iter().filter(|slot| slot.is_waiting()).count();
         match table.locate(stale.take(), &retry).await {
@@ -127,7 +127,7 @@ async fn run_part(table: &Table, slots: &mut [Slot]) {
                 waiting.for_each(|slot| slot.fail(error.clone()));
             }
         }
-        // A write that may have been applied keeps its sequence number, by which its region knows the
+        // A write that may have been applied keeps its write number, by which its region knows the
         // retry. If every attempt so far was certainly refused, the writes take new numbers, so that
         // regions need not keep the outcomes of later writes meanwhile.
         if !slots.iter().any(|slot| slot.is_waiting() && slot.doubt.exists()) {
@@ -183,7 +183,7 @@ async fn attempt(
         batches[batch].slots.push(index);
         batches[batch].actions.push(RoutedAction {
             region: location.region,
-            sequence: reservation.map_or(0, |it| it.first + index as u64),
+            write_number: reservation.map_or(0, |it| it.first + index as u64),
             action: slot.action.clone(),
             lock: table.locks.as_ref().and_then(|locks| locks.get(slot.action.row()).copied()),
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::joined_rows::JoinedRows;
 use super::retry::Retry;
 use super::seeds::Seeds;
-use super::sequence::Sequences;
+use super::write_numbers::WriteNumbers;
 use super::{Admin, Table};
 use crate::model::namespace::canonical;
 use crate::model::{Error, Result, Secret};
@@ -78,7 +78,7 @@ pub struct Connection(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub options: ClientOptions,
-    pub sequences: Sequences,
+    pub write_numbers: WriteNumbers,
     pub seeds: Mutex<Seeds>,
     links: Links,
     /// Bounds the rows that it joins from pieces, if that takes a server's memory.
@@ -103,7 +103,7 @@ impl Connection {
         };
         let inner = Inner {
             options,
-            sequences: Sequences::new(unique_id()),
+            write_numbers: WriteNumbers::new(unique_id()),
             seeds: Mutex::new(Seeds::parse(&address.to_string())?),
             links: Links::new(dialer),
             #[cfg(feature = "server")]
@@ -130,7 +130,7 @@ impl Connection {
     ) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             options: ClientOptions::default(),
-            sequences: Sequences::new(unique_id()),
+            write_numbers: WriteNumbers::new(unique_id()),
             seeds: Mutex::new(Seeds::parse(address)?),
             links,
             joined_rows,

@@ -25,9 +25,9 @@ mod regions;
 pub(crate) mod retry;
 mod scan;
 mod seeds;
-mod sequence;
 mod snapshots;
 mod table;
+mod write_numbers;
 
 pub use admin::Admin;
 pub use buffer::{BufferOptions, FailedWrites, WriteBuffer};

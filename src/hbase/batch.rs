@@ -46,7 +46,7 @@ impl Step {
     pub fn get(region: RegionId, get: &proto::Get) -> Result<Self> {
         let Selection { query, family_limits } = get.selection()?;
         let action = Get { row: get.row.clone(), query }.into();
-        let routed = RoutedAction { region, sequence: NO_NONCE, action, lock: None };
+        let routed = RoutedAction { region, write_number: NO_NONCE, action, lock: None };
         Ok(Self {
             routed,
             family_limits,
@@ -80,7 +80,7 @@ impl Step {
             |edit: Edit| edit.kind == EditKind::DeleteVersion && edit.timestamp.is_none();
         let must_not_repeat = nonce.is_none()
             && (accumulates || condition.is_some() || mutation.edits().any(takes_newest));
-        let sequence = match nonce {
+        let write_number = match nonce {
             Some(nonce) => xxhash_rust::xxh3::xxh3_64_with_seed(&nonce.to_le_bytes(), nonce_group),
             // The service may defer its result. Asking again must not apply it again, so it needs
             // an id.
@@ -88,7 +88,7 @@ impl Step {
             None => NO_NONCE,
         };
         let routed =
-            RoutedAction { region: region.id, sequence, action: mutation.into(), lock: None };
+            RoutedAction { region: region.id, write_number, action: mutation.into(), lock: None };
         let wants_cells = parts.iter().any(|(part, _)| part.wants_result());
         Ok(Self { routed, family_limits: None, wants_cells, must_not_repeat })
     }

@@ -98,7 +98,7 @@ pub enum Error {
     /// Another server has taken this one's place. The client retries until its operation timeout.
     //
     // Storage also gives it to a reader whose catalog or manifest was replaced as it read. Only a
-    // failed commit means that the server has been fenced; a reader simply reads again.
+    // failed commit means that the server has been fenced; see `document::read_beside_writer`.
     #[error("the server has been superseded: {0}")]
     Superseded(String),
     /// A coprocessor refused the request, failed, or could not be loaded.

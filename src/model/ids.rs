@@ -18,9 +18,9 @@ pub const STANDALONE: ServerId = 0;
 /// Names one part of a bulk load. It is random, and only the region that began the part knows it.
 pub type PartId = u64;
 
-/// The client id under which HBase's clients write. Each of its sequence numbers is a random
+/// The client id under which HBase's clients write. Each of its write numbers is a random
 /// nonce, or [`NO_NONCE`].
 pub const HBASE_CLIENT_ID: u128 = u128::MAX;
 
-/// The sequence number of a write without a nonce, which is applied again if it is sent again.
+/// The write number of a write without a nonce, which is applied again if it is sent again.
 pub const NO_NONCE: u64 = 0;

@@ -7,7 +7,7 @@ use super::disk::parallel::overlapped;
 use super::disk::{format, layout};
 use super::file::FileInfo;
 use super::log::{LogExtent, Record, Seals, record};
-use super::manifest::{Checkpoint, Manifest};
+use super::manifest::{FlushPoint, Manifest};
 use super::memstore::Memstore;
 use super::write::flush::Flush;
 use super::write::ledger::Ledger;
@@ -47,7 +47,7 @@ pub fn recover(
     for generation in 0.. {
         let mut regions_by_log = BTreeMap::<ServerId, BTreeSet<_>>::new();
         for region in replay.regions.values().flatten() {
-            let log = region.manifest.checkpoint.logs.get(generation);
+            let log = region.manifest.flush_point.logs.get(generation);
             if let Some(log) = log.filter(|log| **log != engine.server) {
                 regions_by_log.entry(*log).or_default().insert(region.spec.id);
             }
@@ -128,7 +128,7 @@ impl Replay<'_> {
             && self.regions.values().map(size).sum::<usize>() > pool.capacity() / 4
         {
             attempt(self.regions.values_mut().max_by_key(|it| size(it)), |region| {
-                match region.flush(engine, region.manifest.checkpoint.logs.clone()) {
+                match region.flush(engine, region.manifest.flush_point.logs.clone()) {
                     Err(error @ Error::Storage(_)) => self.flush_failure = Some(error),
                     flushed => return flushed,
                 }
@@ -156,7 +156,7 @@ impl Recovered {
         seals: &Seals,
     ) -> Result<Self> {
         let manifest = Manifest::claim_and_open(engine, &spec, is_first_attempt, seals)?;
-        let Checkpoint { sequence, timestamp_floor, ref outcomes, .. } = manifest.checkpoint;
+        let FlushPoint { sequence, timestamp_floor, ref outcomes, .. } = manifest.flush_point;
         let mut ledger = Ledger::default();
         ledger.absorb(outcomes).ok_or_else(|| {
             let folder = engine.disk.describe(&layout::region_folder(spec.id));
@@ -205,15 +205,15 @@ impl Recovered {
     /// commit took effect all the same, the next one supersedes it, and the log has been kept
     /// meanwhile.
     fn flush(&mut self, engine: &Engine, logs: Vec<ServerId>) -> Result<()> {
-        let Manifest { checkpoint, has_idle_references, .. } = &self.manifest;
+        let Manifest { flush_point, has_idle_references, .. } = &self.manifest;
         let DurableState { ref memstore, ref ledger, sequence, timestamp_floor, .. } = self.state;
-        if sequence == checkpoint.sequence && logs == checkpoint.logs && !has_idle_references {
+        if sequence == flush_point.sequence && logs == flush_point.logs && !has_idle_references {
             return Ok(());
         }
         let outcomes = ledger.encode(u64::MAX).into();
-        let checkpoint = Checkpoint { sequence, timestamp_floor, outcomes, logs };
+        let flush_point = FlushPoint { sequence, timestamp_floor, outcomes, logs };
         let mut manifest = self.manifest.clone();
-        Flush::new(memstore.clone(), checkpoint).run(engine, &self.spec.table, &mut manifest)?;
+        Flush::new(memstore.clone(), flush_point).run(engine, &self.spec.table, &mut manifest)?;
         manifest.commit(engine, &self.spec)?;
         (self.manifest, self.state.memstore) = (manifest, Memstore::new(&engine.memstores));
         Ok(())

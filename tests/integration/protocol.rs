@@ -93,8 +93,8 @@ fn encode(request: &Request) -> Vec<u8> {
 const SENDER: Sender =
     Sender { client: 1, lowest_unanswered: 0, age_ms: 0, patience_ms: 0, origin: Origin::Client };
 
-fn batch(region: u64, sender: Sender, sequence: u64, action: impl Into<Action>) -> Vec<u8> {
-    let actions = vec![RoutedAction { region, sequence, action: action.into(), lock: None }];
+fn batch(region: u64, sender: Sender, write_number: u64, action: impl Into<Action>) -> Vec<u8> {
+    let actions = vec![RoutedAction { region, write_number, action: action.into(), lock: None }];
     encode(&Request::Batch(Batch { sender, actions }))
 }
 
@@ -191,8 +191,8 @@ async fn the_server_refuses_what_the_client_would_not_send() {
         (minke::Put::new("r"), "names no column"),
         (minke::Put::new("r").cell_at("f", "q", u64::MAX, ""), "a timestamp cannot exceed"),
     ];
-    for (sequence, (write, cause)) in (0..).zip(writes) {
-        let answer = format!("{:?}", raw.call(&batch(region, SENDER, sequence, write)).await);
+    for (write_number, (write, cause)) in (0..).zip(writes) {
+        let answer = format!("{:?}", raw.call(&batch(region, SENDER, write_number, write)).await);
         assert!(answer.contains(cause), "{answer}");
     }
     assert_eq!(table.scan(minke::Scan::new()).next_row().await, Ok(None));
@@ -202,7 +202,8 @@ async fn the_server_refuses_what_the_client_would_not_send() {
 async fn oversized_frames_and_lists_are_refused_at_once() {
     let rig = Rig::new().await;
     let mut raw = Raw::connect(&rig).await;
-    let action = RoutedAction { region: 0, sequence: 0, action: Get::new("r").into(), lock: None };
+    let action =
+        RoutedAction { region: 0, write_number: 0, action: Get::new("r").into(), lock: None };
     let crowd = Batch { sender: SENDER, actions: vec![action; 10_001] };
     let error = raw.call(&encode(&Request::Batch(crowd))).await.unwrap_err().to_string();
     assert!(error.contains("more than 10000 items"), "{error}");
@@ -251,9 +252,9 @@ async fn an_id_that_is_too_old_is_refused_and_not_applied() {
     rig.create("f").await;
     let mut raw = Raw::connect(&rig).await;
     let region = raw.region().await;
-    let mut count = async |sender, sequence| {
+    let mut count = async |sender, write_number| {
         let increment = Increment::new("r").column("f", "n", 1);
-        match raw.call(&batch(region, sender, sequence, increment)).await {
+        match raw.call(&batch(region, sender, write_number, increment)).await {
             Ok(Response::Batch(answers)) => match &answers[0] {
                 Answer::Done(Err(Error::OutcomeUnknown(_))) => None,
                 answer => answer.row().unwrap().get::<i64>("f", "n").unwrap(),

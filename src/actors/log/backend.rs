@@ -43,12 +43,12 @@ pub trait LogBackend: Sized + Send + Unpin + 'static {
     fn closed(&mut self) {}
 
     /// Takes note that a region no longer needs its records up to `sequence`.
-    fn release(&mut self, region: RegionId, sequence: u64);
+    fn discard_up_to(&mut self, region: RegionId, sequence: u64);
 
     /// Takes note of a new version of the catalog, for a watermark that must have it at once.
     fn note_catalog(&mut self, _version: u64) {}
 
-    /// The regions that have records which they have not released.
+    /// The regions that have records which they have not discarded.
     fn regions(&self) -> BTreeSet<RegionId>;
 
     /// Where the durable records of these regions are.

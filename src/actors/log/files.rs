@@ -1,9 +1,10 @@
 //! The back end of a standalone server, which keeps the log in local files.
 //!
 //! It blocks the writer's thread while it syncs, so a write costs no further change of thread.
-//! Whatever arrives meanwhile shares the next sync. It does not pause to gather larger groups, since
-//! that saves under a tenth of the syncs' cost and slows a few writers by more. Records that need no
-//! sync come here too, because a write to a file can block, and reads would wait behind it.
+//! Whatever arrives meanwhile shares the next sync. It does not pause to gather larger batches,
+//! since that saves under a tenth of the syncs' cost and slows a few writers by more. Records
+//! that need no sync come here too, because a write to a file can block, and reads would wait
+//! behind it.
 //!
 //! After a failed write or sync, nothing since the last good sync can be relied on. The log then
 //! stops, and each tick writes all of that again until storage takes it.
@@ -16,7 +17,7 @@ use super::backend::{Barrier, LogBackend, Progress};
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
-use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_sync_batch};
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Result};
 use crate::runtime::clock::Clock;
@@ -37,7 +38,7 @@ struct SyncBatch {
 
 pub struct FileBackend {
     log: FileLog,
-    group: SyncBatch,
+    batch: SyncBatch,
     clock: Arc<dyn Clock>,
     /// The ticks since the last record.
     quiet_ticks: u32,
@@ -54,7 +55,7 @@ impl FileBackend {
         let (disk, file_size) = (engine.log_disk.clone(), config.log_file_size());
         Ok(Self {
             log: off_thread(move || FileLog::open(disk, file_size, &regions)).await?,
-            group: SyncBatch::default(),
+            batch: SyncBatch::default(),
             clock: engine.clock.clone(),
             quiet_ticks: 0,
             roll_period: config.flush_age,
@@ -63,15 +64,15 @@ impl FileBackend {
     }
 
     /// Takes the result of a call that commits everything appended.
-    fn end_group(&mut self, result: Result<()>) -> Progress {
+    fn end_batch(&mut self, result: Result<()>) -> Progress {
         if let Err(error) = result {
             // The disk may be full, and the spare files take room.
             self.log.drop_spares();
             return Progress::Stopped(error);
         }
-        let SyncBatch { records, bytes, .. } = std::mem::take(&mut self.group);
+        let SyncBatch { records, bytes, .. } = std::mem::take(&mut self.batch);
         if records > 0 {
-            note_log_group(records, bytes);
+            note_sync_batch(records, bytes);
         }
         Progress::Durable(records)
     }
@@ -87,21 +88,21 @@ impl LogBackend for FileBackend {
         payload: Vec<u8>,
         durability: Durability,
     ) {
-        self.group.records += 1;
-        self.group.bytes += payload.len();
-        self.group.must_sync |= durability == Durability::FsyncWal;
+        self.batch.records += 1;
+        self.batch.bytes += payload.len();
+        self.batch.must_sync |= durability == Durability::FsyncWal;
         self.log.append(region, sequence, payload);
         self.quiet_ticks = 0;
     }
 
     fn commit(&mut self, _: &mut WriterContext<'_, Self>) -> Progress {
         let started = Instant::now();
-        let result = self.log.commit(self.group.must_sync);
-        if self.group.must_sync && result.is_ok() {
+        let result = self.log.commit(self.batch.must_sync);
+        if self.batch.must_sync && result.is_ok() {
             LOG_SYNCS.add(1);
             LOG_SYNC_TIME.record_time(started.elapsed());
         }
-        self.end_group(result)
+        self.end_batch(result)
     }
 
     fn tick(&mut self, _: &mut WriterContext<'_, Self>) -> Progress {
@@ -118,7 +119,7 @@ impl LogBackend for FileBackend {
         if self.quiet_ticks == SPARE_TICKS {
             self.log.drop_spares();
         }
-        self.end_group(result)
+        self.end_batch(result)
     }
 
     fn drain(&mut self, regions: &BTreeSet<RegionId>) -> Barrier {
@@ -126,16 +127,16 @@ impl LogBackend for FileBackend {
         // A region whose records are all durable can open although the log has stopped.
         let is_affected = self.log.unsynced_regions().any(|it| regions.contains(&it));
         let result = if is_affected { synced.clone() } else { Ok(()) };
-        Barrier::Reached { progress: self.end_group(synced), result }
+        Barrier::Reached { progress: self.end_batch(synced), result }
     }
 
     fn close(&mut self) -> Barrier {
         let result = self.log.close();
-        Barrier::Reached { progress: self.end_group(result.clone()), result }
+        Barrier::Reached { progress: self.end_batch(result.clone()), result }
     }
 
-    fn release(&mut self, region: RegionId, sequence: u64) {
-        self.log.release(region, sequence);
+    fn discard_up_to(&mut self, region: RegionId, sequence: u64) {
+        self.log.discard_up_to(region, sequence);
         // That may have made spare files, which a later tick must drop.
         self.quiet_ticks = self.quiet_ticks.min(1);
     }

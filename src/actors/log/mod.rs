@@ -2,11 +2,11 @@
 //! [`storage::log`](crate::storage::log) says what the log holds and how it is read back.
 //!
 //! A region appends a record through its [`LogAddress`] and goes on without waiting. The
-//! [writer](writer) gathers the records that arrive together into a *group*, has its
-//! [back end](backend) make the group durable, and then tells each region. Once a region has
-//! flushed its records to store files it *releases* them, and the log can shrink.
+//! [writer](writer) gathers the records that arrive together into a *sync batch*, has its
+//! [back end](backend) make the batch durable, and then tells each region. Once a region has
+//! flushed its records to store files it *discards* them, and the log can shrink.
 //!
-//! | Back end | A group becomes durable by | If storage fails | If the writer panics |
+//! | Back end | A batch becomes durable by | If storage fails | If the writer panics |
 //! |---|---|---|---|
 //! | [`files`] | One sync of a local file | Writes are refused until a retry succeeds | It is restarted |
 //! | [`objects`] | The creation of an object | Writes wait, then the node leaves its cluster | The node leaves |
@@ -36,8 +36,8 @@ pub enum ToLog {
     /// The inbox has records.
     Appended,
     /// A region no longer needs its records up to this one, since it has flushed them or is gone.
-    FlushedUpTo(RegionId, u64),
-    /// Asks which regions have records that they have not released. The region server asks after
+    DiscardUpTo(RegionId, u64),
+    /// Asks which regions have records that they have not discarded. The region server asks after
     /// each new catalog, so the writer also takes note of the catalog's version.
     Regions(Reply<BTreeSet<RegionId>>),
     /// Makes what these regions have sent durable, and says where their records are.

@@ -1,4 +1,4 @@
-//! The back end of a cluster's node, which creates a numbered object for each group.
+//! The back end of a cluster's node, which creates a numbered object for each sync batch.
 //!
 //! A creation takes milliseconds, so several run at once on other threads, and the writer's own
 //! never blocks for one. [`ObjectLog`] decides when to start the next, and which are confirmed.
@@ -15,7 +15,7 @@ use super::object_watermarks::ObjectWatermarks;
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
-use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_log_group};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_sync_batch};
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Error};
 use crate::runtime::time::{Instant, sleep};
@@ -157,7 +157,7 @@ impl LogBackend for ObjectBackend {
         writer.repeat_every(self.tick * 3 / 4, Self::store_watermark);
     }
 
-    /// An object is durable as soon as it exists, so every durability costs the same.
+    /// Objects need no separate sync, so every durability costs the same.
     fn append(&mut self, region: RegionId, sequence: u64, payload: Vec<u8>, _: Durability) {
         self.log.append(Some((region, sequence, payload)), ());
     }
@@ -165,7 +165,7 @@ impl LogBackend for ObjectBackend {
     fn commit(&mut self, writer: &mut WriterContext<'_, Self>) -> Progress {
         while let Some(creation) = self.log.next_creation() {
             LOG_SYNCS.add(1);
-            note_log_group(creation.records, creation.size());
+            note_sync_batch(creation.records, creation.size());
             if creation.number.is_multiple_of(COUNT_CHECK_INTERVAL)
                 && self.log.has_too_many_objects()
             {
@@ -200,8 +200,8 @@ impl LogBackend for ObjectBackend {
         self.engine.log_disk.discard_all(&self.garbage);
     }
 
-    fn release(&mut self, region: RegionId, sequence: u64) {
-        self.log.release(region, sequence);
+    fn discard_up_to(&mut self, region: RegionId, sequence: u64) {
+        self.log.discard_up_to(region, sequence);
     }
 
     fn regions(&self) -> BTreeSet<RegionId> {

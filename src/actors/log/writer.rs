@@ -46,7 +46,7 @@ enum Waiter {
     Close(Reply<()>),
 }
 
-/// The writer's message to itself that a group is complete.
+/// The writer's message to itself that a sync batch is complete.
 struct Commit;
 
 impl Message for Commit {
@@ -93,7 +93,7 @@ impl<B: LogBackend> LogWriter<B> {
     fn add_waiter(&mut self, waiter: Waiter, context: &mut Context<Self>) {
         self.waiters.push_back(waiter);
         if !std::mem::replace(&mut self.is_commit_scheduled, true) {
-            // This runs once the mailbox is empty, so all that is in it joins the group.
+            // This runs once the mailbox is empty, so all that is in it joins the batch.
             context.notify(Commit);
         }
     }
@@ -240,7 +240,7 @@ impl<B: LogBackend> Handler<Posted<ToLog>> for LogWriter<B> {
         self.empty_inbox(context);
         match posted.message {
             ToLog::Appended => {}
-            ToLog::FlushedUpTo(region, sequence) => self.backend.release(region, sequence),
+            ToLog::DiscardUpTo(region, sequence) => self.backend.discard_up_to(region, sequence),
             ToLog::Regions(reply) => {
                 self.backend.note_catalog(self.services.catalog.load().version);
                 answer(reply, Ok(self.backend.regions()));

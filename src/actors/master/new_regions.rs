@@ -41,7 +41,7 @@ impl NewRegions {
     ) -> Result<bool> {
         let members = membership.members.borrow().clone();
         let parents = ParentManifests::read(disk, &self.parents)?;
-        let floor = Listing::timestamp_floor(disk, &self.inheritance.replaced)?;
+        let timestamp_floor = Listing::timestamp_floor(disk, &self.inheritance.replaced)?;
         let write_manifest = |region: &RegionSpec| {
             // A failover needs a commit too, and must not wait for thousands of manifests.
             if members.iter().any(|member| !membership.members.borrow().contains(member)) {
@@ -53,7 +53,7 @@ impl NewRegions {
                         disk,
                         region,
                         &self.inheritance,
-                        floor,
+                        timestamp_floor,
                     )
                 } else if let Some(manifest) = self.manifests.get(&region.id) {
                     manifest.store(disk, region.id, region.epoch)

@@ -174,7 +174,7 @@ impl Commits {
 
     /// Ends the running commit, which has stored this manifest, and gives its changes.
     pub fn succeeded(&mut self, stored: &Manifest) -> Changes {
-        self.is_release_in_doubt &= stored.checkpoint.logs.is_empty();
+        self.is_release_in_doubt &= stored.flush_point.logs.is_empty();
         self.end_commit()
     }
 
@@ -204,8 +204,8 @@ impl Commits {
         if matches!(self.state, State::Released) {
             self.state = State::Idle;
         }
-        if self.manifest.checkpoint.logs.is_empty() && !logs.is_empty() {
-            (self.manifest.checkpoint.logs, self.is_release_in_doubt) = (logs, true);
+        if self.manifest.flush_point.logs.is_empty() && !logs.is_empty() {
+            (self.manifest.flush_point.logs, self.is_release_in_doubt) = (logs, true);
             self.uncommitted.get_or_insert_default();
         }
     }

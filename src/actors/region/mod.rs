@@ -109,7 +109,7 @@ impl Region {
         let first = services.online_region(&spec, &manifest, &state, context.address());
         // A flush lets the logs of earlier owners go, and files that the region has no use for.
         let holds_others_data = !first.inherited_logs.is_empty() || manifest.has_idle_references;
-        let is_dirty = holds_others_data || state.sequence > manifest.checkpoint.sequence;
+        let is_dirty = holds_others_data || state.sequence > manifest.flush_point.sequence;
         // A region that its coprocessors keep closed is never asked to flush.
         if holds_others_data || (is_dirty && needs_hooks) {
             context.notify(ToRegion::FlushIfIdle);
@@ -358,7 +358,7 @@ impl Region {
         }
         self.stores.note_committed(&manifest.files);
         self.pipeline.note_files(&manifest.files);
-        let flushed_to = manifest.checkpoint.sequence;
+        let flushed_to = manifest.flush_point.sequence;
         let replaced = self.publisher.publish(|region| {
             // A disk that takes a manifest may still have no room for the flush that it has failed.
             region.cannot_flush &= self.flushes.is_running();
@@ -369,7 +369,7 @@ impl Region {
             }
         });
         if has_flush {
-            self.log.post(ToLog::FlushedUpTo(self.publisher.spec().id, flushed_to));
+            self.log.post(ToLog::DiscardUpTo(self.publisher.spec().id, flushed_to));
         }
         let hooks = self.publisher.hooks().filter(|_| has_flush);
         let after_flush = hooks.map(|hooks| hooks.announce_briefly(RegionEvent::AfterFlush));

@@ -14,7 +14,7 @@ use crate::storage::write::pipeline::{self, LoggedEdits, Pipeline, Requester, Wr
 
 pub type RegionPipeline = Pipeline<PendingReply>;
 
-/// The writes of one request to one region, each with its sequence number and its lock.
+/// The writes of one request to one region, each with its write number and its lock.
 pub struct WriteBatch {
     pub sender: Sender,
     pub writes: Vec<(u64, Mutation, Option<LockId>)>,

@@ -4,7 +4,7 @@
 //!
 //! 1. It starts the log writer, if none is running.
 //! 2. It closes the regions that should not be online, or whose table has been altered.
-//! 3. It releases the log records of regions that the server no longer owns.
+//! 3. It discards the log records of regions that the server no longer owns.
 //! 4. It recovers the regions that should be online and are not, and starts their actors. An
 //!    offline region that needs it is recovered too, but only to be flushed.
 //!
@@ -84,7 +84,7 @@ impl Reconciler {
 
         let logged = ask(&log, ToLog::Regions).await?;
         for &dropped in logged.iter().filter(|id| !assignment.owns(**id)) {
-            log.post(ToLog::FlushedUpTo(dropped, u64::MAX));
+            log.post(ToLog::DiscardUpTo(dropped, u64::MAX));
         }
 
         let specs = self.regions_to_recover(assignment, &logged);
@@ -226,8 +226,9 @@ impl Reconciler {
 
         let mut repaired = regions.values().flatten().filter(|it| it.has_accepted_loss).peekable();
         if repaired.peek().is_some() {
-            repaired.for_each(|region| log.post(ToLog::FlushedUpTo(region.spec.id, u64::MAX)));
-            // Their new records must not reach the log writer first, or they would be released too.
+            repaired.for_each(|region| log.post(ToLog::DiscardUpTo(region.spec.id, u64::MAX)));
+            // This only waits until the log writer has handled the messages above. They would
+            // otherwise discard the new records of the reopened regions too.
             ask(log, ToLog::Regions).await?;
         }
         Ok(regions)
@@ -248,7 +249,7 @@ impl Reconciler {
                 Ok(recovered) => {
                     let is_online = assignment.is_online(id);
                     self.known.insert(id, KnownRegion::new(&recovered.spec, !is_online));
-                    log.post(ToLog::FlushedUpTo(id, recovered.manifest.checkpoint.sequence));
+                    log.post(ToLog::DiscardUpTo(id, recovered.manifest.flush_point.sequence));
                     if is_online {
                         let on_end = self.on_child_end();
                         started.push(self.actors.start(recovered, log.clone(), on_end));

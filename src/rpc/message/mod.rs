@@ -163,7 +163,7 @@ pub struct Batch {
 pub struct Sender {
     /// Random, and new for each `Connection`.
     pub client: u128,
-    /// The client will never again ask about a sequence number below this.
+    /// The client will never again ask about a write number below this.
     pub lowest_unanswered: u64,
     /// Milliseconds since these actions were first sent.
     pub age_ms: u64,
@@ -176,7 +176,7 @@ pub struct Sender {
 pub struct RoutedAction {
     pub region: RegionId,
     /// With the client's id, names a write across its retries. Unused in a get.
-    pub sequence: u64,
+    pub write_number: u64,
     pub action: Action,
     /// The lock on its row under which a write is made.
     pub lock: Option<LockId>,
@@ -201,7 +201,7 @@ pub enum LockStep {
 pub enum Answer {
     Done(Result<ActionResult>),
     /// Send the action again: the response is full, or it is a get behind an unfinished write. A write
-    /// may have been applied already, so it must keep its sequence number.
+    /// may have been applied already, so it must keep its write number.
     Deferred,
     /// The row of this get must be read in pieces, by a scan.
     TooWide,

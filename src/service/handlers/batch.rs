@@ -86,7 +86,7 @@ impl BatchHandler {
         // After a refusal that the client will retry, the region's later actions get the same one.
         let mut transient_refusals = BTreeMap::new();
         for (index, routed) in actions.into_iter().enumerate() {
-            let RoutedAction { region, sequence, mut action, lock } = routed;
+            let RoutedAction { region, write_number, mut action, lock } = routed;
             let admitted = match transient_refusals.get(&region) {
                 Some(error) => Err(Error::clone(error)),
                 None => self.admit_action(region, &mut action, origin, permit),
@@ -98,7 +98,7 @@ impl BatchHandler {
                 (Err(error), _) => answers[index] = Answer::Done(Err(error)),
                 (Ok(()), Action::Get(get)) => gets.push(BatchGet { index, region, get }),
                 (Ok(()), Action::Mutate(mutation)) => {
-                    writes.entry(region).or_default().push(index, (sequence, mutation, lock));
+                    writes.entry(region).or_default().push(index, (write_number, mutation, lock));
                 }
             }
         }

@@ -19,7 +19,7 @@ use crate::runtime::time::Instant;
 use crate::service::admit::Backpressure;
 use crate::service::hooks::HookRunner;
 
-/// A mutation, with its client's sequence number for it and the row lock that it is made under.
+/// A mutation, with its client's write number for it and the row lock that it is made under.
 type Write = (u64, Mutation, Option<LockId>);
 
 /// The writes for one region, and their indexes in the batch.

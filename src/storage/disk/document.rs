@@ -21,12 +21,22 @@ use super::format::{self, Format, STAMP_LEN};
 use super::{Disk, DiskExt, layout};
 use crate::model::{Error, Result, varint};
 use crate::runtime::lease::Lease;
-use crate::storage::file::read_forgivingly;
+use crate::storage::file::read_zero_filled;
 
 /// The first version in which an object holds two copies.
 const WITH_COPY: u32 = 3;
 /// An attachment of more bytes than this is left out of the second copy.
 const COPIED_ATTACHMENT: usize = 16;
+const READ_ATTEMPTS: usize = 5;
+
+/// Reads the current state of a series that its writer may be replacing. The object that a listing
+/// named may be gone by the time that it is read, so here `Superseded` only means "read again".
+pub fn read_beside_writer<T>(read: impl Fn() -> Result<T>) -> Result<T> {
+    (1..READ_ATTEMPTS).fold(read(), |outcome, _| match outcome {
+        Err(Error::Damaged { .. } | Error::Superseded(_)) => read(),
+        outcome => outcome,
+    })
+}
 
 /// Who adds an object to a series: an id as in [`Document::writer`], and the lease under which it
 /// acts.
@@ -174,7 +184,7 @@ impl Series {
     /// A damaged object is an error: an older one would silently lack what was committed since.
     pub fn read(&self, disk: &dyn Disk, number: u64) -> Result<Document> {
         let (name, file) = (self.name(number), disk.describe(&self.name(number)));
-        match read_forgivingly(disk, &name)? {
+        match read_zero_filled(disk, &name)? {
             Some(bytes) => Document::decode(self.format, &bytes, file),
             None if disk.settings().has_other_writers => {
                 Err(Error::Superseded(format!("{file} is gone")))
@@ -188,7 +198,7 @@ impl Series {
     /// none, or is missing.
     pub fn salvage(&self, disk: &dyn Disk, number: u64) -> Result<Option<Document>> {
         let (name, file) = (self.name(number), disk.describe(&self.name(number)));
-        let Some(bytes) = read_forgivingly(disk, &name)? else { return Ok(None) };
+        let Some(bytes) = read_zero_filled(disk, &name)? else { return Ok(None) };
         match Document::decode(self.format, &bytes, file) {
             Err(Error::Damaged { file, .. }) => {
                 let [first, second] = copies(bytes.get(STAMP_LEN..).unwrap_or_default());

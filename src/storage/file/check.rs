@@ -60,7 +60,7 @@ impl ReadAt for ZeroFilling<'_> {
 
 /// A whole file, with zeros for the sectors of a local disk that cannot be read, so that checksums
 /// tell what is lost. `None` if it is missing.
-pub fn read_forgivingly(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>> {
+pub fn read_zero_filled(disk: &dyn Disk, name: &str) -> Result<Option<Vec<u8>>> {
     let read = match disk.get(name) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             disk.open(name).and_then(|file| {

@@ -44,7 +44,7 @@ pub use block::Block;
 use block_reader::BlockReader;
 use block_writer::Extent;
 use bytes::Bytes;
-pub use check::{Flaw, ZeroFilling, check, check_content, part, parts, read_forgivingly, salvage};
+pub use check::{Flaw, ZeroFilling, check, check_content, part, parts, read_zero_filled, salvage};
 pub use cursor::FileCursor;
 use serde::{Deserialize, Serialize};
 pub(super) use stand_in::open_or_stand_in;

@@ -8,7 +8,7 @@
 //!
 //! - Every file but the newest ends with a close mark, so only the newest can have a torn end.
 //! - A file gets its name only once its format stamp is durable.
-//! - A file goes once each region that has records in it has released them, whether or not older
+//! - A file goes once each region that has records in it has discarded them, whether or not older
 //!   files remain.
 //! - The watermark stops listing a file before it goes, so a listed file that is absent has been
 //!   lost.
@@ -47,7 +47,7 @@ pub struct FileLog {
     queued: VecDeque<(RegionId, u64, Vec<u8>)>,
     /// The region and sequence number of each record that the appender has yet to sync.
     unsynced: Vec<(RegionId, u64)>,
-    /// Each region's last synced record, until the region releases it.
+    /// Each region's last synced record, until the region discards it.
     last_records: LastRecords,
     watermark: WatermarkWriter,
 }
@@ -214,7 +214,7 @@ impl FileLog {
     }
 
     /// Takes note that a region no longer needs its records up to `sequence`.
-    pub fn release(&mut self, region: RegionId, sequence: u64) {
+    pub fn discard_up_to(&mut self, region: RegionId, sequence: u64) {
         let stays = |owner: &RegionId, number: &u64| *owner != region || *number > sequence;
         self.queued.retain(|(owner, number, _)| stays(owner, number));
         self.unsynced.retain(|(owner, number)| stays(owner, number));
@@ -227,7 +227,7 @@ impl FileLog {
         self.trim();
     }
 
-    /// The regions that have records here which they have not released.
+    /// The regions that have records here which they have not discarded.
     pub fn regions(&self) -> BTreeSet<RegionId> {
         self.last_records.keys().copied().chain(self.unsynced_regions()).collect()
     }

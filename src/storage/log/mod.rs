@@ -6,14 +6,14 @@
 //! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.
 //!
 //! - On a standalone server the parts are local files, which are appended to and synced: [`FileLog`].
-//! - In a cluster each group commit is a new object: [`ObjectLog`]. Another server can stop such a
+//! - In a cluster each sync batch is a new object: [`ObjectLog`]. Another server can stop such a
 //!   log for good by *sealing* it. `seal.rs` explains that, and all other fencing.
 //!
 //! # Invariants
 //!
 //! 1. Each region numbers its own records without gaps, and its manifest has the last number that
 //!    it has flushed.
-//! 2. A part is deleted only when every region has *released* its records there, by flushing them
+//! 2. A part is deleted only when every region has *discarded* its records there, by flushing them
 //!    or by being dropped.
 //! 3. A [watermark], stored outside the log, says how far the log has got. It never claims more
 //!    than is durable.

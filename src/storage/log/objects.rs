@@ -1,4 +1,4 @@
-//! A cluster node's own log, in which each group commit is the next numbered object.
+//! A cluster node's own log, in which each sync batch is the next numbered object.
 //!
 //! [`ObjectLog`] only keeps the state, and touches no storage. It hands out [`Creation`]s, which
 //! its caller runs, and is told which have succeeded.
@@ -49,7 +49,7 @@ const MOST_OBJECTS: usize = 1000;
 const OBJECTS_LEFT_BY_FLUSH: usize = 100;
 
 struct QueuedEntry<W> {
-    /// The region, sequence number and payload. `None` if the record has been released, or if the
+    /// The region, sequence number and payload. `None` if the record has been discarded, or if the
     /// waiter only waits for the records before it.
     record: Option<(RegionId, u64, Vec<u8>)>,
     waiter: W,
@@ -66,7 +66,7 @@ struct PendingObject<W> {
 struct LiveObject {
     number: u64,
     bytes: u64,
-    /// Each region's last record in the object, until the region releases it.
+    /// Each region's last record in the object, until the region discards it.
     needed: LastRecords,
 }
 
@@ -232,10 +232,10 @@ impl<W> ObjectLog<W> {
     }
 
     /// Takes note that a region no longer needs its records up to `sequence`.
-    pub fn release(&mut self, region: RegionId, sequence: u64) {
+    pub fn discard_up_to(&mut self, region: RegionId, sequence: u64) {
         for queued in &mut self.queued {
-            let released = queued.record.take_if(|it| it.0 == region && it.1 <= sequence);
-            self.queued_bytes -= released.map_or(0, |(.., payload)| payload.len());
+            let discarded = queued.record.take_if(|it| it.0 == region && it.1 <= sequence);
+            self.queued_bytes -= discarded.map_or(0, |(.., payload)| payload.len());
         }
         for object in &mut self.live {
             if object.needed.get(&region).is_some_and(|last| *last <= sequence) {
@@ -249,7 +249,7 @@ impl<W> ObjectLog<W> {
         while self.live.pop_front_if(|oldest| oldest.needed.is_empty()).is_some() {}
     }
 
-    /// The regions that have records here which they have not released.
+    /// The regions that have records here which they have not discarded.
     pub fn regions(&self) -> BTreeSet<RegionId> {
         let written = self.live.iter().flat_map(|object| object.needed.keys().copied());
         written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()

@@ -10,7 +10,7 @@ use crate::model::Result;
 use crate::model::ids::RegionId;
 use crate::storage::disk::format::STAMP_LEN;
 use crate::storage::disk::{Disk, DiskExt, layout};
-use crate::storage::file::read_forgivingly;
+use crate::storage::file::read_zero_filled;
 
 pub fn file_name(number: u64) -> String {
     layout::numbered(layout::LOG_FOLDER, number, layout::LOG_FILE)
@@ -22,7 +22,7 @@ pub struct FileState {
     /// The offset at which its records end, or should.
     pub end: u64,
     pub size: u64,
-    /// Each region's last record in the file, until the region releases it. Any entry keeps the
+    /// Each region's last record in the file, until the region discards it. Any entry keeps the
     /// file from being deleted.
     pub needed: LastRecords,
 }
@@ -60,7 +60,7 @@ impl FileScan {
         let mut audit = Audit::new(String::new(), summary.last_records.clone());
         let (mut files, mut tail, mut damaged) = (BTreeMap::new(), None, Vec::new());
         for number in numbers {
-            let bytes = read_forgivingly(disk, &file_name(number))?;
+            let bytes = read_zero_filled(disk, &file_name(number))?;
             let covered = match summary.files.get(&number) {
                 _ if number < summary.next_part => u64::MAX,
                 listed => listed.copied().unwrap_or(0),
@@ -115,7 +115,7 @@ pub fn read_file(
     audit: &mut Audit,
     visit: impl FnMut(Record<'_>, &str),
 ) -> Result<()> {
-    let bytes = read_forgivingly(disk, &file_name(number))?;
+    let bytes = read_zero_filled(disk, &file_name(number))?;
     let bytes = bytes.as_ref().map(|bytes| &bytes[..bytes.len().min(end as usize)]);
     let expected = Expected { synced: end, covered: u64::MAX, must_be_closed: false };
     audit_file(disk, number, bytes, expected, audit, visit).map(drop)

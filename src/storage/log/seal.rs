@@ -21,7 +21,7 @@
 //!
 //! # Sealing
 //!
-//! A seal is an empty object in the place of the log's next one:
+//! A seal is an object with no header and no records, in the place of the log's next one:
 //!
 //! ```text
 //! object:   5        6        7      8

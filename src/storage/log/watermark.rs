@@ -17,7 +17,7 @@ use crate::model::ids::{STANDALONE, ServerId};
 use crate::model::{Error, Result, varint};
 use crate::storage::disk::format::{self, STAMP_LEN};
 use crate::storage::disk::{Disk, DiskExt, LogFile, layout};
-use crate::storage::file::read_forgivingly;
+use crate::storage::file::read_zero_filled;
 
 /// Where the summary starts in a standalone server's file. The position has the first sector to
 /// itself, so a power cut cannot tear it.
@@ -39,7 +39,7 @@ pub struct Watermark {
     pub(super) floor: u64,
     /// The files that were needed, and where their synced records ended.
     pub(super) files: BTreeMap<u64, u64>,
-    /// The last durable record of each region that had not released it.
+    /// The last durable record of each region that had not discarded it.
     pub(super) last_records: LastRecords,
 }
 
@@ -73,7 +73,7 @@ impl Watermark {
         // A running node replaces it about once a second.
         for _ in 0..3 {
             let Some(name) = disk.names(&folder(log))?.into_iter().max() else { break };
-            let Some(bytes) = read_forgivingly(disk, &name)? else { continue };
+            let Some(bytes) = read_zero_filled(disk, &name)? else { continue };
             let watermark = content(&bytes, &disk.describe(&name))?.and_then(Self::decode);
             return Ok(watermark.unwrap_or_else(|| unreadable(&disk.describe(&name))));
         }
@@ -165,7 +165,7 @@ impl LocalWatermark {
     pub fn load(disk: &dyn Disk) -> Result<Self> {
         let (mut newest, mut files) = (Self::default(), 0);
         for name in [1, 2].map(|number| name(STANDALONE, number)) {
-            let Some(bytes) = read_forgivingly(disk, &name)? else { continue };
+            let Some(bytes) = read_zero_filled(disk, &name)? else { continue };
             files += 1;
             let Some(content) = content(&bytes, &disk.describe(&name))? else { continue };
             if let Some(position) = SyncedPosition::decode(content) {

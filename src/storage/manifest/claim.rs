@@ -37,14 +37,15 @@ pub(super) fn claim(
             Err(Error::Superseded(_)) => continue,
             found => found?,
         };
-        if found.document.writer > region.epoch {
+        let stored_epoch = found.document.writer;
+        if stored_epoch > region.epoch {
             return Err(Error::Superseded(format!("region {} has a newer owner", region.id)));
         }
-        // A new region needs no claim, since the master wrote its first manifest in this server's
-        // name. But an earlier attempt to open it may have left a commit under way, which only a
+        // A new region needs no claim, since the master wrote its first manifest with this owner's
+        // epoch. But an earlier attempt to open it may have left a commit under way, which only a
         // claim can fence off.
         let is_new = found.series.newest() == Some(1) && found.present.len() == 1;
-        if is_first_attempt && is_new && found.document.writer == region.epoch {
+        if is_first_attempt && is_new && stored_epoch == region.epoch {
             return Ok(found);
         }
 

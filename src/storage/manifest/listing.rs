@@ -9,14 +9,11 @@ use super::{NewestManifest, StoredManifest};
 use crate::model::ids::{FamilyId, RegionId, STANDALONE, ServerId};
 use crate::model::spec::{RegionSpec, TableSpec};
 use crate::model::{Error, Result, Timestamp};
-use crate::storage::disk::document::Document;
+use crate::storage::disk::document::{Document, read_beside_writer};
 use crate::storage::disk::parallel::overlapped;
 use crate::storage::disk::{Disk, DiskExt, format, layout};
 use crate::storage::file::FileInfo;
 use crate::storage::read::Retention;
-
-/// Attempts to read a manifest that its region may be replacing.
-const ATTEMPTS: usize = 5;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -48,13 +45,7 @@ pub struct Inheritance {
 
 impl Listing {
     pub fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
-        let found =
-            (1..ATTEMPTS).fold(NewestManifest::read(disk, region), |found, _| match found {
-                Err(Error::Damaged { .. } | Error::Superseded(_)) => {
-                    NewestManifest::read(disk, region)
-                }
-                found => found,
-            })?;
+        let found = read_beside_writer(|| NewestManifest::read(disk, region))?;
         Ok(Self { stored: found.stored, outcomes: found.document.attached })
     }
 

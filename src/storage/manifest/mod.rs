@@ -74,7 +74,7 @@ impl NewestManifest {
 
 /// The state of a region as of one flush, for all its families.
 #[derive(Clone, Default)]
-pub struct Checkpoint {
+pub struct FlushPoint {
     /// The last log record that the files hold.
     pub sequence: u64,
     pub timestamp_floor: Timestamp,
@@ -101,7 +101,7 @@ impl FileNames {
 
 #[derive(Clone)]
 pub struct Manifest {
-    pub checkpoint: Checkpoint,
+    pub flush_point: FlushPoint,
     /// For each family of the table, newest first.
     pub files: Vec<Vec<Arc<StoreFile>>>,
     pub names: FileNames,
@@ -152,12 +152,12 @@ impl Manifest {
         } else {
             0
         };
-        let floor = stored.last_file.max(region.epoch * FILES_PER_EPOCH + random_offset);
-        let last = Arc::new(numbers.fold(floor, u64::max).into());
+        let least = stored.last_file.max(region.epoch * FILES_PER_EPOCH + random_offset);
+        let last = Arc::new(numbers.fold(least, u64::max).into());
         let StoredManifest { sequence, timestamp_floor, logs, loads, accepts_loss, .. } = stored;
         let outcomes = document.attached.into();
         let manifest = Self {
-            checkpoint: Checkpoint { sequence, timestamp_floor, outcomes, logs },
+            flush_point: FlushPoint { sequence, timestamp_floor, outcomes, logs },
             files,
             names: FileNames { folder: layout::region_folder(region.id), last },
             loads,
@@ -191,18 +191,18 @@ impl Manifest {
 
     /// The logs of earlier owners that this manifest names.
     pub fn inherited_logs(&self, engine: &Engine) -> Vec<ServerId> {
-        self.checkpoint.logs.iter().copied().filter(|log| *log != engine.server).collect()
+        self.flush_point.logs.iter().copied().filter(|log| *log != engine.server).collect()
     }
 
     /// Puts the files of a flush on top, one or none for each family.
-    pub fn add_flush(&mut self, checkpoint: Checkpoint, flushed: Vec<Option<Arc<StoreFile>>>) {
-        self.checkpoint = checkpoint;
+    pub fn add_flush(&mut self, flush_point: FlushPoint, flushed: Vec<Option<Arc<StoreFile>>>) {
+        self.flush_point = flush_point;
         self.put_on_top(flushed);
     }
 
     /// Puts the files of a bulk load on top. The region must have nothing unflushed.
     pub fn add_load(&mut self, loaded: Vec<Option<Arc<StoreFile>>>, timestamp_floor: Timestamp) {
-        self.checkpoint.timestamp_floor = timestamp_floor;
+        self.flush_point.timestamp_floor = timestamp_floor;
         self.put_on_top(loaded);
     }
 
@@ -230,7 +230,7 @@ impl Manifest {
     pub fn commit(&self, engine: &Engine, region: &RegionSpec) -> Result<()> {
         let ids = region.table.families.iter().map(|family| family.id);
         let infos = self.files.iter().map(|files| files.iter().map(|it| it.info.clone()).collect());
-        let Checkpoint { sequence, timestamp_floor, ref outcomes, ref logs } = self.checkpoint;
+        let FlushPoint { sequence, timestamp_floor, ref outcomes, ref logs } = self.flush_point;
         let stored = StoredManifest {
             sequence,
             timestamp_floor,

@@ -15,25 +15,25 @@ use crate::storage::Engine;
 use crate::storage::compaction::rewrite::{Rewrite, RewriteOutput};
 use crate::storage::disk::DiskExt;
 use crate::storage::file::StoreFile;
-use crate::storage::manifest::{Checkpoint, FileNames, Manifest};
+use crate::storage::manifest::{FileNames, FlushPoint, Manifest};
 use crate::storage::memstore::Memstore;
 
 pub struct Flush {
     memstore: Arc<Memstore>,
-    checkpoint: Checkpoint,
+    flush_point: FlushPoint,
     /// The families that have been written, by their index in the table.
     written: BTreeMap<usize, RewriteOutput>,
 }
 
 impl Flush {
-    /// The memstore must take no more writes, and hold all that is unflushed up to the checkpoint.
-    pub fn new(memstore: Arc<Memstore>, checkpoint: Checkpoint) -> Self {
-        Self { memstore, checkpoint, written: BTreeMap::new() }
+    /// The memstore must take no more writes, and hold all that is unflushed up to the flush point.
+    pub fn new(memstore: Arc<Memstore>, flush_point: FlushPoint) -> Self {
+        Self { memstore, flush_point, written: BTreeMap::new() }
     }
 
     /// Changes which logs the manifest will name.
     pub fn set_logs(&mut self, logs: Vec<ServerId>) {
-        self.checkpoint.logs = logs;
+        self.flush_point.logs = logs;
     }
 
     /// The rewrite of each family that has yet to be written, with that family's index. `files` are
@@ -56,10 +56,10 @@ impl Flush {
         self.written.insert(family, output);
     }
 
-    /// Puts the files and the checkpoint in the manifest, once every family has been written.
+    /// Puts the files and the flush point in the manifest, once every family has been written.
     pub fn add_to(&self, manifest: &mut Manifest) {
         assert_eq!(self.written.len(), manifest.files.len(), "a flush is of all families");
-        manifest.add_flush(self.checkpoint.clone(), self.written.values().cloned().collect());
+        manifest.add_flush(self.flush_point.clone(), self.written.values().cloned().collect());
     }
 
     /// Takes all the steps on this thread. If a file cannot be written, it deletes the others and

@@ -1,7 +1,8 @@
 //! The timestamps that a region gives out.
 //!
 //! They never go backwards, and a put that follows an acknowledged write to the same cell never
-//! shares its millisecond, in a family that keeps several versions.
+//! shares its millisecond, in a family that keeps several versions. The *timestamp floor* is the
+//! greatest one that has been given out.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;

@@ -61,7 +61,7 @@ fn data_cases(region: u64) -> Vec<(Rule, Request)> {
         let sender = Sender { client: fastrand::u128(..), origin, ..Sender::default() };
         Request::Batch(Batch {
             sender,
-            actions: vec![RoutedAction { region, sequence: 0, action, lock: None }],
+            actions: vec![RoutedAction { region, write_number: 0, action, lock: None }],
         })
     };
     let scan = |origin| ScanRequest {

@@ -21,7 +21,7 @@ use crate::rig::{eventually, keys, put, text};
 
 fn batch(region: u64, action: impl Into<Action>) -> Request {
     let sender = Sender { client: 7, patience_ms: 1000, ..Sender::default() };
-    let actions = vec![RoutedAction { region, sequence: 0, action: action.into(), lock: None }];
+    let actions = vec![RoutedAction { region, write_number: 0, action: action.into(), lock: None }];
     Request::Batch(Batch { sender, actions })
 }
 

@@ -87,7 +87,7 @@ fn the_seal_takes_the_first_gap_and_every_successor_finds_the_same_end() {
 fn an_object_that_was_deleted_is_not_taken_for_the_first_gap() {
     let mut writer = Writer::new();
     let first = writer.cut();
-    writer.log.release(1, 1);
+    writer.log.discard_up_to(1, 1);
     let second = writer.cut();
     writer.create(&first).unwrap();
     writer.create(&second).unwrap();
@@ -99,7 +99,7 @@ fn an_object_that_was_deleted_is_not_taken_for_the_first_gap() {
 fn the_newest_object_stays_when_all_is_flushed() {
     let mut writer = Writer::new();
     (0..3).for_each(|_| drop(writer.write()));
-    writer.log.release(1, 3);
+    writer.log.discard_up_to(1, 3);
     let mark = writer.log.next_mark().unwrap();
     writer.create(&mark).unwrap();
     assert_eq!(writer.disk.list("logs").unwrap(), ["logs/0000000000000005/0000000005.wal"]);
@@ -118,7 +118,7 @@ fn a_writer_that_stays_ahead_of_the_sealer_is_stopped_all_the_same() {
             let (writer, acknowledged) = &mut *busy.lock().unwrap();
             for _ in (0..3).filter(|_| operation == Operation::Create) {
                 if writer.log.is_idle() {
-                    writer.log.release(1, if flushes { writer.sequence } else { 0 });
+                    writer.log.discard_up_to(1, if flushes { writer.sequence } else { 0 });
                     *acknowledged = writer.write().map_or(*acknowledged, |it| it[0]);
                 }
             }

@@ -415,9 +415,9 @@ async fn only_a_true_retry_runs_the_after_hooks_again() {
     let (mut rig, _, script) = probed().await;
     let region = rig.admin().list_regions("t").await.unwrap()[0].id;
     let send = async |rig: &crate::rig::Rig, writes: &[(u64, &str)]| {
-        let routed = |&(sequence, row): &(u64, &str)| RoutedAction {
+        let routed = |&(write_number, row): &(u64, &str)| RoutedAction {
             region,
-            sequence,
+            write_number,
             action: put(row, "v").into(),
             lock: None,
         };

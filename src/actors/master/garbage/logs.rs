@@ -93,7 +93,7 @@ impl LogCollector {
         .await?;
         let Some(needed) = self.needed_logs() else { return Ok(()) };
         // The listing passes over a log of one object. That object may be a record, though, if its
-        // server died before it could add the empty object that lets a flushed one be deleted.
+        // server died before it could add the mark that raises the floor (`ObjectLog::next_mark`).
         logs.extend(self.queue.logs.borrow().iter());
         let current = self.catalog.current();
         logs.retain(|log| !current.is_enrolled(*log) && !self.state.borrow().deleted.contains(log));

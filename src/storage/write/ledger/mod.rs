@@ -38,13 +38,13 @@ const CLIENT_OVERHEAD: usize = 160;
 #[derive(Clone, Copy)]
 pub struct WriteId {
     pub client: u128,
-    pub sequence: u64,
+    pub write_number: u64,
 }
 
 impl WriteId {
     /// Whether the write came without a nonce, so that a retry of it cannot be recognized.
     pub fn is_nameless(self) -> bool {
-        self.client == HBASE_CLIENT_ID && self.sequence == NO_NONCE
+        self.client == HBASE_CLIENT_ID && self.write_number == NO_NONCE
     }
 }
 
@@ -85,24 +85,26 @@ impl KeptOutcome {
 
 #[derive(Default)]
 struct Client {
-    /// Lower sequence numbers are refused.
-    floor: u64,
+    /// Lower write numbers are refused.
+    forgotten_below: u64,
     outcomes: BTreeMap<u64, Box<KeptOutcome>>,
     memory: usize,
     /// When the client was last heard from. `None` once that is so long ago that flushes leave the
     /// client out.
     heard_at: Option<Timestamp>,
     quiet_sweeps: u32,
-    /// The sequence number after the client's last outcome, as of the previous sweep.
+    /// The write number after the client's last outcome, as of the previous sweep.
     next_at_last_sweep: u64,
 }
 
 impl Client {
-    /// Forgets the outcomes below `floor`, and gives the memory that this frees.
-    fn raise_floor(&mut self, floor: u64) -> usize {
-        self.floor = self.floor.max(floor);
+    /// Forgets the outcomes below a write number, and gives the memory that this frees.
+    fn forget_below(&mut self, write_number: u64) -> usize {
+        self.forgotten_below = self.forgotten_below.max(write_number);
         let mut freed = 0;
-        while let Some(first) = self.outcomes.first_entry().filter(|it| *it.key() < self.floor) {
+        while let Some(first) =
+            self.outcomes.first_entry().filter(|it| *it.key() < self.forgotten_below)
+        {
             freed += first.remove().memory();
         }
         self.memory -= freed;
@@ -136,28 +138,28 @@ impl Ledger {
         }
         let client = self.clients.entry(contact.client).or_default();
         (client.heard_at, client.quiet_sweeps) = (client.heard_at.max(Some(contact.at)), 0);
-        self.outcome_memory -= client.raise_floor(contact.lowest_unanswered);
+        self.outcome_memory -= client.forget_below(contact.lowest_unanswered);
     }
 
     /// The answer to a write that must not be applied, since it has been seen before.
     pub fn earlier_answer(&self, id: WriteId) -> Option<Result<Outcome>> {
         if id.client == HBASE_CLIENT_ID {
-            return self.nonces.earlier_answer(id.sequence);
+            return self.nonces.earlier_answer(id.write_number);
         }
         let client = self.clients.get(&id.client)?;
-        if id.sequence < client.floor {
+        if id.write_number < client.forgotten_below {
             let cause = "the region no longer remembers the outcome of its earlier attempts";
             return Some(Err(Error::OutcomeUnknown(cause.into())));
         }
-        Some(client.outcomes.get(&id.sequence)?.result.clone())
+        Some(client.outcomes.get(&id.write_number)?.result.clone())
     }
 
     /// The fingerprint of the write with this id, if its "after" hooks were due.
     pub fn observed(&self, id: WriteId) -> Option<Fingerprint> {
         if id.client == HBASE_CLIENT_ID {
-            return self.nonces.get(id.sequence)?.observed;
+            return self.nonces.get(id.write_number)?.observed;
         }
-        self.clients.get(&id.client)?.outcomes.get(&id.sequence)?.observed
+        self.clients.get(&id.client)?.outcomes.get(&id.write_number)?.observed
     }
 
     pub fn remember(
@@ -172,10 +174,10 @@ impl Ledger {
         }
         let kept = KeptOutcome { row: RowKey::from_slice(row), result, observed, group };
         if id.client == HBASE_CLIENT_ID {
-            return self.nonces.remember(id.sequence, kept);
+            return self.nonces.remember(id.write_number, kept);
         }
         let client = self.clients.entry(id.client).or_default();
-        client.outcomes.entry(id.sequence).or_insert_with(|| {
+        client.outcomes.entry(id.write_number).or_insert_with(|| {
             client.memory += kept.memory();
             self.outcome_memory += kept.memory();
             Box::new(kept)
@@ -204,9 +206,9 @@ impl Ledger {
             let next = client.outcomes.last_key_value().map_or(0, |(it, _)| it.saturating_add(1));
             let seen = std::mem::replace(&mut client.next_at_last_sweep, next);
             if client.heard_at.is_none() {
-                self.outcome_memory -= client.raise_floor(next);
+                self.outcome_memory -= client.forget_below(next);
             } else if memory_is_short && (client.memory > FEW_OUTCOMES || quiet > SHORT_RETENTION) {
-                self.outcome_memory -= client.raise_floor(seen);
+                self.outcome_memory -= client.forget_below(seen);
             }
             if client.outcomes.is_empty() {
                 // An emptied map keeps its last node.
@@ -234,9 +236,12 @@ impl Ledger {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
             let Some(at) = client.heard_at else { continue };
-            encode_contact(Contact { client: id, lowest_unanswered: client.floor, at }, &mut out);
-            for (&sequence, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
-                encode_outcome(sequence, &it.row, (&it.result, it.observed), &mut out);
+            encode_contact(
+                Contact { client: id, lowest_unanswered: client.forgotten_below, at },
+                &mut out,
+            );
+            for (&write_number, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
+                encode_outcome(write_number, &it.row, (&it.result, it.observed), &mut out);
             }
         }
         for (index, (nonce, it)) in
@@ -269,7 +274,7 @@ impl Ledger {
                 self.nonces.absorb_spent(&mut bytes)?;
                 continue;
             }
-            let id = WriteId { client: current?, sequence: varint::take(&mut bytes)? };
+            let id = WriteId { client: current?, write_number: varint::take(&mut bytes)? };
             let (key, detail) = (varint::take_bytes(&mut bytes)?, varint::take_bytes(&mut bytes)?);
             let result = match tag {
                 // An error that this build does not know still says that nothing was applied.
@@ -310,14 +315,14 @@ pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
 }
 
 pub fn encode_outcome(
-    sequence: u64,
+    write_number: u64,
     row: &[u8],
     (result, observed): (&Result<Outcome>, Option<Fingerprint>),
     out: &mut Vec<u8>,
 ) {
     let tag = result.as_ref().map_or(FAILED, |it| if it.applied { APPLIED } else { NOT_APPLIED });
     out.push(if observed.is_some() { tag | OBSERVED } else { tag });
-    varint::put(out, sequence);
+    varint::put(out, write_number);
     varint::put_bytes(out, row);
     match result {
         Ok(Outcome { row, .. }) => {
@@ -338,10 +343,10 @@ mod tests {
 
     fn with_outcomes(ledger: &mut Ledger, client: u128, count: u64) -> WriteId {
         ledger.hear_from(Contact { client, lowest_unanswered: 0, at: 0 });
-        (0..count).for_each(|sequence| {
-            ledger.remember(WriteId { client, sequence }, b"r", (DONE, None), 1)
+        (0..count).for_each(|write_number| {
+            ledger.remember(WriteId { client, write_number }, b"r", (DONE, None), 1)
         });
-        WriteId { client, sequence: 0 }
+        WriteId { client, write_number: 0 }
     }
 
     #[test]
@@ -362,7 +367,7 @@ mod tests {
     #[test]
     fn a_nonce_outlasts_its_outcome_and_storage_and_ends_with_the_window_for_retries() {
         let (mut ledger, id) =
-            (Ledger::default(), |sequence| WriteId { client: HBASE_CLIENT_ID, sequence });
+            (Ledger::default(), |write_number| WriteId { client: HBASE_CLIENT_ID, write_number });
         (0..1000).rev().for_each(|nonce| ledger.remember(id(nonce), b"r", (DONE, None), 1));
         (0..20).for_each(|sweep| _ = ledger.sweep(sweep * SWEEP_INTERVAL, 0, 0.5));
         assert!(ledger.memory() < 20_000 && ledger.spent_memory() < 8000);

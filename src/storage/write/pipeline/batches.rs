@@ -22,7 +22,7 @@ pub struct AnswerSlot {
 #[derive(Clone, Copy)]
 pub struct WriteOrigin {
     pub client: u128,
-    /// The client will never again ask about a sequence number below this.
+    /// The client will never again ask about a write number below this.
     pub lowest_unanswered: u64,
     /// The time since these writes were first sent.
     pub age: Duration,

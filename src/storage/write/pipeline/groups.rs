@@ -93,20 +93,20 @@ impl Groups {
     pub fn add_outcome(
         &mut self,
         contact: Contact,
-        sequence: u64,
+        write_number: u64,
         key: &[u8],
         result: (&Result<Outcome>, Option<ledger::Fingerprint>),
         durability: Durability,
     ) {
         let group = &mut self.open;
         group.durability = group.durability.max(Some(durability));
-        if (ledger::WriteId { client: contact.client, sequence }).is_nameless() {
+        if (ledger::WriteId { client: contact.client, write_number }).is_nameless() {
             return;
         }
         if group.last_contact.replace(contact) != Some(contact) {
             ledger::encode_contact(contact, &mut group.outcomes);
         }
-        ledger::encode_outcome(sequence, key, result, &mut group.outcomes);
+        ledger::encode_outcome(write_number, key, result, &mut group.outcomes);
     }
 
     pub fn reply_with_open_group(&mut self, batch: BatchId) {

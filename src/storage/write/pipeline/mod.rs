@@ -81,7 +81,7 @@ use crate::model::{Durability, Error, Mutation, Outcome, Result, Timestamp};
 use crate::runtime::clock::Clock;
 use crate::storage::Engine;
 use crate::storage::file::StoreFile;
-use crate::storage::manifest::Checkpoint;
+use crate::storage::manifest::FlushPoint;
 use crate::storage::memstore::Memstore;
 use crate::storage::read::{Access, Halt};
 
@@ -178,7 +178,7 @@ impl<R: Requester> Pipeline<R> {
 
     // Inputs
 
-    /// Queues a batch of writes, each with its sequence number and the lock that it claims to hold.
+    /// Queues a batch of writes, each with its write number and the lock that it claims to hold.
     pub fn add_writes(
         &mut self,
         writer: WriteOrigin,
@@ -318,11 +318,11 @@ impl<R: Requester> Pipeline<R> {
     // Flushes, bulk loads and closing
 
     /// Freezes the memstore at the read point and starts a new one, which the caller must publish
-    /// before any other input. `None` if there is nothing to flush. `logs` go into the checkpoint.
+    /// before any other input. `None` if there is nothing to flush. `logs` go into the flush point.
     pub fn freeze(&mut self, logs: Vec<ServerId>) -> Option<Frozen> {
         self.active.dirty_since?;
         let sequence = self.active.read_point;
-        let checkpoint = Checkpoint {
+        let flush_point = FlushPoint {
             logs,
             sequence,
             timestamp_floor: self.timestamps.floor(),
@@ -330,7 +330,7 @@ impl<R: Requester> Pipeline<R> {
         };
         let next = ActiveMemstore::new(Memstore::new(&self.limits.memstores), sequence);
         let ActiveMemstore { memstore, weakest, .. } = std::mem::replace(&mut self.active, next);
-        Some(Frozen { flush: Flush::new(memstore, checkpoint), weakest })
+        Some(Frozen { flush: Flush::new(memstore, flush_point), weakest })
     }
 
     /// Makes the next flush commit a manifest even if no write comes first.
@@ -436,7 +436,7 @@ impl<R: Requester> Pipeline<R> {
     fn retry_or_refusal(&mut self, write: &mut Write, uptime: Duration) -> Option<Answer> {
         let batch = self.batches.get(write.slot.batch);
         let (progress, row) = (&mut batch.progress, &write.mutation.row);
-        let id = WriteId { client: progress.contact.client, sequence: write.sequence };
+        let id = WriteId { client: progress.contact.client, write_number: write.write_number };
         if progress.refusal.is_none() {
             progress.refusal = self.limits.refusal(progress, id, uptime);
         }
@@ -562,7 +562,7 @@ impl<R: Requester> Pipeline<R> {
         driver: &mut impl Driver<R>,
     ) {
         let result = evaluated.map(|effect| self.add_effect(&write, effect, driver));
-        let Write { slot, sequence, ref mutation, fingerprint, .. } = write;
+        let Write { slot, write_number, ref mutation, fingerprint, .. } = write;
         let batch = self.batches.get(slot.batch);
         let durability = durability_of(&self.table, mutation, &result, batch.unanswered > 1);
         let observed = fingerprint.filter(|_| result.is_ok());
@@ -571,9 +571,15 @@ impl<R: Requester> Pipeline<R> {
         } else {
             let (contact, row) = (batch.progress.contact, mutation.row());
             if let Some(durability) = durability {
-                self.groups.add_outcome(contact, sequence, row, (&result, observed), durability);
+                self.groups.add_outcome(
+                    contact,
+                    write_number,
+                    row,
+                    (&result, observed),
+                    durability,
+                );
             }
-            let id = WriteId { client: contact.client, sequence };
+            let id = WriteId { client: contact.client, write_number };
             self.ledger.remember(id, row, (result.clone(), observed), self.groups.open_number());
         }
         if observed.is_some() {

@@ -44,7 +44,7 @@ impl Request {
 pub struct Write {
     pub(super) slot: AnswerSlot,
     /// With its client's id, this names the write across its retries.
-    pub(super) sequence: u64,
+    pub(super) write_number: u64,
     pub(super) mutation: Mutation,
     /// The lock that the write claims to hold on its row.
     pub(super) lock: Option<LockId>,
@@ -59,11 +59,11 @@ pub struct Write {
 impl Write {
     pub(super) fn new(
         slot: AnswerSlot,
-        (sequence, mutation, lock): (u64, Mutation, Option<LockId>),
+        (write_number, mutation, lock): (u64, Mutation, Option<LockId>),
     ) -> Self {
         Self {
             slot,
-            sequence,
+            write_number,
             mutation,
             lock,
             timestamp: 0,

@@ -93,7 +93,7 @@ struct Rig {
     pipeline: Pipeline<Reply>,
     driver: Recorder,
     clock: Arc<ManualClock>,
-    last_sequence: u64,
+    last_write_number: u64,
 }
 
 impl Rig {
@@ -152,7 +152,7 @@ impl Rig {
         let pipeline = Pipeline::new(table, state, RowLocks::default(), &engine, limits, meters);
         let (records, cold_reads, waiting_rows, before_write, before_log) = Default::default();
         let driver = Recorder { view, records, cold_reads, waiting_rows, before_write, before_log };
-        Self { pipeline, driver, clock, last_sequence: 0 }
+        Self { pipeline, driver, clock, last_write_number: 0 }
     }
 
     fn advance(&mut self) {
@@ -175,8 +175,8 @@ impl Rig {
 
     fn write_all(&mut self, mutations: impl IntoIterator<Item = Mutation>) -> Reply {
         let numbered = mutations.into_iter().map(|mutation| {
-            self.last_sequence += 1;
-            (self.last_sequence, mutation, None)
+            self.last_write_number += 1;
+            (self.last_write_number, mutation, None)
         });
         let writes = numbered.collect();
         self.send(writes)

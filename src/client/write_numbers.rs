@@ -8,7 +8,7 @@ use super::connection::lock;
 use crate::rpc::message::Sender;
 use crate::runtime::time::Age;
 
-pub struct Sequences {
+pub struct WriteNumbers {
     client: u128,
     state: Mutex<State>,
 }
@@ -20,16 +20,16 @@ struct State {
     unanswered: BTreeSet<u64>,
 }
 
-/// Consecutive sequence numbers that may still be retried. Regions keep the outcome of every later
+/// Consecutive write numbers that may still be retried. Regions keep the outcome of every later
 /// write of this client until it is dropped.
 pub struct Reservation<'a> {
-    sequences: &'a Sequences,
+    write_numbers: &'a WriteNumbers,
     pub first: u64,
     lowest_held: u64,
     age: Age,
 }
 
-impl Sequences {
+impl WriteNumbers {
     pub fn new(client: u128) -> Self {
         Self { client, state: Mutex::default() }
     }
@@ -39,23 +39,23 @@ impl Sequences {
         let first = state.next;
         state.next += count.max(1) as u64;
         state.unanswered.insert(first);
-        Reservation { sequences: self, first, lowest_held: first, age: Age::start() }
+        Reservation { write_numbers: self, first, lowest_held: first, age: Age::start() }
     }
 }
 
 impl Reservation<'_> {
     /// Lets go of this many numbers, counted from the first.
     pub fn release(&mut self, count: usize) {
-        let unanswered = &mut lock(&self.sequences.state).unanswered;
+        let unanswered = &mut lock(&self.write_numbers.state).unanswered;
         unanswered.remove(&self.lowest_held);
         self.lowest_held = self.first + count as u64;
         unanswered.insert(self.lowest_held);
     }
 
     pub fn sender(&self, patience: Duration) -> Sender {
-        let lowest = lock(&self.sequences.state).unanswered.first().copied();
+        let lowest = lock(&self.write_numbers.state).unanswered.first().copied();
         Sender {
-            client: self.sequences.client,
+            client: self.write_numbers.client,
             lowest_unanswered: lowest.unwrap_or(self.lowest_held),
             age_ms: self.age.elapsed().as_millis() as u64,
             patience_ms: patience.as_millis() as u64,
@@ -66,6 +66,6 @@ impl Reservation<'_> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        lock(&self.sequences.state).unanswered.remove(&self.lowest_held);
+        lock(&self.write_numbers.state).unanswered.remove(&self.lowest_held);
     }
 }
