@@ -5,7 +5,8 @@
 //!
 //! Removing a client's whole entry would make an old retry look new, so that waits until no retry can
 //! come. The wait is timed by counting sweeps, so that neither a jump of the clock nor a pause of the
-//! process hurries it.
+//! process hurries it. The date can only *retire* a client: its outcomes go, since they hold users'
+//! keys and values, but its entry stays, in the manifest too, and refuses their retries.
 
 mod charged;
 mod nonces;
@@ -89,8 +90,7 @@ struct Client {
     forgotten_below: u64,
     outcomes: BTreeMap<u64, Box<KeptOutcome>>,
     memory: usize,
-    /// When the client was last heard from. `None` once that is so long ago that flushes leave the
-    /// client out.
+    /// When the client was last heard from. `None` once it is retired.
     heard_at: Option<Timestamp>,
     quiet_sweeps: u32,
     /// The write number after the client's last outcome, as of the previous sweep.
@@ -235,11 +235,17 @@ impl Ledger {
     fn encode_if(&self, is_wanted: impl Fn(&KeptOutcome) -> bool) -> Vec<u8> {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
-            let Some(at) = client.heard_at else { continue };
-            encode_contact(
-                Contact { client: id, lowest_unanswered: client.forgotten_below, at },
-                &mut out,
-            );
+            let lowest_unanswered = client.forgotten_below;
+            let Some(at) = client.heard_at else {
+                encode_client(
+                    RETIRED,
+                    id,
+                    [lowest_unanswered, client.quiet_sweeps.into()],
+                    &mut out,
+                );
+                continue;
+            };
+            encode_contact(Contact { client: id, lowest_unanswered, at }, &mut out);
             for (&write_number, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
                 encode_outcome(write_number, &it.row, (&it.result, it.observed), &mut out);
             }
@@ -264,11 +270,17 @@ impl Ledger {
         let mut current = None;
         while let Some(&tag) = bytes.split_off_first() {
             if tag == CONTACT {
-                let client = u128::from_le_bytes(bytes.split_off(..16)?.try_into().ok()?);
-                let (lowest_unanswered, at) =
-                    (varint::take(&mut bytes)?, varint::take(&mut bytes)?);
+                let (client, [lowest_unanswered, at]) = take_client(&mut bytes)?;
                 self.hear_from(Contact { client, lowest_unanswered, at });
                 current = Some(client);
+                continue;
+            } else if tag == RETIRED {
+                let (client, [forgotten_below, quiet_sweeps]) = take_client(&mut bytes)?;
+                self.absorb_retired(
+                    client,
+                    forgotten_below,
+                    u16::try_from(quiet_sweeps).ok()?.into(),
+                );
                 continue;
             } else if tag == SPENT {
                 self.nonces.absorb_spent(&mut bytes)?;
@@ -297,6 +309,13 @@ impl Ledger {
         }
         Some(())
     }
+
+    /// The other region of a merge may have heard from the client more recently.
+    fn absorb_retired(&mut self, id: u128, forgotten_below: u64, quiet_sweeps: u32) {
+        let client = self.clients.entry(id).or_insert(Client { quiet_sweeps, ..Client::default() });
+        client.quiet_sweeps = client.quiet_sweeps.min(quiet_sweeps);
+        self.outcome_memory -= client.forget_below(forgotten_below);
+    }
 }
 
 const CONTACT: u8 = 0;
@@ -305,13 +324,22 @@ const NOT_APPLIED: u8 = 2;
 const FAILED: u8 = 3;
 const OBSERVED: u8 = 4;
 const SPENT: u8 = 8;
+const RETIRED: u8 = 9;
 
 /// Encodes which client the outcomes that follow belong to.
 pub fn encode_contact(contact: Contact, out: &mut Vec<u8>) {
-    out.push(CONTACT);
-    out.extend_from_slice(&contact.client.to_le_bytes());
-    varint::put(out, contact.lowest_unanswered);
-    varint::put(out, contact.at);
+    encode_client(CONTACT, contact.client, [contact.lowest_unanswered, contact.at], out);
+}
+
+fn encode_client(tag: u8, client: u128, numbers: [u64; 2], out: &mut Vec<u8>) {
+    out.push(tag);
+    out.extend_from_slice(&client.to_le_bytes());
+    numbers.into_iter().for_each(|number| varint::put(out, number));
+}
+
+fn take_client(bytes: &mut &[u8]) -> Option<(u128, [u64; 2])> {
+    let client = u128::from_le_bytes(bytes.split_off(..16)?.try_into().ok()?);
+    Some((client, [varint::take(bytes)?, varint::take(bytes)?]))
 }
 
 pub fn encode_outcome(
@@ -356,12 +384,49 @@ mod tests {
         let later = 100 * RETENTION;
         assert!(ledger.sweep(later, later.as_millis() as u64, 0.0));
         assert!(matches!(ledger.earlier_answer(id), Some(Err(Error::OutcomeUnknown(_)))));
-        assert_eq!(ledger.encode(1), b"");
+        assert!(!ledger.encode(1).contains(&b'r'), "the row key is still stored");
         for sweep in 1..=601 {
             assert!(ledger.earlier_answer(id).is_some(), "forgotten after {sweep} sweeps");
             ledger.sweep(later + sweep * SWEEP_INTERVAL, 0, 0.0);
         }
         assert_eq!(ledger.memory(), 0);
+    }
+
+    #[test]
+    fn a_retired_client_is_refused_after_every_reopening_until_the_waits_add_up() {
+        let mut ledger = Ledger::default();
+        let id = with_outcomes(&mut ledger, 1, 1);
+        let later = 100 * RETENTION.as_millis() as u64;
+        assert!(ledger.sweep(Duration::ZERO, later, 0.0));
+        for sweep in 1..=601 {
+            let stored = ledger.encode(1);
+            ledger = Ledger::default();
+            ledger.absorb(&stored).unwrap();
+            let answer = ledger.earlier_answer(id);
+            assert!(matches!(answer, Some(Err(Error::OutcomeUnknown(_)))), "{sweep}: {answer:?}");
+            assert!(!ledger.sweep(Duration::ZERO, later, 0.0), "it asks for a needless flush");
+        }
+        assert_eq!((ledger.memory(), ledger.encode(1)), (0, Vec::new()));
+    }
+
+    #[test]
+    fn a_merge_keeps_what_either_region_knows_of_a_client_that_one_has_retired() {
+        let (mut retired, mut current) = (Ledger::default(), Ledger::default());
+        let forgotten = with_outcomes(&mut retired, 1, 1);
+        retired.sweep(Duration::ZERO, u64::MAX, 0.0);
+        let kept = WriteId { write_number: 1, ..forgotten };
+        current.hear_from(Contact { client: 1, lowest_unanswered: 0, at: 0 });
+        current.remember(kept, b"s", (DONE, None), 1);
+        for parents in [[&retired, &current], [&current, &retired]] {
+            let mut merged = Ledger::default();
+            merged.absorb(&parents.map(|parent| parent.encode(1)).concat()).unwrap();
+            merged.sweep(Duration::ZERO, 0, 0.0);
+            assert!(matches!(
+                merged.earlier_answer(forgotten),
+                Some(Err(Error::OutcomeUnknown(_)))
+            ));
+            assert_eq!(merged.earlier_answer(kept), Some(DONE));
+        }
     }
 
     #[test]
