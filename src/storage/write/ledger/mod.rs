@@ -98,6 +98,14 @@ struct Client {
 }
 
 impl Client {
+    /// The least write number above all that are known to have been used.
+    fn next_write_number(&self) -> u64 {
+        let last = self.outcomes.last_key_value();
+        last.map_or(self.forgotten_below, |(number, _)| {
+            number.saturating_add(1).max(self.forgotten_below)
+        })
+    }
+
     /// Forgets the outcomes below a write number, and gives the memory that this frees.
     fn forget_below(&mut self, write_number: u64) -> usize {
         self.forgotten_below = self.forgotten_below.max(write_number);
@@ -203,7 +211,7 @@ impl Ledger {
             };
             has_retired |= client.heard_at.take_if(is_old).is_some();
 
-            let next = client.outcomes.last_key_value().map_or(0, |(it, _)| it.saturating_add(1));
+            let next = client.next_write_number();
             let seen = std::mem::replace(&mut client.next_at_last_sweep, next);
             if client.heard_at.is_none() {
                 self.outcome_memory -= client.forget_below(next);
@@ -235,16 +243,13 @@ impl Ledger {
     fn encode_if(&self, is_wanted: impl Fn(&KeptOutcome) -> bool) -> Vec<u8> {
         let mut out = Vec::new();
         for (&id, client) in &self.clients {
-            let lowest_unanswered = client.forgotten_below;
             let Some(at) = client.heard_at else {
-                encode_client(
-                    RETIRED,
-                    id,
-                    [lowest_unanswered, client.quiet_sweeps.into()],
-                    &mut out,
-                );
+                // A write that was under way may have added an outcome since the client retired.
+                let numbers = [client.next_write_number(), client.quiet_sweeps.into()];
+                encode_client(RETIRED, id, numbers, &mut out);
                 continue;
             };
+            let lowest_unanswered = client.forgotten_below;
             encode_contact(Contact { client: id, lowest_unanswered, at }, &mut out);
             for (&write_number, it) in client.outcomes.iter().filter(|(_, it)| is_wanted(it)) {
                 encode_outcome(write_number, &it.row, (&it.result, it.observed), &mut out);
@@ -407,6 +412,17 @@ mod tests {
             assert!(!ledger.sweep(Duration::ZERO, later, 0.0), "it asks for a needless flush");
         }
         assert_eq!((ledger.memory(), ledger.encode(1)), (0, Vec::new()));
+    }
+
+    #[test]
+    fn a_write_that_ends_after_its_client_was_retired_is_not_applied_again() {
+        let mut ledger = Ledger::default();
+        let id = with_outcomes(&mut ledger, 1, 0);
+        assert!(ledger.sweep(Duration::ZERO, u64::MAX, 0.0));
+        ledger.remember(id, b"r", (DONE, None), 1);
+        let mut reopened = Ledger::default();
+        reopened.absorb(&ledger.encode(1)).unwrap();
+        assert!(matches!(reopened.earlier_answer(id), Some(Err(Error::OutcomeUnknown(_)))));
     }
 
     #[test]
