@@ -11,7 +11,7 @@ pub static COMPACTION_TIME: Histogram = Histogram::new(&Scale::LONG_WORK);
 pub static MEMORY_STALLS: Histogram = Histogram::new(&Scale::LATENCY);
 pub static COMPACTION_STALLS: Histogram = Histogram::new(&Scale::LATENCY);
 
-pub fn note_sync_batch(records: usize, bytes: usize) {
+pub fn note_group_commit(records: usize, bytes: usize) {
     LOG_GROUP_RECORDS.record(records as u64);
     LOG_GROUP_BYTES.record(bytes as u64);
 }

@@ -17,7 +17,7 @@ use super::backend::{Barrier, LogBackend, Progress};
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
-use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_sync_batch};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_group_commit};
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Result};
 use crate::runtime::clock::Clock;
@@ -72,7 +72,7 @@ impl FileBackend {
         }
         let SyncBatch { records, bytes, .. } = std::mem::take(&mut self.batch);
         if records > 0 {
-            note_sync_batch(records, bytes);
+            note_group_commit(records, bytes);
         }
         Progress::Durable(records)
     }

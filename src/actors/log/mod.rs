@@ -2,11 +2,11 @@
 //! [`storage::log`](crate::storage::log) says what the log holds and how it is read back.
 //!
 //! A region appends a record through its [`LogAddress`] and goes on without waiting. The
-//! [writer](writer) gathers the records that arrive together into a *sync batch*, has its
-//! [back end](backend) make the batch durable, and then tells each region. Once a region has
+//! [writer](writer) gathers the records that arrive together into a *group commit*, has its
+//! [back end](backend) make them durable, and then tells each region. Once a region has
 //! flushed its records to store files it *discards* them, and the log can shrink.
 //!
-//! | Back end | A batch becomes durable by | If storage fails | If the writer panics |
+//! | Back end | Records become durable by | If storage fails | If the writer panics |
 //! |---|---|---|---|
 //! | [`files`] | One sync of a local file | Writes are refused until a retry succeeds | It is restarted |
 //! | [`objects`] | The creation of an object | Writes wait, then the node leaves its cluster | The node leaves |

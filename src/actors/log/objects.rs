@@ -1,4 +1,4 @@
-//! The back end of a cluster's node, which creates a numbered object for each sync batch.
+//! The back end of a cluster's node, which creates a numbered object for each group commit.
 //!
 //! A creation takes milliseconds, so several run at once on other threads, and the writer's own
 //! never blocks for one. [`ObjectLog`] decides when to start the next, and which are confirmed.
@@ -15,7 +15,7 @@ use super::object_watermarks::ObjectWatermarks;
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
-use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_sync_batch};
+use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_group_commit};
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Error};
 use crate::runtime::time::{Instant, sleep};
@@ -165,7 +165,7 @@ impl LogBackend for ObjectBackend {
     fn commit(&mut self, writer: &mut WriterContext<'_, Self>) -> Progress {
         while let Some(creation) = self.log.next_creation() {
             LOG_SYNCS.add(1);
-            note_sync_batch(creation.records, creation.size());
+            note_group_commit(creation.records, creation.size());
             if creation.number.is_multiple_of(COUNT_CHECK_INTERVAL)
                 && self.log.has_too_many_objects()
             {

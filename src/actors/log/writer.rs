@@ -46,7 +46,7 @@ enum Waiter {
     Close(Reply<()>),
 }
 
-/// The writer's message to itself that a sync batch is complete.
+/// The writer's message to itself that a group commit is complete.
 struct Commit;
 
 impl Message for Commit {
@@ -93,7 +93,7 @@ impl<B: LogBackend> LogWriter<B> {
     fn add_waiter(&mut self, waiter: Waiter, context: &mut Context<Self>) {
         self.waiters.push_back(waiter);
         if !std::mem::replace(&mut self.is_commit_scheduled, true) {
-            // This runs once the mailbox is empty, so all that is in it joins the batch.
+            // This runs once the mailbox is empty, so all that is in it joins the commit.
             context.notify(Commit);
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! Two bytes on the wire can stand for a list item of hundreds, and `prost` has no limit on lists.
 //! So a message that is long enough to do harm is walked first, without allocating, to add up its
-//! lists and boxes. The sum is never less than what `prost` has allocated for them at any one time,
-//! and it covers the parts that stay encoded at first, such as the actions of a `Multi`.
+//! lists and boxes. The sum is never less than what `prost` has allocated for them at any one time.
+//! It covers the groups and actions of a `Multi`, which are decoded later. Filters count apart.
 
 use bytes::Bytes;
 

@@ -50,9 +50,9 @@ fn write_operations(out: &mut Exposition) {
 fn write_work(out: &mut Exposition) {
     out.counter("minke_log_syncs_total", "Group commits.").value(work::LOG_SYNCS.get());
     for (name, help, histogram) in [
-        ("minke_log_sync_duration_seconds", "Time to make a group durable.", &work::LOG_SYNC_TIME),
-        ("minke_log_group_bytes", "Bytes in a group.", &work::LOG_GROUP_BYTES),
-        ("minke_log_group_records", "Records in a group.", &work::LOG_GROUP_RECORDS),
+        ("minke_log_sync_duration_seconds", "Time of a group commit.", &work::LOG_SYNC_TIME),
+        ("minke_log_group_bytes", "Bytes in a group commit.", &work::LOG_GROUP_BYTES),
+        ("minke_log_group_records", "Records in a group commit.", &work::LOG_GROUP_RECORDS),
         ("minke_flush_duration_seconds", "Time to flush a family.", &work::FLUSH_TIME),
         ("minke_compaction_duration_seconds", "Time to merge files.", &work::COMPACTION_TIME),
     ] {

@@ -6,7 +6,7 @@
 //! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.
 //!
 //! - On a standalone server the parts are local files, which are appended to and synced: [`FileLog`].
-//! - In a cluster each sync batch is a new object: [`ObjectLog`]. Another server can stop such a
+//! - In a cluster each group commit is a new object: [`ObjectLog`]. Another server can stop such a
 //!   log for good by *sealing* it. `seal.rs` explains that, and all other fencing.
 //!
 //! # Invariants

@@ -1,4 +1,4 @@
-//! A cluster node's own log, in which each sync batch is the next numbered object.
+//! A cluster node's own log, in which each group commit is the next numbered object.
 //!
 //! [`ObjectLog`] only keeps the state, and touches no storage. It hands out [`Creation`]s, which
 //! its caller runs, and is told which have succeeded.
