@@ -78,9 +78,9 @@ impl Handler<RewriteJob> for Flusher {
 
     fn handle(&mut self, job: RewriteJob, _: &mut Self::Context) {
         let (runner, waiting) = (self.runner.clone(), ActorKind::Flusher.wait());
-        self.threads.run(move || {
+        self.threads.run(self.runner.tasks.track(move || {
             drop(waiting);
             runner.run(job, &|_| Ok(()));
-        });
+        }));
     }
 }

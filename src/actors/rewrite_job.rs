@@ -42,7 +42,7 @@ pub struct JobMetrics {
 /// Runs jobs of one kind, and accounts for their memory, time and failures.
 pub struct JobRunner {
     engine: Engine,
-    tasks: Arc<RunningTasks>,
+    pub tasks: Arc<RunningTasks>,
     metrics: &'static JobMetrics,
 }
 

@@ -51,7 +51,7 @@ impl Lifecycle<'_> {
             // The log writer has one core to itself, and requests and coprocessors share the rest.
             requests: (1..cores().max(2)).map(|_| system.add_thread()).collect(),
         };
-        system.block_on(async {
+        let result = system.block_on(async {
             let (node, mut stop, mut session) = (self.node, self.stop.clone(), None);
             let result = tokio::select! {
                 biased;
@@ -65,7 +65,11 @@ impl Lifecycle<'_> {
                 session.leave().await;
             }
             result
-        })
+        });
+        // Ending the actors cancels their jobs.
+        drop(system);
+        self.node.tasks.wait_for_all();
+        result
     }
 
     /// Puts the coordinator's session in `session`, so that it can be left however this ends.
@@ -113,7 +117,8 @@ impl Lifecycle<'_> {
             let _ = self.started.take().map(|started| started.send(()));
         }
 
-        let _ = self.stop.wait_for(Option::is_some).await;
+        // An abrupt stop is left to `run`, which drops this future.
+        let _ = self.stop.wait_for(|stop| *stop == Some(Stop::Clean)).await;
         node.membership.start_leaving();
         if is_clustered {
             self.hand_over_regions(&peers).await;
@@ -204,7 +209,7 @@ mod tests {
     use crate::model::{CoprocessorSpec, Get, Put, Result, TableSchema};
     use crate::runtime::clock::SystemClock;
     use crate::server::Server;
-    use crate::storage::disk::Directory;
+    use crate::storage::disk::{Directory, Disk, layout};
 
     /// Keeps the environment of its region for longer than the server runs.
     struct Keeper(Arc<OnceLock<Environment>>);
@@ -231,7 +236,7 @@ mod tests {
         config.coprocessors.registry.register("keeper", move |_| Ok(Keeper(slot.clone())));
         let clock = Arc::new(SystemClock::default());
         let disk = Arc::new(Directory::open(data.path())?);
-        let server = Server::start_on(config, disk, clock.clone())?;
+        let server = Server::start_on(config, disk.clone(), clock.clone())?;
 
         let connection = server.connect().await?;
         let schema =
@@ -243,6 +248,9 @@ mod tests {
 
         server.abort();
         assert_eq!(Arc::strong_count(&clock), 1);
+        // An abort begins no clean shutdown, which would flush.
+        let files = disk.list(layout::REGIONS_FOLDER).unwrap();
+        assert!(!files.iter().any(|name| name.ends_with(layout::STORE_FILE)), "{files:?}");
         assert!(environment.get(Get::new("r")).await.is_err());
         Ok(())
     }

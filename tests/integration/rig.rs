@@ -59,10 +59,14 @@ impl Rig {
         self.server.as_ref().unwrap()
     }
 
+    pub fn take_server(&mut self) -> Server {
+        self.server.take().unwrap()
+    }
+
     /// Leaves in `disk` what the next start finds.
     pub fn stop(&mut self, ending: Ending) {
         match ending {
-            Ending::Clean => self.server.take().unwrap().shutdown().unwrap(),
+            Ending::Clean => self.take_server().shutdown().unwrap(),
             Ending::Killed => self.disk = self.disk.kill_process(),
             Ending::PowerCut(seed) => self.disk = self.disk.cut_power(seed),
         }

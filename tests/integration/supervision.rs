@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use minke::storage::disk::Operation;
-use minke::{Scan, TableSchema};
+use minke::{Admin, Scan, TableSchema};
 
+use crate::bulk;
 use crate::faults::Gate;
 use crate::rig::{Ending, Rig, eventually, keys, put, text};
 use crate::settle::stays_pending;
@@ -110,4 +111,45 @@ async fn a_region_that_is_closing_does_not_wait_for_a_dead_log_writer() {
     disabling.await.unwrap().unwrap();
     rig.admin().enable_table("t").await.unwrap();
     assert_eq!(text(&rig.table(), "first").await.unwrap(), "");
+}
+
+/// Aborts a server while the job that `start` begins is storing a file. A job that outlived its
+/// server could replace or delete a file to which the next server has given the same name.
+async fn abort_waits_for<T>(start: impl FnOnce(&Rig) -> T) -> T {
+    // `stays_pending` needs a server that goes on running.
+    let (mut rig, _bystander) = (Rig::new().await, Rig::new().await);
+    let table = rig.create("f").await;
+    table.put(put("flushed", "")).await.unwrap();
+    rig.flush().await;
+    table.put(put("unflushed", "")).await.unwrap();
+
+    let gate = Gate::on(&rig, Operation::Create, "store");
+    let started = start(&rig);
+    gate.reached().await;
+    let server = rig.take_server();
+    let aborting = tokio::task::spawn_blocking(|| server.abort());
+    assert!(stays_pending(&aborting).await);
+    drop(gate);
+    aborting.await.unwrap();
+    started
+}
+
+#[tokio::test]
+async fn no_flush_outlives_its_server() {
+    let flush = async |admin: Admin| admin.flush("t").await;
+    abort_waits_for(|rig| tokio::spawn(flush(rig.admin()))).await.abort();
+}
+
+#[tokio::test]
+async fn no_compaction_outlives_its_server() {
+    let compact = async |admin: Admin| admin.major_compact("t").await;
+    abort_waits_for(|rig| tokio::spawn(compact(rig.admin()))).await.abort();
+}
+
+#[tokio::test]
+async fn no_bulk_load_outlives_its_server() {
+    let options = "--bulk --columns HBASE_ROW_KEY,f:q";
+    let command = |rig: &Rig| bulk::command(rig.server().address(), options, "loaded,x\n");
+    let mut import = abort_waits_for(|rig| command(rig).spawn().unwrap()).await;
+    import.kill().and_then(|()| import.wait()).unwrap();
 }

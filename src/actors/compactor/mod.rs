@@ -102,6 +102,7 @@ impl Handler<RewriteJob> for Compactor {
 
     fn handle(&mut self, job: RewriteJob, _: &mut Self::Context) {
         let (runner, limiter, life) = (self.runner.clone(), self.limiter.clone(), job.life.clone());
-        self.threads.run(move || runner.run(job, &|bytes| limiter.wait(&life, bytes)));
+        let run = move || runner.run(job, &|bytes| limiter.wait(&life, bytes));
+        self.threads.run(self.runner.tasks.track(run));
     }
 }

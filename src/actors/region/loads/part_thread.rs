@@ -47,7 +47,7 @@ impl PartThreads {
     ) -> Result<PartThread> {
         let ((commands, mut inbox), (_stops_indexing, stopped)) =
             (mpsc::unbounded_channel(), oneshot::channel());
-        let run = move || {
+        let run = self.tasks.clone().track(move || {
             let (_life, _memory) = (life, memory);
             let names: Vec<_> = plan.names.iter().flatten().cloned().collect();
             let task = format!("Bulk loading '{}' into {}", plan.table.name, names.join(", "));
@@ -56,7 +56,7 @@ impl PartThreads {
             if !self.serve(&plan, &mut inbox, entries) {
                 self.engine.disk.discard_all(&names);
             }
-        };
+        });
         match threads::Thread::spawn("minke-load", run) {
             Ok(_) => Ok(PartThread { commands, _stops_indexing }),
             Err(error) => Err(Error::Busy(format!("no thread can be started: {error}"))),
