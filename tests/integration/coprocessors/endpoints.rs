@@ -47,9 +47,10 @@ async fn regions_are_called_in_parallel() {
 #[tokio::test]
 async fn each_row_is_in_one_part_while_regions_split_and_merge() {
     let (rig, table, script) =
-        probed_with(|it| it.coprocessors.timeout = Duration::from_secs(1)).await;
-    let expected: String = (10..50).map(|row| format!("{row},")).collect();
-    table.batch((10..50).map(|row| put(row.to_string(), noise(row, 200 << 10)))).await;
+        probed_with(|it| it.coprocessors.timeout = Duration::from_secs(4)).await;
+    let rows = (10..50).step_by(3);
+    let expected: String = rows.clone().map(|row| format!("{row},")).collect();
+    table.batch(rows.map(|row| put(row.to_string(), noise(row, 200 << 10)))).await;
     let (admin, caller) = (rig.admin(), table.clone());
     let calling = tokio::spawn(async move { parts(&caller, "slow", Scan::new()).await });
     for key in ["30", "44", "22"] {

@@ -318,7 +318,7 @@ impl Endpoint for Probe {
             rows.iter().for_each(|row| keys.extend([row.key(), &call.argument].concat()));
             // So that a call runs out of its share of the time.
             tokio::time::sleep(std::time::Duration::from_millis(if call.method == "slow" {
-                300
+                1100
             } else {
                 0
             }))
