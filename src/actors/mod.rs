@@ -20,6 +20,7 @@ pub mod region_server;
 mod rewrite_job;
 mod security;
 mod store;
+mod tick;
 pub mod watchdog;
 
 use mailbox::Post;

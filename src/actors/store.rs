@@ -13,6 +13,7 @@ use super::coprocessor_host::Hooks;
 use super::life::Life;
 use super::mailbox::{Post, counted};
 use super::region::{Region, Replacement, ToRegion};
+use super::tick::Tick;
 use super::{Reply, answer_all, ask};
 use crate::config::Config;
 use crate::coprocessor::Verdict;
@@ -35,6 +36,8 @@ pub enum ToStore {
     Review {
         bytes: usize,
         age: Duration,
+        /// Holds back the region's next tick until the store has read this message.
+        _tick: Option<Tick>,
     },
     /// The region's coprocessors have let it open.
     HooksLoaded(Hooks),
@@ -284,7 +287,7 @@ impl Handler<ToStore> for Store {
 
     fn handle(&mut self, message: ToStore, context: &mut Context<Self>) {
         match message {
-            ToStore::Review { bytes, age } => {
+            ToStore::Review { bytes, age, .. } => {
                 let OwningRegion { address, spec, config, .. } = &*self.region;
                 if bytes >= config.flush_size_of(&spec.table) || age >= config.flush_age {
                     address.post(ToRegion::FlushIfIdle);

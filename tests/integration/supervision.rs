@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use minke::storage::disk::Operation;
-use minke::{Admin, Scan, TableSchema};
+use minke::{Admin, FamilySchema, Scan, TableSchema};
 
 use crate::bulk;
 use crate::faults::Gate;
@@ -152,4 +153,15 @@ async fn no_bulk_load_outlives_its_server() {
     let command = |rig: &Rig| bulk::command(rig.server().address(), options, "loaded,x\n");
     let mut import = abort_waits_for(|rig| command(rig).spawn().unwrap()).await;
     import.kill().and_then(|()| import.wait()).unwrap();
+}
+
+#[tokio::test]
+async fn a_server_whose_upkeep_outlasts_a_tick_still_serves() {
+    let rig = Rig::with(|config| config.tick = Duration::from_millis(2)).await;
+    let families = (1..100).map(|number| FamilySchema::new(format!("f{number}")));
+    let schema = families.fold(TableSchema::new("t").family("f"), TableSchema::family);
+    rig.admin().create_split_table(schema, &Vec::from_iter(1..25u32)).await.unwrap();
+    rig.table().put(put("row", "value")).await.unwrap();
+    rig.flush().await;
+    assert_eq!(text(&rig.table(), "row").await.as_deref(), Some("value"));
 }

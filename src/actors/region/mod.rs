@@ -59,6 +59,7 @@ use super::log::{LogAddress, ToLog};
 use super::mailbox::{Post, counted};
 use super::node::{BlockingReads, LogStatus, Membership, not_serving};
 use super::store::ToStore;
+use super::tick::Tick;
 use super::{Reply, answer};
 use crate::coprocessor::chain::{RegionEvent, log_hook_failure};
 use crate::model::{Error, Result};
@@ -170,7 +171,7 @@ impl Region {
             Event::HooksLoaded(Ok(hooks)) => self.serve_with_hooks(hooks),
             Event::HooksLoaded(Err(error)) => self.stay_closed(error, context),
             Event::TickWhileClosed => {
-                self.tick(context);
+                self.tick(Tick::default(), context);
                 if let Some(loader) = &self.hook_loader {
                     loader.tick(self.engine.clock.uptime(), self.closing.has_begun(), context);
                 }
@@ -202,7 +203,7 @@ impl Region {
         }
     }
 
-    fn tick(&mut self, context: &mut Context<Self>) {
+    fn tick(&mut self, tick: Tick, context: &mut Context<Self>) {
         self.pipeline.tick();
         let uptime = self.engine.clock.uptime();
         self.loads.parts.sweep(uptime);
@@ -212,7 +213,7 @@ impl Region {
             self.commits.prune_predecessors();
         }
         self.purge_if_due();
-        self.stores.review(&self.pipeline);
+        self.stores.review(&self.pipeline, Some(tick));
     }
 
     fn not_serving(&self) -> Error {
@@ -378,7 +379,7 @@ impl Region {
         if self.flushes.is_requested() {
             self.flush_if_idle(context);
         } else {
-            self.stores.review(&self.pipeline);
+            self.stores.review(&self.pipeline, None);
         }
         self.commits.start_if_due(context);
     }
@@ -564,7 +565,7 @@ impl Handler<ToRegion> for Region {
                 self.publisher.publish(|region| region.is_stalled = is_any_stalled);
             }
             ToRegion::Ping(reply) => answer(reply, Ok(())),
-            ToRegion::Tick => self.tick(context),
+            ToRegion::Tick(tick) => self.tick(tick, context),
             ToRegion::PurgeIfDue => self.purge_if_due(),
             ToRegion::PrepareClose(purpose, reply) => match self.unflushed().foresee_close(purpose)
             {

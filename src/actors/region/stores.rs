@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::Addr;
 use futures::future::try_join_all;
@@ -10,6 +9,7 @@ use futures::future::try_join_all;
 use super::requests::RegionPipeline;
 use crate::actors::mailbox::Post;
 use crate::actors::store::{Store, ToStore};
+use crate::actors::tick::Tick;
 use crate::actors::{Reply, answer, ask};
 use crate::model::ids::FamilyId;
 use crate::model::spec::TableSpec;
@@ -43,16 +43,16 @@ impl Stores {
     }
 
     /// Tells the stores the size and age of the active memstore.
-    pub fn review(&mut self, pipeline: &RegionPipeline) {
-        let (bytes, age) = (pipeline.memstore().memory(), pipeline.dirty_for());
+    pub fn review(&mut self, pipeline: &RegionPipeline, tick: Option<Tick>) {
+        let (bytes, age) = (pipeline.memstore().memory(), pipeline.dirty_for().unwrap_or_default());
         self.reviewed_bytes = bytes;
-        self.tell_all(|| ToStore::Review { bytes, age: age.unwrap_or(Duration::ZERO) });
+        self.tell_all(|| ToStore::Review { bytes, age, _tick: tick.clone() });
     }
 
     pub fn review_if_grown(&mut self, pipeline: &RegionPipeline) {
         let step = self.flush_size / REVIEWS_PER_FLUSH;
         if pipeline.memstore().memory() >= self.reviewed_bytes + step {
-            self.review(pipeline);
+            self.review(pipeline, None);
         }
     }
 

@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 use crate::actors::mailbox::Post;
 use crate::actors::node::{MemoryPools, OnlineRegions};
 use crate::actors::region::ToRegion;
+use crate::actors::tick::Ticks;
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::meters::traffic::Traffic;
@@ -20,6 +21,7 @@ pub struct Housekeeping {
     regions: Arc<OnlineRegions>,
     memory: Arc<MemoryPools>,
     traffic: Arc<Traffic>,
+    ticks: Ticks,
     /// The latest task that deletes obsolete files. Only one runs at a time.
     deletion: Option<JoinHandle<Option<()>>>,
 }
@@ -32,12 +34,17 @@ impl Housekeeping {
         memory: Arc<MemoryPools>,
         traffic: Arc<Traffic>,
     ) -> Self {
-        Self { config, engine, regions, memory, traffic, deletion: None }
+        Self { config, engine, regions, memory, traffic, ticks: Ticks::default(), deletion: None }
     }
 
     pub fn tick(&mut self, catalog: &Catalog) {
         let regions = self.regions.all();
-        regions.iter().for_each(|region| region.address.post(ToRegion::Tick));
+        self.ticks.prune();
+        for region in &regions {
+            if let Some(tick) = self.ticks.begin(region.view.region.id) {
+                region.address.post(ToRegion::Tick(tick));
+            }
+        }
         self.memory.charge_open_regions(&regions);
         self.engine.budget.tick();
         self.flush_largest_memstores();
