@@ -129,12 +129,14 @@ async fn a_region_closes_without_waiting_out_its_hooks() {
     connection.admin().disable_table("t").await.unwrap();
 }
 
-/// Before a write to a row that starts with `a`, and again before that is logged, writes to the row `b`.
+/// Before a write to a row that starts with `a`, and again before that is logged, writes to the row
+/// that has a `b` in its place.
 struct Echo;
 
 impl Echo {
     async fn echo(at: &Environment, row: &[u8]) -> minke::Result<()> {
-        if row.starts_with(b"a") { at.table("t").put(put("b", "echo")).await } else { Ok(()) }
+        let Some(rest) = row.strip_prefix(b"a") else { return Ok(()) };
+        at.table("t").put(put([b"b", rest].concat(), "echo")).await
     }
 }
 
@@ -188,7 +190,7 @@ async fn a_hook_can_write_to_a_row_that_waits_with_or_behind_its_own() {
         assert_eq!(rig::text(&rig.table(), "b").await.unwrap(), "echo");
     }
     // More than may be away at once, in number and then in size.
-    let many = (0..1024).map(|number| put(format!("a{number}"), "early")).chain([put("b", "")]);
+    let many = (0..1024).map(|number| put(format!("a{number}"), "early")).chain([put("b0", "")]);
     assert_eq!(rig.table().batch(many).await.into_iter().find_map(Result::err), None);
     rig.table().put(put("a", vec![0; 5 << 20])).await.unwrap();
 }
