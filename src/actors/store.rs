@@ -13,7 +13,7 @@ use super::coprocessor_host::Hooks;
 use super::life::Life;
 use super::mailbox::{Post, counted};
 use super::region::{Region, Replacement, ToRegion};
-use super::tick::Tick;
+use super::tick::TickGuard;
 use super::{Reply, answer_all, ask};
 use crate::config::Config;
 use crate::coprocessor::Verdict;
@@ -36,8 +36,8 @@ pub enum ToStore {
     Review {
         bytes: usize,
         age: Duration,
-        /// Holds back the region's next tick until the store has read this message.
-        _tick: Option<Tick>,
+        /// The region gets no further tick until the store has dropped this guard.
+        _guard: Option<TickGuard>,
     },
     /// The region's coprocessors have let it open.
     HooksLoaded(Hooks),

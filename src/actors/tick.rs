@@ -1,28 +1,31 @@
-//! Keeps ticks from piling up. Mailboxes have no bound, so a thread that needs longer for its
-//! regions' upkeep than a tick lasts would otherwise fall ever further behind.
+//! A region skips a tick while the work of its previous one is under way. Mailboxes have no bound,
+//! so a thread that needs more than a tick for that work would otherwise fall ever further behind.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::{Arc, Weak};
 
 use crate::model::ids::RegionId;
 
-/// Travels with a region's tick, and with the messages that the tick sends to the region's stores.
-#[derive(Clone, Default)]
-pub struct Tick(Arc<()>);
+/// Each message that a tick causes carries a clone of its guard. The tick's work has ended once
+/// the last clone is dropped.
+#[derive(Clone)]
+pub struct TickGuard(Arc<()>);
 
-/// The ticks that are under way. A region has at most one.
 #[derive(Default)]
-pub struct Ticks(BTreeMap<RegionId, Weak<()>>);
+pub struct TicksUnderWay(BTreeMap<RegionId, Weak<()>>);
 
-impl Ticks {
-    /// Gives a tick for the region, unless a copy of its last one is left.
-    pub fn begin(&mut self, region: RegionId) -> Option<Tick> {
-        let last = self.0.entry(region).or_default();
-        (last.strong_count() == 0).then(Tick::default).inspect(|it| *last = Arc::downgrade(&it.0))
+impl TicksUnderWay {
+    /// Lets each region whose tick has ended begin another.
+    pub fn remove_ended(&mut self) {
+        self.0.retain(|_, guard| guard.strong_count() > 0);
     }
 
-    /// Forgets the ticks that have ended, so that a closed region leaves nothing behind.
-    pub fn prune(&mut self) {
-        self.0.retain(|_, tick| tick.strong_count() > 0);
+    /// Gives the guard of a new tick, unless the region has a tick under way.
+    pub fn begin(&mut self, region: RegionId) -> Option<TickGuard> {
+        let Entry::Vacant(entry) = self.0.entry(region) else { return None };
+        let guard = TickGuard(Arc::new(()));
+        entry.insert(Arc::downgrade(&guard.0));
+        Some(guard)
     }
 }

@@ -156,7 +156,7 @@ async fn no_bulk_load_outlives_its_server() {
 }
 
 #[tokio::test]
-async fn a_server_whose_upkeep_outlasts_a_tick_still_serves() {
+async fn a_server_whose_housekeeping_outlasts_a_tick_still_serves() {
     let rig = Rig::with(|config| config.tick = Duration::from_millis(2)).await;
     let families = (1..100).map(|number| FamilySchema::new(format!("f{number}")));
     let schema = families.fold(TableSchema::new("t").family("f"), TableSchema::family);

@@ -14,7 +14,7 @@ use super::requests::WriteBatch;
 use super::write_hooks::{HookBatchId, Verdicts};
 use crate::actors::Reply;
 use crate::actors::coprocessor_host::Hooks;
-use crate::actors::tick::Tick;
+use crate::actors::tick::TickGuard;
 use crate::model::ids::FamilyId;
 use crate::model::lock::LockId;
 use crate::model::{Error, Result};
@@ -72,7 +72,7 @@ pub enum ToRegion {
     Stalled(usize, bool),
     /// Replies once the region has started.
     Ping(Reply<()>),
-    Tick(Tick),
+    Tick(TickGuard),
     /// Reads have been passing many tombstones or expired cells.
     PurgeIfDue,
     /// Fails if closing for this purpose would fail now.

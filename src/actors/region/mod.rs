@@ -59,7 +59,7 @@ use super::log::{LogAddress, ToLog};
 use super::mailbox::{Post, counted};
 use super::node::{BlockingReads, LogStatus, Membership, not_serving};
 use super::store::ToStore;
-use super::tick::Tick;
+use super::tick::TickGuard;
 use super::{Reply, answer};
 use crate::coprocessor::chain::{RegionEvent, log_hook_failure};
 use crate::model::{Error, Result};
@@ -171,7 +171,7 @@ impl Region {
             Event::HooksLoaded(Ok(hooks)) => self.serve_with_hooks(hooks),
             Event::HooksLoaded(Err(error)) => self.stay_closed(error, context),
             Event::TickWhileClosed => {
-                self.tick(Tick::default(), context);
+                self.tick(None, context);
                 if let Some(loader) = &self.hook_loader {
                     loader.tick(self.engine.clock.uptime(), self.closing.has_begun(), context);
                 }
@@ -203,7 +203,7 @@ impl Region {
         }
     }
 
-    fn tick(&mut self, tick: Tick, context: &mut Context<Self>) {
+    fn tick(&mut self, guard: Option<TickGuard>, context: &mut Context<Self>) {
         self.pipeline.tick();
         let uptime = self.engine.clock.uptime();
         self.loads.parts.sweep(uptime);
@@ -213,7 +213,7 @@ impl Region {
             self.commits.prune_predecessors();
         }
         self.purge_if_due();
-        self.stores.review(&self.pipeline, Some(tick));
+        self.stores.review(&self.pipeline, guard);
     }
 
     fn not_serving(&self) -> Error {
@@ -565,7 +565,7 @@ impl Handler<ToRegion> for Region {
                 self.publisher.publish(|region| region.is_stalled = is_any_stalled);
             }
             ToRegion::Ping(reply) => answer(reply, Ok(())),
-            ToRegion::Tick(tick) => self.tick(tick, context),
+            ToRegion::Tick(guard) => self.tick(Some(guard), context),
             ToRegion::PurgeIfDue => self.purge_if_due(),
             ToRegion::PrepareClose(purpose, reply) => match self.unflushed().foresee_close(purpose)
             {

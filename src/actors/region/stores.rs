@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use super::requests::RegionPipeline;
 use crate::actors::mailbox::Post;
 use crate::actors::store::{Store, ToStore};
-use crate::actors::tick::Tick;
+use crate::actors::tick::TickGuard;
 use crate::actors::{Reply, answer, ask};
 use crate::model::ids::FamilyId;
 use crate::model::spec::TableSpec;
@@ -43,10 +43,10 @@ impl Stores {
     }
 
     /// Tells the stores the size and age of the active memstore.
-    pub fn review(&mut self, pipeline: &RegionPipeline, tick: Option<Tick>) {
+    pub fn review(&mut self, pipeline: &RegionPipeline, guard: Option<TickGuard>) {
         let (bytes, age) = (pipeline.memstore().memory(), pipeline.dirty_for().unwrap_or_default());
         self.reviewed_bytes = bytes;
-        self.tell_all(|| ToStore::Review { bytes, age, _tick: tick.clone() });
+        self.tell_all(|| ToStore::Review { bytes, age, _guard: guard.clone() });
     }
 
     pub fn review_if_grown(&mut self, pipeline: &RegionPipeline) {

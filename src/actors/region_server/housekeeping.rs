@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use crate::actors::mailbox::Post;
 use crate::actors::node::{MemoryPools, OnlineRegions};
 use crate::actors::region::ToRegion;
-use crate::actors::tick::Ticks;
+use crate::actors::tick::TicksUnderWay;
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::meters::traffic::Traffic;
@@ -21,7 +21,7 @@ pub struct Housekeeping {
     regions: Arc<OnlineRegions>,
     memory: Arc<MemoryPools>,
     traffic: Arc<Traffic>,
-    ticks: Ticks,
+    ticks: TicksUnderWay,
     /// The latest task that deletes obsolete files. Only one runs at a time.
     deletion: Option<JoinHandle<Option<()>>>,
 }
@@ -34,15 +34,23 @@ impl Housekeeping {
         memory: Arc<MemoryPools>,
         traffic: Arc<Traffic>,
     ) -> Self {
-        Self { config, engine, regions, memory, traffic, ticks: Ticks::default(), deletion: None }
+        Self {
+            config,
+            engine,
+            regions,
+            memory,
+            traffic,
+            ticks: TicksUnderWay::default(),
+            deletion: None,
+        }
     }
 
     pub fn tick(&mut self, catalog: &Catalog) {
         let regions = self.regions.all();
-        self.ticks.prune();
+        self.ticks.remove_ended();
         for region in &regions {
-            if let Some(tick) = self.ticks.begin(region.view.region.id) {
-                region.address.post(ToRegion::Tick(tick));
+            if let Some(guard) = self.ticks.begin(region.view.region.id) {
+                region.address.post(ToRegion::Tick(guard));
             }
         }
         self.memory.charge_open_regions(&regions);

@@ -129,8 +129,8 @@ async fn a_region_closes_without_waiting_out_its_hooks() {
     connection.admin().disable_table("t").await.unwrap();
 }
 
-/// Before a write to a row that starts with `a`, and again before that is logged, writes to the row
-/// that has a `b` in its place.
+/// An observer that answers a write to the row `a…` with a write to the row `b…`, once before the
+/// write and once before it is logged.
 struct Echo;
 
 impl Echo {

@@ -316,7 +316,7 @@ impl Endpoint for Probe {
             && let Some(rows) = call.next_rows().await?
         {
             rows.iter().for_each(|row| keys.extend([row.key(), &call.argument].concat()));
-            // So that a call runs out of its share of the time.
+            // A call is given rows for a quarter of its timeout, and a slow call outlasts that.
             tokio::time::sleep(std::time::Duration::from_millis(if call.method == "slow" {
                 1100
             } else {
