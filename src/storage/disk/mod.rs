@@ -11,6 +11,7 @@ pub mod layout;
 mod local_file;
 pub mod parallel;
 mod private;
+mod read_at;
 #[cfg(feature = "cluster")]
 mod remote;
 pub mod reserve;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 pub use cached::CachedDisk;
 pub use directory::Directory;
+pub use read_at::*;
 #[cfg(feature = "cluster")]
 pub use remote::Remote;
 pub use settings::{LogKind, RootSettings};
@@ -85,18 +87,6 @@ pub trait Upload: Send {
     fn write(&mut self, part: Vec<u8>) -> io::Result<()>;
     /// Makes the object visible and durable.
     fn finish(&mut self) -> io::Result<()>;
-}
-
-pub trait ReadAt: Send + Sync {
-    fn size(&self) -> u64;
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    /// Reads only if that takes no waiting for a disk or a network, and says whether it filled the
-    /// buffer.
-    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool;
-    /// Drops any cached copy of bytes that failed their checksum, and says whether there was one.
-    fn distrust(&self, _offset: u64, _len: u64) -> bool {
-        false
-    }
 }
 
 pub trait LogFile: Send {
