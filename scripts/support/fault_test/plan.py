@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 # Seconds. ZooKeeper ends a session from 4 to 6 s after it last heard from the node.
 BRIEF = (0.3, 2.0)
 LONG = (6.5, 8.5)
+# Followers elect another leader once theirs has been silent for 10 s.
+PAST_SYNC_LIMIT = (11.0, 14.0)
 MOST_SKEW = 600
 RESHAPES = ["split", "merge", "move"]
 # A node's links. Others reach it through "clients", whether they are clients or nodes.
@@ -17,7 +19,8 @@ LINKS = ("zookeeper", "storage", "clients")
 class Fault:
     kind: str
     action: str
-    # Nodes are "master", "server 1" and "server 2" as of the episode's start.
+    # Nodes are "master", "server 1" and "server 2" as of the episode's start. A service is
+    # its name for all of it, or its name and a part, as in "ZooKeeper's leader".
     target: str
     links: tuple[str, ...] = ()
     # What a partition does to traffic, or the kind of reshaping.
@@ -25,6 +28,11 @@ class Fault:
     skew: int = 0
     start: float = 0
     seconds: float = 0
+
+    @property
+    def whole(self) -> str:
+        """The node or service that the target is, or is a part of."""
+        return self.target.partition("'s ")[0]
 
 
 def _deck(rng: random.Random) -> list[Fault]:
@@ -41,6 +49,9 @@ def _deck(rng: random.Random) -> list[Fault]:
 
     def long() -> float:
         return rng.uniform(*LONG)
+
+    def past_sync_limit() -> float:
+        return rng.uniform(*PAST_SYNC_LIMIT)
 
     def either() -> float:
         return long() if rng.random() < 0.5 else brief()
@@ -70,6 +81,13 @@ def _deck(rng: random.Random) -> list[Fault]:
             Fault(f"SIGKILL {service}", "kill", service, seconds=brief()),
             Fault(f"SIGSTOP {service}", "freeze", service, seconds=either()),
         ]
+    leader, follower = "ZooKeeper's leader", "ZooKeeper's follower"
+    deck += [
+        Fault(f"SIGKILL {leader}", "kill", leader, seconds=either()),
+        Fault(f"SIGSTOP {leader}", "freeze", leader, seconds=either()),
+        Fault(f"SIGSTOP {leader}, until replaced", "freeze", leader, seconds=past_sync_limit()),
+        Fault(f"SIGSTOP {follower}", "freeze", follower, seconds=long()),
+    ]
     for manner in RESHAPES:
         deck += [
             Fault(manner, "reshape", "", manner=manner),
@@ -89,8 +107,8 @@ def episodes(seed: int, count: int) -> Iterator[list[Fault]]:
         episode: list[Fault] = []
         for _ in range(min(count, rng.choice([1, 2, 2, 3, 3]))):
             deck = deck or _deck(rng)
-            taken = {it.target for it in episode if it.target}
-            if fault := next((it for it in deck if it.target not in taken), None):
+            taken = {it.whole for it in episode if it.target}
+            if fault := next((it for it in deck if it.whole not in taken), None):
                 deck.remove(fault)
                 # Some at nearly the same moment, and others while a takeover is under way.
                 latest = rng.choice([0.2, max(0.2, episode[0].seconds)]) if episode else 0

@@ -7,7 +7,7 @@ from support.clients.driver import Driver
 from support.cluster import Node, cluster_table
 from support.process import free_port
 from support.services.storage import Hdfs, Minio
-from support.services.zookeeper import ZooKeeper
+from support.services.zookeeper import Ensemble
 
 NAME = "faults"
 # Small, so that regions flush, compact and split by themselves within seconds.
@@ -21,14 +21,20 @@ def find_libfaketime() -> Path:
 
 class RiggedNode(Node):
     def __init__(
-        self, binary: str, folder: Path, driver: Driver, zookeeper: ZooKeeper, storage: Minio | Hdfs
+        self, binary: str, folder: Path, driver: Driver, zookeeper: Ensemble, storage: Minio | Hdfs
     ) -> None:
         listen = f"127.0.0.1:{free_port()}"
-        targets = {"zookeeper": zookeeper.address, "storage": storage.address, "clients": listen}
-        self.relays = {link: driver.relay(target) for link, target in targets.items()}
-        table = cluster_table(NAME, self.relays["zookeeper"], storage, self.relays["storage"])
+        targets = {
+            "zookeeper": [server.address for server in zookeeper.servers],
+            "storage": [storage.address],
+            "clients": [listen],
+        }
+        # A link has a relay for each server at its other end.
+        self.relays = {link: [driver.relay(it) for it in ends] for link, ends in targets.items()}
+        via = {link: ",".join(relays) for link, relays in self.relays.items()}
+        table = cluster_table(NAME, via["zookeeper"], storage, via["storage"])
         # A cache that cannot hold every file, so that one deleted too soon is missed.
-        table |= {"advertise": self.relays["clients"], "file_cache": "512 KiB"}
+        table |= {"advertise": via["clients"], "file_cache": "512 KiB"}
         super().__init__(binary, folder, {**SETTINGS, "listen": listen, "cluster": table})
         self._clock = folder.resolve() / "clock"
         self.set_skew(0)

@@ -89,12 +89,16 @@ class Episode:
 
     def _partition(self, node: RiggedNode, fault: Fault) -> Steps:
         for link in fault.links:
-            self.driver.call("set_relay", address=node.relays[link], mode=fault.manner)
+            self._set_link(node, link, fault.manner)
         yield fault.seconds
         # One at a time, so that late writes may reach storage before the node learns anything.
         for link in self.rng.sample(fault.links, len(fault.links)):
-            self.driver.call("set_relay", address=node.relays[link], mode="pass")
+            self._set_link(node, link, "pass")
             yield self.rng.uniform(0, 0.4)
+
+    def _set_link(self, node: RiggedNode, link: str, mode: str) -> None:
+        for relay in node.relays[link]:
+            self.driver.call("set_relay", address=relay, mode=mode)
 
     def _terminate(self, process: Daemon) -> Steps:
         check_running(process)
@@ -113,4 +117,4 @@ class Episode:
 def check_running(process: Daemon) -> None:
     if not process.is_running():
         last = process.output().strip().rpartition("\n")[2]
-        raise Failure(f"{process.name} exited by itself with status {process.wait()}: {last}")
+        raise Failure(f"{process.name} exited by itself with status {process.wait(0)}: {last}")

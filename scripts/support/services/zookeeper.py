@@ -1,44 +1,107 @@
-"""Debian's ZooKeeper, on a free loopback port with its data in a given folder."""
+"""ZooKeeper on free loopback ports, as one server or as an ensemble of three."""
 
 import os
+import re
 import socket
 import sys
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from support.daemon import Daemon
+from support.daemon import START_SECONDS, Daemon
 from support.process import free_port
 from support.services import JAVA
 
 DEBIAN_JARS = Path("/usr/share/java")
+# The times of the zoo_sample.cfg that comes with ZooKeeper.
+DEFAULTS = {"tickTime": 2000, "initLimit": 10, "syncLimit": 5}
+
+
+def debian_jars() -> list[Path]:
+    if not (DEBIAN_JARS / "zookeeper.jar").exists():
+        sys.exit("ZooKeeper is missing: install Debian's package zookeeper")
+    return [DEBIAN_JARS / "zookeeper.jar", DEBIAN_JARS / "slf4j-simple.jar"]
 
 
 class ZooKeeper(Daemon):
-    def __init__(self, folder: Path) -> None:
-        jars = [DEBIAN_JARS / "zookeeper.jar", DEBIAN_JARS / "slf4j-simple.jar"]
-        if not jars[0].exists():
-            sys.exit("ZooKeeper is missing: install Debian's package zookeeper")
+    """One server, with its data in `folder`. It is standalone unless `settings` name peers."""
+
+    def __init__(self, folder: Path, settings: Mapping[str, object] | None = None) -> None:
         java = [*JAVA, "-Xmx256m", "-XX:TieredStopAtLevel=1", "-Dzookeeper.jmx.log4j.disable=true"]
         java += ["-Dorg.slf4j.simpleLogger.showDateTime=true"]
         java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
-        java += ["-cp", os.pathsep.join(map(str, jars))]
-        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+        java += ["-cp", os.pathsep.join(map(str, debian_jars()))]
+        main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
         super().__init__(folder, [*java, main, "./zoo.cfg"], {})
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         settings = {
-            "tickTime": 2000,
+            **DEFAULTS,
             "dataDir": folder.resolve(),
             "clientPort": self.port,
             "clientPortAddress": "127.0.0.1",
             "maxClientCnxns": 0,
             "admin.enableServer": "false",
+            **(settings or {}),
         }
         (folder / "zoo.cfg").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
 
-    def is_ready(self) -> bool:
+    def status(self) -> dict[str, str]:
+        """Its answer to `srvr`, with keys such as `Mode` and `Zxid`. Empty unless it serves."""
         try:
             with socket.create_connection(("127.0.0.1", self.port), timeout=1) as connection:
                 connection.sendall(b"srvr")
-                return connection.recv(100).startswith(b"Zookeeper version")
+                answer = connection.makefile().read()
         except OSError:
-            return False
+            return {}
+        return dict(re.findall(r"^([\w ]+): (.*)$", answer, re.MULTILINE))
+
+    def is_ready(self) -> bool:
+        return "Mode" in self.status()
+
+
+class Ensemble(Daemon):
+    """Three servers. What is done to the ensemble is done to each of them."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, [], {})
+        peers = {f"server.{id_}": f"127.0.0.1:{free_port()}:{free_port()}" for id_ in (1, 2, 3)}
+        self.servers = [ZooKeeper(folder / f"zookeeper-{id_}", peers) for id_ in (1, 2, 3)]
+        for id_, server in enumerate(self.servers, 1):
+            (server.folder / "myid").write_text(f"{id_}\n")
+        self.address = ",".join(server.address for server in self.servers)
+
+    def server(self, mode: str) -> ZooKeeper:
+        """The "leader" or a "follower", once there is one."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            for server in self.servers:
+                if server.status().get("Mode") == mode:
+                    return server
+            time.sleep(0.05)
+        raise ChildProcessError(f"{self.name} has no {mode}:\n{self.output()[-4000:]}")
+
+    def launch(self) -> None:
+        for server in self.servers:
+            server.launch()
+
+    def wait_until_ready(self) -> None:
+        for server in self.servers:
+            server.wait_until_ready()
+
+    def output(self) -> str:
+        """That of a server which has exited comes last."""
+        servers = sorted(self.servers, key=lambda server: not server.is_running())
+        return "".join(server.output() for server in servers)
+
+    def is_running(self) -> bool:
+        return all(server.is_running() for server in self.servers)
+
+    def signal(self, number: int) -> None:
+        for server in self.servers:
+            server.signal(number)
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """Gives the first exit status that is not 0, if a server has one."""
+        statuses = [server.wait(seconds) for server in self.servers]
+        return next((it for it in statuses if it), None if None in statuses else 0)
