@@ -2,7 +2,7 @@
 //! earlier ones. Only one is stored at a time.
 
 use crate::model::Result;
-use crate::storage::log::watermark::Watermark;
+use crate::storage::log::watermark::{Watermark, is_signpost};
 
 #[derive(Default)]
 pub struct ObjectWatermarks {
@@ -11,6 +11,9 @@ pub struct ObjectWatermarks {
     /// The serial numbers of the watermarks that may be in storage, oldest first.
     serials: Vec<u64>,
     is_storing: bool,
+    /// Whether the newest serial number is that of a signpost that could not be stored. It is used
+    /// again, since a search stops at a missing signpost.
+    is_repeating: bool,
 }
 
 impl ObjectWatermarks {
@@ -21,17 +24,65 @@ impl ObjectWatermarks {
         if watermark == self.stored || std::mem::replace(&mut self.is_storing, true) {
             return None;
         }
-        let earlier = self.serials.clone();
-        watermark.serial = earlier.last().map_or(1, |last| last + 1);
-        self.serials.push(watermark.serial);
-        Some((watermark, earlier))
+        let serial = self.newest() + u64::from(!self.is_repeating);
+        if !self.is_repeating {
+            self.serials.push(serial);
+        }
+        watermark.serial = serial;
+        let replaced = self.serials.iter().copied().filter(|it| !is_kept(*it, serial));
+        Some((watermark, replaced.collect()))
     }
 
     pub fn finish_storing(&mut self, result: Result<Watermark>) {
-        self.is_storing = false;
+        let newest = self.newest();
+        let was_repeating = self.is_repeating;
+        (self.is_storing, self.is_repeating) =
+            (false, result.is_err() && is_signpost(newest, newest));
         match result {
-            Ok(stored) => (self.serials, self.stored) = (vec![stored.serial], stored),
+            Ok(stored) => {
+                self.serials.retain(|it| is_kept(*it, newest));
+                // The attempt that reported failure may be the one whose contents are stored.
+                if !was_repeating {
+                    self.stored = stored;
+                }
+            }
             Err(error) => tracing::warn!(%error, "the log's watermark cannot be written"),
         }
+    }
+
+    fn newest(&self) -> u64 {
+        self.serials.last().copied().unwrap_or(0)
+    }
+}
+
+fn is_kept(serial: u64, newest: u64) -> bool {
+    serial == newest || is_signpost(serial, newest)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::model::Error;
+
+    #[test]
+    fn only_the_newest_watermark_and_its_signposts_stay_however_many_attempts_fail() {
+        let (mut watermarks, mut present) = (ObjectWatermarks::default(), BTreeSet::new());
+        let mut attempts = 0;
+        while present.last() != Some(&7200) {
+            attempts += 1;
+            let mut watermark = Watermark::default();
+            watermark.catalog = attempts;
+            let (watermark, replaced) = watermarks.start_storing(watermark).unwrap();
+            if attempts % 2 == 0 && watermark.serial < 7200 {
+                watermarks.finish_storing(Err(Error::Unavailable("away".into())));
+                continue;
+            }
+            present.insert(watermark.serial);
+            present.retain(|it| !replaced.contains(it));
+            watermarks.finish_storing(Ok(watermark));
+        }
+        assert_eq!(Vec::from_iter(present), [1024, 2048, 4096, 6144, 7168, 7200]);
     }
 }

@@ -55,6 +55,8 @@ const ATTEMPTS: u32 = 24;
 const SEAL_LEAD: u64 = 16;
 /// The first object of a log holds no record.
 const FIRST_WITH_RECORDS: u64 = 2;
+/// Names sort by number only up to ten digits, so no listing may start close to that.
+const LATEST_LISTING_START: u64 = 5_000_000_000;
 
 /// The logs that one recovery has sealed, so that the regions which share a log seal it only once.
 /// The lock is held across calls to storage, so it is one that a simulated thread can wait for.
@@ -109,8 +111,11 @@ fn inspect(disk: &dyn Disk, log: ServerId, number: u64) -> Result<Object> {
     }
 }
 
-fn numbers(disk: &dyn Disk, log: ServerId) -> Result<BTreeSet<u64>> {
-    let names = disk.names(&layout::log_folder(log))?;
+/// The numbers of a log's objects that are greater than `after`.
+fn numbers(disk: &dyn Disk, log: ServerId, after: u64) -> Result<BTreeSet<u64>> {
+    let folder = layout::log_folder(log);
+    let names = disk.list_after(&folder, &object::name(log, after));
+    let names = names.map_err(|error| disk.failure(&folder, &error))?;
     Ok(names.iter().filter_map(|name| layout::number_of(name, layout::LOG_OBJECT)).collect())
 }
 
@@ -142,7 +147,10 @@ fn find_end(
         disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
     };
     for attempt in 0..ATTEMPTS {
-        match look_for_end(disk, log, watermark)? {
+        // A versioned bucket keeps a marker for each deleted object, and a listing takes minutes to
+        // pass millions of them. So it starts near the floor. The newest object can be just below.
+        let after = watermark.floor.saturating_sub(2).min(LATEST_LISTING_START);
+        match look_for_end(disk, log, watermark, after)? {
             End::NoLog => return Ok(None),
             End::Sealed(objects) => return Ok(Some(objects)),
             End::Open { objects, .. } if !must_seal => return Ok(Some(objects)),
@@ -159,10 +167,10 @@ fn find_end(
     Err(Error::Busy(format!("{} is still being written", disk.describe(&layout::log_folder(log)))))
 }
 
-/// Lists a log and finds its first gap, changing nothing. An absent object that the watermark
-/// accounts for is not a gap: it is lost, and reading will say so.
-fn look_for_end(disk: &dyn Disk, log: ServerId, watermark: &Watermark) -> Result<End> {
-    let present = numbers(disk, log)?;
+/// Lists a log from the object after `after`, and finds its first gap, changing nothing. An absent
+/// object that the watermark accounts for is not a gap: it is lost, and reading will say so.
+fn look_for_end(disk: &dyn Disk, log: ServerId, watermark: &Watermark, after: u64) -> Result<End> {
+    let present = numbers(disk, log, after)?;
     // The newest sound header says which objects were confirmed, and from which on they are needed.
     // Without one, both numbers stay 0.
     let (mut newest, mut header) = (None, Header::default());
@@ -177,6 +185,10 @@ fn look_for_end(disk: &dyn Disk, log: ServerId, watermark: &Watermark) -> Result
             Object::Seal => {}
             Object::Absent => return Ok(End::Changed),
         }
+    }
+    if header.floor == 0 && after > 0 {
+        // The end of the log is lost or damaged, and an earlier object may have a sound header.
+        return look_for_end(disk, log, watermark, 0);
     }
     let Some(newest) = newest else { return Ok(End::NoLog) };
     let mut floor = header.floor.max(watermark.floor);
@@ -213,7 +225,7 @@ pub fn delete_log(engine: &Engine, log: ServerId) -> Result<()> {
     let (disk, watermark) = (&*engine.log_disk, Watermark::load(&*engine.disk, log)?);
     if let Some(Range { end, .. }) = find_end(disk, log, &watermark, true)? {
         let mut garbage = Vec::new();
-        for number in numbers(disk, log)? {
+        for number in numbers(disk, log, 0)? {
             // An earlier deletion that was cut short can make the end seem sooner than it is.
             if number < end || matches!(inspect(disk, log, number)?, Object::Written(_)) {
                 garbage.push(object::name(log, number));

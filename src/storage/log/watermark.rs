@@ -5,6 +5,13 @@
 //!
 //! It also holds the newest version of the catalog that its server has acted on. The catalog is a
 //! numbered series too, and the loss of its newest objects would otherwise go unnoticed.
+//!
+//! # Signposts
+//!
+//! A cluster's node stores each watermark as an object with the next serial number, and deletes the
+//! one before. A versioned bucket keeps a marker for each deletion, which a listing must pass. So a
+//! few old watermarks stay as *signposts*. They lead a binary search to within [`SIGNPOST_STEP`] of
+//! the newest, and the listing starts there. A missing signpost only makes that listing slower.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,6 +32,10 @@ const SUMMARY_AT: usize = 512;
 const POSITION_LEN: usize = 3 * 8 + 4;
 /// The size of a new file, so that it seldom has to grow on a full disk.
 const INITIAL_LEN: usize = 16 << 10;
+/// The serial number of a signpost is a multiple of this power of two.
+const SIGNPOST_STEP: u64 = 1024;
+/// Names sort by number only up to ten digits.
+const LAST_SIGNPOST: u64 = 1 << 32;
 
 /// What a log held at one moment.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -70,15 +81,41 @@ impl Watermark {
     /// Loads the newest watermark of a cluster node's log. If there is none, or it is damaged, the
     /// result is an empty watermark, which claims nothing.
     pub(super) fn load(disk: &dyn Disk, log: ServerId) -> Result<Self> {
+        let (folder, start) = (folder(log), name(log, last_signpost(disk, log)?.saturating_sub(1)));
         // A running node replaces it about once a second.
         for _ in 0..3 {
-            let Some(name) = disk.names(&folder(log))?.into_iter().max() else { break };
+            let names = disk.list_after(&folder, &start).map_err(|e| disk.failure(&folder, &e))?;
+            let Some(name) = names.into_iter().max() else { break };
             let Some(bytes) = read_zero_filled(disk, &name)? else { continue };
             let watermark = content(&bytes, &disk.describe(&name))?.and_then(Self::decode);
             return Ok(watermark.unwrap_or_else(|| unreadable(&disk.describe(&name))));
         }
         Ok(Self::default())
     }
+}
+
+/// Whether the watermark `serial` stays as a signpost while `newest` is the newest. Those are the
+/// powers of two, and the numbers that `newest` becomes when its lowest bits are cleared.
+pub fn is_signpost(serial: u64, newest: u64) -> bool {
+    let lowest_bit = serial & serial.wrapping_neg();
+    lowest_bit >= SIGNPOST_STEP && (serial == lowest_bit || newest - serial < lowest_bit)
+}
+
+/// The serial number of the newest signpost of a log, or 0 if it has none.
+fn last_signpost(disk: &dyn Disk, log: ServerId) -> Result<u64> {
+    let exists = |serial| Ok::<_, Error>(disk.read_if_present(&name(log, serial))?.is_some());
+    let (mut found, mut next) = (0, SIGNPOST_STEP);
+    while next <= LAST_SIGNPOST && exists(next)? {
+        (found, next) = (next, next * 2);
+    }
+    let mut step = found / 2;
+    while step >= SIGNPOST_STEP {
+        if exists(found + step)? {
+            found += step;
+        }
+        step /= 2;
+    }
+    Ok(found)
 }
 
 fn unreadable(path: &str) -> Watermark {
@@ -251,5 +288,25 @@ impl WatermarkWriter {
         let mut file = self.disk.open_log(name)?;
         file.write_at(&bytes, 0)?;
         file.sync().map(|()| file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::disk::SimulatedDisk;
+
+    #[test]
+    fn a_few_signposts_lead_close_to_the_newest_watermark() {
+        for newest in [1, 1023, 1024, 1025, 3072, 7000, 1 << 20, (1 << 20) - 1, 1_234_567] {
+            let disk = SimulatedDisk::default().share();
+            let kept: Vec<_> = (1..newest).filter(|it| is_signpost(*it, newest)).collect();
+            assert!(kept.len() < 20, "{kept:?}");
+            for serial in kept.into_iter().chain([newest]) {
+                Watermark { serial, ..Watermark::default() }.store(&disk, 7, &[]).unwrap();
+            }
+            assert_eq!(last_signpost(&disk, 7), Ok(newest - newest % SIGNPOST_STEP));
+            assert_eq!(Watermark::load(&disk, 7).unwrap().serial, newest);
+        }
     }
 }
