@@ -10,7 +10,8 @@ from typing import Any
 from support import ROOT
 from support.clients.driver import Driver, Failure, driver_until_sigkill
 from support.cluster import Cluster, Node, cluster_table, running, three_nodes
-from support.services.storage import Hdfs, Minio, SharedDirectory, Storage
+from support.services.hdfs import Hdfs
+from support.services.storage import Minio, SharedDirectory, Storage
 from support.services.zookeeper import ZooKeeper
 
 MIB = 1 << 20

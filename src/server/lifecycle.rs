@@ -46,7 +46,10 @@ impl Lifecycle<'_> {
     pub fn run(mut self) -> Result<(), Ending> {
         let mut system = ActorSystem::start();
         let threads = Threads {
-            log: system.add_thread_without_sockets(),
+            log: match self.node.engine.log_disk.appendable() {
+                Some(_) => system.add_thread(),
+                None => system.add_thread_without_sockets(),
+            },
             coprocessors: system.add_thread(),
             // The log writer has one core to itself, and requests and coprocessors share the rest.
             requests: (1..cores().max(2)).map(|_| system.add_thread()).collect(),

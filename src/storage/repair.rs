@@ -36,7 +36,7 @@ impl Damaged {
         let found = match top {
             _ if layout::parse_store_file_name(name).is_some() => Some(Self::StoreFile),
             layout::REGIONS_FOLDER if is(layout::MANIFEST) => id.parse().ok().map(Self::Manifest),
-            layout::LOGS_FOLDER if is(layout::LOG_OBJECT) => {
+            layout::LOGS_FOLDER if is(layout::LOG_OBJECT) || has(layout::LOG_SEGMENT) => {
                 ServerId::from_str_radix(id, 16).ok().map(Self::Log)
             }
             layout::LOG_FOLDER if is(layout::LOG_FILE) && id.is_empty() => {

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use futures::TryStreamExt;
+use minke::storage::disk::Disk;
 use minke::storage::disk::layout::REGIONS_FOLDER;
-use object_store::{ObjectMeta, ObjectStore};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -62,7 +61,7 @@ impl Session {
             }
             Request::Finish { root } => {
                 let store = root.open()?;
-                Ok(json!(self.run()?.finish(async || region_folders(&*store).await).await?))
+                Ok(json!(self.run()?.finish(async || region_folders(&store)).await?))
             }
             Request::Check { folder } => {
                 let run = self.run()?;
@@ -75,12 +74,8 @@ impl Session {
     }
 }
 
-async fn region_folders(store: &dyn ObjectStore) -> Result<BTreeSet<String>> {
+fn region_folders(store: &dyn Disk) -> Result<BTreeSet<String>> {
     // By their objects, since a MinIO that is killed in a write can list a folder that has none.
-    let objects: Vec<_> = store.list(Some(&REGIONS_FOLDER.into())).try_collect().await?;
-    let folder = |it: &ObjectMeta| it.location.parts().nth(1).map(|it| it.as_ref().to_owned());
-    // What a killed node was writing to HDFS stays for a day, under a name that starts with a dot.
-    let whole =
-        objects.iter().filter(|it| it.location.filename().is_some_and(|it| !it.starts_with('.')));
-    Ok(whole.filter_map(folder).collect())
+    let names = tokio::task::block_in_place(|| store.list(REGIONS_FOLDER))?;
+    Ok(names.iter().filter_map(|name| name.split('/').nth(1)).map(String::from).collect())
 }

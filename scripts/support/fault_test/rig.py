@@ -6,7 +6,8 @@ from pathlib import Path
 from support.clients.driver import Driver
 from support.cluster import Node, cluster_table
 from support.process import free_port
-from support.services.storage import Hdfs, Minio
+from support.services.hdfs import Hdfs
+from support.services.storage import Minio
 from support.services.zookeeper import Ensemble
 
 NAME = "faults"
@@ -26,7 +27,7 @@ class RiggedNode(Node):
         listen = f"127.0.0.1:{free_port()}"
         targets = {
             "zookeeper": [server.address for server in zookeeper.servers],
-            "storage": [storage.address],
+            "storage": storage.addresses,
             "clients": [listen],
         }
         # A link has a relay for each server at its other end.

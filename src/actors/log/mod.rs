@@ -10,6 +10,7 @@
 //! |---|---|---|---|
 //! | [`files`] | One sync of a local file | Writes are refused until a retry succeeds | It is restarted |
 //! | [`objects`] | The creation of an object | Writes wait, then the node leaves its cluster | The node leaves |
+//! | [`segments`] | An append to a file in HDFS | Writes wait, then the node leaves its cluster | The node leaves |
 //!
 //! The [`LogSupervisor`] chooses the back end. Regions and the region server never know which it
 //! is.
@@ -19,7 +20,9 @@ mod files;
 mod inbox;
 mod object_watermarks;
 mod objects;
+mod segments;
 mod supervisor;
+mod upkeep;
 mod writer;
 
 use std::collections::BTreeSet;

@@ -4,6 +4,7 @@ use super::backend::LogBackend;
 use super::files::FileBackend;
 use super::inbox::Inbox;
 use super::objects::ObjectBackend;
+use super::segments::SegmentBackend;
 use super::writer::{LogWriter, WriterServices};
 use super::{LogAddress, ToLog};
 use crate::actors::life::Child;
@@ -57,9 +58,12 @@ impl LogSupervisor {
         on_end: impl FnOnce() + Send + Sync + 'static,
     ) -> Result<LogAddress> {
         let (config, engine) = (&self.services.config, &self.engine);
-        let writer = match engine.log_disk.settings().log {
-            LogKind::Files => self.spawn(FileBackend::open(config, engine, regions).await?, on_end),
-            LogKind::Objects => self.spawn(ObjectBackend::new(config, engine), on_end),
+        let writer = match (engine.log_disk.appendable(), engine.log_disk.settings().log) {
+            (Some(root), _) => self.spawn(SegmentBackend::new(config, engine, root), on_end),
+            (None, LogKind::Objects) => self.spawn(ObjectBackend::new(config, engine), on_end),
+            (None, LogKind::Files) => {
+                self.spawn(FileBackend::open(config, engine, regions).await?, on_end)
+            }
         };
         Ok(self.writer.insert(writer).child.address.clone())
     }

@@ -21,7 +21,7 @@ use crate::rpc::peer::{PeerRequest, PeerResponse};
 use crate::runtime::time;
 use crate::storage::Engine;
 use crate::storage::disk::layout;
-use crate::storage::log::used_logs;
+use crate::storage::log::{Seals, used_logs};
 use crate::storage::manifest::{self, Inheritance, Listing};
 use crate::storage::repair::{self, Damaged};
 
@@ -256,6 +256,11 @@ fn dead_logs_of(engine: &Engine, catalog: &Catalog, region: RegionId) -> Result<
     let mut check = catalog.log_check([&*engine.disk, &*engine.log_disk], true)?;
     let mut logs = BTreeSet::new();
     for log in used_logs(engine)?.into_iter().filter(|log| !catalog.is_enrolled(*log)) {
+        // Until it is sealed, the end of an appended log cannot be read.
+        match Seals::default().seal(engine, log) {
+            Ok(_) | Err(Error::Damaged { .. }) => {}
+            Err(error) => return Err(error),
+        }
         let last = check.audit(log)?.map_or(0, |audit| audit.last_read(region));
         logs.extend((last > 0).then_some((last, log)));
     }

@@ -26,6 +26,7 @@ pub const PART: &str = "part";
 pub const RESERVE: &str = "reserve";
 pub const LOG_FILE: &str = "log";
 pub const LOG_OBJECT: &str = "wal";
+pub const LOG_SEGMENT: &str = "segment";
 pub const WATERMARK: &str = "watermark";
 /// A log file that holds nothing needed, and waits to be used again.
 pub const SPARE_FILE: &str = "spare";
@@ -44,9 +45,9 @@ pub fn log_folder(log: ServerId) -> String {
     format!("{LOGS_FOLDER}/{log:016x}")
 }
 
-/// The log that an object belongs to. `None` for any other name.
+/// The log that an object or a segment belongs to. `None` for any other name.
 pub fn log_of(name: &str) -> Option<ServerId> {
-    number_of(name, LOG_OBJECT)?;
+    number_of(name, LOG_OBJECT).or(number_of(name, LOG_SEGMENT))?;
     let (folder, _) = name.strip_prefix(LOGS_FOLDER)?.strip_prefix('/')?.rsplit_once('/')?;
     ServerId::from_str_radix(folder, 16).ok()
 }

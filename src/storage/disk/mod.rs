@@ -1,6 +1,7 @@
 //! A storage root: a local directory, S3 or HDFS. It is a trait so that tests can fill it, break it
 //! and cut its power. Every call may block.
 
+pub mod append;
 mod cached;
 mod directory;
 pub mod document;
@@ -73,6 +74,11 @@ pub trait Disk: Send + Sync + 'static {
     fn open_log(&self, name: &str) -> io::Result<Box<dyn LogFile>>;
     /// Durably renames a log file.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// The files that can be appended to, if this is a shared root that has such. Its logs are then
+    /// made of those.
+    fn appendable(&self) -> Option<Arc<dyn append::Appendable>> {
+        None
+    }
     /// The name as an operator would look for it.
     fn describe(&self, name: &str) -> String;
     fn settings(&self) -> &'static RootSettings {

@@ -1,5 +1,7 @@
 //! A root in memory that forgets what was not synced, fills up and fails on request.
 
+mod appends;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
@@ -7,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::append::Appendable;
 use super::{Disk, LogFile, ReadAt, RootSettings, Upload};
 
 const SECTOR: usize = 512;
@@ -26,6 +29,9 @@ pub enum Operation {
     TryRead,
     Write,
     Sync,
+    /// The closing of a file that has been appended to, by its writer.
+    Close,
+    RecoverLease,
 }
 
 type Hook = dyn Fn(Operation, &str) -> io::Result<()> + Send + Sync;
@@ -37,6 +43,7 @@ pub struct SimulatedDisk(Arc<Shared>);
 struct Shared {
     state: Arc<Mutex<State>>,
     is_shared: bool,
+    has_appends: bool,
     hook: RwLock<Option<Arc<Hook>>>,
     off: AtomicBool,
 }
@@ -46,6 +53,8 @@ struct State {
     files: BTreeMap<String, Arc<Mutex<Content>>>,
     /// Deleted, but not durably.
     deleted: BTreeMap<String, Vec<u8>>,
+    /// The files that are being appended to.
+    open: BTreeMap<String, Arc<Mutex<appends::Replica>>>,
     capacity: Option<usize>,
 }
 
@@ -100,7 +109,8 @@ impl SimulatedDisk {
 
     /// The same files as one node of a cluster has them: with a hook and a switch of its own.
     pub fn share(&self) -> Self {
-        Self(Arc::new(Shared { state: self.0.state.clone(), is_shared: true, ..Shared::default() }))
+        let (state, has_appends) = (self.0.state.clone(), self.0.has_appends);
+        Self(Arc::new(Shared { state, is_shared: true, has_appends, ..Shared::default() }))
     }
 
     /// While it is off, every call fails.
@@ -147,7 +157,8 @@ impl SimulatedDisk {
             (name.clone(), Arc::new(Mutex::new(file.lock().clone())))
         };
         let files = state.files.iter().map(copy).collect();
-        let state = State { files, deleted: state.deleted.clone(), capacity: state.capacity };
+        let (deleted, capacity) = (state.deleted.clone(), state.capacity);
+        let state = State { files, deleted, capacity, ..State::default() };
         Self(Arc::new(Shared { state: Arc::new(state.into()), ..Shared::default() }))
     }
 
@@ -215,6 +226,7 @@ impl Disk for SimulatedDisk {
         self.run_hook(Operation::Delete, name)?;
         let mut state = self.powered()?;
         let content = state.files.remove(name).ok_or(io::ErrorKind::NotFound)?;
+        state.open.remove(name);
         // No power cut undoes a deletion on shared storage.
         if !self.0.is_shared {
             state.deleted.insert(name.into(), content.lock().durable.clone());
@@ -234,6 +246,10 @@ impl Disk for SimulatedDisk {
         state.files.insert(to.into(), content);
         state.sync_folder_of(to);
         Ok(())
+    }
+
+    fn appendable(&self) -> Option<Arc<dyn Appendable>> {
+        self.0.has_appends.then(|| Arc::new(self.clone()) as _)
     }
 
     fn describe(&self, name: &str) -> String {

@@ -69,7 +69,8 @@ impl Appender {
     }
 
     pub fn push(&mut self, tag: Tag, record: Record<'_>) {
-        frame::write(&mut self.tail, self.number, self.synced, tag, record);
+        let place = frame::Place { file: self.number, start: self.synced, synced: self.synced };
+        frame::write(&mut self.tail, place, tag, record);
         self.last_tag = Some(tag);
     }
 

@@ -15,14 +15,15 @@ use crate::storage::disk::format::{self, STAMP_LEN};
 
 /// The offset of the first frame, after the format stamp.
 pub const START: u64 = STAMP_LEN as u64;
-const HEADER_LEN: usize = 40;
+pub const HEADER_LEN: usize = 40;
 const ALIGNMENT: usize = 8;
 
 /// The tags are unlikely in other data, which makes a search for frames quick.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tag {
     Record = 0x4345_52A7,
-    /// A mark without a record, which proves that all before it was synced.
+    /// A mark without a record, which only says how much was synced. In a segment it also pads an
+    /// append, and has the log's floor in the place of a sequence number.
     Synced = 0x4E59_53A7,
     /// A mark that ends the file.
     Closed = 0x444E_45A7,
@@ -40,17 +41,28 @@ fn seed(file: u64, offset: u64) -> u32 {
     format::checksum(format::checksum(0, &file.to_le_bytes()), &offset.to_le_bytes())
 }
 
-/// Appends a frame to `tail`, which holds the bytes of file `file` from offset `synced` on.
-pub fn write(tail: &mut Vec<u8>, file: u64, synced: u64, tag: Tag, record: Record<'_>) {
+/// Where in a log the bytes of a buffer belong.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// What tells the file from all others in its checksums.
+    pub file: u64,
+    /// The offset of the buffer's first byte.
+    pub start: u64,
+    /// How much of the file is known to be synced.
+    pub synced: u64,
+}
+
+/// Appends a frame to `tail`.
+pub fn write(tail: &mut Vec<u8>, place: Place, tag: Tag, record: Record<'_>) {
     let start = tail.len();
     tail.extend((tag as u32).to_le_bytes());
     let len = u32::try_from(record.payload.len()).expect("a group is far smaller than 4 GiB");
     tail.extend(len.to_le_bytes());
-    for number in [synced, record.region, record.sequence] {
+    for number in [place.synced, record.region, record.sequence] {
         tail.extend(number.to_le_bytes());
     }
     tail.extend(format::checksum(0, record.payload).to_le_bytes());
-    format::append_checksum(tail, start, seed(file, synced + start as u64));
+    format::append_checksum(tail, start, seed(place.file, place.start + start as u64));
     make_room(tail, record.payload.len());
     tail.extend_from_slice(record.payload);
     tail.resize(tail.len().next_multiple_of(ALIGNMENT), 0);
@@ -87,6 +99,8 @@ pub struct End {
     pub offset: u64,
     /// The greatest offset that a frame says was synced.
     pub synced: u64,
+    /// The greatest floor that a mark states.
+    pub floor: u64,
     pub is_closed: bool,
 }
 
@@ -102,7 +116,7 @@ pub struct Gap {
     pub records: Option<LastRecords>,
 }
 
-/// Visits the records and gaps of file number `file` in order. The watermark says that the file is
+/// Visits the records and gaps of the file that `file` stands for, in order. The watermark says that the file is
 /// synced up to `known_synced`.
 pub fn parse<'a>(
     bytes: &'a [u8],
@@ -122,7 +136,7 @@ pub fn parse<'a>(
         let offsets = (start..bytes.len()).step_by(ALIGNMENT);
         offsets.filter_map(move |at| Some((at, header_at(bytes, file, at)?)))
     };
-    let (mut at, mut synced, mut has_looked_ahead) = (STAMP_LEN, START, false);
+    let (mut at, mut synced, mut floor, mut has_looked_ahead) = (STAMP_LEN, START, 0, false);
     loop {
         let header = header_at(bytes, file, at);
         let end = header.as_ref().map(|header| at + HEADER_LEN + header.len);
@@ -134,8 +148,10 @@ pub fn parse<'a>(
             let Header { region, sequence, .. } = *header;
             match header.tag {
                 Tag::Record => visit(Item::Record(Record { region, sequence, payload })),
-                Tag::Synced => {}
-                Tag::Closed => return Ok(End { offset: at as u64, synced, is_closed: true }),
+                Tag::Synced => floor = floor.max(sequence),
+                Tag::Closed => {
+                    return Ok(End { offset: at as u64, synced, floor, is_closed: true });
+                }
             }
             at = end.next_multiple_of(ALIGNMENT);
             continue;
@@ -147,9 +163,10 @@ pub fn parse<'a>(
         let next = end.map(|end| end.next_multiple_of(ALIGNMENT));
         let next = next.or_else(|| Some(headers_from(at).next()?.0));
         let Some(next) = next.filter(|_| (at as u64) < known_synced) else {
-            return Ok(End { offset: at as u64, synced, is_closed: false });
+            return Ok(End { offset: at as u64, synced, floor, is_closed: false });
         };
         let records = match header {
+            Some(header) if header.tag != Tag::Record => Some(LastRecords::new()),
             Some(header) => Some([(header.region, header.sequence)].into()),
             // Only a mark is this short, and it holds no record.
             None => (next - at == HEADER_LEN).then(LastRecords::new),

@@ -3,11 +3,14 @@
 //! By default a write is acknowledged once its record is durable, long before a flush puts it in a
 //! store file. After a crash, each region replays the records that follow its last flush.
 //!
-//! A log is a series of numbered *parts*, and has one of two forms. `actors::log` drives both.
+//! A log is a series of numbered *parts*, and has one of three forms. `actors::log` drives all.
 //!
 //! - On a standalone server the parts are local files, which are appended to and synced: [`FileLog`].
-//! - In a cluster each group commit is a new object: [`ObjectLog`]. Another server can stop such a
-//!   log for good by *sealing* it. `seal.rs` explains that, and all other fencing.
+//! - In a cluster on HDFS the parts are files too, which are called segments: [`SegmentLog`].
+//! - In any other cluster each group commit is a new object: [`ObjectLog`].
+//!
+//! Another server can stop the log of a cluster's node for good by *sealing* it. `seal.rs` explains
+//! that, and all other fencing.
 //!
 //! # Invariants
 //!
@@ -36,11 +39,14 @@ mod audit;
 mod check;
 mod files;
 mod frame;
+mod leases;
 mod object;
 mod objects;
 pub mod record;
 mod scan;
 mod seal;
+pub mod segment;
+mod segments;
 pub mod watermark;
 
 use std::collections::BTreeMap;
@@ -50,7 +56,8 @@ pub use check::LogCheck;
 pub use files::FileLog;
 pub use frame::Record;
 pub use objects::{Creation, ObjectLog};
-pub use seal::{Seals, delete_log, used_logs};
+pub use seal::{Seals, check_unsealed, delete_log, used_logs};
+pub use segments::{SegmentAppend, SegmentLog};
 
 use super::disk::{Disk, layout};
 use crate::model::Result;
@@ -75,6 +82,8 @@ enum Parts {
     Files(BTreeMap<u64, u64>),
     /// The numbers of the objects, in order. `last_records` accounts for those up to `covered`.
     Objects { log: ServerId, numbers: Vec<u64>, covered: u64 },
+    /// The segments, by their numbers.
+    Segments { log: ServerId, segments: BTreeMap<u64, segment::Bounds> },
 }
 
 impl LogExtent {
@@ -82,6 +91,7 @@ impl LogExtent {
         match &self.parts {
             Parts::Files(ends) => ends.is_empty(),
             Parts::Objects { numbers, .. } => numbers.is_empty(),
+            Parts::Segments { segments, .. } => segments.is_empty(),
         }
     }
 
@@ -89,13 +99,17 @@ impl LogExtent {
         match &self.parts {
             Parts::Files(ends) => ends.contains_key(&part),
             Parts::Objects { numbers, .. } => numbers.binary_search(&part).is_ok(),
+            Parts::Segments { segments, .. } => segments.contains_key(&part),
         }
     }
 
     /// Visits the undamaged records in order, each with the path of its part. Damage does not make
     /// this fail: it is reported in the audit.
     pub fn read(&self, disk: &dyn Disk, mut visit: impl FnMut(Record<'_>, &str)) -> Result<Audit> {
-        let log = if let Parts::Objects { log, .. } = self.parts { log } else { STANDALONE };
+        let log = match self.parts {
+            Parts::Files(_) => STANDALONE,
+            Parts::Objects { log, .. } | Parts::Segments { log, .. } => log,
+        };
         let mut audit = Audit::new(disk.describe(&folder(log)), self.last_records.clone());
         match &self.parts {
             Parts::Files(ends) => {
@@ -105,6 +119,9 @@ impl LogExtent {
             }
             Parts::Objects { numbers, covered, .. } => {
                 object::read_all(disk, log, numbers, *covered, &mut audit, visit)?;
+            }
+            Parts::Segments { segments, .. } => {
+                segment::read_all(disk, log, segments, &mut audit, visit)?;
             }
         }
         Ok(audit)

@@ -76,7 +76,8 @@ impl FileScan {
 
             let (mut needed, holes) = (LastRecords::new(), audit.holes().count());
             let expected = Expected { synced, covered, must_be_closed };
-            let end = audit_file(disk, number, bytes.as_deref(), expected, &mut audit, |it, _| {
+            let file = LogFileName::standalone(number);
+            let end = audit_file(disk, file, bytes.as_deref(), expected, &mut audit, |it, _| {
                 needed.insert(it.region, it.sequence);
             })?;
             let size = bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
@@ -118,29 +119,42 @@ pub fn read_file(
     let bytes = read_zero_filled(disk, &file_name(number))?;
     let bytes = bytes.as_ref().map(|bytes| &bytes[..bytes.len().min(end as usize)]);
     let expected = Expected { synced: end, covered: u64::MAX, must_be_closed: false };
-    audit_file(disk, number, bytes, expected, audit, visit).map(drop)
+    audit_file(disk, LogFileName::standalone(number), bytes, expected, audit, visit).map(drop)
+}
+
+/// How one file of frames is known to its log, to its checksums and to its root.
+pub struct LogFileName {
+    pub number: u64,
+    pub id: u64,
+    pub name: String,
+}
+
+impl LogFileName {
+    fn standalone(number: u64) -> Self {
+        Self { number, id: number, name: file_name(number) }
+    }
 }
 
 /// What is known of a file from outside it.
-struct Expected {
+pub struct Expected {
     /// Its synced records reach at least this far.
-    synced: u64,
+    pub synced: u64,
     /// The watermark accounts for its records up to here.
-    covered: u64,
-    must_be_closed: bool,
+    pub covered: u64,
+    pub must_be_closed: bool,
 }
 
 /// Visits the records of a file, and notes them and its holes in the audit. Gives where the records
 /// end or, if that end is lost, the offset that they are known to have reached.
-fn audit_file(
+pub fn audit_file(
     disk: &dyn Disk,
-    number: u64,
+    LogFileName { number, id, name }: LogFileName,
     bytes: Option<&[u8]>,
     Expected { synced, covered, must_be_closed }: Expected,
     audit: &mut Audit,
     mut visit: impl FnMut(Record<'_>, &str),
 ) -> Result<End> {
-    let (name, path) = (file_name(number), disk.describe(&file_name(number)));
+    let path = disk.describe(&name);
     let hole = |detail: String, reach: u64| {
         let contents = if reach <= covered { Contents::Covered } else { Contents::Unknown };
         Hole { part: number, name: name.clone(), path: path.clone(), detail, contents }
@@ -152,17 +166,16 @@ fn audit_file(
         Some(_) if at == 0 => "its format stamp is unreadable".to_owned(),
         Some(_) => format!("the record at byte {at} was synced, but fails its checksum"),
     };
-    let mut end =
-        frame::parse(bytes.unwrap_or_default(), number, &path, synced, |item| match item {
-            Item::Record(record) => {
-                audit.note_record(record);
-                visit(record, &path);
-            }
-            Item::Gap(Gap { bytes, records }) => {
-                audit.note_hole(hole(describe(bytes.start, bytes.end), bytes.end));
-                records.into_iter().for_each(|records| audit.list_contents(number, records));
-            }
-        })?;
+    let mut end = frame::parse(bytes.unwrap_or_default(), id, &path, synced, |item| match item {
+        Item::Record(record) => {
+            audit.note_record(record);
+            visit(record, &path);
+        }
+        Item::Gap(Gap { bytes, records }) => {
+            audit.note_hole(hole(describe(bytes.start, bytes.end), bytes.end));
+            records.into_iter().for_each(|records| audit.list_contents(number, records));
+        }
+    })?;
     if !end.is_closed && (end.offset < synced || must_be_closed) {
         let reach = synced.max(end.offset + 1);
         audit.note_hole(hole(

@@ -8,6 +8,7 @@
 //! | The old owner tries to | What stops it | Where |
 //! |---|---|---|
 //! | Acknowledge a write | The new owner has put a *seal* in the first gap of its log | Here |
+//! | Acknowledge an append | The new owner has recovered the lease of each segment | `leases.rs` |
 //! | Commit a flush or compaction | The new owner has added the region's next manifest | `manifest/claim.rs` |
 //! | Commit under a number that a deletion has freed | It checks the neighbouring numbers and its lease afterwards | `disk/document.rs` |
 //! | Overwrite or delete a new store file | The number of a file begins with its writer's epoch | `manifest/mod.rs` |
@@ -35,6 +36,13 @@
 //! - Any number of servers can seal a log at once, and all find the same end.
 //! - The seal that ends a log is never deleted, not even with the log. Otherwise a paused writer could
 //!   create that number, and go on to acknowledge writes that nobody replays.
+//!
+//! # Sealing an appended log
+//!
+//! Such a log has no object but its first, so its seal is always the second. The old owner looks for
+//! that seal after it has created a segment, and before it uses it. The new owner lists the segments
+//! after it has made the seal. So it finds every segment that can have an acknowledged record, and it
+//! [takes](leases) each from the old owner before it reads any.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -42,8 +50,9 @@ use std::ops::Range;
 use tokio::sync::Mutex;
 
 use super::object::{self, Header, SEAL_LEN};
+use super::segment::Bounds;
 use super::watermark::{self, Watermark};
-use super::{LogExtent, Parts};
+use super::{LogExtent, Parts, leases};
 use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
 use crate::runtime::threads;
@@ -69,27 +78,63 @@ impl Seals {
     pub fn seal(&self, engine: &Engine, log: ServerId) -> Result<LogExtent> {
         let disk = &*engine.log_disk;
         let missing = || format::damaged(&disk.describe(&layout::log_folder(log)), "it is missing");
-        let seal = || {
-            let watermark = Watermark::load(&*engine.disk, log)?;
-            let numbers = find_end(disk, log, &watermark, true)?.ok_or_else(missing)?;
-            Ok(extent(log, numbers, watermark))
-        };
+        let seal =
+            || fence(engine, log, &Watermark::load(&*engine.disk, log)?)?.ok_or_else(missing);
         threads::block_on(self.0.lock()).entry(log).or_insert_with(seal).clone()
     }
 }
 
-/// The objects that sealing the log would give now. `None` if the log is empty, or has only seals.
-pub fn unsealed(disk: &dyn Disk, log_disk: &dyn Disk, log: ServerId) -> Result<Option<LogExtent>> {
-    let watermark = Watermark::load(disk, log)?;
-    Ok(find_end(log_disk, log, &watermark, false)?.map(|numbers| extent(log, numbers, watermark)))
+/// Makes sure that a log never acknowledges another record. `None` if it is empty, or has only seals.
+fn fence(engine: &Engine, log: ServerId, watermark: &Watermark) -> Result<Option<LogExtent>> {
+    let disk = &*engine.log_disk;
+    let (mut objects, mut has_made_seal) = (None, false);
+    if leases::segments(disk, log, watermark)?.is_empty() {
+        objects = find_end(disk, log, watermark, true)?;
+    } else {
+        has_made_seal = create_seal(disk, log, FIRST_WITH_RECORDS)?;
+    }
+    // Only a listing after the seal has every segment that counts.
+    let segments = leases::segments(disk, log, watermark)?;
+    leases::recover(disk, log, &segments, has_made_seal)?;
+    Ok(extent(log, objects, segments, watermark))
 }
 
-fn extent(log: ServerId, numbers: Range<u64>, watermark: Watermark) -> LogExtent {
-    let (numbers, covered) = (numbers.collect(), watermark.next_part.saturating_sub(1));
-    LogExtent {
-        parts: Parts::Objects { log, numbers, covered },
-        last_records: watermark.last_records,
+/// What sealing the log would give now, as far as that can be read without stopping its writer.
+/// `None` if the log is empty, or has only seals.
+pub fn unsealed(disk: &dyn Disk, log_disk: &dyn Disk, log: ServerId) -> Result<Option<LogExtent>> {
+    let watermark = Watermark::load(disk, log)?;
+    let mut segments = leases::segments(log_disk, log, &watermark)?;
+    leases::limit_to_readable(log_disk, log, &mut segments)?;
+    Ok(extent(log, find_end(log_disk, log, &watermark, false)?, segments, &watermark))
+}
+
+/// Fails with `Superseded` if an appended log has been sealed.
+pub fn check_unsealed(disk: &dyn Disk, log: ServerId) -> Result<()> {
+    let name = object::name(log, FIRST_WITH_RECORDS);
+    match disk.read_if_present(&name)? {
+        Some(_) => Err(Error::Superseded(format!("its log is sealed at {}", disk.describe(&name)))),
+        None => Ok(()),
     }
+}
+
+/// A log has its records in segments if it has any, and otherwise in objects.
+fn extent(
+    log: ServerId,
+    objects: Option<Range<u64>>,
+    segments: BTreeMap<u64, Bounds>,
+    watermark: &Watermark,
+) -> Option<LogExtent> {
+    let covered = watermark.next_part.saturating_sub(1);
+    let parts = match segments.is_empty() {
+        true => Parts::Objects { log, numbers: objects?.collect(), covered },
+        false => Parts::Segments { log, segments },
+    };
+    Some(LogExtent { parts, last_records: watermark.last_records.clone() })
+}
+
+/// False if the number is taken.
+fn create_seal(disk: &dyn Disk, log: ServerId, number: u64) -> Result<bool> {
+    disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
 }
 
 enum Object {
@@ -143,9 +188,6 @@ fn find_end(
     watermark: &Watermark,
     must_seal: bool,
 ) -> Result<Option<Range<u64>>> {
-    let create_seal = |number| {
-        disk.create_if_absent(&object::name(log, number), object::encode(log, number, None, &[]))
-    };
     for attempt in 0..ATTEMPTS {
         // A versioned bucket keeps a marker for each deleted object, and a listing takes minutes to
         // pass millions of them. So it starts near the floor. The newest object can be just below.
@@ -157,9 +199,9 @@ fn find_end(
             End::Open { objects, newest } => {
                 if attempt > 0 {
                     // A busy writer could stay ahead for ever, but cannot pass a seal in its way.
-                    create_seal(newest.max(objects.end) + (SEAL_LEAD << attempt))?;
+                    create_seal(disk, log, newest.max(objects.end) + (SEAL_LEAD << attempt))?;
                 }
-                create_seal(objects.end)?;
+                create_seal(disk, log, objects.end)?;
             }
             End::Changed => {}
         }
@@ -223,16 +265,19 @@ pub fn used_logs(engine: &Engine) -> Result<BTreeSet<ServerId>> {
 /// Seals a log that no manifest names, and deletes all of it but the seals.
 pub fn delete_log(engine: &Engine, log: ServerId) -> Result<()> {
     let (disk, watermark) = (&*engine.log_disk, Watermark::load(&*engine.disk, log)?);
-    if let Some(Range { end, .. }) = find_end(disk, log, &watermark, true)? {
-        let mut garbage = Vec::new();
+    let mut garbage = Vec::new();
+    if !leases::segments(disk, log, &watermark)?.is_empty() {
+        fence(engine, log, &watermark)?;
+        garbage = disk.names(&layout::log_folder(log))?;
+        garbage.retain(|name| *name != object::name(log, FIRST_WITH_RECORDS));
+    } else if let Some(Range { end, .. }) = find_end(disk, log, &watermark, true)? {
         for number in numbers(disk, log, 0)? {
             // An earlier deletion that was cut short can make the end seem sooner than it is.
             if number < end || matches!(inspect(disk, log, number)?, Object::Written(_)) {
                 garbage.push(object::name(log, number));
             }
         }
-        disk.delete_all(&garbage)
-            .map_err(|error| disk.failure(&layout::log_folder(log), &error))?;
     }
+    disk.delete_all(&garbage).map_err(|error| disk.failure(&layout::log_folder(log), &error))?;
     watermark::delete(&*engine.disk, log)
 }

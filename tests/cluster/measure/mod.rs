@@ -138,7 +138,7 @@ impl Session {
             Request::SampleLoad {} => json!(self.load.as_ref().context("no load")?.sample().await),
             Request::StopLoad {} => json!(self.load.take().context("no load")?.sample().await),
             Request::Latency { bare, count } => {
-                writes::latency(table, &*bare.open()?, count).await?
+                writes::latency(table, &bare.open()?, count).await?
             }
             Request::Rate { writers, batch_rows, seconds } => {
                 let span = Duration::from_secs_f64(seconds);

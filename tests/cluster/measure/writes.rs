@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 use minke::Table;
-use object_store::{ObjectStore, ObjectStoreExt};
+use minke::storage::disk::Disk;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -35,7 +35,7 @@ fn percentiles(mut times: Vec<Duration>) -> Value {
 }
 
 /// Single puts and bare writes of the same value take turns, so that both meet the same noise.
-pub async fn latency(table: &Table, store: &dyn ObjectStore, count: usize) -> Result<Value> {
+pub async fn latency(table: &Table, store: &dyn Disk, count: usize) -> Result<Value> {
     let warm_up = count / 10;
     let (mut puts, mut bare, mut random) = (Vec::new(), Vec::new(), Rng::new());
     for number in 0..warm_up + count {
@@ -44,9 +44,9 @@ pub async fn latency(table: &Table, store: &dyn ObjectStore, count: usize) -> Re
         table.put(put).await?;
         puts.push(started.elapsed());
 
-        let (path, value) = (format!("objects/{number:010}").into(), random_value(&mut random));
+        let (path, value) = (format!("objects/{number:010}"), random_value(&mut random));
         let started = Instant::now();
-        store.put(&path, value.into()).await?;
+        tokio::task::block_in_place(|| store.create(&path, value.into()))?;
         bare.push(started.elapsed());
     }
     let (puts, bare) = (puts.split_off(warm_up), bare.split_off(warm_up));

@@ -27,6 +27,7 @@ use root::Root;
 use upload::{RemoteUpload, UploadSession};
 
 use super::RootSettings;
+use super::append::Appendable;
 use super::{Disk, LogFile, ReadAt, Upload};
 use crate::model::{Error, Result};
 
@@ -50,6 +51,9 @@ trait Backend: Send + Sync + 'static {
     /// Called when a call has timed out, since a connection that is kept open may be dead.
     fn reconnect(&self) {}
     fn release(&self) {}
+    fn appendable(&self) -> Option<Arc<dyn Appendable>> {
+        None
+    }
 }
 
 /// Whether a temporary file is so old that its writer must have been killed.
@@ -78,14 +82,15 @@ impl Remote {
         let root = Root::parse(root)?;
         let url = root.to_string();
         let runner = Runner::start().map_err(|error| Error::Storage(format!("{url}: {error}")))?;
+        let runner = Arc::new(runner);
         let backend: Arc<dyn Backend> = match root {
             Root::S3 { bucket, prefix } => Arc::new(s3::S3::open(&bucket, prefix, options)?),
             Root::Hdfs { namenode, path } => {
-                Arc::new(hdfs::Hdfs::open(&namenode, path, options, runner.handle())?)
+                Arc::new(hdfs::Hdfs::open(&namenode, path, options, runner.clone())?)
             }
             Root::Folder(path) => Arc::new(folder::Folder::open(path, options)?),
         };
-        Ok(Self { url: url.into(), backend, runner: Arc::new(runner) })
+        Ok(Self { url: url.into(), backend, runner })
     }
 
     fn call<T: Send + 'static, F: Future<Output = io::Result<T>> + Send + 'static>(
@@ -180,6 +185,10 @@ impl Disk for Remote {
 
     fn rename(&self, _: &str, _: &str) -> io::Result<()> {
         Err(io::Error::new(ErrorKind::Unsupported, "shared storage renames nothing"))
+    }
+
+    fn appendable(&self) -> Option<Arc<dyn Appendable>> {
+        self.backend.appendable()
     }
 
     fn describe(&self, name: &str) -> String {
