@@ -50,7 +50,7 @@ def counter(rig: Rig) -> Iterator[Table]:
         warming = 2 * rig.seconds if server is minke or rig.is_warm else 60
         client.measure(server, "count", "counter", **{**counting, "seconds": warming})
     from_java = defaultdict(list)
-    for server in rig.turns():
+    for server in rig.turns(rig.pair):
         from_java[server.name].append(client.measure(server, "count", "counter", **counting).rate)
     ours, theirs = from_java["Minke"], from_java["HBase"]
     own = [minke.scenario("count", "counter", CLIENTS, rig.seconds / 2) for _ in range(rig.runs)]
@@ -108,7 +108,7 @@ def flights(rig: Rig) -> Iterator[Table]:
         rates = defaultdict(list)
         for server in rig.pair:
             from_java(server, scan)
-        for server in rig.turns():
+        for server in rig.turns(rig.pair):
             rates[server.name].append(from_java(server, scan))
             if isinstance(server, Minke):
                 rates["own"].append(from_rust(scan))

@@ -1,15 +1,16 @@
 """Minke and HBase side by side, and the clients that drive them."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from support import ROOT
 from support.clients import java
@@ -23,6 +24,7 @@ from support.services.prometheus import fetch
 FOLDER = ROOT / "target" / "bench-hbase"
 # With little alive in a large young generation, the client's own pauses are rare and short.
 CLIENT_MEMORY = ["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-Xmn1500m", "-XX:+AlwaysPreTouch"]
+CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass
@@ -33,27 +35,39 @@ class Server:
     # Where its store files are.
     data: Path
 
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.pid)
+
+    def storage_cpu_seconds(self) -> float:
+        """What the servers of its storage have used, if it has any."""
+        return 0
+
     def wait_until_quiet(self) -> None:
         """Waits out background work, so that it counts against the phase that caused it."""
         while True:
-            before = cpu_seconds(self.pid)
+            before = self.cpu_seconds()
             time.sleep(0.2)
-            if cpu_seconds(self.pid) - before < 0.025:
+            if self.cpu_seconds() - before < 0.025:
                 return
+
+
+Contender = TypeVar("Contender", bound=Server)
 
 
 @dataclass
 class Sample:
-    """Operations a second, and the server's processor seconds for each."""
+    """Operations a second, and the processor seconds for each of the server and its storage."""
 
     rate: float
     server_cpu: float
+    storage_cpu: float
     report: Report
 
     @property
-    def client_cores(self) -> float:
+    def client_share(self) -> float:
+        """How much of the machine's processor time the client has taken."""
         figures = self.report.figures
-        return figures["OVERALL", "ClientCpuSeconds"] / figures["OVERALL", "Seconds"]
+        return figures["OVERALL", "ClientCpuSeconds"] / figures["OVERALL", "Seconds"] / CORES
 
 
 class JavaClient:
@@ -77,11 +91,12 @@ class JavaClient:
         sys.exit(f"{command} failed on {server.name}:\n{printed}{self.log.read_text()[-4000:]}")
 
     def measure(self, server: Server, command: str, table: str, **properties: object) -> Sample:
-        before = cpu_seconds(server.pid)
+        before = server.cpu_seconds(), server.storage_cpu_seconds()
         report = self.call(server, command, table, **properties)
         server.wait_until_quiet()
         count, seconds = (report.figures["OVERALL", it] for it in ("Operations", "Seconds"))
-        return Sample(count / seconds, (cpu_seconds(server.pid) - before) / count, report)
+        own, storage = server.cpu_seconds() - before[0], server.storage_cpu_seconds() - before[1]
+        return Sample(count / seconds, own / count, storage / count, report)
 
 
 @dataclass
@@ -183,7 +198,7 @@ class Rig:
         self.stack.close()
         self._client, self._pair, self.is_warm = None, None, False
 
-    def turns(self) -> Iterator[Server]:
+    def turns(self, pair: Sequence[Contender]) -> Iterator[Contender]:
         """Yields both servers once for each run, and alternates which goes first."""
         for run in range(self.runs):
-            yield from self.pair[:: -1 if run % 2 else 1]
+            yield from pair[:: -1 if run % 2 else 1]

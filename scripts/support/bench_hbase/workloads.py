@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +32,6 @@ MEASURES = SERVER_CPU, SAME_CLIENT, OWN_CLIENT = [
     "Throughput, Java client",
     "Throughput, own client",
 ]
-CORES = len(os.sched_getaffinity(0))
 CACHED_ROWS = 10_000
 
 Case = tuple[str, str]
@@ -124,7 +123,7 @@ class Dataset:
     def take_turns(self) -> Iterator[Server]:
         """The page cache cannot hold both large tables, so each is read in for its turn."""
         previous = None
-        for server in self.rig.turns():
+        for server in self.rig.turns(self.rig.pair):
             if self.is_large:
                 # Also between two turns of one server, since a host may page out what lies idle.
                 self.swap_into_page_cache(server)
@@ -178,7 +177,8 @@ class Dataset:
                 if isinstance(server, Minke):
                     self.read_cached(server)
         else:
-            self.warm_up()
+            self.warm_up(self.rig.pair)
+            self.rig.is_warm = True
             for case in CASES:
                 for server in self.take_turns():
                     self.at_full_speed(server, case)
@@ -188,14 +188,13 @@ class Dataset:
             for level in LEVELS:
                 self.at_half_rate(server, level)
 
-    def warm_up(self) -> None:
+    def warm_up(self, pair: Sequence[Server]) -> None:
         """Mostly for Java's compiler, in HBase and in the client."""
-        minke, hbase = self.rig.pair
+        minke, hbase = pair
         for workload in ["C", "A", "Load", "E", "F", "D"]:
             self.phase(minke, (workload, LEVELS[0]), 2)
             for level in LEVELS:
                 self.phase(hbase, (workload, level), 3 if self.rig.is_quick else 5)
-        self.rig.is_warm = True
 
     def drop(self) -> None:
         for server in self.rig.pair:
@@ -214,7 +213,7 @@ class Dataset:
             )
             costs = [[it.server_cpu for it in samples] for samples in (theirs, ours)]
             rates = [[it.rate for it in samples] for samples in (theirs, ours)]
-            share = statistics.median(it.client_cores / CORES for it in ours)
+            share = statistics.median(it.client_share for it in ours)
             row = [about, *(median(it, 1e6) for it in costs)]
             row += [
                 table.advantage((SERVER_CPU, about), costs[0], costs[1], 5),

@@ -49,6 +49,16 @@ JAVA_OPTIONS = [
 # The same memory as Minke's default, and the collector that HBase's guide advises.
 TIMED = ["-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=100", "-XX:+ParallelRefProcEnabled"]
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+ON_LOOPBACK = {
+    "hbase.master.hostname": "localhost",
+    "hbase.master.ipc.address": "127.0.0.1",
+    "hbase.master.port": 0,
+    "hbase.master.info.port": -1,
+    "hbase.unsafe.regionserver.hostname": "localhost",
+    "hbase.regionserver.ipc.address": "127.0.0.1",
+    "hbase.regionserver.port": 0,
+    "hbase.regionserver.info.port": -1,
+}
 LOGGING = """\
 appender.log.type = Console
 appender.log.name = log
@@ -84,14 +94,7 @@ def site(folder: Path, zookeeper_port: int, is_timed: bool) -> str:
         "hbase.zookeeper.property.clientPortAddress": "127.0.0.1",
         "zookeeper.session.timeout.localHBaseCluster": 120_000,
         "hbase.zookeeper.property.tickTime": 6000,
-        "hbase.master.hostname": "localhost",
-        "hbase.master.ipc.address": "127.0.0.1",
-        "hbase.master.port": 0,
-        "hbase.master.info.port": -1,
-        "hbase.unsafe.regionserver.hostname": "localhost",
-        "hbase.regionserver.ipc.address": "127.0.0.1",
-        "hbase.regionserver.port": 0,
-        "hbase.regionserver.info.port": -1,
+        **ON_LOOPBACK,
         # So that a command that cannot succeed fails in moments, and a stalled scan can be left.
         "hbase.client.retries.number": 5,
         "hbase.client.pause": 20,

@@ -77,6 +77,8 @@ public final class Bench {
         }
         case "ycsb" -> BenchYcsb.run(this, admin);
         case "hfiles" -> BenchHFiles.load(this, schema().getColumnFamily(FAMILY));
+        case "puts" -> BenchPuts.measure(this);
+        case "failover" -> BenchPuts.awaitFailover(this);
         case "count" -> count();
         case "flights" -> BenchFlights.load(this);
         case "scan" -> BenchFlights.scan(this, rows);
