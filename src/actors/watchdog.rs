@@ -1,10 +1,14 @@
 //! Makes a node give up its membership when it is of no use to the cluster, although the
-//! coordinator still hears from it: when it cannot reach storage, or no other node can reach it.
+//! coordinator still hears from it: when it cannot reach storage and another node can, or when no
+//! other node can reach it.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
 use super::node::{CatalogCache, Membership};
 use super::{Node, Peers, off_thread};
@@ -38,27 +42,39 @@ impl Watchdog {
             clock: node.engine.clock.clone(),
             session_timeout,
         });
-        runtime::spawn_local(watchdog.clone().watch_storage());
+        runtime::spawn_local(watchdog.clone().watch_storage(peers.clone()));
         runtime::spawn_local(watchdog.clone().watch_callers());
         runtime::spawn_local(watchdog.ping_master(peers));
     }
 
-    async fn watch_storage(self: Rc<Self>) {
+    async fn watch_storage(self: Rc<Self>, peers: Peers) {
         let mut failing_since = None;
         loop {
             sleep(self.config.tick * PROBE_TICKS).await;
             let (disk, started) = (self.disk.clone(), self.clock.uptime());
             let probed = off_thread(move || identity::read(&*disk)).await;
             self.membership.lacks_storage.store(probed.is_err(), Ordering::Relaxed);
-            let Err(error) = probed else {
-                failing_since = None;
-                continue;
+            let error = match probed {
+                Err(error) if self.has_another_storage(&peers).await => error,
+                _ => {
+                    failing_since = None;
+                    continue;
+                }
             };
             let failing_for = self.clock.uptime() - *failing_since.get_or_insert(started);
             if failing_for > self.config.storage_timeout() {
                 return self.membership.give_up(error);
             }
         }
+    }
+
+    /// Without such a member, nobody could take the regions over. And while HDFS changes its name
+    /// node, they can still be written to, and read from the caches.
+    async fn has_another_storage(&self, peers: &Peers) -> bool {
+        let members = self.membership.members.borrow().clone();
+        let others = members.iter().filter(|member| member.id != self.membership.member.id);
+        let reports: FuturesUnordered<_> = others.map(|member| peers.report(member.id)).collect();
+        reports.any(async |report| report.is_ok_and(|report| !report.lacks_storage)).await
     }
 
     /// The master polls every node, so a node that is not called cannot be reached. These calls let

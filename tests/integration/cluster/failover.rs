@@ -124,6 +124,20 @@ async fn a_short_outage_of_storage_or_the_coordinator_only_pauses() {
 }
 
 #[tokio::test]
+async fn nodes_that_all_lack_storage_keep_their_regions() {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    table.put(put("r", "v")).await.unwrap();
+    let members = cluster.coordinator.members();
+    cluster.nodes.iter().for_each(|node| node.disk.switch(false));
+    for _ in 0..20 {
+        crate::settle::ticks(3).await;
+        cluster.nodes[1].clock.advance(Duration::from_secs(1));
+    }
+    assert_eq!(text(&table, "r").await.unwrap(), "v");
+    assert_eq!(cluster.coordinator.members(), members);
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_log_gives_up_and_comes_back_with_a_new_log() {
     let (cluster, table) = Cluster::with_table_on(1).await;
     table.increment_column("r", "f", "n", 1).await.unwrap();
