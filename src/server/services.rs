@@ -44,9 +44,15 @@ impl Services {
         }
         let coordinator = Arc::new(coordinator);
         let root = Arc::new(Remote::open(&cluster.root, &cluster.storage)?);
-        let options = cluster.log_storage.as_ref().unwrap_or(&cluster.storage);
+        let scheme = |root: &str| root.trim().split_once("://").map(|it| it.0.to_lowercase());
         let log_root = match &cluster.log_root {
-            Some(log_root) => Arc::new(Remote::open(log_root, options)?),
+            Some(log_root) => {
+                // One kind of storage would refuse the options of another.
+                let is_same_kind = scheme(log_root) == scheme(&cluster.root);
+                let inherited = is_same_kind.then(|| cluster.storage.clone());
+                let options = cluster.log_storage.clone().or(inherited).unwrap_or_default();
+                Arc::new(Remote::open(log_root, &options)?)
+            }
             None => root.clone(),
         };
         Ok(Self { root, log_root, clock, coordinator })
