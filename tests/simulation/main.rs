@@ -6,6 +6,7 @@
 //! takes a generator that is global to the process.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod appends;
 mod coordinator;
 mod faults;
 mod features;
@@ -31,7 +32,7 @@ use libtest_mimic::{Arguments, Trial};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The seeds that `cargo test` runs. The last is a standalone server.
+/// The seeds that `cargo test` runs: an appended log, a log of objects and a standalone server.
 const TESTED_SEEDS: [u64; 3] = [1, 2, 4];
 const TESTED_FAULTS: usize = 8;
 

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use futures::future::join_all;
 use minke::Connection;
 use minke::rpc::message::{Response, StorageRequest};
+use minke::storage::disk::SimulatedDisk;
 use minke::storage::disk::layout::REGIONS_FOLDER;
 use rand::SeedableRng;
 use tokio::time::{Instant, sleep};
@@ -23,8 +24,6 @@ use crate::workload::{Pace, Reshape, Run, eventually};
 
 const PACE: Pace = Pace { slowdown: 2, session_timeout: SESSION_TIMEOUT };
 const RESHAPES: [Reshape; 4] = [Reshape::Split, Reshape::Split, Reshape::Merge, Reshape::Move];
-/// One seed in so many runs a standalone server, with a local disk and its kind of log.
-const STANDALONE_EVERY: u64 = 4;
 /// One seed in so many has no index, and may break leases instead. An index's cleaner relies on
 /// reads that are never stale.
 const UNINDEXED_EVERY: u64 = 3;
@@ -54,8 +53,12 @@ pub fn run(seed: u64, faults: usize, is_traced: bool) -> bool {
         .tcp_capacity(4096)
         .enable_random_order()
         .build();
-    let site =
-        if seed.is_multiple_of(STANDALONE_EVERY) { Site::standalone() } else { Site::cluster() };
+    // Each has its own kind of log: local files, objects or appended segments.
+    let site = match seed % 4 {
+        0 => Site::standalone(),
+        2 => Site::cluster(SimulatedDisk::default().share()),
+        _ => Site::cluster(SimulatedDisk::with_appends()),
+    };
     for machine in site.machines.clone() {
         let site = site.clone();
         simulation.host(machine.name, move || {

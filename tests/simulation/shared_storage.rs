@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use minke::runtime::threads::block_on;
+use minke::storage::disk::append::Appendable;
 use minke::storage::disk::{Disk, LogFile, ReadAt, RootSettings, SimulatedDisk, Upload};
 
 use crate::link::Route;
@@ -17,7 +18,7 @@ pub struct SharedStorage {
 }
 
 impl SharedStorage {
-    fn call<T: Send + 'static>(
+    pub fn call<T: Send + 'static>(
         &self,
         verb: &'static str,
         name: &str,
@@ -86,6 +87,10 @@ impl Disk for SharedStorage {
 
     fn rename(&self, _: &str, _: &str) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn appendable(&self) -> Option<Arc<dyn Appendable>> {
+        self.objects.appendable().map(|_| Arc::new(self.clone()) as _)
     }
 
     fn describe(&self, name: &str) -> String {

@@ -41,9 +41,8 @@ impl Site {
         Self::new(&NODES[..1], Storage::Local(LocalDisk::default()))
     }
 
-    pub fn cluster() -> Self {
-        let (objects, ensemble) =
-            (SimulatedDisk::default().share(), Ensemble::new(SESSION_TIMEOUT));
+    pub fn cluster(objects: SimulatedDisk) -> Self {
+        let ensemble = Ensemble::new(SESSION_TIMEOUT);
         Self::new(&NODES, Storage::Shared { objects, link: Link::default(), ensemble })
     }
 
