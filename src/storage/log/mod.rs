@@ -57,7 +57,7 @@ pub use files::FileLog;
 pub use frame::Record;
 pub use objects::{Creation, ObjectLog};
 pub use seal::{Seals, check_unsealed, delete_log, used_logs};
-pub use segments::{SegmentAppend, SegmentLog};
+pub use segments::{AppendId, SegmentAppend, SegmentLog};
 
 use super::disk::{Disk, layout};
 use crate::model::Result;

@@ -19,13 +19,13 @@ use super::{Cluster, TIMEOUT};
 use crate::faults::Gate;
 use crate::rig::{eventually, keys, put, text};
 
-fn batch(region: u64, action: impl Into<Action>) -> Request {
+pub fn batch(region: u64, action: impl Into<Action>) -> Request {
     let sender = Sender { client: 7, patience_ms: 1000, ..Sender::default() };
     let actions = vec![RoutedAction { region, write_number: 0, action: action.into(), lock: None }];
     Request::Batch(Batch { sender, actions })
 }
 
-fn is_answered(response: &minke::Result<Response>) -> bool {
+pub fn is_answered(response: &minke::Result<Response>) -> bool {
     match response {
         Ok(Response::Batch(answers)) => matches!(answers[0], Answer::Done(Ok(_))),
         response => response.is_ok(),
@@ -37,7 +37,7 @@ fn lease() -> Arc<Lease> {
 }
 
 /// Deposes node 1, and waits until another has its region.
-async fn replace_owner(cluster: &Cluster) {
+pub async fn replace_owner(cluster: &Cluster) {
     cluster.depose(1);
     eventually("another had the region", async || cluster.owners().await != [1]).await;
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use minke::storage::disk::{Operation, SimulatedDisk};
+use minke::storage::disk::{Disk, Operation, SimulatedDisk};
 use minke::{Scan, TableSchema};
 
 use super::Cluster;
@@ -16,7 +16,12 @@ use crate::rig::{keys, put};
 #[tokio::test]
 #[ignore = "adds a fixture: run it once for a new format, and name the folder after its version"]
 async fn write_fixture() {
-    let mut cluster = Cluster::of(2).await;
+    write(SimulatedDisk::default(), "new").await;
+    write(SimulatedDisk::with_appends(), "new-segments").await;
+}
+
+async fn write(storage: SimulatedDisk, folder: &str) {
+    let mut cluster = Cluster::on(storage, 2).await;
     let splits: Vec<_> = (10..50).map(|at| format!("z{at}")).collect();
     let admin = cluster.admin().await;
     admin.create_split_table(TableSchema::new("t").family("f"), &splits).await.unwrap();
@@ -34,8 +39,11 @@ async fn write_fixture() {
     admin.add_server_group("spare").await.unwrap();
     admin.add_server_group("fast").await.unwrap();
     cluster.halt(0);
+    if let Some(appendable) = cluster.storage.appendable() {
+        cluster.files("segment").iter().for_each(|it| drop(appendable.recover_lease(it)));
+    }
     for (name, bytes) in cluster.storage.files() {
-        let path = fixtures("cluster").join("new").join(name);
+        let path = fixtures("cluster").join(folder).join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, bytes).unwrap();
     }
@@ -57,10 +65,12 @@ async fn every_fixture_of_a_cluster_opens_whole() {
     let folders = std::fs::read_dir(fixtures("cluster")).unwrap().map(|it| it.unwrap().path());
     let folders: Vec<_> = folders.collect();
     assert!(!folders.is_empty());
-    for folder in folders {
+    // A log of objects must also replay on a root whose new logs are appended to.
+    let roots = [SimulatedDisk::from_files, SimulatedDisk::with_appends_and];
+    for (folder, root) in folders.iter().flat_map(|folder| roots.map(|root| (folder, root))) {
         let (mut cluster, mut files) = (Cluster::empty(), BTreeMap::new());
-        read_folder(&folder, &folder, &mut files);
-        cluster.storage = SimulatedDisk::from_files(files);
+        read_folder(folder, folder, &mut files);
+        cluster.storage = root(files);
         cluster.grow(1).await;
         let table = cluster.table().await;
         assert_eq!(keys(&table, Scan::new()).await, ["counted", "filed", "stored"]);

@@ -17,6 +17,8 @@ mod modules;
 mod operations;
 mod page;
 mod schema_changes;
+mod segment_log;
+mod segments;
 mod snapshots;
 
 use std::cell::Cell;
@@ -71,7 +73,12 @@ impl Cluster {
 
     /// Node 0 is the master, and regions stay where they are put.
     async fn of(count: usize) -> Self {
+        Self::on(SimulatedDisk::default(), count).await
+    }
+
+    async fn on(storage: SimulatedDisk, count: usize) -> Self {
         let mut cluster = Self::empty();
+        cluster.storage = storage;
         cluster.grow(count).await;
         cluster.admin().await.set_balancer(false).await.unwrap();
         cluster
@@ -79,10 +86,13 @@ impl Cluster {
 
     /// Three nodes, and the table `t` with its one region on this one.
     async fn with_table_on(node: usize) -> (Self, Table) {
-        let cluster = Self::of(3).await;
-        let table = cluster.create(TableSchema::new("t").family("f"), &[]).await;
-        cluster.gather_on(node).await;
-        (cluster, table)
+        Self::of(3).await.and_table_on(node).await
+    }
+
+    async fn and_table_on(self, node: usize) -> (Self, Table) {
+        let table = self.create(TableSchema::new("t").family("f"), &[]).await;
+        self.gather_on(node).await;
+        (self, table)
     }
 
     async fn grow(&mut self, count: usize) {

@@ -1,5 +1,6 @@
 //! Files that are appended to under a lease, as in HDFS.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
@@ -22,6 +23,12 @@ impl SimulatedDisk {
     /// A cluster's root whose files can be appended to.
     pub fn with_appends() -> Self {
         Self(Arc::new(Shared { is_shared: true, has_appends: true, ..Shared::default() }))
+    }
+
+    /// Such a root that begins with these files, all closed.
+    pub fn with_appends_and(files: BTreeMap<String, Vec<u8>>) -> Self {
+        let state = Self::from_files(files).0.state.clone();
+        Self(Arc::new(Shared { state, is_shared: true, has_appends: true, ..Shared::default() }))
     }
 
     /// Breaks every open file, and takes a random part of what it has not synced.
