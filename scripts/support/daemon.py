@@ -108,3 +108,36 @@ class Daemon:
 
     def thaw(self) -> None:
         self.signal(signal.SIGCONT)
+
+
+class DaemonGroup(Daemon):
+    """Several servers. What is done to the group is done to each of them."""
+
+    def __init__(self, folder: Path, servers: Sequence[Daemon]) -> None:
+        super().__init__(folder, [], {})
+        self.members = servers
+
+    def launch(self) -> None:
+        for server in self.members:
+            server.launch()
+
+    def wait_until_ready(self) -> None:
+        for server in self.members:
+            server.wait_until_ready()
+
+    def output(self) -> str:
+        """That of a server which has exited comes last."""
+        servers = sorted(self.members, key=lambda server: not server.is_running())
+        return "".join(server.output() for server in servers)
+
+    def is_running(self) -> bool:
+        return all(server.is_running() for server in self.members)
+
+    def signal(self, number: int) -> None:
+        for server in self.members:
+            server.signal(number)
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """Gives the first exit status that is not 0, if a server has one."""
+        statuses = [server.wait(seconds) for server in self.members]
+        return next((it for it in statuses if it), None if None in statuses else 0)

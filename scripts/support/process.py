@@ -2,12 +2,13 @@
 
 import os
 import random
+import shlex
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -25,6 +26,13 @@ def free_port() -> int:
                 return port
 
 
+def is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with suppress(OSError), socket.create_connection((host, int(port)), timeout=1):
+        return True
+    return False
+
+
 def check_listeners(name: str, pid: int) -> None:
     """Stops the script if a setting has let a server listen beyond loopback."""
     if not shutil.which("ss"):
@@ -33,6 +41,15 @@ def check_listeners(name: str, pid: int) -> None:
         address = line.split()[3]
         if f"pid={pid}," in line and not address.startswith(("127.", "[::1]")):
             sys.exit(f"{name} listens on {address}, which is not loopback")
+
+
+def run_in(folder: Path, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+    """Gives a program's output. What it prints as errors is shown only if it fails."""
+    env = {**os.environ, **(env or {})}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise ChildProcessError(f"{shlex.join(command)} failed:\n{done.stderr[-4000:]}")
+    return done.stdout
 
 
 def cpu_seconds(pid: int) -> float:

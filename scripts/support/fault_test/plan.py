@@ -35,7 +35,7 @@ class Fault:
         return self.target.partition("'s ")[0]
 
 
-def _deck(rng: random.Random) -> list[Fault]:
+def _deck(rng: random.Random, is_hdfs: bool) -> list[Fault]:
     """One fault of each kind, and more of the quick ones."""
 
     def server() -> str:
@@ -88,6 +88,11 @@ def _deck(rng: random.Random) -> list[Fault]:
         Fault(f"SIGSTOP {leader}, until replaced", "freeze", leader, seconds=past_sync_limit()),
         Fault(f"SIGSTOP {follower}", "freeze", follower, seconds=long()),
     ]
+    for part in ("data node", "data node", "name node") if is_hdfs else ():
+        deck += [
+            Fault(f"SIGKILL {part}", "kill", f"storage's {part}", seconds=either()),
+            Fault(f"SIGSTOP {part}", "freeze", f"storage's {part}", seconds=long()),
+        ]
     for manner in RESHAPES:
         deck += [
             Fault(manner, "reshape", "", manner=manner),
@@ -99,14 +104,14 @@ def _deck(rng: random.Random) -> list[Fault]:
     return deck
 
 
-def episodes(seed: int, count: int) -> Iterator[list[Fault]]:
+def episodes(seed: int, count: int, is_hdfs: bool) -> Iterator[list[Fault]]:
     """Faults that overlap, each on another target. The cluster recovers between episodes."""
     rng = random.Random(seed)
     deck: list[Fault] = []
     while count > 0:
         episode: list[Fault] = []
         for _ in range(min(count, rng.choice([1, 2, 2, 3, 3]))):
-            deck = deck or _deck(rng)
+            deck = deck or _deck(rng, is_hdfs)
             taken = {it.whole for it in episode if it.target}
             if fault := next((it for it in deck if it.whole not in taken), None):
                 deck.remove(fault)

@@ -2,8 +2,6 @@
 
 import json
 import os
-import socket
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -12,7 +10,7 @@ from typing import Any, Self
 
 from support import ROOT
 from support.daemon import START_SECONDS, Daemon
-from support.process import free_port
+from support.process import free_port, is_listening, run_in
 from support.services import JAVA
 from support.services.maven import fetch_jars, hadoop_site
 from support.services.prometheus import fetch
@@ -37,6 +35,8 @@ QUICK_FAILOVER = {
     "ha.health-monitor.rpc-timeout.ms": 2000,
     "ha.failover-controller.graceful-fence.rpc-timeout.ms": 500,
     "ha.failover-controller.graceful-fence.connection.retries": 0,
+    "ipc.client.rpc-timeout.ms": 3000,
+    "dfs.ha.tail-edits.rolledits.timeout": 3,
 }
 
 HadoopSettings = Mapping[str, object]
@@ -63,17 +63,11 @@ class HadoopServer(Daemon):
             (folder / "webapps" / page).mkdir(parents=True, exist_ok=True)
 
     def is_ready(self) -> bool:
-        host, _, port = self.address.rpartition(":")
-        with suppress(OSError), socket.create_connection((host, int(port)), timeout=1):
-            return True
-        return False
+        return is_listening(self.address)
 
     def prepare(self, *arguments: str) -> None:
         """Runs its program once with these arguments, as for formatting."""
-        command = [*self.command, *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise ChildProcessError(f"{self.name} {arguments[0]} failed:\n{done.stderr[-4000:]}")
+        run_in(self.folder, [*self.command, *arguments])
 
 
 class NameNode(HadoopServer):
@@ -106,10 +100,11 @@ class Hdfs:
         *,
         is_highly_available: bool = False,
         is_timed: bool = False,
+        java_options: Sequence[str] = (),
     ) -> None:
         jars = fetch_jars(ROOT / "target" / "hdfs", ARTIFACTS, ["logback*"])
         self.java = [*JAVA, "-Xmx512m", "-Djava.io.tmpdir=.", "-cp", f".{os.pathsep}{jars / '*'}"]
-        self.java += [] if is_timed else ["-XX:TieredStopAtLevel=1"]
+        self.java += [*java_options, *([] if is_timed else ["-XX:TieredStopAtLevel=1"])]
         self.folder, self._stack = folder, ExitStack()
         ids = ["a", "b"] if is_highly_available else ["a"]
         # The name nodes' addresses.
@@ -127,7 +122,8 @@ class Hdfs:
         # What a client has in its HADOOP_CONF_DIR.
         self.conf_dir = folder / "conf"
         self.conf_dir.mkdir(parents=True, exist_ok=True)
-        (self.conf_dir / "hdfs-site.xml").write_text(hadoop_site(shared))
+        for file in ("core-site.xml", "hdfs-site.xml"):
+            (self.conf_dir / file).write_text(hadoop_site(shared))
 
         self.name_nodes: list[NameNode] = []
         for node, address, page in zip(ids, self.addresses, pages, strict=True):
@@ -215,6 +211,24 @@ class Hdfs:
                 if time.monotonic() > deadline:
                     raise ChildProcessError(f"{name_node.name} lacks data nodes: {state}")
                 time.sleep(0.1)
+
+    def restart_exited(self) -> None:
+        """Returns with HDFS whole. A name node exits when it wakes to find itself replaced."""
+        deadline = time.monotonic() + START_SECONDS
+        roles = ["active", "standby"][: len(self.name_nodes)]
+        while sorted(it.state().get("tag.HAState", "") for it in self.name_nodes) != roles:
+            if time.monotonic() > deadline:
+                raise ChildProcessError("the name nodes do not agree on which is active")
+            for server in [*self.name_nodes, *self.controllers]:
+                if not server.is_running():
+                    server.start()
+            time.sleep(0.1)
+        self.wait_until_whole()
+
+    def run_tool(self, main: str, *arguments: str) -> str:
+        """Runs a class below org.apache.hadoop, as the command `hdfs` does, for its output."""
+        command = [*self.java, f"org.apache.hadoop.{main}", *arguments]
+        return run_in(self.conf_dir, command)
 
     def root(self, path: str, via: str | None = None) -> str:
         """All nodes need the same URL, so those that go `via` relays get a name service."""

@@ -37,6 +37,7 @@ pub enum Request {
         server: Option<String>,
         bytes: usize,
     },
+    Flush {},
     /// Counts the rows that `Fill` wrote.
     CountRows {},
     /// Splits at a point of the key space, from 0 to 1, and gives the time that it took.
@@ -112,6 +113,7 @@ impl Session {
                 let ranges: Vec<_> = regions.iter().map(|it| slots_of(&it.range)).collect();
                 json!(writes::fill(table, &ranges, bytes).await?)
             }
+            Request::Flush {} => json!(admin.flush(TABLE).await?),
             Request::CountRows {} => {
                 let (mut rows, mut count) =
                     (table.scan(Scan::new().column(FAMILY, BULK).keys_only()), 0u64);
