@@ -9,7 +9,7 @@ use super::node::Membership;
 use super::peers::call_at;
 use super::{Node, Security, off_thread};
 use crate::catalog::Catalog;
-use crate::cluster::{Coordinator, Session};
+use crate::cluster::{Coordinator, Session, upgrade};
 use crate::config::Config;
 use crate::model::{Error, Result};
 use crate::rpc::links::Links;
@@ -75,8 +75,20 @@ impl Joiner {
             let (own, theirs) = (describe(&own.roots), describe(&other.roots));
             let cause = format!("this node would use {own}, but {} uses {theirs}", other.address);
             return Err(Error::Invalid(cause));
-        } else if members.is_empty() {
-            self.check_root_is_unused(&*session).await?;
+        }
+        upgrade::check_neighbours(own, &members)?;
+        let disk = engine.disk.clone();
+        match off_thread(move || Catalog::read(&*disk)).await {
+            Ok(catalog) => {
+                own.versions.check_cluster(catalog.servers.version)?;
+                if members.is_empty() {
+                    self.check_root_is_unused(&*session, &catalog).await?;
+                }
+            }
+            Err(newer @ Error::Incompatible(_)) => return Err(newer),
+            // The catalog that the master's orders name is checked too.
+            Err(error) if matches!(error, Error::Superseded(_)) || !members.is_empty() => {}
+            Err(error) => return Err(error),
         }
         off_thread(move || ObjectLog::begin(&*engine.log_disk, engine.server)).await?;
         Ok(session)
@@ -87,12 +99,8 @@ impl Joiner {
     ///
     /// That server may also have lost its session a moment ago. So the refusal is one that can pass:
     /// it ends a first start, but a node that is joining again waits.
-    async fn check_root_is_unused(&self, session: &dyn Session) -> Result<()> {
-        let (disk, links) = (self.engine.disk.clone(), Links::new(self.security.dialer(None)));
-        let catalog = match off_thread(move || Catalog::read(&*disk)).await {
-            Err(Error::Superseded(_)) => return Ok(()),
-            catalog => catalog?,
-        };
+    async fn check_root_is_unused(&self, session: &dyn Session, catalog: &Catalog) -> Result<()> {
+        let links = Links::new(self.security.dialer(None));
         let others =
             catalog.servers.enrolled.iter().filter(|it| **it.1 != self.membership.member.address);
         let own_root = &self.membership.member.roots[0];
@@ -154,6 +162,11 @@ impl Joiner {
                     return Error::Superseded("it is no longer a member".into());
                 }
                 Ok((members, changed)) => {
+                    // A distant release may have joined between this node's check and its joining.
+                    if let Err(error) = upgrade::check_neighbours(&self.membership.member, &members)
+                    {
+                        return error;
+                    }
                     self.membership.members.send_replace(members.into());
                     changed.await;
                 }

@@ -12,6 +12,7 @@ use x509_cert::der::Decode;
 use crate::catalog::fingerprint;
 use crate::config::{Config, TlsConfig};
 use crate::model::access::check_user_name;
+use crate::model::version::Versions;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
 use crate::rpc::proof::NodeKey;
@@ -30,6 +31,7 @@ pub struct Security {
     pub node_key: Option<NodeKey>,
     /// The fingerprint of the token of `root`.
     pub root_token: Option<String>,
+    versions: Versions,
 }
 
 impl Security {
@@ -51,13 +53,18 @@ impl Security {
             tls: config.tls.as_ref().filter(|_| config.cluster.is_some()).map(trust).transpose()?,
             node_key: node_secret.as_ref().map(NodeKey::new),
             root_token: root_token.as_ref().map(fingerprint),
+            versions: config.versions,
         })
     }
 
     /// A dialer that logs in to other nodes as a node, or with only the rights of `user`.
     pub fn dialer(&self, user: Option<&str>) -> Dialer {
         let login = |key| Login::Node(key, user.map(Into::into));
-        Dialer { tls: self.tls.clone(), login: self.node_key.clone().map_or(Login::None, login) }
+        Dialer {
+            tls: self.tls.clone(),
+            login: self.node_key.clone().map_or(Login::None, login),
+            versions: self.versions,
+        }
     }
 
     /// Does the TLS handshake, if there is one. The caller is the user that the client's

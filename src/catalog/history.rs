@@ -23,6 +23,7 @@ use std::sync::Arc;
 use super::Catalog;
 use super::delta::{Delta, weight_of};
 use crate::model::ids::ServerId;
+use crate::model::version::Versions;
 use crate::model::{Error, Result};
 use crate::runtime::lease::Lease;
 use crate::storage::Engine;
@@ -129,8 +130,14 @@ impl History {
 
     /// Reads the catalog and, if others can write to the root, adds a version that fences them.
     /// The lease is checked between the two, so a master that was paused fences no successor.
-    pub fn claim(disk: &dyn Disk, master: ServerId, lease: Arc<Lease>) -> Result<(Catalog, Self)> {
+    pub fn claim(
+        disk: &dyn Disk,
+        master: ServerId,
+        versions: Versions,
+        lease: Arc<Lease>,
+    ) -> Result<(Catalog, Self)> {
         let (mut catalog, series) = Self::read(disk)?;
+        versions.check_cluster(catalog.servers.version)?;
         lease.check()?;
         let mut history = Self { series, master, lease, weight: None };
         if disk.settings().has_other_writers || catalog.version == 0 {

@@ -23,6 +23,9 @@ pub struct Servers {
     pub is_balancer_off: bool,
     #[serde(default)]
     pub compaction: CompactionLimits,
+    /// The [cluster version](crate::model::version). 0 until a master has enrolled a node.
+    #[serde(default)]
+    pub version: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

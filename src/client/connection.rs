@@ -9,6 +9,7 @@ use super::seeds::Seeds;
 use super::write_numbers::WriteNumbers;
 use super::{Admin, Table};
 use crate::model::namespace::canonical;
+use crate::model::version::Versions;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
 pub(super) use crate::rpc::links::lock;
@@ -100,6 +101,7 @@ impl Connection {
             #[cfg(feature = "tls")]
             tls: options.tls.clone(),
             login: options.token.clone().map_or(Login::None, Login::Token),
+            versions: Versions::CURRENT,
         };
         let inner = Inner {
             options,

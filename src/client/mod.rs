@@ -27,6 +27,7 @@ mod scan;
 mod seeds;
 mod snapshots;
 mod table;
+mod upgrade;
 mod write_numbers;
 
 pub use admin::Admin;

@@ -3,6 +3,7 @@
 
 mod embedded;
 mod placement;
+pub mod upgrade;
 #[cfg(feature = "cluster")]
 mod zookeeper;
 
@@ -18,6 +19,7 @@ pub use zookeeper::ZooKeeper;
 
 use crate::model::Result;
 use crate::model::ids::ServerId;
+use crate::model::version::Versions;
 
 /// One start of a node. A node that loses its membership comes back as a member with a new id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +27,26 @@ pub struct Member {
     pub id: ServerId,
     /// Where clients and other nodes reach it.
     pub address: String,
-    /// Its storage root and the root of its log, on which all members must agree.
+    /// Its storage root and the root of its log, on which all members must agree. The field is stored
+    /// under a name that release 0.2.0 does not know, which keeps that release from joining.
+    #[serde(rename = "storage", alias = "roots")]
     pub roots: [String; 2],
     /// Where HBase's clients reach it, if they can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hbase: Option<String>,
+    /// The release of Minke that it runs. Only the entries of 0.2.0 lack this and the next.
+    #[serde(default = "unnamed_release")]
+    pub release: String,
+    #[serde(default = "unnamed_versions")]
+    pub versions: Versions,
+}
+
+fn unnamed_release() -> String {
+    "0.2.0".into()
+}
+
+fn unnamed_versions() -> Versions {
+    Versions { oldest: 2, newest: 2 }
 }
 
 /// The service that keeps the list of members: ZooKeeper, or [`Embedded`].

@@ -20,6 +20,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{MIN_FLUSH_SIZE, MIN_REGION_SIZE};
 use crate::model::spec::TableSpec;
+use crate::model::version::Versions;
 use crate::model::{Error, Result};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7440";
@@ -82,6 +83,10 @@ pub struct Config {
     #[doc(hidden)]
     #[serde(skip)]
     pub tick: Duration,
+    /// The protocol versions that the server claims, so that tests can stand in for other releases.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub versions: Versions,
 }
 
 /// What makes a server a node of a cluster. `config/cluster.toml` explains each setting.
@@ -187,6 +192,7 @@ impl Default for Config {
             metrics: true,
             logging: LoggingConfig::default(),
             tick: Duration::from_secs(1),
+            versions: Versions::CURRENT,
         }
     }
 }

@@ -43,6 +43,8 @@ mod value;
 pub(crate) mod varint;
 #[doc(hidden)]
 pub mod verification;
+#[doc(hidden)]
+pub mod version;
 
 pub use access::{Grant, ROOT_USER, Rights, Scope, Secret, TokenInfo};
 pub use action::{Action, ActionResult, Outcome};

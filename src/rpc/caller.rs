@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::model::version::Versions;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
     /// A client that has not logged in.
@@ -20,14 +22,21 @@ pub struct Caller {
     pub identity: Identity,
     /// The fingerprint of the token that proved it, which can be revoked at any time.
     pub token: Option<Arc<str>>,
+    /// The protocol version of its connection. A response must hold nothing that is newer.
+    pub version: u32,
 }
 
 impl Caller {
     /// The server itself, for its coprocessors and indexes.
-    pub const OWN: Self = Self { address: None, identity: Identity::Node, token: None };
+    pub const OWN: Self = Self {
+        address: None,
+        identity: Identity::Node,
+        token: None,
+        version: Versions::CURRENT.newest,
+    };
 
     pub fn stranger(address: Option<SocketAddr>) -> Self {
-        Self { address, identity: Identity::Stranger, token: None }
+        Self { address, identity: Identity::Stranger, ..Self::OWN }
     }
 }
 

@@ -9,6 +9,7 @@ use super::message::{Credential, Request, Response};
 #[cfg(feature = "server")]
 use super::proof::{NodeKey, Side};
 use super::socket::Socket;
+use crate::model::version::Versions;
 use crate::model::{Error, Result, Secret, codec};
 use crate::runtime::net::Stream;
 
@@ -31,6 +32,7 @@ pub struct Dialer {
     #[cfg(feature = "tls")]
     pub tls: Option<super::Tls>,
     pub login: Login,
+    pub versions: Versions,
 }
 
 fn failure(address: &str, error: &io::Error) -> Error {
@@ -42,12 +44,13 @@ fn failure(address: &str, error: &io::Error) -> Error {
 }
 
 impl Dialer {
-    pub async fn dial(&self, address: &str) -> Result<Socket> {
+    /// Gives the connection, and the protocol version that it keeps to.
+    pub async fn dial(&self, address: &str) -> Result<(Socket, u32)> {
         let failed = |error| failure(address, &error);
         let tcp = Stream::connect(address).await.map_err(failed)?;
         let is_local = tcp.peer.ip().to_canonical().is_loopback();
         let mut socket = self.secure(address, tcp).await.map_err(failed)?;
-        greet(&mut socket, address).await?;
+        let version = greet(&mut socket, address, self.versions).await?;
         match &self.login {
             Login::None => {}
             Login::Token(_) if socket.binding.is_none() && !is_local => {
@@ -72,7 +75,7 @@ impl Dialer {
                 }
             }
         }
-        Ok(socket)
+        Ok((socket, version))
     }
 
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
@@ -90,10 +93,10 @@ async fn send(socket: &mut Socket, bytes: &[u8]) -> io::Result<()> {
     socket.writer.flush().await
 }
 
-async fn greet(socket: &mut Socket, address: &str) -> Result<()> {
+async fn greet(socket: &mut Socket, address: &str, versions: Versions) -> Result<u32> {
     let mut greeting = [0; GREETING_LEN];
     let greeted = async {
-        send(socket, &frame::greeting()).await?;
+        send(socket, &frame::greeting(versions)).await?;
         socket.reader.read_exact(&mut greeting).await
     };
     let greeted = greeted.await;
@@ -101,7 +104,7 @@ async fn greet(socket: &mut Socket, address: &str) -> Result<()> {
         return Err(Error::Unauthenticated(format!("{address} takes only TLS connections")));
     }
     greeted.map_err(|error| failure(address, &error))?;
-    frame::check_greeting(&greeting, address)
+    versions.negotiate(frame::version_in(&greeting, address)?, address)
 }
 
 async fn log_in(socket: &mut Socket, address: &str, credential: Credential) -> Result<Response> {

@@ -3,10 +3,9 @@
 use serde::Serialize;
 
 use crate::model::limits::{self, MAX_FRAME};
+use crate::model::version::Versions;
 use crate::model::{Error, Result, codec};
 
-/// The version of the protocol that this build speaks.
-pub const VERSION: u32 = 2;
 const MAGIC: &[u8; 4] = b"MINK";
 
 /// Bytes in the greeting, which each side sends first.
@@ -18,27 +17,21 @@ pub const HEADER_LEN: usize = 12;
 /// two full servers would wait for each other.
 pub const NESTED: u64 = 1 << 63;
 
-/// This build's greeting.
-pub fn greeting() -> [u8; GREETING_LEN] {
+/// The greeting of a build that has these versions.
+pub fn greeting(versions: Versions) -> [u8; GREETING_LEN] {
     let mut bytes = [0; GREETING_LEN];
     bytes[..4].copy_from_slice(MAGIC);
-    bytes[4..].copy_from_slice(&VERSION.to_le_bytes());
+    bytes[4..].copy_from_slice(&versions.newest.to_le_bytes());
     bytes
 }
 
-/// Checks the greeting of the other side, which `peer` names.
-pub fn check_greeting(bytes: &[u8; GREETING_LEN], peer: &str) -> Result<()> {
-    let [a, b, c, d, version @ ..] = *bytes;
-    let version = u32::from_le_bytes(version);
+/// The newest protocol version of the other side, which `peer` names.
+pub fn version_in(greeting: &[u8; GREETING_LEN], peer: &str) -> Result<u32> {
+    let [a, b, c, d, version @ ..] = *greeting;
     if [a, b, c, d] != *MAGIC {
-        Err(Error::Incompatible(format!("{peer} does not speak Minke's protocol")))
-    } else if version != VERSION {
-        Err(Error::Incompatible(format!(
-            "{peer} speaks version {version} of the protocol, and this build speaks {VERSION}"
-        )))
-    } else {
-        Ok(())
+        return Err(Error::Incompatible(format!("{peer} does not speak Minke's protocol")));
     }
+    Ok(u32::from_le_bytes(version))
 }
 
 /// What precedes each message.

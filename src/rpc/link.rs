@@ -26,6 +26,8 @@ type Waiting = Option<HashMap<u64, oneshot::Sender<Result<Response>>>>;
 
 pub struct Link {
     address: String,
+    /// The protocol version that both ends have.
+    version: u32,
     frames: mpsc::Sender<Vec<u8>>,
     shared: Arc<Shared>,
     next_call: AtomicU64,
@@ -65,7 +67,7 @@ impl Drop for ForgetOnDrop<'_> {
 
 impl Link {
     pub async fn connect(dialer: &Dialer, address: &str) -> Result<Self> {
-        let Socket { reader, writer, .. } = dialer.dial(address).await?;
+        let (Socket { reader, writer, .. }, version) = dialer.dial(address).await?;
         let shared = Arc::new(Shared {
             waiting: Mutex::new(Some(HashMap::new())),
             responses: AtomicU64::new(0),
@@ -81,7 +83,14 @@ impl Link {
             drop(closer);
         });
         let task = task.abort_handle();
-        Ok(Self { address: address.into(), frames, shared, next_call: AtomicU64::new(1), task })
+        Ok(Self {
+            address: address.into(),
+            version,
+            frames,
+            shared,
+            next_call: AtomicU64::new(1),
+            task,
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -100,7 +109,14 @@ impl Link {
 
     /// Fails with `Unavailable` if the request was not sent, and `Interrupted` if it may have been.
     pub async fn call(&self, request: &Request, size_hint: usize) -> Result<Response> {
-        let lost = || format!("lost the connection to {}", self.address);
+        let (address, version, needed) = (&self.address, self.version, request.needed_version());
+        if needed > version {
+            return Err(Error::Incompatible(format!(
+                "the request needs protocol version {needed}, and {address} has version {version}: \
+                 upgrade that one"
+            )));
+        }
+        let lost = || format!("lost the connection to {address}");
         let slot = self.frames.reserve().await.map_err(|_| Error::Unavailable(lost()))?;
         let mark = if request.origin() == Origin::Client { 0 } else { frame::NESTED };
         let call = mark | self.next_call.fetch_add(1, Ordering::Relaxed);

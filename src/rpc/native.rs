@@ -15,6 +15,7 @@ use super::request_memory::RequestMemory;
 use super::session::{self, Call, LOGIN_TIMEOUT, PART_TIMEOUT, WireProtocol};
 use super::socket::{Binding, Socket};
 use super::{Caller, Identity, Service};
+use crate::model::version::Versions;
 use crate::model::{Error, Result, codec};
 use crate::runtime::time::timeout;
 
@@ -25,6 +26,7 @@ pub struct Endpoint {
     pub drain: Drain,
     /// Whether clients must log in. Until one has, it gets little time and memory.
     pub requires_login: bool,
+    pub versions: Versions,
 }
 
 struct Native {
@@ -35,16 +37,20 @@ struct Native {
 }
 
 pub async fn serve(mut socket: Socket, caller: Caller, endpoint: Endpoint) -> io::Result<()> {
-    let Endpoint { service, request_memory, drain, requires_login } = endpoint;
+    let Endpoint { service, request_memory, drain, requires_login, versions } = endpoint;
     let mut greeting = [0; GREETING_LEN];
     let greeted = async {
         socket.reader.read_exact(&mut greeting).await?;
-        socket.writer.write_all(&frame::greeting()).await?;
+        socket.writer.write_all(&frame::greeting(versions)).await?;
         socket.writer.flush().await
     };
     timeout(if requires_login { LOGIN_TIMEOUT } else { PART_TIMEOUT }, greeted).await??;
-    frame::check_greeting(&greeting, "the client").map_err(io::Error::other)?;
-    let (service, caller) = (service.into(), RefCell::new(caller.into()));
+    let theirs = frame::version_in(&greeting, "the client").map_err(io::Error::other)?;
+    let version = versions.negotiate(theirs, &caller).map_err(|error| {
+        tracing::warn!("refusing a connection: {error}");
+        io::Error::other(error)
+    })?;
+    let (service, caller) = (service.into(), RefCell::new(Caller { version, ..caller }.into()));
     let native = Native { service, requires_login, caller, binding: socket.binding };
     session::serve(socket, native, request_memory, &drain).await
 }

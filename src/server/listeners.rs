@@ -97,6 +97,7 @@ impl<'a> Listeners<'a> {
             request_memory,
             drain: self.client_drain.clone(),
             requires_login: self.node.config.access.is_some(),
+            versions: self.node.config.versions,
         };
         let security = self.node.security.clone();
         let serve = move |stream| {

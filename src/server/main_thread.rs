@@ -19,6 +19,7 @@ use crate::config::Config;
 use crate::meters;
 use crate::model::Result;
 use crate::model::ids::STANDALONE;
+use crate::model::version::RELEASE;
 use crate::runtime::actor_system::ActorSystem;
 use crate::runtime::random;
 use crate::storage::disk::CachedDisk;
@@ -99,6 +100,8 @@ impl MainThread {
             address: self.advertised.native.clone(),
             roots: [root.describe(""), log_root.describe("")],
             hbase: self.advertised.hbase.clone(),
+            release: RELEASE.into(),
+            versions: self.config.versions,
         };
         let (config, security) = (self.config.clone(), self.security.clone());
         Node::new(config, security, former_access, member, [root, log_root], clock)

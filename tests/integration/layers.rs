@@ -26,7 +26,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
 }
 
-fn rust_files(path: PathBuf) -> Vec<PathBuf> {
+pub fn rust_files(path: PathBuf) -> Vec<PathBuf> {
     match path.is_dir() {
         true => entries(&path).flat_map(rust_files).collect(),
         false => {

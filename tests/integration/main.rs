@@ -8,6 +8,7 @@ mod backup;
 mod bench;
 mod bulk;
 mod cluster;
+mod compatibility;
 mod concurrency;
 mod coprocessors;
 mod damage;

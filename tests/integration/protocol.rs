@@ -7,6 +7,7 @@ use minke::rpc::frame::{self, GREETING_LEN, HEADER_LEN, Header};
 use minke::rpc::message::{
     Answer, Batch, Credential, Origin, Request, Response, Rest, RoutedAction, Sender,
 };
+use minke::version::Versions;
 use minke::{Action, Connection, Error, Filter, Get, Increment, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -23,7 +24,7 @@ impl Raw {
     async fn to(address: &str) -> Self {
         let mut socket = TcpStream::connect(address).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.write_all(&frame::greeting()).await.unwrap();
+        socket.write_all(&frame::greeting(Default::default())).await.unwrap();
         socket.read_exact(&mut [0; GREETING_LEN]).await.unwrap();
         Self(socket)
     }
@@ -101,27 +102,27 @@ fn batch(region: u64, sender: Sender, write_number: u64, action: impl Into<Actio
 #[tokio::test]
 async fn another_protocol_or_version_is_turned_away() {
     let rig = Rig::new().await;
-    for greeting in [&b"GET / HTTP/1.1\r\n\r\n"[..8], b"MINK\x03\0\0\0"] {
+    let own = Versions::CURRENT.newest;
+    let greeting_of = |newest| frame::greeting(Versions { oldest: 0, newest });
+    for greeting in [&b"GET / HTTP/1.1\r\n\r\n"[..8], &greeting_of(2), &greeting_of(own + 2)] {
         let mut socket = TcpStream::connect(rig.server().address()).await.unwrap();
         socket.write_all(greeting).await.unwrap();
         let mut reply = Vec::new();
         socket.read_to_end(&mut reply).await.unwrap();
-        assert_eq!(reply, b"MINK\x02\0\0\0");
+        assert_eq!(reply, [*b"MINK", own.to_le_bytes()].concat());
     }
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let newer_server = async {
         let (mut socket, _) = listener.accept().await.unwrap();
-        socket.write_all(b"MINK\x03\0\0\0").await.unwrap();
+        socket.write_all(&greeting_of(own + 2)).await.unwrap();
         socket
     };
     let (connected, _) =
         tokio::join!(Connection::connect(listener.local_addr().unwrap()), newer_server);
     let error = connected.unwrap_err().to_string();
-    assert!(
-        error.ends_with("speaks version 3 of the protocol, and this build speaks 2"),
-        "{error}"
-    );
+    let expected = format!("protocol version {}, and this build has version {own}", own + 2);
+    assert!(error.contains(&expected) && error.ends_with("upgrade this one"), "{error}");
 }
 
 #[tokio::test]

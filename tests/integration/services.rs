@@ -164,7 +164,14 @@ async fn hdfs_roots_are_private_even_if_they_were_not() {
 }
 
 fn member(id: u64) -> Member {
-    Member { id, address: format!("node:{id}"), roots: ["root".into(), "log".into()], hbase: None }
+    Member {
+        id,
+        address: format!("node:{id}"),
+        roots: ["root".into(), "log".into()],
+        hbase: None,
+        release: "1.0.0".into(),
+        versions: Default::default(),
+    }
 }
 
 async fn connect(server: &str, path: &str) -> Rc<dyn Session> {

@@ -396,10 +396,11 @@ fn json_describes_regions_servers_and_groups() {
     let expected = json!([
         region(json!(""), key.clone()), region(key.clone(), Json::Null), { "rows": 2 },
         region(json!(""), key), { "rows": 1 },
-        { "masters": 1, "backupMasters": 0, "servers": 1, "dead": 0, "averageLoad": 2.0 },
+        { "masters": 1, "backupMasters": 0, "servers": 1, "dead": 0, "averageLoad": 2.0, "clusterVersion": 3 },
         {
             "server": "HERE", "master": true, "reachable": true, "group": "default", "regions": 2,
             "bytes": 0, "memstoreBytes": 0, "requestsPerSecond": 0,
+            "version": env!("CARGO_PKG_VERSION"), "protocolVersion": 3,
         },
         { "server": "HERE" }, { "rows": 1 },
         { "previous": true }, { "enabled": false }, { "moves": 0 },

@@ -95,9 +95,9 @@ impl CatalogWriter {
     /// Reads the catalog, and fences every earlier master.
     pub async fn claim(node: &Dependencies, garbage: Rc<GarbageQueue>) -> Result<Rc<Self>> {
         let (disk, lease) = (node.engine.disk.clone(), node.engine.lease.clone());
-        let master = node.membership.member.id;
+        let (master, versions) = (node.membership.member.id, node.membership.member.versions);
         let (catalog, history) = off_thread(move || {
-            let (catalog, history) = History::claim(&*disk, master, lease)?;
+            let (catalog, history) = History::claim(&*disk, master, versions, lease)?;
             // On a shared root an earlier master may still be writing such regions, and the listing
             // would delay a failover. There a commit skips their ids when it meets them.
             if !disk.settings().has_other_writers {

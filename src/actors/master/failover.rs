@@ -14,6 +14,7 @@ use super::garbage::GarbageQueue;
 use super::orders::OrderSender;
 use super::servers::ServerManager;
 use crate::catalog::Catalog;
+use crate::cluster::upgrade;
 use crate::model::Result;
 use crate::model::ids::{STANDALONE, ServerId};
 
@@ -77,8 +78,11 @@ impl Failover {
         let members = self.servers.members();
         let is_member = |id: ServerId| members.iter().any(|member| member.id == id);
         self.garbage.add_logs(catalog.servers.enrolled.keys().copied());
-        let enrolled = &mut catalog.servers_mut().enrolled;
-        enrolled.extend(members.iter().map(|member| (member.id, member.address[..].into())));
+        let servers = catalog.servers_mut();
+        servers.version = upgrade::required_version(servers.version, &members);
+        servers
+            .enrolled
+            .extend(members.iter().map(|member| (member.id, member.address[..].into())));
 
         let mut destinations = self.servers.destinations(catalog);
         if destinations.is_empty() {

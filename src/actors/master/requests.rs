@@ -105,6 +105,10 @@ impl AdminRequests {
             Storage(StorageRequest::SetAside(file)) => {
                 return jobs.repairs.set_aside(id, file).await.map(u64::from);
             }
+            FinalizeUpgrade => {
+                jobs.schema.commit(id, FinalizeUpgrade, Vec::new()).await?;
+                return Ok(self.catalog.current().servers.version.into());
+            }
             request => {
                 let change = async |request| self.change_schema(id, request).await;
                 jobs.observers.around_change(id, request, change).await?;

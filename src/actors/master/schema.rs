@@ -20,6 +20,7 @@ use super::transitions::Renumberer;
 use crate::actors::off_thread;
 use crate::actors::peers::Peers;
 use crate::catalog::{Catalog, by_owner};
+use crate::cluster::upgrade;
 use crate::model::ids::RegionId;
 use crate::model::spec::{IndexState, RegionSpec};
 use crate::model::{Error, Result};
@@ -255,6 +256,10 @@ impl SchemaChanges {
             SetBalancer(is_on) => catalog.servers_mut().is_balancer_off = !is_on,
             SetCompaction(is_on) => catalog.servers_mut().compaction.is_off = !is_on,
             SetCompactionThrottle(rate) => catalog.throttle_compactions(rate)?,
+            FinalizeUpgrade => {
+                let servers = catalog.servers_mut();
+                servers.version = upgrade::final_version(servers.version, &self.servers.members())?;
+            }
             ChangeGroup { group, change } => {
                 let members = self.servers.members();
                 let live: Vec<_> = members.iter().map(|member| &member.address[..]).collect();

@@ -9,6 +9,8 @@ use tokio::sync::watch;
 
 use crate::cluster::Member;
 use crate::model::Error;
+use crate::model::ids::STANDALONE;
+use crate::model::version::{ClusterVersion, Versions};
 use crate::runtime::lease::Lease;
 
 /// Who this node is, who the others are, and whether it is starting, serving or stopping.
@@ -16,6 +18,8 @@ pub struct Membership {
     pub member: Member,
     /// The live members, oldest first. Empty until this node has joined.
     pub members: watch::Sender<Arc<[Member]>>,
+    /// A format that came with a later protocol version than this must not be written yet.
+    pub cluster_version: ClusterVersion,
     /// The uptime at which another node last called this one.
     pub called_at: Mutex<Duration>,
     /// Whether this node has carried out the master's first orders.
@@ -40,7 +44,14 @@ pub enum Ending {
 
 impl Membership {
     pub(super) fn new(member: Member, lease: Arc<Lease>, uptime: Duration) -> Self {
+        // Until the master says more, other nodes may read only the older formats.
+        let Versions { oldest, newest } = member.versions;
         Self {
+            cluster_version: ClusterVersion::new(if member.id == STANDALONE {
+                newest
+            } else {
+                oldest
+            }),
             member,
             members: watch::Sender::default(),
             called_at: Mutex::new(uptime),

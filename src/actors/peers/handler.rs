@@ -135,7 +135,12 @@ impl PeerHandler {
             return Ok(known);
         }
         let disk = self.engine.disk.clone();
-        off_thread(move || known.follow(&*disk, master, version).map(Arc::new)).await
+        let followed =
+            off_thread(move || known.follow(&*disk, master, version).map(Arc::new)).await;
+        if let Err(newer @ Error::Incompatible(_)) = &followed {
+            self.membership.fail(newer.clone());
+        }
+        followed
     }
 
     /// Waits until each region has opened or failed to, but no longer than coprocessors may take.

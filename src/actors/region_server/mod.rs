@@ -162,6 +162,10 @@ impl RegionServer {
             self.membership.give_up(error.clone());
             return Err(error);
         }
+        // The upgrade may have been finalized while this node was joining.
+        let checked = self.membership.member.versions.check_cluster(catalog.servers.version);
+        checked.inspect_err(|error| self.membership.fail(error.clone()))?;
+        self.membership.cluster_version.raise_to(catalog.servers.version);
         self.assignment = Arc::new(Assignment::of(server, orders, &catalog));
         self.engine.usage.retain(catalog.tables.values().map(|table| &*table.spec));
         self.catalog.store(catalog);

@@ -62,28 +62,36 @@ fn servers(status: &Status) -> Html {
             }
             false => unknown(),
         };
-        let ServerStatus { address, group, .. } = server;
+        let ServerStatus { address, version, protocol_version, group, .. } = server;
         html!(
-            "<tr><td>{}</td><td>{} {}</td><td>{}</td>{}</tr>\n",
+            "<tr><td>{}</td><td>{} {}</td><td>{} <span class='quiet'>protocol {}</span></td>\
+             <td>{}</td>{}</tr>\n",
             address,
             state,
             role,
+            version,
+            u64::from(*protocol_version),
             group,
             figures
         )
     };
     let dead = |address| {
         let state = badge(Tone::Bad, "dead, failing over");
-        html!("<tr><td>{}</td><td>{}</td><td></td>{}</tr>\n", address, state, unknown())
+        html!("<tr><td>{}</td><td>{}</td><td colspan='2'></td>{}</tr>\n", address, state, unknown())
     };
     let rows = status.dead_servers.iter().map(dead).chain(status.members.iter().map(live));
+    let upgrade = format!(
+        "The cluster version is {}, until finalize_upgrade raises it.",
+        status.cluster_version
+    );
     html!(
-        "{}{}",
+        "{}{}{}",
         grid(
-            &["Address", "State", "Group"],
+            &["Address", "State", "Version", "Group"],
             &["Regions", "In files", "In memstores", "Requests/s"],
             rows
         ),
+        Html::when(status.is_upgrading(), || widgets::nothing(&upgrade)),
         Html::when(!status.is_balancing, || widgets::nothing("The balancer is off."))
     )
 }

@@ -45,6 +45,8 @@ impl ServerMetrics {
         gauge("minke_ready", "1 if /readyz is 200.", health.check_readiness().is_ok().into());
         gauge("minke_master", "1 if this server is the master.", is_master.into());
         gauge("minke_members", "Live servers that this one knows of.", members.len() as u64);
+        let help = "The protocol version to which stored files keep.";
+        gauge("minke_cluster_version", help, self.membership.cluster_version.get().into());
         gauge("minke_regions", "Open regions.", regions.len() as u64);
         gauge(
             "minke_stalled_regions",

@@ -133,6 +133,7 @@ pub enum AdminRequest {
         family: Option<String>,
         major: bool,
     },
+    FinalizeUpgrade,
 }
 
 impl AdminRequest {
@@ -161,7 +162,7 @@ impl AdminRequest {
             Snapshot { .. } | CloneSnapshot { .. } | RestoreSnapshot(_) | DeleteSnapshot(_) => true,
             Storage(request) => request.is_change(),
             ListSnapshots { .. } => false,
-            SetCompaction(_) | SetCompactionThrottle(_) => true,
+            SetCompaction(_) | SetCompactionThrottle(_) | FinalizeUpgrade => true,
             CleanIndex { .. } | FlushRegion(_) | CompactRegion { .. } => false,
             Describe(_) | List { .. } | Flush { .. } | Compact { .. } | Status => false,
             IsAvailable(_) | ListRegions { .. } | DescribeNamespace(_) => false,
@@ -212,6 +213,10 @@ pub struct RegionInfo {
 pub struct ServerStatus {
     /// Where clients reach it.
     pub address: String,
+    /// The release of Minke that it runs.
+    pub version: String,
+    /// The newest protocol version of that release.
+    pub protocol_version: u32,
     /// Whether it is the active master. The others stand by.
     pub is_master: bool,
     /// Whether it answered. If not, its figures are zero.
@@ -232,8 +237,11 @@ pub struct ServerStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// The server's version.
+    /// The release of Minke on the server that answered.
     pub version: String,
+    /// The protocol version to which stored files keep. It is below that of a member while an
+    /// upgrade is not finalized.
+    pub cluster_version: u32,
     /// Live region servers.
     pub servers: u64,
     /// Tables, enabled or not.
@@ -262,6 +270,14 @@ pub struct Status {
     pub is_compacting: bool,
     /// The bytes that each server's compactions may read in a second. 0 is no limit.
     pub compaction_throttle: u64,
+}
+
+impl Status {
+    /// Whether a node has a newer protocol version than the cluster, so that an upgrade has yet to
+    /// be finalized or rolled back.
+    pub fn is_upgrading(&self) -> bool {
+        self.members.iter().any(|member| member.protocol_version > self.cluster_version)
+    }
 }
 
 /// A flush or compaction that is running.

@@ -58,6 +58,19 @@ pub enum Request {
 }
 
 impl Request {
+    /// The protocol version that a server needs in order to understand this.
+    pub fn needed_version(&self) -> u32 {
+        match self {
+            Self::Admin { request, .. }
+            | Self::Peer { request: PeerRequest::Change { request, .. }, .. }
+                if matches!(request, AdminRequest::FinalizeUpgrade) =>
+            {
+                3
+            }
+            _ => 1,
+        }
+    }
+
     pub fn origin(&self) -> Origin {
         match self {
             Self::Batch(batch) => batch.sender.origin,

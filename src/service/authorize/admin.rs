@@ -171,7 +171,9 @@ impl<'a> AdminRights<'a> {
             CreateNamespace { .. } | AlterNamespace { .. } | DropNamespace(_) => {
                 self.need_cluster_admin()
             }
-            SetCompaction(_) | SetCompactionThrottle(_) => self.need_cluster_admin(),
+            SetCompaction(_) | SetCompactionThrottle(_) | FinalizeUpgrade => {
+                self.need_cluster_admin()
+            }
             Status | Balance | SetBalancer(_) | ChangeGroup { .. } | ListGroups => {
                 self.need_cluster_admin()
             }

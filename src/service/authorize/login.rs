@@ -82,6 +82,6 @@ impl Authenticator {
                 (identity, None, Some(key.prove(Side::Callee, binding)))
             }
         };
-        Ok((Caller { address: caller.address, identity, token }, proof))
+        Ok((Caller { identity, token, ..*caller }, proof))
     }
 }

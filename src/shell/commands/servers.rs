@@ -38,6 +38,13 @@ pub const COMMANDS: &[Command] = &[
     .examples(&["balance_switch false", "balance_switch true"]),
     Command::new("balancer_enabled", "Says whether automatic balancing is on.", run!(is_balancing))
         .takes("", 0),
+    Command::new(
+        "finalize_upgrade",
+        "Ends a rolling upgrade, once every node runs the new release.\n\
+         Nodes may then write its formats, so the former release can no longer join.",
+        run!(finalize_upgrade),
+    )
+    .takes("", 0),
 ];
 
 /// The `host:port` of a server, which may be written as HBase names it.
@@ -106,6 +113,12 @@ async fn balance_switch(session: &mut Session, mut arguments: Arguments) -> Resu
 async fn is_balancing(session: &mut Session, _: Arguments) -> Result<()> {
     let is_on = session.admin().status().await?.is_balancing;
     session.out.result(is_on, json!({ "enabled": is_on }))
+}
+
+async fn finalize_upgrade(session: &mut Session, _: Arguments) -> Result<()> {
+    let version = session.admin().finalize_upgrade().await?;
+    let object = json!({ "clusterVersion": version });
+    session.out.result(format_args!("The cluster version is {version}"), object)
 }
 
 #[cfg(test)]

@@ -23,7 +23,11 @@ pub async fn status(session: &mut Session, mut arguments: Arguments) -> Result<(
 
 fn summary(status: &Status, out: &mut Output) -> Result<()> {
     let (line, object) = counts(status);
-    out.result(line, object)
+    out.result(line, object)?;
+    if status.is_upgrading() {
+        out.caption("An upgrade is not finalized. status 'simple' shows each node's version.")?;
+    }
+    Ok(())
 }
 
 fn simple(status: &Status, out: &mut Output) -> Result<()> {
@@ -62,7 +66,7 @@ fn counts(status: &Status) -> (String, serde_json::Value) {
     );
     let object = json!({
         "masters": masters, "backupMasters": backups, "servers": servers, "dead": dead,
-        "averageLoad": load,
+        "averageLoad": load, "clusterVersion": status.cluster_version,
     });
     (line, object)
 }
@@ -82,15 +86,23 @@ fn servers(status: &Status, out: &mut Output) -> Result<()> {
             "server": member.address, "master": member.is_master, "reachable": member.is_reachable,
             "group": member.group, "regions": member.regions, "bytes": member.store_file_bytes,
             "memstoreBytes": member.memstore_bytes, "requestsPerSecond": member.requests_per_second,
+            "version": member.version, "protocolVersion": member.protocol_version,
         });
         let address = Escaped(member.address.as_bytes());
-        out.result(format_args!("    {address}\n        {}", load(member)), object)?;
+        let (version, protocol) = (Escaped(member.version.as_bytes()), member.protocol_version);
+        let versions = format_args!("version={version}, protocolVersion={protocol}");
+        out.result(
+            format_args!("    {address}\n        {}\n        {versions}", load(member)),
+            object,
+        )?;
     }
     out.caption(format_args!("{} dead servers", status.dead_servers.len()))?;
     status.dead_servers.iter().try_for_each(|server| {
         let line = format_args!("    {}", Escaped(server.as_bytes()));
         out.result(line, json!({ "deadServer": server }))
-    })
+    })?;
+    let pending = if status.is_upgrading() { ", until finalize_upgrade raises it" } else { "" };
+    out.caption(format_args!("cluster version {}{pending}", status.cluster_version))
 }
 
 fn load(server: &ServerStatus) -> String {
@@ -116,6 +128,8 @@ mod tests {
     fn member(is_master: bool, is_reachable: bool) -> ServerStatus {
         ServerStatus {
             address: "node:7440".into(),
+            version: "1.0.0".into(),
+            protocol_version: 3,
             is_master,
             is_reachable,
             group: "default".into(),

@@ -181,6 +181,7 @@ async fn cases(locked: &Locked) -> Vec<Case> {
         (cluster(), SetBalancer(false)),
         (cluster(), SetCompaction(true)),
         (cluster(), SetCompactionThrottle(0)),
+        (cluster(), FinalizeUpgrade),
         (cluster(), ChangeGroup { group: "g".into(), change: GroupChange::Add }),
         (cluster(), ListGroups),
         (Needs(C | A, open()), CreateIndex(column("new"))),

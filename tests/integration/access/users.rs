@@ -100,7 +100,7 @@ async fn a_stranger_gets_neither_memory_nor_a_place_for_long() {
     for (sent, is_answered) in [(&large[..], true), (&[], false)] {
         let mut socket =
             tokio::net::TcpStream::connect(locked.rig.server().address()).await.unwrap();
-        socket.write_all(&[&frame::greeting(), sent].concat()).await.unwrap();
+        socket.write_all(&[&frame::greeting(Default::default()), sent].concat()).await.unwrap();
         let mut received = Vec::new();
         socket.read_to_end(&mut received).await.unwrap();
         assert_eq!(received.ends_with(b"log in first"), is_answered);

@@ -138,8 +138,8 @@ async fn a_deposed_master_changes_nothing() {
 #[test]
 fn a_master_that_finds_its_number_free_again_is_still_fenced() {
     let disk = SimulatedDisk::default().share();
-    let (old, mut deposed) = History::claim(&disk, 1, lease()).unwrap();
-    let (new, mut active) = History::claim(&disk, 2, lease()).unwrap();
+    let (old, mut deposed) = History::claim(&disk, 1, Default::default(), lease()).unwrap();
+    let (new, mut active) = History::claim(&disk, 2, Default::default(), lease()).unwrap();
     active.commit(&disk, &new, &mut new.clone()).unwrap();
     assert_eq!(disk.list("catalog").unwrap(), ["catalog/0000000003.catalog"]);
     for _ in 0..3 {
@@ -155,7 +155,8 @@ fn a_master_that_finds_its_number_free_again_is_still_fenced() {
 fn a_commit_counts_only_if_its_predecessor_is_still_there_and_the_lease_holds() {
     for loses_lease in [false, true] {
         let (disk, lease) = (SimulatedDisk::default().share(), lease());
-        let (catalog, mut history) = History::claim(&disk, 1, lease.clone()).unwrap();
+        let (catalog, mut history) =
+            History::claim(&disk, 1, Default::default(), lease.clone()).unwrap();
         // As if the listing had missed the successor's own objects.
         if loses_lease {
             lease.revoke()
@@ -169,7 +170,7 @@ fn a_commit_counts_only_if_its_predecessor_is_still_there_and_the_lease_holds() 
 #[test]
 fn a_commit_does_not_count_if_a_later_one_is_there() {
     let disk = SimulatedDisk::default().share();
-    let (catalog, mut history) = History::claim(&disk, 1, lease()).unwrap();
+    let (catalog, mut history) = History::claim(&disk, 1, Default::default(), lease()).unwrap();
     // As if a successor had deleted number 2, and had yet to delete number 1.
     disk.create("catalog/0000000003.catalog", Vec::new()).unwrap();
     let committed = history.commit(&disk, &catalog, &mut catalog.clone());
@@ -179,9 +180,15 @@ fn a_commit_does_not_count_if_a_later_one_is_there() {
 #[test]
 fn a_master_that_lost_its_lease_while_reading_does_not_claim() {
     let disk = SimulatedDisk::default().share();
-    History::claim(&disk, 2, lease()).unwrap();
+    History::claim(&disk, 2, Default::default(), lease()).unwrap();
     assert!(
-        History::claim(&disk, 1, Arc::new(Lease::new(Arc::new(ManualClock::default())))).is_err()
+        History::claim(
+            &disk,
+            1,
+            Default::default(),
+            Arc::new(Lease::new(Arc::new(ManualClock::default())))
+        )
+        .is_err()
     );
     assert_eq!(Catalog::read(&disk).unwrap().master, 2);
 }

@@ -20,6 +20,7 @@ mod schema_changes;
 mod segment_log;
 mod segments;
 mod snapshots;
+mod upgrade;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

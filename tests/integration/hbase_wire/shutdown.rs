@@ -29,7 +29,7 @@ async fn native_scan(rig: &Rig) -> TcpStream {
         piece: None,
         origin: Origin::Client,
     });
-    let mut bytes = frame::greeting().to_vec();
+    let mut bytes = frame::greeting(Default::default()).to_vec();
     frame::write(1, &request, &mut bytes).unwrap();
     socket.write_all(&bytes).await.unwrap();
     socket.read_exact(&mut [0; GREETING_LEN]).await.unwrap();

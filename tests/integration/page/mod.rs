@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use minke::coprocessor::{Coprocessor, RegionObserver};
 use minke::storage::disk::Operation;
+use minke::version::{RELEASE, Versions};
 use minke::{CoprocessorSpec, FamilySchema, Server, TableSchema};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -104,7 +105,8 @@ async fn the_front_page_shows_servers_tables_and_running_work() {
 
     assert_eq!(page.status, 200);
     let address = rig.server().address().to_string();
-    assert_eq!(page.rows("servers")[0][..4], [&address, "live master", "default", "3"]);
+    let version = format!("{RELEASE} protocol {}", Versions::CURRENT.newest);
+    assert_eq!(page.rows("servers")[0][..5], [&address, "live master", &version, "default", "3"]);
     let tables = page.rows("tables");
     assert_eq!(tables[0], ["off", "disabled", "f", "1", ""]);
     assert_eq!(tables[1][..5], ["t", "enabled", "f, g", "3", "0 B"]);

@@ -9,6 +9,7 @@ use crate::actors::Peers;
 use crate::actors::node::Membership;
 use crate::catalog::Catalog;
 use crate::model::spec::RegionSpec;
+use crate::model::version::RELEASE;
 use crate::model::{Quota, QuotaUse};
 use crate::rpc::message::{RegionInfo, Response, ServerStatus, Status};
 use crate::rpc::peer::{RegionLoad, Report};
@@ -68,7 +69,8 @@ impl StatusHandler {
             .iter()
             .filter(|it| members.iter().all(|member| member.id != *it.0));
         let mut status = Status {
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: RELEASE.into(),
+            cluster_version: self.membership.cluster_version.get(),
             servers: members.len() as u64,
             tables: catalog.tables.values().filter(|it| it.spec.index_state.is_none()).count()
                 as u64,
@@ -85,6 +87,8 @@ impl StatusHandler {
             let sum = |figure: fn(&RegionLoad) -> u64| regions.iter().map(figure).sum::<u64>();
             let server = ServerStatus {
                 address: member.address.clone(),
+                version: member.release.clone(),
+                protocol_version: member.versions.newest,
                 // The oldest member, which comes first, is the master.
                 is_master: status.members.is_empty(),
                 is_reachable,
