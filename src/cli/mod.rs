@@ -15,6 +15,7 @@ mod shell;
 mod target;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -30,6 +31,11 @@ static REGISTRY: OnceLock<Registry> = OnceLock::new();
 fn with_registry(mut config: Config) -> Config {
     config.coprocessors.registry = REGISTRY.get().cloned().unwrap_or_default();
     config
+}
+
+/// A server's settings: those of its config file, overridden by those of the environment.
+fn load_config(file: Option<&Path>) -> crate::Result<Config> {
+    Config::load(file, std::env::vars_os())
 }
 
 /// A wide-column database with HBase's data model.

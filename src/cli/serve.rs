@@ -7,11 +7,12 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Config, LogFormat, LogLevel, Server};
+use crate::{LogFormat, LogLevel, Server};
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Settings in TOML, as in config/standalone.toml or config/cluster.toml
+    /// Settings in TOML, as in config/standalone.toml or config/cluster.toml. Variables such as
+    /// MINKE_MEMORY and MINKE_CLUSTER__ROOT override them
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The directory that holds everything, or in a cluster the cache of files [default: minke-data]
@@ -30,8 +31,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let mut config =
-            self.config.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
+        let mut config = super::load_config(self.config.as_deref())?;
         config.data = self.data.unwrap_or(config.data);
         config.listen = self.listen.unwrap_or(config.listen);
         config.http = self.http.or(config.http);

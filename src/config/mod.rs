@@ -2,17 +2,20 @@
 
 mod budget;
 mod coprocessors;
+mod environment;
 mod hbase;
 mod logging;
 mod security;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use budget::Footprint;
 use bytesize::ByteSize;
 pub use coprocessors::{ConfiguredCoprocessor, CoprocessorConfig};
+use environment::Variables;
 pub use hbase::HBaseConfig;
 pub use logging::{LogFormat, LogLevel, LoggingConfig};
 pub use security::{AccessConfig, TlsConfig};
@@ -150,6 +153,19 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     usize::try_from(bytes).map_err(serde::de::Error::custom)
 }
 
+fn read_file(path: &Path) -> Result<toml::Table> {
+    let invalid = |cause: &str| Error::Invalid(format!("{}: {}", path.display(), cause.trim_end()));
+    let text = std::fs::read_to_string(path).map_err(|error| invalid(&error.to_string()))?;
+    // The text is checked by itself, since only then does an error have a line number.
+    let settings = fault_of_part(toml::from_str(&text)).map_or_else(|| text.parse(), Err);
+    settings.map_err(|error| invalid(&describe_toml_error(&error, &text)))
+}
+
+/// What is wrong with the settings from one source. Another source may give those that are missing.
+fn fault_of_part(parsed: Result<Config, toml::de::Error>) -> Option<toml::de::Error> {
+    parsed.err().filter(|error| !error.message().starts_with("missing field"))
+}
+
 /// Describes a TOML error by its line number and key. The parser's own message quotes the whole
 /// line, whose value may be a credential.
 fn describe_toml_error(error: &toml::de::Error, text: &str) -> String {
@@ -205,16 +221,29 @@ impl Config {
 
     /// Reads a TOML file. What it leaves out keeps its default.
     pub fn from_file(path: &Path) -> Result<Self> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Error::Invalid(format!("{}: {}", path.display(), cause.to_string().trim_end()))
-        };
-        let text = std::fs::read_to_string(path).map_err(|error| invalid(&error))?;
-        let config: Self =
-            toml::from_str(&text).map_err(|error| invalid(&describe_toml_error(&error, &text)))?;
+        Self::load(Some(path), [])
+    }
+
+    /// Reads a TOML file, if one is given, and then the `MINKE_` variables of an environment such
+    /// as [`std::env::vars_os`], which override it. One that names no setting is an error.
+    pub fn load(
+        file: Option<&Path>,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let variables = Variables::among(environment)?;
+        let mut settings = file.map(read_file).transpose()?.unwrap_or_default();
+        variables.apply(&mut settings)?;
+
+        let mut sources: Vec<_> = file.iter().map(|path| path.display().to_string()).collect();
+        sources.extend((!variables.is_empty()).then(|| "the environment".into()));
+        let invalid = |cause: &str| Error::Invalid(format!("{}: {cause}", sources.join(" and ")));
+        // The error's second line names the section.
+        let config = Self::deserialize(settings)
+            .map_err(|error| invalid(error.to_string().replace('\n', " ").trim_end()))?;
         config
             .validate()
             .and_then(|()| config.validate_budget())
-            .map_err(|error| invalid(&error))?;
+            .map_err(|error| invalid(&error.to_string()))?;
         Ok(config)
     }
 

@@ -163,6 +163,20 @@ fn a_bad_config_file_is_refused_with_its_cause() {
 }
 
 #[test]
+fn the_environment_overrides_the_file_and_flags_override_both() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("minke.toml");
+    std::fs::write(&file, "memory = \"2 GiB\"").unwrap();
+    let mut command = serve(directory.path());
+    command.arg("--config").arg(file).env("MINKE_MEMORY", "256 MiB").env("MINKE_LISTEN", "nowhere");
+    let server = Process::spawn(command.stderr(Stdio::null()));
+    assert!(server.fetch("/metrics").contains("\nminke_memory_budget_bytes 268435456\n"));
+
+    let message = refusal(serve(directory.path()).env("MINKE_MEMROY", "256 MiB"));
+    assert!(message.contains("MINKE_MEMROY: unknown field `memroy`"), "{message}");
+}
+
+#[test]
 fn the_example_config_shows_the_defaults_however_it_is_saved() {
     let example = include_str!("../../config/standalone.toml");
     let file = tempfile::NamedTempFile::new().unwrap();

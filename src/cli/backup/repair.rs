@@ -62,7 +62,7 @@ impl Repair {
 
     fn server_config(&self) -> Result<Config> {
         let config = match (&self.config, self.target.directory()) {
-            (Some(path), _) => Config::from_file(path)?,
+            (Some(path), _) => crate::cli::load_config(Some(path))?,
             (None, Some(data)) => Config::embedded(data),
             (None, None) => bail!("the catalog is repaired with --data DIR or --config FILE"),
         };

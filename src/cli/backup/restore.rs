@@ -64,7 +64,8 @@ impl Restore {
         let archive = self.storage.open_existing(&self.source)?;
         let backup = archive.choose(self.backup)?;
         let TableOptions { table: Some(table), new_name, replace, connect } = self.one_table else {
-            let config = self.config.as_deref().map(Config::from_file).transpose()?;
+            let config =
+                self.config.as_deref().map(|it| crate::cli::load_config(Some(it))).transpose()?;
             let mut config = config.unwrap_or_default();
             config.data = self.data.unwrap_or(config.data);
             return restore_database(&archive, backup, &config, self.with_damage);

@@ -36,7 +36,7 @@ impl Verify {
             return report(roots::verify_location(&archive, self.backup)?);
         }
         if let Some(path) = &self.config {
-            let config = Config::from_file(path)?;
+            let config = crate::cli::load_config(Some(path))?;
             check_data_directory(&config)?;
             return report(roots::verify_configured(&config)?);
         }
