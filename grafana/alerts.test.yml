@@ -254,3 +254,49 @@ tests:
       - {series: 'minke_coprocessor_call_duration_seconds_count{job="minke",instance="a",coprocessor="t"}', values: 0+100x30}
     alert_rule_test:
       - {alertname: MinkeCoprocessorFailing, eval_time: 20m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'minke_last_backup_age_seconds{job="minke",instance="a"}', values: 97200x30}
+    alert_rule_test:
+      - alertname: MinkeBackupOld
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: minke}
+            exp_annotations: {summary: "The last backup of minke succeeded 1d 3h 0m 0s ago."}
+  - interval: 1m
+    input_series:
+      - {series: 'minke_last_backup_age_seconds{job="minke",instance="a"}', values: 97200x30}
+      - {series: 'minke_last_backup_age_seconds{job="minke",instance="b"}', values: 90000x30}
+    alert_rule_test:
+      - {alertname: MinkeBackupOld, eval_time: 5m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'minke_certificate_expiry_timestamp_seconds{job="minke",instance="a",file="authority"}', values: 1123500x30}
+    alert_rule_test:
+      - alertname: MinkeCertificateExpires
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: minke, instance: a, file: authority}
+            exp_annotations: {summary: "The authority of a expires in 13d 0h 0m 0s."}
+  - interval: 1m
+    input_series:
+      - {series: 'minke_certificate_expiry_timestamp_seconds{job="minke",instance="a",file="authority"}', values: 1296000x30}
+    alert_rule_test:
+      - {alertname: MinkeCertificateExpires, eval_time: 5m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'minke_certificate_reload_failed{job="minke",instance="a"}', values: 0 1x30}
+    alert_rule_test:
+      - alertname: MinkeCertificateRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: minke, instance: a}
+            exp_annotations: {summary: "a cannot use its new certificates, and could not start with them."}
+  - interval: 1m
+    input_series:
+      - {series: 'minke_certificate_reload_failed{job="minke",instance="a"}', values: 0x7 1 1 1 0x30}
+    alert_rule_test:
+      - {alertname: MinkeCertificateRefused, eval_time: 10m, exp_alerts: []}

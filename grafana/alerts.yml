@@ -106,6 +106,25 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has replaced an actor, after a panic or the loss of its session."
 
+      - alert: MinkeBackupOld
+        expr: min by (job) (minke_last_backup_age_seconds) > 26 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The last backup of {{ $labels.job }} succeeded {{ $value | humanizeDuration }} ago."
+
+      - alert: MinkeCertificateExpires
+        expr: minke_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.file }} of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
+
+      - alert: MinkeCertificateRefused
+        expr: minke_certificate_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its new certificates, and could not start with them."
+
       - alert: MinkeCoprocessorFailing
         expr: >-
           sum by (job, coprocessor) (rate(minke_coprocessor_call_failures_total[5m]))

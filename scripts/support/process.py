@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -61,6 +62,14 @@ def cpu_seconds(pid: int) -> float:
 def proc_number(pid: int, file: str, name: str) -> int:
     """The number after `name:` in a file of the process under /proc, in that file's unit."""
     return int(Path(f"/proc/{pid}/{file}").read_text().partition(f"\n{name}:")[2].split()[0])
+
+
+def until(what: str, holds: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 90
+    while not holds():
+        if time.monotonic() > deadline:
+            sys.exit(f"it never came true that {what}")
+        time.sleep(0.2)
 
 
 def run_main(main: Callable[[], int]) -> NoReturn:

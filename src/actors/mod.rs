@@ -5,6 +5,7 @@
 //! message whose `send` future was dropped, and a client that hangs up must not cancel half of a
 //! change. Work under way is bounded where requests are admitted, not by mailboxes.
 
+mod certificates;
 mod compactor;
 pub mod coprocessor_host;
 mod flusher;

@@ -1,23 +1,22 @@
-//! The certificates and secrets of a server, read once at its start.
+//! How a server secures its connections: its certificates, and the secrets that it reads at its
+//! start.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ServerConfig;
-use rustls::server::WebPkiClientVerifier;
-use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
+use super::certificates::Certificates;
 use crate::catalog::fingerprint;
-use crate::config::{Config, TlsConfig};
+use crate::config::Config;
 use crate::model::access::check_user_name;
 use crate::model::version::Versions;
 use crate::model::{Error, Result, Secret};
 use crate::rpc::dial::{Dialer, Login};
 use crate::rpc::proof::NodeKey;
 use crate::rpc::socket::Socket;
-use crate::rpc::{Caller, Identity, Tls, tls};
+use crate::rpc::{Caller, Identity, tls};
 use crate::runtime::net::Stream;
 use crate::runtime::time;
 
@@ -25,9 +24,7 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct Security {
-    acceptor: Option<TlsAcceptor>,
-    /// How this node checks the certificates of the nodes that it calls.
-    tls: Option<Tls>,
+    pub certificates: Option<Arc<Certificates>>,
     pub node_key: Option<NodeKey>,
     /// The fingerprint of the token of `root`.
     pub root_token: Option<String>,
@@ -44,13 +41,10 @@ impl Security {
         if root_token.is_some() && root_token == node_secret {
             return Err(Error::Invalid("the root token and the node secret must differ".into()));
         }
-        let trust = |config: &TlsConfig| {
-            let tls = config.authority.as_ref().map_or_else(|| Ok(Tls::system()), Tls::trusting)?;
-            tls.check_server(&config.certificate, address).map(|()| tls)
-        };
+        let node_address = config.cluster.as_ref().map(|_| address);
+        let load = |tls| Certificates::load(tls, node_address).map(Arc::new);
         Ok(Self {
-            acceptor: config.tls.as_ref().map(acceptor).transpose()?,
-            tls: config.tls.as_ref().filter(|_| config.cluster.is_some()).map(trust).transpose()?,
+            certificates: config.tls.as_ref().map(load).transpose()?,
             node_key: node_secret.as_ref().map(NodeKey::new),
             root_token: root_token.as_ref().map(fingerprint),
             versions: config.versions,
@@ -61,7 +55,7 @@ impl Security {
     pub fn dialer(&self, user: Option<&str>) -> Dialer {
         let login = |key| Login::Node(key, user.map(Into::into));
         Dialer {
-            tls: self.tls.clone(),
+            tls: self.certificates.as_ref().and_then(|it| it.trust()),
             login: self.node_key.clone().map_or(Login::None, login),
             versions: self.versions,
         }
@@ -71,8 +65,11 @@ impl Security {
     /// certificate names, and otherwise a stranger.
     pub async fn accept(&self, tcp: Stream) -> io::Result<(Socket, Caller)> {
         let mut caller = Caller::stranger(Some(tcp.peer));
-        let Some(acceptor) = &self.acceptor else { return Ok((Socket::plain(tcp), caller)) };
-        let stream = time::timeout(HANDSHAKE, acceptor.accept(tcp.joined())).await??;
+        let Some(certificates) = &self.certificates else {
+            return Ok((Socket::plain(tcp), caller));
+        };
+        let stream =
+            time::timeout(HANDSHAKE, certificates.acceptor().accept(tcp.joined())).await??;
         let connection = stream.get_ref().1;
         let certificate = connection.peer_certificates().and_then(<[_]>::first);
         if let Some(name) = certificate.and_then(|it| user_of(it)) {
@@ -81,30 +78,6 @@ impl Security {
         let binding = tls::binding(connection);
         Ok((Socket { binding, ..Socket::over(stream) }, caller))
     }
-}
-
-fn acceptor(
-    TlsConfig { certificate, key, client_authority, .. }: &TlsConfig,
-) -> Result<TlsAcceptor> {
-    let verifier = match client_authority {
-        None => WebPkiClientVerifier::no_client_auth(),
-        Some(path) => WebPkiClientVerifier::builder_with_provider(
-            tls::authorities(path)?.into(),
-            tls::provider(),
-        )
-        .allow_unauthenticated()
-        .build()
-        .map_err(|error| tls::bad_file(path, error))?,
-    };
-    let mut config = ServerConfig::builder_with_provider(tls::provider())
-        .with_safe_default_protocol_versions()
-        .expect("the provider has every version")
-        .with_client_cert_verifier(verifier)
-        .with_single_cert(tls::certificates(certificate)?, tls::private_key(key)?)
-        .map_err(|error| tls::unfit_key(certificate, key, &error))?;
-    // A session that is resumed would outlive the certificate that opened it.
-    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-    Ok(Arc::new(config).into())
 }
 
 /// The user whom a certificate names as its common name.

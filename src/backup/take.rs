@@ -85,7 +85,11 @@ pub fn take(archive: &Archive, source: &Source, progress: Progress) -> Result<Ba
             )));
         }
         let taken = take_pinned(archive, source, pin, progress);
-        source.unpin(pin);
+        if taken.is_err() {
+            source.unpin(pin);
+        } else if let Err(error) = source.ask(StorageRequest::FinishBackup(pin)) {
+            tracing::warn!("the backup is complete, but the server has not noted it: {error}");
+        }
         taken
     })
 }

@@ -10,7 +10,7 @@ use crate::model::ids::ServerId;
 use crate::model::limits::MAX_NAME;
 use crate::model::server_group::{GroupChange, ServerGroup};
 use crate::model::spec::shortened;
-use crate::model::{Error, Escaped, Namespace, Result};
+use crate::model::{Error, Escaped, Namespace, Result, Timestamp};
 
 pub const DEFAULT_GROUP: &str = "default";
 
@@ -26,6 +26,9 @@ pub struct Servers {
     /// The [cluster version](crate::model::version). 0 until a master has enrolled a node.
     #[serde(default)]
     pub version: u32,
+    /// When a backup last succeeded, by the master's clock.
+    #[serde(default)]
+    pub last_backup_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -99,7 +99,7 @@ impl Connection {
     pub async fn connect_with(address: impl ToString, options: ClientOptions) -> Result<Self> {
         let dialer = Dialer {
             #[cfg(feature = "tls")]
-            tls: options.tls.clone(),
+            tls: options.tls.clone().map(|tls| tokio::sync::watch::channel(tls).1),
             login: options.token.clone().map_or(Login::None, Login::Token),
             versions: Versions::CURRENT,
         };

@@ -29,8 +29,9 @@ pub enum Login {
 
 #[derive(Clone, Default)]
 pub struct Dialer {
+    /// Each new connection takes the latest, since a server's authorities can be replaced.
     #[cfg(feature = "tls")]
-    pub tls: Option<super::Tls>,
+    pub tls: Option<tokio::sync::watch::Receiver<super::Tls>>,
     pub login: Login,
     pub versions: Versions,
 }
@@ -81,7 +82,7 @@ impl Dialer {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     async fn secure(&self, address: &str, tcp: Stream) -> io::Result<Socket> {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
+        if let Some(tls) = self.tls.as_ref().map(|it| it.borrow().clone()) {
             return tls.connect(address, tcp).await;
         }
         Ok(Socket::plain(tcp))

@@ -16,7 +16,7 @@ use crate::rpc::drain::Drain;
 use crate::rpc::native::{self, Endpoint};
 use crate::rpc::request_memory::RequestMemory;
 use crate::runtime::actor_system::ActorThread;
-use crate::runtime::descriptors;
+use crate::runtime::{self, descriptors};
 
 /// One connection is allowed for each this many bytes of the memory budget.
 const BUDGET_PER_CONNECTION: usize = 64 << 10;
@@ -35,12 +35,16 @@ pub struct Listeners<'a> {
 }
 
 impl<'a> Listeners<'a> {
+    /// Also starts to watch the files of the certificates.
     pub fn new(
         sockets: &'a Sockets,
         node: &'a Arc<Node>,
         service: Arc<dyn Service>,
         request_threads: Vec<ActorThread>,
     ) -> Self {
+        if let Some(certificates) = node.security.certificates.clone() {
+            runtime::spawn_local(certificates.keep_current(node.config.tick));
+        }
         let (client_drain, http_drain) = Default::default();
         Self { sockets, node, service, request_threads, client_drain, http_drain }
     }

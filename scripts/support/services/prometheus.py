@@ -25,9 +25,9 @@ def fetch(address: str, path: str) -> str:
 
 
 class Prometheus(Daemon):
-    """It scrapes these targets every second."""
+    """It scrapes its targets every second. `over_tls` is one more, with its authority's file."""
 
-    def __init__(self, folder: Path, targets: Sequence[str]) -> None:
+    def __init__(self, folder: Path, targets: Sequence[str], over_tls: tuple[str, Path]) -> None:
         if not shutil.which("prometheus"):
             sys.exit("Prometheus is missing: install Debian's package prometheus")
         self.address = f"127.0.0.1:{free_port()}"
@@ -36,6 +36,13 @@ class Prometheus(Daemon):
         settings = (GRAFANA / "prometheus.yml").read_text().replace(": 15s", ": 1s")
         settings = settings.replace('["127.0.0.1:7441"]', json.dumps(targets))
         assert targets[0] in settings
+        job = {
+            "job_name": "minke-tls",
+            "scheme": "https",
+            "tls_config": {"ca_file": str(over_tls[1])},
+            "static_configs": [{"targets": [over_tls[0]]}],
+        }
+        settings += f"  - {json.dumps(job)}\n"
         (folder / "prometheus.yml").write_text(settings)
         shutil.copy(GRAFANA / "alerts.yml", folder)
 

@@ -74,7 +74,7 @@ fn may_use_reserve(request: &AdminRequest) -> bool {
             | DropIndex(_)
             | ChangeAccess(_)
             | DeleteSnapshot(_)
-            | Storage(StorageRequest::Unpin(_))
+            | Storage(StorageRequest::Unpin(_) | StorageRequest::FinishBackup(_))
     )
 }
 
@@ -253,6 +253,10 @@ impl SchemaChanges {
             ChangeAccess(change) => catalog.change_access(change, self.engine.clock.now())?,
             DeleteSnapshot(snapshot) => catalog.delete_snapshot(&snapshot)?,
             Storage(StorageRequest::Unpin(pin)) => catalog.unpin(pin),
+            Storage(StorageRequest::FinishBackup(pin)) => {
+                catalog.unpin(pin);
+                catalog.servers_mut().last_backup_at = Some(self.engine.clock.now());
+            }
             SetBalancer(is_on) => catalog.servers_mut().is_balancer_off = !is_on,
             SetCompaction(is_on) => catalog.servers_mut().compaction.is_off = !is_on,
             SetCompactionThrottle(rate) => catalog.throttle_compactions(rate)?,

@@ -1,11 +1,11 @@
-//! The gauges of one server: its health, role, memory and compaction settings.
+//! The gauges of one server: its health, role, memory, settings, backups and certificates.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::exposition::Exposition;
-use crate::actors::Node;
+use super::exposition::{Exposition, labels};
 use crate::actors::node::{CatalogCache, LogStatus, Membership, OnlineRegions};
+use crate::actors::{Node, Security};
 use crate::config::Config;
 use crate::monitor::health::Health;
 use crate::storage::Engine;
@@ -13,6 +13,7 @@ use crate::storage::Engine;
 pub struct ServerMetrics {
     config: Arc<Config>,
     engine: Engine,
+    security: Arc<Security>,
     health: Arc<Health>,
     membership: Arc<Membership>,
     catalog: Arc<CatalogCache>,
@@ -25,6 +26,7 @@ impl ServerMetrics {
         Self {
             config: node.config.clone(),
             engine: node.engine.clone(),
+            security: node.security.clone(),
             health,
             membership: node.membership.clone(),
             catalog: node.catalog.clone(),
@@ -71,5 +73,27 @@ impl ServerMetrics {
         gauge("minke_compaction_paused", "1 if compactions are off.", compaction.is_off.into());
         let help = "The most that this server's compactions read in a second; 0 is no limit.";
         gauge("minke_compaction_throttle_bytes_per_second", help, compaction.bytes_per_second);
+        self.write_backup_age(out);
+        self.write_certificates(out);
+    }
+
+    fn write_backup_age(&self, out: &mut Exposition) {
+        let mut age =
+            out.gauge("minke_last_backup_age_seconds", "Time since a backup last succeeded.");
+        if let Some(at) = self.catalog.load().servers.last_backup_at {
+            age.value(self.engine.clock.now().saturating_sub(at) / 1000);
+        }
+    }
+
+    fn write_certificates(&self, out: &mut Exposition) {
+        let certificates = self.security.certificates.as_deref();
+        let help = "1 if the files of [tls] have changed to something that cannot be used.";
+        out.gauge("minke_certificate_reload_failed", help)
+            .value(u8::from(certificates.is_some_and(|it| it.is_refusing())));
+        let help = "When the first certificate expires of those in use from a file of [tls].";
+        let mut expiries = out.gauge("minke_certificate_expiry_timestamp_seconds", help);
+        for expiry in certificates.iter().flat_map(|it| it.expiries()) {
+            expiries.series(&labels(&[("file", expiry.setting)]), expiry.at.as_secs());
+        }
     }
 }

@@ -82,6 +82,8 @@ pub enum StorageRequest {
         table: String,
         replace: bool,
     },
+    /// Ends the pin of a backup that has succeeded, and notes the time.
+    FinishBackup(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +111,6 @@ impl StorageRequest {
     pub fn is_change(&self) -> bool {
         use StorageRequest::*;
         matches!(self, Pin(_) | RenewPin(_) | Unpin(_) | Replace(_) | SetAside(_))
-            || matches!(self, BeginRestore(_) | FinishRestore { .. })
+            || matches!(self, BeginRestore(_) | FinishRestore { .. } | FinishBackup(_))
     }
 }

@@ -4,6 +4,7 @@ mod leaks;
 mod page;
 pub mod pki;
 mod quotas;
+mod renewal;
 mod rules;
 mod snapshots;
 pub mod tls;

@@ -21,6 +21,27 @@ async fn locked(pki: &Pki) -> Cluster {
 }
 
 #[tokio::test]
+async fn a_node_calls_others_under_an_authority_that_has_been_replaced() {
+    let (old, new, mut cluster) = (Pki::new(), Pki::new(), Cluster::empty());
+    old.lock(&mut cluster.config);
+    cluster.grow(1).await;
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    let [certificate, key] = new.issue("127.0.0.1", |_| {});
+    old.write("ca.pem", &read(new.authority()));
+    old.write("127.0.0.1.pem", &read(certificate));
+    old.write("127.0.0.1.key", &read(key));
+    let connect = async |address| Connection::connect_with(address, new.root()).await;
+    let first = cluster.nodes[0].address.clone();
+    eventually("it had the new certificate", async || connect(first.clone()).await.is_ok()).await;
+
+    // The first node must trust this one, and has never called it.
+    new.lock(&mut cluster.config);
+    cluster.grow(1).await;
+    let status = connect(first).await.unwrap().admin().status().await.unwrap();
+    assert_eq!(status.members.iter().map(|it| it.is_reachable).collect::<Vec<_>>(), [true; 2]);
+}
+
+#[tokio::test]
 async fn rights_hold_on_every_node_and_through_a_failover() {
     let pki = Pki::new();
     let mut cluster = locked(&pki).await;

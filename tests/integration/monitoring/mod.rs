@@ -3,6 +3,7 @@
 //! Servers in this process share their counts of requests and events, so a test of exact counts
 //! starts a process. State, tables and families are each server's own.
 
+mod backups;
 mod compaction;
 mod health;
 mod logs;
