@@ -9,6 +9,7 @@ mod faults;
 mod flights;
 mod measure;
 mod relay;
+mod restart;
 mod store;
 #[path = "../workload/mod.rs"]
 #[allow(dead_code, reason = "a part of it is only for the simulation")]
@@ -51,6 +52,7 @@ enum Request {
     Faults(faults::Request),
     Flights(flights::Request),
     Measure(measure::Request),
+    Restart(restart::Request),
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ struct Driver {
     relays: HashMap<String, Relay>,
     faults: faults::Session,
     measure: measure::Session,
+    restart: restart::Session,
 }
 
 impl Driver {
@@ -84,6 +87,7 @@ impl Driver {
             Request::Faults(request) => self.faults.answer(request).await,
             Request::Flights(request) => request.answer().await,
             Request::Measure(request) => self.measure.answer(request).await,
+            Request::Restart(request) => self.restart.answer(request).await,
         }
     }
 }
