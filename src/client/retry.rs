@@ -11,7 +11,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// The factor by which pauses grow. It is small, so that
 /// the retries themselves add little to the pause of a split or a move.
 const GROWTH: f64 = 1.25;
-const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// A pause this long may be added to a failover.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// The least time that a last attempt is given.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// How late a writer may notice that a row lock has ended.
