@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 
@@ -20,8 +21,10 @@ use crate::storage::Engine;
 use crate::storage::disk::{Disk, identity};
 use crate::storage::log::ObjectLog;
 
-/// Renewals in each timeout of the session, so that several can fail before the lease ends.
-const RENEWALS: u32 = 8;
+/// Renewals in the length of a lease, so that several can fail before it ends.
+const RENEWALS: u32 = 5;
+/// The fewest renewals in `session_timeout`, since an old lease makes its node a suspect.
+const RENEWALS_IN_TIMEOUT: u32 = 8;
 
 /// Gives the id of the cluster, after checking that the roots and the coordinator agree on it. The
 /// first node of a cluster makes the id.
@@ -119,17 +122,18 @@ impl Joiner {
         }
     }
 
-    /// Becomes a member. A task then keeps the lease and the list of members current, and gives up
-    /// the membership when the session ends.
+    /// Becomes a member. A task then keeps the lease and the list of members current, answers
+    /// challenges, and gives up the membership when the session ends.
     pub async fn join(&self, session: Rc<dyn Session>) -> Result<()> {
         let sent_at = self.engine.clock.uptime();
         session.join(&self.membership.member).await?;
-        self.engine.lease.extend(sent_at, session.timeout());
+        self.engine.lease.extend(sent_at, session.lease_terms());
         let this = self.clone();
         runtime::spawn_local(async move {
             let error = tokio::select! {
                 error = this.renew_lease(&*session) => error,
                 error = this.watch_members(&*session) => error,
+                error = this.answer_challenges(&*session) => error,
             };
             this.membership.give_up(error);
         });
@@ -139,17 +143,30 @@ impl Joiner {
     /// The lease runs from when a renewal was sent, since the coordinator cannot have heard of it
     /// sooner. Returns only when the session has ended.
     async fn renew_lease(&self, session: &dyn Session) -> Error {
-        let mut is_failing = false;
+        let (terms, mut is_failing) = (session.lease_terms(), false);
+        let timeout = self.config.cluster.as_ref().map_or(Duration::MAX, |it| it.session_timeout);
+        let period =
+            (terms.length / RENEWALS).min(timeout / RENEWALS_IN_TIMEOUT).min(self.config.tick);
         loop {
-            let period = (session.timeout() / RENEWALS).min(self.config.tick);
             sleep(if is_failing { period / 4 } else { period }).await;
             let sent_at = self.engine.clock.uptime();
             let renewed = session.renew().await;
             match (&renewed, std::mem::replace(&mut is_failing, renewed.is_err())) {
-                (Ok(()), _) => self.engine.lease.extend(sent_at, session.timeout()),
+                (Ok(()), _) => self.engine.lease.extend(sent_at, terms),
                 (Err(ended @ Error::Superseded(_)), _) => return ended.clone(),
                 (Err(error), false) => tracing::warn!("cannot renew the lease: {error}"),
                 (Err(_), true) => {}
+            }
+        }
+    }
+
+    /// Keeps other members from expelling this one. Returns only when the session has ended.
+    async fn answer_challenges(&self, session: &dyn Session) -> Error {
+        loop {
+            match session.answer_challenges(self.membership.member.id).await {
+                Ok(challenged) => challenged.await,
+                Err(ended @ Error::Superseded(_)) => return ended,
+                Err(_) => sleep(self.config.tick / 10).await,
             }
         }
     }

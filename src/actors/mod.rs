@@ -8,6 +8,7 @@
 mod certificates;
 mod compactor;
 pub mod coprocessor_host;
+pub mod failure_detector;
 mod flusher;
 pub mod joining;
 mod life;

@@ -26,6 +26,7 @@ use crate::model::ids::ServerId;
 use crate::model::version::Versions;
 use crate::model::{Error, Result};
 use crate::runtime::lease::Lease;
+use crate::runtime::time::Instant;
 use crate::storage::Engine;
 use crate::storage::disk::document::{Committer, Document, Series};
 use crate::storage::disk::parallel::overlapped;
@@ -41,6 +42,9 @@ pub struct History {
     series: Series,
     master: ServerId,
     lease: Arc<Lease>,
+    /// When the lease of an earlier master will have ended. Until then it could commit under a number
+    /// that a deletion has freed.
+    may_prune_at: Instant,
     /// The weight of the deltas since the last checkpoint. `None` if the next must be a checkpoint.
     weight: Option<usize>,
 }
@@ -139,7 +143,8 @@ impl History {
         let (mut catalog, series) = Self::read(disk)?;
         versions.check_cluster(catalog.servers.version)?;
         lease.check()?;
-        let mut history = Self { series, master, lease, weight: None };
+        let may_prune_at = lease.end_of_former_leases();
+        let mut history = Self { series, master, lease, may_prune_at, weight: None };
         if disk.settings().has_other_writers || catalog.version == 0 {
             history.commit(disk, &Catalog::default(), &mut catalog)?;
         }
@@ -160,7 +165,9 @@ impl History {
             }
             None => {
                 self.series.append(disk, writer, new, &[])?;
-                self.series.prune(disk);
+                if Instant::now() >= self.may_prune_at {
+                    self.series.prune(disk);
+                }
                 self.weight = Some(0);
             }
         }

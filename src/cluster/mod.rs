@@ -20,6 +20,7 @@ pub use zookeeper::ZooKeeper;
 use crate::model::Result;
 use crate::model::ids::ServerId;
 use crate::model::version::Versions;
+use crate::runtime::lease::LeaseTerms;
 
 /// One start of a node. A node that loses its membership comes back as a member with a new id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,17 +60,22 @@ pub trait Coordinator: Send + Sync + 'static {
 /// membership has ended, and with `Unavailable` while that is not known.
 #[async_trait::async_trait(?Send)]
 pub trait Session {
-    /// How long the coordinator waits, after it last heard of this session, before it ends it.
-    fn timeout(&self) -> Duration;
+    /// They are the same for every session with this coordinator.
+    fn lease_terms(&self) -> LeaseTerms;
     /// The id of the cluster that is coordinated here. If there is none, `proposal` becomes it.
     async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>>;
-    /// Becomes a member until the session ends.
+    /// Becomes a member until the session ends, or until another member expels this one.
     async fn join(&self, member: &Member) -> Result<()>;
-    /// Writes to the coordinator. Success proves that the member was alive after the call began.
+    /// Success proves that this was a member at some moment after the call began.
     async fn renew(&self) -> Result<()>;
     /// The members at some moment after the call began, oldest first, and a future that ends when
     /// they may have changed.
     async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)>;
+    /// Challenges a member, and ends its membership unless it answers within `grace`. Says whether
+    /// this call has ended it.
+    async fn expel(&self, member: ServerId, grace: Duration) -> Result<bool>;
+    /// Answers the challenges to a member, and gives a future that ends when there may be more.
+    async fn answer_challenges(&self, member: ServerId) -> Result<LocalBoxFuture<'static, ()>>;
     /// Ends the membership without waiting for the timeout, if the coordinator can be reached.
     async fn leave(&self);
     /// Where znodes can be published for HBase's clients. `None` if no other program can read this

@@ -1,5 +1,7 @@
 //! What the nodes of a cluster ask each other.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +52,8 @@ pub enum PeerRequest {
     },
     /// Has a region store its manifest again. The answer is 1 if it has, and 0 if it is not open.
     StoreManifest(RegionId),
+    /// The failure detector's call, which is answered with [`PeerResponse::Pong`].
+    Ping,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +68,11 @@ pub enum PeerResponse {
     /// The count or the former setting, for the changes that report one.
     Changed(u64),
     Traffic(TrafficReport),
+    Pong {
+        /// How long ago the coordinator last confirmed the server's membership.
+        lease_age: Duration,
+        is_leaving: bool,
+    },
 }
 
 /// All that the master wants of a server, so that repeating or losing some does no harm.

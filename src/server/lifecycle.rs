@@ -11,6 +11,7 @@ use super::listeners::Listeners;
 use super::main_thread::Stop;
 use super::sockets::Sockets;
 use crate::actors::coprocessor_host::Connections;
+use crate::actors::failure_detector::FailureDetector;
 use crate::actors::joining::Joiner;
 use crate::actors::master::Master;
 use crate::actors::node::Ending;
@@ -105,10 +106,11 @@ impl Lifecycle<'_> {
             .await
             .map_err(Ending::Lost)?;
         if let Some(gateway) = gateway {
-            runtime::spawn_local(discovery::keep_published(gateway, opened));
+            runtime::spawn_local(discovery::keep_published(gateway, opened.clone()));
         }
         if let Some(cluster) = &node.config.cluster {
             Watchdog::start(node, peers.clone(), cluster.session_timeout);
+            FailureDetector::start(node, opened, cluster.session_timeout);
         }
         if self.is_first_start() {
             self.wait_until_ready().await;

@@ -32,6 +32,9 @@ type Regions = BTreeMap<RegionId, Result<Recovered>>;
 ///
 /// Each spec comes with whether this is the server's first attempt to open that region. The regions
 /// in `offline` are not to serve, so they are flushed and their manifests name no log.
+///
+/// An earlier owner that did not release a region may still hold its lease. Replay goes on meanwhile,
+/// but nothing is flushed, and this does not return, until that lease has ended.
 pub fn recover(
     engine: &Engine,
     specs: Vec<(RegionSpec, bool)>,
@@ -61,6 +64,7 @@ pub fn recover(
         }
     }
     replay.replay(&replay.regions.keys().copied().collect(), Ok(own));
+    engine.lease.outwait_predecessors();
 
     let mut regions = replay.regions;
     let must_flush = |id: &RegionId, region: &mut Result<Recovered>| {
@@ -127,6 +131,7 @@ impl Replay<'_> {
         } else if pool.is_full()
             && self.regions.values().map(size).sum::<usize>() > pool.capacity() / 4
         {
+            engine.lease.outwait_predecessors();
             attempt(self.regions.values_mut().max_by_key(|it| size(it)), |region| {
                 match region.flush(engine, region.manifest.flush_point.logs.clone()) {
                     Err(error @ Error::Storage(_)) => self.flush_failure = Some(error),

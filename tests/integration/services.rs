@@ -251,7 +251,6 @@ async fn zookeeper_is_closed_to_those_without_the_secret() {
 async fn zookeeper_orders_members_by_age() {
     let (server, path) = (variable("MINKE_TEST_ZOOKEEPER"), fresh("/minke-tests"));
     let (old, young) = (connect(&server, &path).await, connect(&server, &path).await);
-    assert_eq!(old.timeout(), SESSION);
     assert_eq!(old.cluster_id(None).await.unwrap(), None);
     assert_eq!(old.cluster_id(Some("one")).await.unwrap().unwrap(), "one");
     assert_eq!(young.cluster_id(Some("two")).await.unwrap().unwrap(), "one");
@@ -276,7 +275,9 @@ async fn zookeeper_orders_members_by_age() {
 async fn zookeeper_keeps_a_session_through_a_short_cut_and_ends_it_after_a_long_one() {
     let (server, path) = (variable("MINKE_TEST_ZOOKEEPER"), fresh("/minke-tests"));
     let (address, switch) = relay(server.clone()).await;
-    let (session, witness) = (connect(&address, &path).await, connect(&server, &path).await);
+    // ZooKeeper is asked to wait five times as long.
+    let brief = ZooKeeper::new(&format!("{address}{path}"), SESSION / 4).unwrap();
+    let (session, witness) = (brief.connect().await.unwrap(), connect(&server, &path).await);
     session.join(&member(1)).await.unwrap();
     let changed = session.members().await.unwrap().1;
     switch.send_replace(false);
@@ -289,7 +290,7 @@ async fn zookeeper_keeps_a_session_through_a_short_cut_and_ends_it_after_a_long_
     switch.send_replace(false);
     let error = session.renew().await.unwrap_err();
     assert!(matches!(&error, Error::Unavailable(text) if text.contains(&address)), "{error}");
-    timeout(2 * SESSION, expired).await.unwrap();
+    timeout(3 * SESSION, expired).await.unwrap();
     switch.send_replace(true);
     let mut outcomes = Vec::new();
     for _ in 0..4 {
@@ -311,6 +312,30 @@ async fn zookeeper_supersedes_a_member_whose_node_is_deleted() {
             if id == 1 { session.renew().await } else { session.members().await.map(drop) };
         assert!(matches!(outcome, Err(Error::Superseded(_))));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn zookeeper_expels_only_a_member_that_leaves_its_challenge_unanswered() {
+    let (server, path) = (variable("MINKE_TEST_ZOOKEEPER"), fresh("/minke-tests"));
+    let (judge, suspect) = (connect(&server, &path).await, connect(&server, &path).await);
+    judge.join(&member(1)).await.and(suspect.join(&member(2)).await).unwrap();
+    let answer_as = async |session: &dyn Session, id| loop {
+        session.answer_challenges(id).await.unwrap().await;
+    };
+    tokio::select! {
+        is_expelled = judge.expel(2, SESSION) => assert_eq!(is_expelled, Ok(false)),
+        () = answer_as(&*suspect, 2) => {}
+    }
+    suspect.renew().await.unwrap();
+    tokio::select! {
+        is_expelled = judge.expel(2, SESSION / 8) => assert_eq!(is_expelled, Ok(true)),
+        () = answer_as(&*judge, 1) => {}
+    }
+    assert!(matches!(suspect.renew().await, Err(Error::Superseded(_))));
+    assert_eq!(judge.expel(2, Duration::ZERO).await, Ok(false));
+    let operator = zookeeper_client::Client::connect(&server).await.unwrap();
+    assert_eq!(operator.list_children(&format!("{path}/challenges")).await, Ok(Vec::new()));
 }
 
 #[test]

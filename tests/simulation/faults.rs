@@ -32,9 +32,12 @@ pub enum Fault {
         storage: Condition,
         coordinator: Condition,
     },
-    /// The coordinator ends a session before its timeout, and the node does not hear of it. The
-    /// node's lease is then worthless, so only fencing in storage keeps its writes safe.
+    /// The coordinator ends the session of a healthy node, which does not hear of it. Only its
+    /// successors' wait for its lease keeps its reads from being stale.
     EarlyExpiry,
+    /// The coordinator ends a membership, and goes on renewing its lease. The lease is then worthless,
+    /// so only fencing in storage keeps the node's writes safe.
+    BrokenLease,
     /// All of storage takes on this condition.
     Storage(Condition),
     StorageFull,
@@ -71,7 +74,7 @@ fn impaired() -> Condition {
 }
 
 impl Fault {
-    /// `may_break_leases` allows [`Fault::EarlyExpiry`].
+    /// `may_break_leases` allows [`Fault::BrokenLease`].
     pub fn choose(site: &Site, may_break_leases: bool) -> Self {
         let loss = one_of(&[Loss::Held, Loss::Dropped, Loss::OutgoingDropped]);
         let mut choices = vec![
@@ -92,9 +95,10 @@ impl Fault {
                 // It cannot learn of its successor from either, so only its lease stops its reads.
                 Self::Links { storage: broken(), coordinator: broken() },
                 Self::Coordinator(impaired()),
+                Self::EarlyExpiry,
             ]);
             choices
-                .extend(may_break_leases.then_some([Self::EarlyExpiry; 2]).into_iter().flatten());
+                .extend(may_break_leases.then_some([Self::BrokenLease; 2]).into_iter().flatten());
         } else {
             choices.push(Self::Crash(Crash::PowerCut));
         }
@@ -112,7 +116,7 @@ impl Fault {
         let duration = SESSION_TIMEOUT.mul_f64(sessions);
         let target = if self.is_on_node() { machine.name } else { "all" };
         match self {
-            Self::ClockJump(_) | Self::EarlyExpiry | Self::Terminate => {
+            Self::ClockJump(_) | Self::EarlyExpiry | Self::BrokenLease | Self::Terminate => {
                 trace::announce(format_args!("{target}: {self:?}"))
             }
             _ => trace::announce(format_args!("{target}: {self:?} for {duration:.2?}")),
@@ -155,9 +159,12 @@ impl Fault {
                     sleep(SESSION_TIMEOUT.mul_f64(0.1 * fastrand::f64())).await;
                 }
             }
+            (Self::BrokenLease, Storage::Shared { ensemble, .. }) => {
+                let (now, duration) = (history.now(), SESSION_TIMEOUT * 3 / 2);
+                history.records().excused_reads.push(now..now + duration + SESSION_TIMEOUT);
+                ensemble.deceive(&machine.address(), duration).await;
+            }
             (Self::EarlyExpiry, Storage::Shared { ensemble, .. }) => {
-                let now = history.now();
-                history.records().excused_reads.push(now..now + SESSION_TIMEOUT);
                 machine.to_coordinator.set(Condition::Holding);
                 ensemble.expire_early(&machine.address());
                 sleep(SESSION_TIMEOUT).await;
@@ -180,7 +187,7 @@ impl Fault {
                 sleep(duration).await;
                 site.files().set_capacity(None);
             }
-            (Self::EarlyExpiry | Self::Coordinator(_), Storage::Local(_)) => {
+            (Self::EarlyExpiry | Self::BrokenLease | Self::Coordinator(_), Storage::Local(_)) => {
                 unreachable!("it is not chosen without a cluster")
             }
         }

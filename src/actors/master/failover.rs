@@ -99,6 +99,7 @@ impl Failover {
                 "a server has left, and any regions of its go to others"
             );
             metrics::counter!("minke_failovers_total").increment(1);
+            self.orders.note_departure();
         }
     }
 }

@@ -5,7 +5,7 @@
 //! losing or repeating some does no harm. They are numbered, and a server ignores any that are
 //! older than those it has.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,6 +22,8 @@ use crate::model::ids::{RegionId, ServerId};
 use crate::model::lock::HandedLock;
 use crate::model::{Error, Result};
 use crate::rpc::peer::{Obeyed, Orders};
+use crate::runtime::lease::Lease;
+use crate::runtime::time::{Instant, sleep_until};
 
 pub struct OrderSender {
     catalog: Rc<CatalogWriter>,
@@ -29,6 +31,9 @@ pub struct OrderSender {
     peers: Peers,
     /// The version with which this master claimed the catalog. Every later master's is greater.
     term: u64,
+    lease: Arc<Lease>,
+    /// When the leases of the servers that this master has removed from the catalog will have ended.
+    former_leases_end_at: Cell<Instant>,
     state: RefCell<State>,
     catching_up: Chore<ServerId>,
 }
@@ -49,6 +54,8 @@ impl OrderSender {
             catalog,
             membership: node.membership.clone(),
             peers: node.peers.clone(),
+            lease: node.engine.lease.clone(),
+            former_leases_end_at: Cell::new(Instant::now()),
             state: RefCell::default(),
             catching_up: Chore::default(),
         })
@@ -83,6 +90,12 @@ impl OrderSender {
         self.state.borrow_mut().obeyed.retain(|id, _| members.iter().any(|it| it.id == *id));
     }
 
+    /// Takes note that a server has left. It gets no more orders, but may go on by its last ones until
+    /// its lease ends.
+    pub fn note_departure(&self) {
+        self.former_leases_end_at.set(self.lease.end_of_former_leases());
+    }
+
     /// Sends a server the orders as they stand now, and waits until it has carried them out.
     pub async fn send(&self, server: ServerId) -> Result<Obeyed> {
         loop {
@@ -100,7 +113,7 @@ impl OrderSender {
         }
     }
 
-    /// Succeeds once no live server goes by older orders.
+    /// Succeeds once no server goes by older orders.
     pub async fn send_to_all(&self) -> Result<()> {
         self.send_to_all_closing(None).await
     }
@@ -109,6 +122,7 @@ impl OrderSender {
     pub async fn send_to_all_closing(&self, table: Option<&str>) -> Result<()> {
         let members = self.members();
         let obeyed = join_all(members.iter().map(|member| self.send(member.id))).await;
+        self.outwait_former_members().await;
         let (live, catalog) = (self.members(), self.catalog.current());
         let table = table.and_then(|name| catalog.table(name).ok());
         let is_of_table = |id| table.is_some_and(|it| it.entries().iter().any(|it| it.id == id));
@@ -138,6 +152,16 @@ impl OrderSender {
                 }
                 Ok(())
             });
+        }
+    }
+
+    async fn outwait_former_members(&self) {
+        let (members, catalog) = (self.members(), self.catalog.current());
+        if catalog.servers.enrolled.keys().any(|id| members.iter().all(|it| it.id != *id)) {
+            self.note_departure();
+        }
+        if self.former_leases_end_at.get() > Instant::now() {
+            sleep_until(self.former_leases_end_at.get()).await;
         }
     }
 

@@ -73,6 +73,10 @@ impl PeerHandler {
                 self.engine.lease.check()?;
                 PeerResponse::Roots(self.membership.member.roots.clone())
             }
+            PeerRequest::Ping => PeerResponse::Pong {
+                lease_age: self.engine.lease.age(),
+                is_leaving: self.membership.is_leaving(),
+            },
             PeerRequest::Prepare(regions) => {
                 join_all(regions.into_iter().map(|region| self.preflush(region))).await;
                 Done

@@ -49,7 +49,7 @@ pub async fn call_at(
 ) -> Result<PeerResponse> {
     use PeerRequest::*;
     let timeout = match request {
-        Report | Roots | FilesInUse(_) => SHORT_TIMEOUT,
+        Report | Roots | Ping | FilesInUse(_) => SHORT_TIMEOUT,
         Compact { .. } => LONG_TIMEOUT,
         Change { ref request, .. } if request.is_unhurried() => LONG_TIMEOUT,
         _ => USUAL_TIMEOUT,

@@ -256,8 +256,8 @@ impl Series {
         {
             return Err(overtaken());
         }
-        // A listing is not atomic, and can miss those signs. But there is no successor while the
-        // lease holds.
+        // A listing is not atomic, and can miss those signs. But no successor deletes anything
+        // while the lease holds.
         writer.lease.check().map(|()| Some(later))
     }
 

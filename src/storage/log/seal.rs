@@ -12,7 +12,7 @@
 //! | Commit a flush or compaction | The new owner has added the region's next manifest | `manifest/claim.rs` |
 //! | Commit under a number that a deletion has freed | It checks the neighbouring numbers and its lease afterwards | `disk/document.rs` |
 //! | Overwrite or delete a new store file | The number of a file begins with its writer's epoch | `manifest/mod.rs` |
-//! | Serve a stale read | Its lease has run out before ZooKeeper ends its session | `runtime/lease.rs` |
+//! | Serve a stale read | The new owner waits until its lease has run out | `runtime/lease.rs` |
 //!
 //! An *epoch* is a number that the master raises whenever it gives a region an owner. A new master
 //! fences the old one as a new owner does, by adding the next catalog.

@@ -51,6 +51,7 @@ pub(super) fn claim(
 
         let mut logs = Vec::new();
         for &log in found.stored.logs.iter().filter(|log| **log != engine.server) {
+            engine.lease.note_predecessor(log);
             match seals.seal(engine, log) {
                 // Nothing is left of the log, and a repair has accepted that.
                 Err(Error::Damaged { .. }) if found.stored.accepts_loss => {}
@@ -64,7 +65,7 @@ pub(super) fn claim(
             Ok(None) | Err(Error::Superseded(_)) => continue,
             appended => appended?,
         };
-        if found.series.count() > MOST_MANIFESTS {
+        if found.series.count() > MOST_MANIFESTS && !engine.lease.may_overlap() {
             found.series.prune(disk);
         }
         return Ok(found);

@@ -9,7 +9,7 @@ use minke::rpc::message::{
     AdminRequest, Answer, Batch, Request, Response, Rest, RoutedAction, ScanRequest, Sender,
 };
 use minke::runtime::clock::{Clock, ManualClock};
-use minke::runtime::lease::Lease;
+use minke::runtime::lease::{Lease, LeaseTerms};
 use minke::storage::Engine;
 use minke::storage::disk::{Disk, Operation, SimulatedDisk};
 use minke::storage::manifest::Manifest;
@@ -214,17 +214,17 @@ async fn a_create_that_fails_after_taking_effect_is_not_taken_for_a_rival() {
 }
 
 #[test]
-fn a_lease_runs_from_the_sending_of_a_renewal_for_two_thirds_of_the_timeout() {
-    let clock = Arc::new(ManualClock::default());
+fn a_lease_runs_from_the_sending_of_a_renewal() {
+    let (clock, terms) = (Arc::new(ManualClock::default()), LeaseTerms::of(TIMEOUT));
     let (lease, sent_at) = (Lease::new(clock.clone()), clock.uptime());
     assert!(lease.check().is_err());
-    clock.advance(Duration::from_millis(2600));
-    lease.extend(sent_at, TIMEOUT);
+    clock.advance(TIMEOUT - Duration::from_millis(50));
+    lease.extend(sent_at, terms);
     assert!(lease.check().is_ok());
     clock.advance(Duration::from_millis(100));
     assert!(lease.check().is_err());
     lease.revoke();
-    lease.extend(clock.uptime(), TIMEOUT);
+    lease.extend(clock.uptime(), terms);
     assert!(lease.check().is_err());
 }
 

@@ -7,6 +7,7 @@ mod compaction;
 mod coprocessors;
 mod crashes;
 mod damage;
+mod expulsion;
 mod failover;
 mod fencing;
 mod formats;

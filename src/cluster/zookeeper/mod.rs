@@ -1,7 +1,11 @@
 //! ZooKeeper as the coordinator.
 //!
 //! `<path>/id` holds the cluster's id. Each member is an ephemeral `<path>/servers/<id in hex>`
-//! that holds it as JSON. Members are ordered by the creation of those znodes.
+//! that holds it as JSON. Members are ordered by the creation of those znodes. A challenge is an
+//! ephemeral `<path>/challenges/<suspect's id>-<challenger's session>`, which the suspect answers by
+//! deleting it.
+//!
+//! A healthy cluster writes nothing: `quorum.rs` proves a membership by reading.
 //!
 //! With a node key, these znodes have an ACL. Its password travels in the clear, so each member's
 //! entry is also signed: clients send their tokens to the addresses that are found here.
@@ -10,19 +14,35 @@
 //! a server. A ZooKeeper that restarts keeps its sessions however long it was down. So a session
 //! is taken up again on a new client, and has ended only when a server says so.
 
+mod quorum;
+mod version;
+
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
+use quorum::{Proof, QuorumReader};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions};
 
 use super::{Coordinator, Member, Session, ZnodeStore};
+use crate::model::ids::ServerId;
 use crate::model::{Error, Result};
 use crate::rpc::proof::NodeKey;
+use crate::runtime::lease::LeaseTerms;
 use crate::runtime::time;
 
+/// A successor waits for the lease of a node that it may never have met, so this is no setting, and a
+/// release that raises it is not safe beside one that does not.
+const LEASE: Duration = Duration::from_secs(2);
+/// How many times longer than its peers ZooKeeper waits for a silent member. The peers expel those
+/// that have failed, so a session need only end when none is left to do that. A short one would end
+/// whenever ZooKeeper itself was paused.
+const SESSION_FACTOR: u32 = 5;
+/// Renewals in a row that needed a write, after which the operator is told.
+const WRITES_BEFORE_WARNING: u64 = 150;
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// A member that cannot leave in this time is left to expire.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -30,7 +50,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct ZooKeeper {
     servers: String,
     path: String,
-    session_timeout: Duration,
+    /// The setting `session_timeout`: how long a member may be silent.
+    silence: Duration,
     key: Option<NodeKey>,
 }
 
@@ -56,13 +77,15 @@ impl ZooKeeper {
                 "ZooKeeper's address must be host:port,host:port/path".into(),
             ));
         }
-        if !(1..=i32::MAX as u128).contains(&session_timeout.as_millis()) {
-            return Err(Error::Invalid("the session timeout must be from 1 ms to 24 days".into()));
+        if !(1..=i32::MAX as u128 / u128::from(SESSION_FACTOR))
+            .contains(&session_timeout.as_millis())
+        {
+            return Err(Error::Invalid("the session timeout must be from 1 ms to 4 days".into()));
         }
         Ok(Self {
             servers: servers.join(","),
             path: format!("/{path}"),
-            session_timeout,
+            silence: session_timeout,
             key: None,
         })
     }
@@ -104,7 +127,12 @@ impl ZooKeeper {
             client.mkdir(above, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
         }
         client.mkdir(&members, &self.options(CreateMode::Persistent)).await?;
-        for path in [&members, &id, &self.path].into_iter().filter(|_| self.key.is_some()) {
+        let (challenges, witnesses) = (self.challenges_path(), self.witnesses_path());
+        for folder in [&challenges, &witnesses] {
+            client.mkdir(folder, &self.options(CreateMode::Persistent)).await?;
+        }
+        let paths = [&members, &challenges, &witnesses, &id, &self.path];
+        for path in paths.into_iter().filter(|_| self.key.is_some()) {
             let Some((acls, stat)) = if_present(client.get_acl(path).await)? else { continue };
             let is_open = acls.iter().any(|acl| acl.scheme() == "world");
             if is_open && *path == members && stat.num_children > 0 {
@@ -116,17 +144,29 @@ impl ZooKeeper {
         Ok(true)
     }
 
-    /// Opens a session, or resumes the given one. It tries each server once.
-    async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
-        let connector = Client::connector().with_session_timeout(self.session_timeout);
-        let connector = self.key.iter().fold(connector, |connector, key| {
+    /// What it connects tries each server once. It leaves one that has been silent for two fifths of
+    /// what a member may be, so that there is time to try another.
+    fn connector(&self, session_timeout: Duration) -> zk::Connector {
+        let connector = Client::connector()
+            .with_session_timeout(session_timeout)
+            .with_connection_timeout(self.silence * 2 / 5)
+            .with_fail_eagerly();
+        self.key.iter().fold(connector, |connector, key| {
             connector.with_auth(
                 "digest",
                 format!("minke:{}", key.zookeeper_password().reveal()).as_bytes(),
             )
-        });
-        let connector = session.into_iter().fold(connector, zk::Connector::with_session);
-        connector.with_fail_eagerly().connect(&self.servers).await
+        })
+    }
+
+    /// Opens a member's session, or resumes the given one.
+    async fn dial(&self, session: Option<zk::SessionInfo>) -> Result<Client, zk::Error> {
+        let connector = self.connector(self.silence * SESSION_FACTOR);
+        session
+            .into_iter()
+            .fold(connector, zk::Connector::with_session)
+            .connect(&self.servers)
+            .await
     }
 
     fn failure(&self, error: &zk::Error) -> Error {
@@ -142,7 +182,7 @@ impl ZooKeeper {
     }
 
     async fn with_timeout<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = self.session_timeout.max(Duration::from_secs(2));
+        let limit = self.silence.max(Duration::from_secs(2));
         time::timeout(limit, call).await.map_err(|_| self.failure(&zk::Error::Timeout))?
     }
 
@@ -150,8 +190,16 @@ impl ZooKeeper {
         format!("{}/servers", self.path)
     }
 
-    fn member_path(&self, member: &Member) -> String {
-        format!("{}/{:016x}", self.members_path(), member.id)
+    fn member_path(&self, member: ServerId) -> String {
+        format!("{}/{member:016x}", self.members_path())
+    }
+
+    fn challenges_path(&self) -> String {
+        format!("{}/challenges", self.path)
+    }
+
+    fn witnesses_path(&self) -> String {
+        format!("{}/witnesses", self.path)
     }
 }
 
@@ -162,12 +210,20 @@ impl Coordinator for ZooKeeper {
         let client = self.with_timeout(dial).await?;
         let session = ZooKeeperSession {
             config: self.clone(),
-            timeout: client.session_timeout().into(),
             client: Some(client).into(),
             resuming: Default::default(),
             member: None.into(),
             has_joined: false.into(),
+            quorum: None.into(),
+            writes_in_a_row: 0.into(),
         };
+        if session
+            .call(async |client| client.check_stat(version::CONFIG_PATH).await)
+            .await?
+            .is_none()
+        {
+            return Err(version::too_old(&self.servers).await);
+        }
         if !session.call(async |client| self.prepare(client).await).await? {
             let cause = "nodes without [access] are still running; stop them all first";
             return Err(Error::Invalid(cause.into()));
@@ -179,7 +235,6 @@ impl Coordinator for ZooKeeper {
 /// The session closes when this is dropped.
 struct ZooKeeperSession {
     config: ZooKeeper,
-    timeout: Cell<Duration>,
     /// `None` once the session has ended.
     client: RefCell<Option<Client>>,
     /// Held while the session is resumed, since two clients of one would take it from each other.
@@ -187,6 +242,9 @@ struct ZooKeeperSession {
     /// Set before joining, since a join whose answer is lost must still be undone on leaving.
     member: RefCell<Option<Member>>,
     has_joined: Cell<bool>,
+    /// `None` before the node joins, and once the session has ended.
+    quorum: RefCell<Option<Rc<QuorumReader>>>,
+    writes_in_a_row: Cell<u64>,
 }
 
 fn ended() -> Error {
@@ -202,7 +260,6 @@ impl ZooKeeperSession {
         }
         match self.config.dial(Some(client.into_session())).await {
             Ok(resumed) => {
-                self.timeout.set(self.timeout.get().min(resumed.session_timeout()));
                 // The member may have left meanwhile.
                 let mut client = self.client.borrow_mut();
                 *client.as_mut().ok_or_else(ended)? = resumed.clone();
@@ -215,6 +272,7 @@ impl ZooKeeperSession {
 
     fn end(&self) -> Error {
         self.client.take();
+        self.quorum.take();
         ended()
     }
 
@@ -227,7 +285,7 @@ impl ZooKeeperSession {
                     Err(
                         ClientClosed | ConnectionLoss | Custom(_) | SessionExpired | SessionMoved,
                     ) => {
-                        time::sleep(Duration::from_millis(10)).await;
+                        time::sleep(RETRY_PAUSE).await;
                     }
                     result => return result.map_err(|error| self.config.failure(&error)),
                 }
@@ -239,6 +297,43 @@ impl ZooKeeperSession {
     fn joined(&self) -> Option<Member> {
         self.member.borrow().clone().filter(|_| self.has_joined.get())
     }
+
+    /// Whether the znode exists, as of some moment after the call began. It waits for a connection.
+    async fn exists(&self, path: &str) -> Result<bool> {
+        let is_connected = |it: &Client| it.state() == zk::SessionState::SyncConnected;
+        let writer = loop {
+            let quorum = self.quorum.borrow().clone().ok_or_else(ended)?;
+            let client = match quorum.prove(path).await {
+                Proof::Exists => {
+                    self.writes_in_a_row.set(0);
+                    return Ok(true);
+                }
+                Proof::NeedsWrite(client) => Some(client),
+                // ZooKeeper may have refused the further connections that the proof needs.
+                Proof::NoAnswer => self.client.borrow().clone().filter(is_connected),
+            };
+            match client {
+                Some(client) => break client,
+                None => time::sleep(RETRY_PAUSE).await,
+            }
+        };
+        if self.writes_in_a_row.replace(self.writes_in_a_row.get() + 1) == WRITES_BEFORE_WARNING {
+            tracing::warn!(
+                zookeeper = self.config.servers,
+                "these addresses do not reach a majority of ZooKeeper's servers, so the lease needs \
+                 writes, which fill ZooKeeper's disk unless it has autopurge; list every server"
+            );
+        }
+        exists_by_writing(&writer, path).await.map_err(|error| self.config.failure(&error))
+    }
+}
+
+/// Makes the smallest write there is: a transaction that only checks.
+async fn exists_by_writing(client: &Client, path: &str) -> Result<bool, zk::Error> {
+    match client.new_check_writer(path, None)?.commit().await {
+        Err(zk::CheckWriteError::CheckFailed { source: zk::Error::NoNode }) => Ok(false),
+        checked => Ok(checked.map(|_| true)?),
+    }
 }
 
 /// Gives `None` in place of the error for a missing znode.
@@ -247,6 +342,20 @@ fn if_present<T>(result: Result<T, zk::Error>) -> Result<Option<T>, zk::Error> {
         Err(zk::Error::NoNode) => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Ends when the watch fires, or when the connection changes, since the watch may then be lost.
+fn change_of(
+    watcher: zk::OneshotWatcher,
+    mut state: zk::StateWatcher,
+) -> LocalBoxFuture<'static, ()> {
+    let changed = async move {
+        tokio::select! {
+            _ = watcher.changed() => {}
+            _ = state.changed() => {}
+        }
+    };
+    changed.boxed_local()
 }
 
 /// Creates a znode unless it exists, and gives what is there then.
@@ -264,8 +373,8 @@ async fn create_or_get(
 
 #[async_trait::async_trait(?Send)]
 impl Session for ZooKeeperSession {
-    fn timeout(&self) -> Duration {
-        self.timeout.get()
+    fn lease_terms(&self) -> LeaseTerms {
+        LeaseTerms::of(LEASE)
     }
 
     async fn cluster_id(&self, proposal: Option<&str>) -> Result<Option<String>> {
@@ -288,7 +397,8 @@ impl Session for ZooKeeperSession {
     }
 
     async fn join(&self, member: &Member) -> Result<()> {
-        let (path, json) = (self.config.member_path(member), self.config.entry(member));
+        let (path, json) = (self.config.member_path(member.id), self.config.entry(member));
+        self.quorum.borrow_mut().get_or_insert_with(|| QuorumReader::start(&self.config).into());
         self.member.replace(Some(member.clone()));
         let is_ours = self.call(async |client| {
             let (_, stat) =
@@ -305,13 +415,8 @@ impl Session for ZooKeeperSession {
     }
 
     async fn renew(&self) -> Result<()> {
-        let Some(member) = self.joined() else {
-            return self.call(async |client| client.sync(&self.config.path).await).await;
-        };
-        // This wakes nobody: a watch on the list of members does not fire for a member's data.
-        let (path, json) = (self.config.member_path(&member), self.config.entry(&member));
-        let write = async |client: &Client| if_present(client.set_data(&path, &json, None).await);
-        self.call(write).await?.map(drop).ok_or_else(|| self.end())
+        let path = self.config.member_path(self.joined().ok_or_else(ended)?.id);
+        if self.config.with_timeout(self.exists(&path)).await? { Ok(()) } else { Err(self.end()) }
     }
 
     async fn members(&self) -> Result<(Vec<Member>, LocalBoxFuture<'static, ()>)> {
@@ -332,7 +437,7 @@ impl Session for ZooKeeperSession {
                 }
             }
         });
-        let (mut nodes, children, mut state) = read.await?.ok_or_else(|| self.end())?;
+        let (mut nodes, children, state) = read.await?.ok_or_else(|| self.end())?;
         // A persistent znode was made by hand, and is no member.
         nodes.retain(|(_, stat)| stat.ephemeral_owner != 0);
         nodes.sort_by_key(|(_, stat)| stat.czxid);
@@ -346,19 +451,58 @@ impl Session for ZooKeeperSession {
         if own.is_some_and(|own| members.iter().all(|it| it.id != own.id)) {
             return Err(self.end());
         }
-        let changed = async move {
-            tokio::select! {
-                _ = children.changed() => {}
-                _ = state.changed() => {}
+        Ok((members, change_of(children, state)))
+    }
+
+    async fn expel(&self, member: ServerId, grace: Duration) -> Result<bool> {
+        // Each challenger has its own znode, or one could take another's fresh challenge for its own.
+        let session = self.client.borrow().as_ref().ok_or_else(ended)?.session_id().0;
+        let challenge = format!("{}/{member:016x}-{session:016x}", self.config.challenges_path());
+        let entry = self.config.member_path(member);
+        let options = self.config.options(CreateMode::Ephemeral);
+        let raise = self.call(async |client| {
+            let state = client.state_watcher();
+            match client.create(&challenge, &[], &options).await {
+                Ok(_) | Err(zk::Error::NodeExists) => Ok(state),
+                Err(error) => Err(error),
+            }
+        });
+        // The member may have lost its connection too, and with it the chance to answer.
+        if time::timeout(grace, raise.await?.changed()).await.is_ok() {
+            return Err(self.config.failure(&zk::Error::ConnectionLoss));
+        }
+        let remove = async |client: &Client| {
+            let mut both = client.new_multi_writer();
+            both.add_delete(&challenge, None)?;
+            both.add_delete(&entry, None)?;
+            match both.commit().await {
+                Err(zk::MultiWriteError::OperationFailed {
+                    index: 1,
+                    source: zk::Error::NoNode,
+                }) => if_present(client.delete(&challenge, None).await).map(|_| false),
+                removed => if_present(removed.map_err(zk::Error::from)).map(|it| it.is_some()),
             }
         };
-        Ok((members, changed.boxed_local()))
+        self.call(remove).await
+    }
+
+    async fn answer_challenges(&self, member: ServerId) -> Result<LocalBoxFuture<'static, ()>> {
+        let (folder, prefix) = (self.config.challenges_path(), format!("{member:016x}-"));
+        let answer = async |client: &Client| {
+            let state = client.state_watcher();
+            let (names, watcher) = client.list_and_watch_children(&folder).await?;
+            for name in names.iter().filter(|name| name.starts_with(&prefix)) {
+                if_present(client.delete(&format!("{folder}/{name}"), None).await)?;
+            }
+            Ok(change_of(watcher, state))
+        };
+        self.call(answer).await
     }
 
     async fn leave(&self) {
         // Closing the session would remove the znode too, but gives nothing to wait for.
         if let Some(member) = self.member.take() {
-            let path = self.config.member_path(&member);
+            let path = self.config.member_path(member.id);
             let delete = self.call(async |client| client.delete(&path, None).await);
             drop(time::timeout(LEAVE_TIMEOUT, delete).await);
         }
