@@ -8,9 +8,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from support import ROOT
 from support.daemon import START_SECONDS, Daemon
 from support.process import free_port
 from support.services import JAVA
+from support.services.maven import fetch_jars
 
 DEBIAN_JARS = Path("/usr/share/java")
 # The times of the zoo_sample.cfg that comes with ZooKeeper.
@@ -23,14 +25,30 @@ def debian_jars() -> list[Path]:
     return [DEBIAN_JARS / "zookeeper.jar", DEBIAN_JARS / "slf4j-simple.jar"]
 
 
-class ZooKeeper(Daemon):
-    """One server, with its data in `folder`. It is standalone unless `settings` name peers."""
+def maven_jars(version: str) -> list[Path]:
+    # From 3.6 on, a server needs two libraries that its artifact leaves to its users.
+    libraries = [
+        "io.dropwizard.metrics:metrics-core:4.2.25",
+        "org.xerial.snappy:snappy-java:1.1.10.5",
+    ]
+    artifacts = [f"org.apache.zookeeper:zookeeper:{version}", *libraries]
+    return sorted(fetch_jars(ROOT / "target" / "zookeeper", artifacts).glob("*.jar"))
 
-    def __init__(self, folder: Path, settings: Mapping[str, object] | None = None) -> None:
+
+class ZooKeeper(Daemon):
+    """One server, with its data in `folder`. It is standalone unless `settings` name peers.
+
+    It is Debian's, or else the given version from Maven Central.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Mapping[str, object] | None = None, version: str | None = None
+    ) -> None:
+        jars = maven_jars(version) if version else debian_jars()
         java = [*JAVA, "-Xmx256m", "-XX:TieredStopAtLevel=1", "-Dzookeeper.jmx.log4j.disable=true"]
         java += ["-Dorg.slf4j.simpleLogger.showDateTime=true"]
         java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
-        java += ["-cp", os.pathsep.join(map(str, debian_jars()))]
+        java += ["-cp", os.pathsep.join(map(str, jars))]
         main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
         super().__init__(folder, [*java, main, "./zoo.cfg"], {})
         self.port = free_port()
@@ -59,14 +77,19 @@ class ZooKeeper(Daemon):
     def is_ready(self) -> bool:
         return "Mode" in self.status()
 
+    def logged_bytes(self) -> int:
+        """The size of its transaction logs, less the zeros with which it fills them in advance."""
+        logs = self.folder.glob("version-2/log.*")
+        return sum(len(log.read_bytes().rstrip(b"\0")) for log in logs)
+
 
 class Ensemble(Daemon):
     """Three servers. What is done to the ensemble is done to each of them."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, version: str | None = None) -> None:
         super().__init__(folder, [], {})
         peers = {f"server.{id_}": f"127.0.0.1:{free_port()}:{free_port()}" for id_ in (1, 2, 3)}
-        self.servers = [ZooKeeper(folder / f"zookeeper-{id_}", peers) for id_ in (1, 2, 3)]
+        self.servers = [ZooKeeper(folder / f"zookeeper-{id_}", peers, version) for id_ in (1, 2, 3)]
         for id_, server in enumerate(self.servers, 1):
             (server.folder / "myid").write_text(f"{id_}\n")
         self.address = ",".join(server.address for server in self.servers)
