@@ -12,6 +12,7 @@ pub mod heat;
 mod histogram;
 pub mod log_limit;
 pub mod operations;
+pub mod s3;
 pub mod traffic;
 pub mod usage;
 pub mod work;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 pub use tokio::time::Instant;
 use tokio::time::{Sleep, Timeout};
 
-use super::simulator;
+use super::{random, simulator};
 
 pub fn sleep(duration: Duration) -> Sleep {
     tokio::time::sleep(duration)
@@ -23,6 +23,12 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
     tokio::time::timeout_at(deadline, future)
+}
+
+/// A random time from half of `duration` to all of it, so that those who fail together do not retry
+/// together.
+pub fn jittered(duration: Duration) -> Duration {
+    duration.mul_f64(0.5 + random::rng().f64() / 2.0)
 }
 
 /// Measures an age that must never be too low. An `Instant` stands still while the machine sleeps

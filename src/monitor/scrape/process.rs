@@ -3,7 +3,8 @@
 use super::exposition::{Exposition, labels};
 use crate::meters::actors::ActorKind;
 use crate::meters::operations::{BATCH_LATENCY, ErrorKind, Operation, RequestKind};
-use crate::meters::{coprocessors, damage, work};
+use crate::meters::s3::RequestClass;
+use crate::meters::{coprocessors, damage, s3, work};
 
 pub fn write(out: &mut Exposition) {
     out.gauge("minke_build_info", "Always 1, with the server's version.")
@@ -16,6 +17,7 @@ pub fn write(out: &mut Exposition) {
     }
     write_operations(out);
     write_work(out);
+    write_s3(out);
     write_coprocessors(out);
     write_resources(out);
 }
@@ -62,6 +64,19 @@ fn write_work(out: &mut Exposition) {
     let mut stalls = out.histogram("minke_write_stall_duration_seconds", help);
     stalls.buckets(&labels(&[("cause", "memory")]), &work::MEMORY_STALLS);
     stalls.buckets(&labels(&[("cause", "compaction")]), &work::COMPACTION_STALLS);
+}
+
+fn write_s3(out: &mut Exposition) {
+    let named = |class: &RequestClass| labels(&[("class", class.label())]);
+    let mut requests = out.counter("minke_s3_requests_total", "HTTP requests sent to S3.");
+    RequestClass::ALL.iter().for_each(|it| requests.series(&named(it), it.requests().get()));
+    let help = "What the requests to S3 cost at Amazon's list prices in us-east-1.";
+    let mut cost = out.counter("minke_s3_cost_dollars_total", help);
+    RequestClass::ALL.iter().for_each(|it| cost.series(&named(it), it.dollars()));
+    out.counter("minke_s3_throttled_total", "Answers of S3 that asked for fewer requests.")
+        .value(s3::THROTTLED.get());
+    out.counter("minke_s3_hedges_total", "PUTs that were sent again since S3 was slow to answer.")
+        .value(s3::HEDGES.get());
 }
 
 fn write_coprocessors(out: &mut Exposition) {

@@ -34,12 +34,14 @@ pub fn adopt(root: &dyn Disk, log_root: &dyn Disk) -> Result<String> {
 /// Gives the id that the root has, which is the one proposed if it had none. It then tries to
 /// create the id again, which must fail.
 fn mark(disk: &dyn Disk, proposal: String) -> Result<String> {
-    let create = |id: &str| disk.create_if_absent(layout::CLUSTER_ID, format!("{id}\n").into());
+    let create = |text: String| disk.create_if_absent(layout::CLUSTER_ID, text.into());
     if read(disk)?.is_none() {
-        create(&proposal)?;
+        create(format!("{proposal}\n"))?;
     }
     let id = read(disk)?.unwrap_or(proposal);
-    if create(&id)? {
+    // The bytes differ from the stored ones, since a creation that had to be repeated counts as
+    // done if it finds its own.
+    if create(format!("{id} \n"))? {
         return Err(Error::Invalid(format!(
             "{} has no put-if-absent: it overwrote an object that it was told not to, so writes \
              could be lost",

@@ -30,6 +30,7 @@ pub use remote::Remote;
 pub use settings::{LogKind, RootSettings};
 pub use simulated::{Operation, SimulatedDisk};
 
+use crate::meters::s3::Bill;
 use crate::model::{Error, Result};
 
 /// Immutable objects, and the files of the log. Names are paths below the root.
@@ -77,6 +78,10 @@ pub trait Disk: Send + Sync + 'static {
     /// The files that can be appended to, if this is a shared root that has such. Its logs are then
     /// made of those.
     fn appendable(&self) -> Option<Arc<dyn append::Appendable>> {
+        None
+    }
+    /// What the calls to this root have cost, if it is of a kind that charges for each.
+    fn bill(&self) -> Option<Arc<Bill>> {
         None
     }
     /// The name as an operator would look for it.

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::append::Appendable;
 use super::{Disk, LogFile, ReadAt, RootSettings, Upload};
+use crate::meters::s3::Bill;
 
 const SECTOR: usize = 512;
 
@@ -44,6 +45,7 @@ struct Shared {
     state: Arc<Mutex<State>>,
     is_shared: bool,
     has_appends: bool,
+    bill: Option<Arc<Bill>>,
     hook: RwLock<Option<Arc<Hook>>>,
     off: AtomicBool,
 }
@@ -111,6 +113,12 @@ impl SimulatedDisk {
     pub fn share(&self) -> Self {
         let (state, has_appends) = (self.0.state.clone(), self.0.has_appends);
         Self(Arc::new(Shared { state, is_shared: true, has_appends, ..Shared::default() }))
+    }
+
+    /// As [`Self::share`], for a root that has prices. No call adds to its bill.
+    pub fn share_billed(&self, bill: Bill) -> Self {
+        let (state, bill) = (self.0.state.clone(), Some(Arc::new(bill)));
+        Self(Arc::new(Shared { state, is_shared: true, bill, ..Shared::default() }))
     }
 
     /// While it is off, every call fails.
@@ -250,6 +258,10 @@ impl Disk for SimulatedDisk {
 
     fn appendable(&self) -> Option<Arc<dyn Appendable>> {
         self.0.has_appends.then(|| Arc::new(self.clone()) as _)
+    }
+
+    fn bill(&self) -> Option<Arc<Bill>> {
+        self.0.bill.clone()
     }
 
     fn describe(&self, name: &str) -> String {

@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::RootSettings;
 use super::{Disk, LogFile, ReadAt, Upload};
+use crate::meters::s3::Bill;
 use crate::model::{Error, Result};
 
 /// Files are cached in parts of this size.
@@ -130,6 +131,10 @@ impl Disk for CachedDisk {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.inner.rename(from, to)
+    }
+
+    fn bill(&self) -> Option<Arc<Bill>> {
+        self.inner.bill()
     }
 
     fn describe(&self, name: &str) -> String {

@@ -10,10 +10,14 @@ use tokio::task::AbortHandle;
 use crate::runtime::time;
 use crate::runtime::time::Instant;
 
-const SMALL_CALL: Duration = Duration::from_secs(5);
+pub const SMALL_CALL: Duration = Duration::from_secs(5);
 const SLOWEST_BYTES_PER_SECOND: u64 = 1 << 20;
 /// The pause before each retry. The first is for a pooled connection that had gone stale.
 const PAUSES_MS: [u64; 3] = [0, 20, 100];
+/// The kind of error with which storage asks for fewer requests, as S3 does with `SlowDown`.
+pub const THROTTLED: ErrorKind = ErrorKind::ResourceBusy;
+/// The pause before each retry of a call that is throttled.
+const BACKOFF_MS: [u64; 6] = [100, 200, 400, 800, 1000, 1000];
 
 pub struct Runner {
     handle: Handle,
@@ -78,35 +82,50 @@ fn allowance(bytes: u64) -> Duration {
 /// Runs a call with a timeout that allows for moving this many bytes.
 pub async fn within<T>(bytes: u64, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let time = allowance(bytes);
-    let late =
-        |_| io::Error::new(ErrorKind::TimedOut, format!("no answer in {} s", time.as_secs()));
-    time::timeout(time, call).await.map_err(late)?
+    time::timeout(time, call).await.map_err(|_| no_answer_in(time))?
+}
+
+pub fn no_answer_in(time: Duration) -> io::Error {
+    io::Error::new(ErrorKind::TimedOut, format!("no answer in {} s", time.as_secs()))
+}
+
+/// Whether the same call would fail again.
+pub fn is_permanent(error: &io::Error) -> bool {
+    use ErrorKind::{AlreadyExists, InvalidInput, NotFound, PermissionDenied};
+    matches!(error.kind(), AlreadyExists | InvalidInput | NotFound | PermissionDenied)
 }
 
 pub struct Attempts {
     failures: usize,
-    retry_until: Instant,
+    throttlings: usize,
+    started: Instant,
+    allowance: Duration,
 }
 
 impl Attempts {
     pub fn new(bytes: u64) -> Self {
-        Self { failures: 0, retry_until: Instant::now() + allowance(bytes) / 5 }
+        Self { failures: 0, throttlings: 0, started: Instant::now(), allowance: allowance(bytes) }
     }
 
     pub fn have_failed(&self) -> bool {
-        self.failures > 0
+        self.failures + self.throttlings > 0
     }
 
     /// Gives the error back, unless another attempt is worth making.
     pub async fn pause_after(&mut self, error: io::Error) -> io::Result<()> {
-        use ErrorKind::{AlreadyExists, InvalidInput, NotFound, PermissionDenied};
-        let is_permanent =
-            matches!(error.kind(), AlreadyExists | InvalidInput | NotFound | PermissionDenied);
-        let may_retry = !is_permanent && Instant::now() < self.retry_until;
-        let pause = PAUSES_MS.get(self.failures).filter(|_| may_retry).ok_or(error)?;
-        self.failures += 1;
-        time::sleep(Duration::from_millis(*pause)).await;
+        time::sleep(self.next_pause(&error).ok_or(error)?).await;
         Ok(())
+    }
+
+    fn next_pause(&mut self, error: &io::Error) -> Option<Duration> {
+        let (pauses, count, window) = match error.kind() {
+            THROTTLED => (&BACKOFF_MS[..], &mut self.throttlings, self.allowance),
+            _ => (&PAUSES_MS[..], &mut self.failures, self.allowance / 5),
+        };
+        let may_retry = !is_permanent(error) && self.started.elapsed() < window;
+        let pause = pauses.get(*count).filter(|_| may_retry)?;
+        *count += 1;
+        Some(time::jittered(Duration::from_millis(*pause)))
     }
 }
 
@@ -139,4 +158,21 @@ pub fn brief(text: &str) -> String {
         .filter(|it| !it.is_control())
         .take(240)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throttled_call_backs_off_with_jitter_and_gives_up() {
+        let pauses = || {
+            let mut attempts = Attempts::new(1 << 40);
+            Vec::from_iter(std::iter::from_fn(|| attempts.next_pause(&THROTTLED.into())))
+        };
+        let first = pauses();
+        assert_eq!(first.len(), BACKOFF_MS.len());
+        assert!(first[0] >= Duration::from_millis(50) && first[3] >= 4 * first[0], "{first:?}");
+        assert_ne!(first, pauses());
+    }
 }

@@ -29,6 +29,7 @@ use upload::{RemoteUpload, UploadSession};
 use super::RootSettings;
 use super::append::Appendable;
 use super::{Disk, LogFile, ReadAt, Upload};
+use crate::meters::s3::Bill;
 use crate::model::{Error, Result};
 
 type Options = BTreeMap<String, String>;
@@ -52,6 +53,9 @@ trait Backend: Send + Sync + 'static {
     fn reconnect(&self) {}
     fn release(&self) {}
     fn appendable(&self) -> Option<Arc<dyn Appendable>> {
+        None
+    }
+    fn bill(&self) -> Option<Arc<Bill>> {
         None
     }
 }
@@ -189,6 +193,10 @@ impl Disk for Remote {
 
     fn appendable(&self) -> Option<Arc<dyn Appendable>> {
         self.backend.appendable()
+    }
+
+    fn bill(&self) -> Option<Arc<Bill>> {
+        self.backend.bill()
     }
 
     fn describe(&self, name: &str) -> String {

@@ -1,45 +1,69 @@
 //! What a real server cannot be made to do. The rest is in the integration tests.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
-use std::thread::JoinHandle;
+use std::net::{TcpListener, TcpStream};
+
+use parking_lot::Mutex;
 
 use super::*;
 use crate::storage::disk::Directory;
 
 const HANG_UP: (u16, &str) = (0, "");
-const CONFLICT: (u16, &str) = (409, "<Code>ConditionalRequestConflict</Code>");
-const TAKEN: (u16, &str) = (412, "<Code>PreconditionFailed</Code>");
+/// No answer, on a connection that stays open.
+pub(super) const STALL: (u16, &str) = (1, "");
+pub(super) const CONFLICT: (u16, &str) = (409, "<Code>ConditionalRequestConflict</Code>");
+pub(super) const TAKEN: (u16, &str) = (412, "<Code>PreconditionFailed</Code>");
 
-fn options(endpoint: &str, more: &[(&str, &str)]) -> Options {
+pub(super) fn options(endpoint: &str, more: &[(&str, &str)]) -> Options {
     let keys = [("endpoint", endpoint), ("access_key_id", "key"), ("secret_access_key", "hush")];
     keys.iter().chain(more).map(|&(key, value)| (key.into(), value.into())).collect()
 }
 
-/// An S3 server that gives these answers in turn, and then the first line of each request.
-fn scripted(answers: &[(u16, &'static str)]) -> (Remote, JoinHandle<Vec<String>>) {
-    let (listener, answers) = (TcpListener::bind("127.0.0.1:0").unwrap(), answers.to_vec());
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let answer = move |(status, body): (u16, &str)| {
-        let mut socket = BufReader::new(listener.accept().unwrap().0);
-        let lines = socket.by_ref().lines().map(|line| line.unwrap());
+/// Starts an HTTP server, and gives its URL. `answer` gets the head of each request, on a thread of
+/// its own.
+pub(super) fn serve(answer: impl Fn(&str) -> (u16, String) + Send + Sync + 'static) -> String {
+    let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let converse = move |socket: TcpStream| {
+        let mut socket = BufReader::new(socket);
+        let lines = socket.by_ref().lines().map_while(io::Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let len = head.iter().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-        socket.read_exact(&mut vec![0; len.unwrap_or(0)]).unwrap();
+        socket.read_exact(&mut vec![0; len.unwrap_or(0)])?;
+        let (status, body) = answer(&head.join("\n"));
         let fixed = "connection: close\r\netag: x\r\nlast-modified: Thu, 01 Jan 2026 00:00:00 GMT";
         let len = body.len();
         let reply =
             format!("HTTP/1.1 {status} X\r\n{fixed}\r\ncontent-length: {len}\r\n\r\n{body}");
-        if status != HANG_UP.0 {
-            socket.get_mut().write_all(reply.as_bytes()).unwrap();
+        match (status, "") {
+            HANG_UP => Ok(()),
+            STALL => socket.read_to_end(&mut Vec::new()).map(drop),
+            _ => socket.get_mut().write_all(reply.as_bytes()),
         }
-        head[0].clone()
     };
-    let server = std::thread::spawn(move || answers.into_iter().map(answer).collect());
-    (Remote::open("s3://bucket/root", &options(&endpoint, &[])).unwrap(), server)
+    std::thread::spawn(move || {
+        for socket in listener.incoming() {
+            let converse = converse.clone();
+            std::thread::spawn(move || converse(socket?));
+        }
+    });
+    url
 }
 
-fn create_against(answers: &[(u16, &'static str)]) -> Result<(), ErrorKind> {
+/// An S3 server that gives these answers in turn, and the first line of each request that it has had.
+pub(super) fn scripted(answers: &[(u16, &'static str)]) -> (Remote, Arc<Mutex<Vec<String>>>) {
+    let (answers, requests) = (answers.to_vec(), Arc::new(Mutex::new(Vec::new())));
+    let seen = requests.clone();
+    let endpoint = serve(move |head| {
+        let mut seen = seen.lock();
+        let (status, body) = answers.get(seen.len()).unwrap_or(&HANG_UP);
+        seen.extend(head.lines().next().map(String::from));
+        (*status, body.to_string())
+    });
+    (Remote::open("s3://bucket/root", &options(&endpoint, &[])).unwrap(), requests)
+}
+
+pub(super) fn create_against(answers: &[(u16, &'static str)]) -> Result<(), ErrorKind> {
     scripted(answers).0.create("a", b"mine".into()).map_err(|error| error.kind())
 }
 
@@ -71,13 +95,13 @@ fn not_every_404_is_a_missing_object() {
 fn a_failed_upload_cannot_be_finished_and_is_aborted() {
     let (started, sent) = ((200, "<Result><UploadId>7</UploadId></Result>"), (200, ""));
     let denied = (403, "<Code>AccessDenied</Code>");
-    let (remote, server) = scripted(&[started, sent, sent, denied, (404, ""), (204, "")]);
+    let (remote, requests) = scripted(&[started, sent, sent, denied, (404, ""), (204, "")]);
     let mut upload = remote.upload("a").unwrap();
     upload.write(vec![0; (8 << 20) + 1]).unwrap();
     assert_eq!(upload.finish().unwrap_err().kind(), ErrorKind::PermissionDenied);
     assert_eq!(upload.finish().unwrap_err().to_string(), "the upload has ended");
     drop(upload);
-    assert_eq!(server.join().unwrap()[5], "DELETE /bucket/root/a?uploadId=7 HTTP/1.1");
+    assert_eq!(requests.lock()[5], "DELETE /bucket/root/a?uploadId=7 HTTP/1.1");
 }
 
 #[test]

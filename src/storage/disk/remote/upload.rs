@@ -8,8 +8,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::PutPayload;
 
-use super::calls::{Pending, retry, within};
+use super::calls::{Pending, is_permanent, retry, within};
 use super::{Remote, Upload};
+
+/// How often a step of an upload is tried, if it can be repeated. Unlike other calls it is repeated
+/// after a timeout too, since its failure would waste all the work before it.
+const STEP_ATTEMPTS: usize = 3;
 
 /// An upload in several parts, which the storage has been told of.
 #[async_trait]
@@ -17,6 +21,10 @@ pub trait UploadSession: Send + Sync + 'static {
     /// How many parts may be under way at once.
     fn overlap(&self) -> usize {
         1
+    }
+    /// Whether a part, or the completion, can be sent again after it has failed.
+    fn is_repeatable(&self) -> bool {
+        false
     }
     /// Sends one part. It applies its own timeout.
     async fn put(&self, number: usize, payload: PutPayload) -> io::Result<()>;
@@ -27,6 +35,21 @@ pub trait UploadSession: Send + Sync + 'static {
 /// S3 takes 10,000 parts, so these sizes allow an object of 140 GiB.
 fn part_size(number: usize) -> usize {
     if number < 2000 { 8 << 20 } else { 16 << 20 }
+}
+
+async fn persevere<T, F: Future<Output = io::Result<T>>>(
+    is_repeatable: bool,
+    step: impl Fn() -> F,
+) -> io::Result<T> {
+    for _ in (1..STEP_ATTEMPTS).filter(|_| is_repeatable) {
+        match step().await {
+            Err(error) if !is_permanent(&error) => {
+                tracing::warn!(%error, "a step of an upload is repeated");
+            }
+            done => return done,
+        }
+    }
+    step().await
 }
 
 pub struct RemoteUpload {
@@ -59,13 +82,16 @@ impl RemoteUpload {
         let parts = match &self.parts {
             Some(parts) => parts.clone(),
             None => self.remote.call(&self.name, |backend, name| async move {
-                retry(0, || within(0, backend.start_upload(&name))).await
+                let start = || retry(0, || within(0, backend.start_upload(&name)));
+                persevere(true, start).await
             })?,
         };
         self.parts = Some(parts.clone());
         self.wait_until_fewer_than(parts.overlap())?;
         let (number, payload) = (self.sent, self.take_part());
-        let put = async move { parts.put(number, payload).await };
+        let is_repeatable = parts.is_repeatable();
+        let put =
+            async move { persevere(is_repeatable, || parts.put(number, payload.clone())).await };
         self.under_way.push_back(self.remote.runner.spawn(put));
         self.sent += 1;
         Ok(())
@@ -115,8 +141,10 @@ impl Upload for RemoteUpload {
         self.wait_until_fewer_than(1)?;
         // Joining or syncing the parts takes time too, though far less than sending them.
         let size = self.size;
-        self.remote
-            .call("", |_, _| async move { within(size / 32, parts.complete(size)).await })?;
+        self.remote.call("", |_, _| async move {
+            let complete = || within(size / 32, parts.complete(size));
+            persevere(parts.is_repeatable(), complete).await
+        })?;
         self.parts = None;
         Ok(())
     }
