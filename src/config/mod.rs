@@ -116,12 +116,20 @@ pub struct ClusterConfig {
     /// The most that the local cache of store files takes on disk.
     #[serde(deserialize_with = "size")]
     pub file_cache: usize,
+    /// The US dollars a month that this node's PUTs and listings may cost at Amazon's prices, or 0
+    /// for no limit. `None` is 250 on Amazon's S3, and no limit on other stores.
+    pub s3_budget: Option<u32>,
 }
 
 impl ClusterConfig {
     /// A cluster with this ZooKeeper and this root, and default settings otherwise.
     pub fn new(zookeeper: impl Into<String>, root: impl Into<String>) -> Self {
         Self { zookeeper: zookeeper.into(), root: root.into(), ..Self::default() }
+    }
+
+    fn uses_s3(&self) -> bool {
+        let mut roots = self.log_root.iter().chain([&self.root]);
+        roots.any(|root| root.trim().to_ascii_lowercase().starts_with("s3://"))
     }
 }
 
@@ -136,6 +144,7 @@ impl Default for ClusterConfig {
             advertise: None,
             session_timeout: Duration::from_secs(4),
             file_cache: 10 << 30,
+            s3_budget: None,
         }
     }
 }
@@ -271,6 +280,14 @@ impl Config {
             (
                 cluster(|it| (1..=600).contains(&it.session_timeout.as_secs())),
                 "session_timeout must be from 1s to 10m",
+            ),
+            (
+                cluster(|it| it.s3_budget.is_none_or(|dollars| dollars == 0 || dollars >= 50)),
+                "s3_budget must be at least 50, or 0 for no limit",
+            ),
+            (
+                cluster(|it| it.s3_budget.is_none() || it.uses_s3()),
+                "s3_budget needs a root or log_root on S3",
             ),
             (self.flush_age >= second, "flush_age must be at least 1s"),
             (

@@ -20,6 +20,7 @@ mod files;
 mod inbox;
 mod object_watermarks;
 mod objects;
+mod pacing;
 mod segments;
 mod supervisor;
 mod upkeep;

@@ -1,7 +1,8 @@
 //! The back end of a cluster's node, which creates a numbered object for each group commit.
 //!
 //! A creation takes milliseconds, so several run at once on other threads, and the writer's own
-//! never blocks for one. [`ObjectLog`] decides when to start the next, and which are confirmed.
+//! never blocks for one. [`ObjectLog`] decides when to start the next, and which are confirmed. Where
+//! objects cost money, a [`Pacer`] holds back those that are not full.
 //!
 //! A creation that fails is repeated with the same number and bytes, while writes wait. If the log
 //! turns out to be sealed, or makes no progress for too long, the node gives up its membership so
@@ -11,16 +12,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::backend::{Barrier, LogBackend, Progress};
-use super::object_watermarks::ObjectWatermarks;
+use super::pacing::{Budget, Pacer};
+use super::upkeep::Upkeep;
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
 use crate::meters::work::{LOG_SYNC_TIME, LOG_SYNCS, note_group_commit};
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Error};
-use crate::runtime::time::{Instant, sleep};
+use crate::runtime::time::{Instant, jittered, sleep};
 use crate::storage::Engine;
-use crate::storage::disk::DiskExt;
 use crate::storage::log::{Creation, LogExtent, ObjectLog};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -31,36 +32,46 @@ pub struct ObjectBackend {
     /// The writer knows who waits for each entry, so the log only counts them.
     log: ObjectLog<()>,
     engine: Engine,
-    tick: Duration,
-    /// How long the log may make no progress before it counts as lost.
-    timeout: Duration,
-    /// The uptime since which creations have been under way and no entry has become durable.
-    waiting_since: Option<Duration>,
-    last_failure: Option<Error>,
-    /// The objects that are no longer needed, and wait to be deleted.
-    garbage: Vec<String>,
-    is_deleting: bool,
-    watermarks: ObjectWatermarks,
+    retry_after: Duration,
+    pacer: Option<Pacer>,
+    /// Whether a timer will start the next commit, since the pacer has held it back.
+    is_held_back: bool,
+    upkeep: Upkeep,
 }
 
 impl ObjectBackend {
     /// The node makes the first object of the log before it joins, with [`ObjectLog::begin`].
     pub fn new(config: &Config, engine: &Engine) -> Self {
+        let pacer = Budget::new(config, engine).into_pacer(Instant::now());
         Self {
-            log: ObjectLog::begun(engine.server),
+            log: ObjectLog::begun(engine.server).paced(pacer.is_some()),
             engine: engine.clone(),
-            tick: config.tick,
-            timeout: config.storage_timeout(),
-            waiting_since: None,
-            last_failure: None,
-            garbage: Vec::new(),
-            is_deleting: false,
-            watermarks: ObjectWatermarks::default(),
+            retry_after: RETRY_AFTER.min(config.tick),
+            pacer,
+            is_held_back: false,
+            upkeep: Upkeep::new(config, engine),
         }
     }
 
+    /// The next object, if the log and the pacer agree that it is time for one.
+    fn next_creation(&mut self, writer: &mut WriterContext<'_, Self>) -> Option<Creation> {
+        if self.log.is_creation_due()
+            && !self.log.is_next_full()
+            && let Some(Err(wait)) = self.pacer.as_mut().map(|it| it.try_pay(Instant::now()))
+        {
+            if !std::mem::replace(&mut self.is_held_back, true) {
+                writer.spawn(sleep(wait), |backend, (), writer| {
+                    backend.is_held_back = false;
+                    backend.commit(writer)
+                });
+            }
+            return None;
+        }
+        self.log.next_creation()
+    }
+
     fn create(&mut self, creation: Creation, writer: &mut WriterContext<'_, Self>) {
-        self.waiting_since.get_or_insert_with(|| self.engine.clock.uptime());
+        self.upkeep.start_waiting();
         let (disk, attempted) = (self.engine.log_disk.clone(), creation.clone());
         let creating = off_thread(move || {
             let started = Instant::now();
@@ -79,10 +90,8 @@ impl ObjectBackend {
     }
 
     fn retry(&mut self, creation: Creation, error: Error, writer: &mut WriterContext<'_, Self>) {
-        if self.last_failure.replace(error.clone()).is_none() {
-            tracing::warn!(%error, "writes wait for the log");
-        }
-        writer.spawn(sleep(RETRY_AFTER.min(self.tick)), |backend, (), writer| {
+        self.upkeep.note_failure(error);
+        writer.spawn(sleep(jittered(self.retry_after)), |backend, (), writer| {
             backend.create(creation, writer);
             Progress::Unchanged
         });
@@ -90,60 +99,14 @@ impl ObjectBackend {
 
     fn created(&mut self, number: u64) -> Progress {
         let entries = self.log.created(number).len();
-        self.garbage.extend(self.log.take_garbage());
-        if self.log.is_idle() || entries > 0 {
-            self.waiting_since = (!self.log.is_idle()).then(|| self.engine.clock.uptime());
-            self.last_failure = None;
-        }
+        self.upkeep.add_garbage(self.log.take_garbage());
+        self.upkeep.note_progress(entries, self.log.is_idle());
         Progress::Durable(entries)
     }
 
     fn queue_barrier(&mut self) -> Barrier {
         self.log.append(None, ());
         Barrier::Queued
-    }
-
-    fn check_timeout(&self) -> Progress {
-        let waited = self.waiting_since.map(|it| self.engine.clock.uptime().saturating_sub(it));
-        if waited.is_none_or(|waited| waited <= self.timeout) {
-            return Progress::Unchanged;
-        }
-        let cause =
-            self.last_failure.as_ref().map_or("it does not answer".into(), Error::to_string);
-        Progress::Lost(Error::Unavailable(format!("the log cannot be written: {cause}")))
-    }
-
-    fn delete_garbage(&mut self, writer: &mut WriterContext<'_, Self>) {
-        if self.garbage.is_empty() || std::mem::replace(&mut self.is_deleting, true) {
-            return;
-        }
-        let (disk, names) = (self.engine.log_disk.clone(), std::mem::take(&mut self.garbage));
-        let deleting =
-            off_thread(move || Ok(if disk.discard_all(&names) { Vec::new() } else { names }));
-        writer.spawn(deleting, |backend, left, _| {
-            backend.is_deleting = false;
-            backend.garbage.extend(left.unwrap_or_default());
-            Progress::Unchanged
-        });
-    }
-
-    /// Stores how far the log has got, if that has changed.
-    fn store_watermark(&mut self, writer: &mut WriterContext<'_, Self>) {
-        // No watermark is stored until the catalog lists this server. Otherwise the master would find
-        // the log by it, and delete it as that of a dead server.
-        if !writer.is_enrolled(self.engine.server) {
-            return;
-        }
-        let mut watermark = self.log.watermark();
-        watermark.catalog = writer.catalog_version();
-        let Some((watermark, earlier)) = self.watermarks.start_storing(watermark) else { return };
-        let (disk, server) = (self.engine.disk.clone(), self.engine.server);
-        let storing =
-            off_thread(move || watermark.store(&*disk, server, &earlier).map(|()| watermark));
-        writer.spawn(storing, |backend, result, _| {
-            backend.watermarks.finish_storing(result);
-            Progress::Unchanged
-        });
     }
 }
 
@@ -153,8 +116,9 @@ impl LogBackend for ObjectBackend {
     const IS_RESTARTABLE: bool = false;
 
     fn start(&mut self, writer: &mut WriterContext<'_, Self>) {
-        // A little under a tick, so that with storage's latency it lags by less than a second.
-        writer.repeat_every(self.tick * 3 / 4, Self::store_watermark);
+        writer.repeat_every(self.upkeep.watermark_period(), |backend, writer| {
+            backend.upkeep.store_watermark(backend.log.watermark(), writer, |it| &mut it.upkeep);
+        });
     }
 
     /// Objects need no separate sync, so every durability costs the same.
@@ -163,7 +127,7 @@ impl LogBackend for ObjectBackend {
     }
 
     fn commit(&mut self, writer: &mut WriterContext<'_, Self>) -> Progress {
-        while let Some(creation) = self.log.next_creation() {
+        while let Some(creation) = self.next_creation(writer) {
             LOG_SYNCS.add(1);
             note_group_commit(creation.records, creation.size());
             if creation.number.is_multiple_of(COUNT_CHECK_INTERVAL)
@@ -177,11 +141,14 @@ impl LogBackend for ObjectBackend {
     }
 
     fn tick(&mut self, writer: &mut WriterContext<'_, Self>) -> Progress {
-        let progress = self.check_timeout();
+        let progress = self.upkeep.check_timeout();
+        if let Some(pacer) = &mut self.pacer {
+            pacer.update(Instant::now());
+        }
         if let Some(mark) = self.log.next_mark() {
             self.create(mark, writer);
         }
-        self.delete_garbage(writer);
+        self.upkeep.delete_garbage(writer, |backend| &mut backend.upkeep);
         progress
     }
 
@@ -197,7 +164,7 @@ impl LogBackend for ObjectBackend {
     }
 
     fn closed(&mut self) {
-        self.engine.log_disk.discard_all(&self.garbage);
+        self.upkeep.delete_garbage_now();
     }
 
     fn discard_up_to(&mut self, region: RegionId, sequence: u64) {

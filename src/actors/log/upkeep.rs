@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::backend::{LogBackend, Progress};
 use super::object_watermarks::ObjectWatermarks;
+use super::pacing::Budget;
 use super::writer::WriterContext;
 use crate::actors::off_thread;
 use crate::config::Config;
@@ -18,7 +19,7 @@ type Find<B> = fn(&mut B) -> &mut Upkeep;
 
 pub struct Upkeep {
     engine: Engine,
-    tick: Duration,
+    watermark_period: Duration,
     /// How long the log may make no progress before it counts as lost.
     timeout: Duration,
     /// The uptime since which entries have been waiting and none has become durable.
@@ -32,9 +33,11 @@ pub struct Upkeep {
 
 impl Upkeep {
     pub fn new(config: &Config, engine: &Engine) -> Self {
+        // A little under a tick, so that with storage's latency the watermark lags by less than that.
+        let shortest_period = config.tick * 3 / 4;
         Self {
             engine: engine.clone(),
-            tick: config.tick,
+            watermark_period: shortest_period.max(Budget::new(config, engine).watermark_interval()),
             timeout: config.storage_timeout(),
             waiting_since: None,
             last_failure: None,
@@ -94,9 +97,13 @@ impl Upkeep {
         });
     }
 
-    /// A little under a tick, so that with storage's latency the watermark lags by less than that.
+    /// Deletes the garbage on this thread, for a writer that is about to stop.
+    pub fn delete_garbage_now(&mut self) {
+        self.engine.log_disk.discard_all(&std::mem::take(&mut self.garbage));
+    }
+
     pub fn watermark_period(&self) -> Duration {
-        self.tick * 3 / 4
+        self.watermark_period
     }
 
     /// Stores how far the log has got, if that has changed.

@@ -44,8 +44,12 @@ const WORTHWHILE_BYTES: usize = 512 << 10;
 /// An object takes no further record once it has this many bytes.
 const OBJECT_BYTES: usize = 2 << 20;
 /// At this many objects, the regions that hold all but the newest hundred flush. That leaves them
-/// time to finish before there are 2,000, which bounds the requests of a recovery.
+/// time to finish before there are 1,000 more, which bounds the requests of a recovery.
 const MOST_OBJECTS: usize = 1000;
+/// A flush takes about five requests, with its share of compactions. So a paced log keeps this many
+/// objects for each region that would have to flush, from `MOST_OBJECTS` to `MOST_PACED_OBJECTS`.
+const PACED_OBJECTS_PER_REGION: usize = 25;
+const MOST_PACED_OBJECTS: usize = 4000;
 const OBJECTS_LEFT_BY_FLUSH: usize = 100;
 
 struct QueuedEntry<W> {
@@ -113,6 +117,7 @@ pub struct ObjectLog<W> {
     newest_records: LastRecords,
     /// The objects that can be deleted, and have not been given out as garbage yet.
     deletable: Range<u64>,
+    is_paced: bool,
 }
 
 impl ObjectLog<()> {
@@ -140,7 +145,13 @@ impl<W> ObjectLog<W> {
             stated_floor,
             newest_records,
             deletable,
+            is_paced: false,
         }
+    }
+
+    /// Says whether requests are scarce. If so, the log saves flushes at the cost of a longer recovery.
+    pub fn paced(self, is_paced: bool) -> Self {
+        Self { is_paced, ..self }
     }
 
     pub fn append(&mut self, record: Option<(RegionId, u64, Vec<u8>)>, waiter: W) {
@@ -152,11 +163,21 @@ impl<W> ObjectLog<W> {
         self.queued.is_empty() && self.pending.is_empty()
     }
 
-    /// The next object, if it is time for one.
-    pub fn next_creation(&mut self) -> Option<Creation> {
+    /// Whether entries are queued, and another creation may overlap those under way.
+    pub fn is_creation_due(&self) -> bool {
         let is_worthwhile = self.queued_bytes >= WORTHWHILE_BYTES;
         let room = if is_worthwhile { MOST_CREATIONS } else { MOST_SMALL_CREATIONS };
-        (!self.queued.is_empty() && (self.pending.len() as u64) < room).then(|| self.build_object())
+        !self.queued.is_empty() && (self.pending.len() as u64) < room
+    }
+
+    /// Whether the next object could take no more records if it waited.
+    pub fn is_next_full(&self) -> bool {
+        self.queued_bytes >= OBJECT_BYTES
+    }
+
+    /// The next object, if it is time for one.
+    pub fn next_creation(&mut self) -> Option<Creation> {
+        self.is_creation_due().then(|| self.build_object())
     }
 
     /// An object with no records, which only states a higher floor so that flushed objects can be
@@ -282,14 +303,16 @@ impl<W> ObjectLog<W> {
 
     /// Whether regions should flush because of the number of objects, whatever their size.
     pub fn has_too_many_objects(&self) -> bool {
-        self.live.len() >= MOST_OBJECTS
+        let paced_limit =
+            || MOST_PACED_OBJECTS.min(PACED_OBJECTS_PER_REGION * self.regions().len());
+        self.live.len() >= MOST_OBJECTS && (!self.is_paced || self.live.len() >= paced_limit())
     }
 
     /// The regions that must flush for the log to shrink to this size, and to have few enough
     /// objects.
     pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
         let (mut newer, kept) =
-            (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { MOST_OBJECTS });
+            (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { usize::MAX });
         let beyond = self.live.iter().rev().enumerate().skip_while(|(index, object)| {
             newer += object.bytes;
             newer <= bytes && *index < kept

@@ -17,6 +17,7 @@ mod log;
 mod modules;
 mod operations;
 mod page;
+mod s3;
 mod schema_changes;
 mod segment_log;
 mod segments;

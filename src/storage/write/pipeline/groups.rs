@@ -20,6 +20,10 @@ use crate::storage::write::ledger::{self, Contact};
 const GROUP_BYTES: usize = 2 << 20;
 /// This many groups keep the log busy. While they are on their way, the open group grows instead.
 const MOST_SUBMITTED: usize = 4;
+/// A log that pays for each request makes few. A write that stayed in the open group would miss the
+/// next of them, so such a log takes this many groups, as long as each is small.
+const MOST_SUBMITTED_IF_BILLED: usize = 256;
+const SMALL_GROUP_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Group {
@@ -49,6 +53,7 @@ pub struct Groups {
     /// The last record that the log has confirmed.
     logged: u64,
     charge: Charge,
+    most_submitted_if_small: usize,
     most_submitted_if_full: usize,
 }
 
@@ -61,6 +66,10 @@ impl Groups {
             sequence,
             logged: sequence,
             charge: engine.memstores.charge(0),
+            most_submitted_if_small: match engine.log_disk.bill() {
+                Some(_) => MOST_SUBMITTED_IF_BILLED,
+                None => MOST_SUBMITTED,
+            },
             most_submitted_if_full: engine.log_disk.settings().full_groups_at_once,
         }
     }
@@ -75,7 +84,11 @@ impl Groups {
     }
 
     pub fn is_full(&self) -> bool {
-        self.open.rows.memory() + self.open.outcomes.len() >= GROUP_BYTES
+        self.open_bytes() >= GROUP_BYTES
+    }
+
+    fn open_bytes(&self) -> usize {
+        self.open.rows.memory() + self.open.outcomes.len()
     }
 
     /// The states of a row that are not yet visible, newest first.
@@ -114,7 +127,11 @@ impl Groups {
     }
 
     pub fn can_submit(&self) -> bool {
-        let most = if self.is_full() { self.most_submitted_if_full } else { MOST_SUBMITTED };
+        let most = match self.open_bytes() {
+            ..SMALL_GROUP_BYTES => self.most_submitted_if_small,
+            GROUP_BYTES.. => self.most_submitted_if_full,
+            _ => MOST_SUBMITTED,
+        };
         !self.open.is_empty()
             && self.submitted.len() < most
             && self.sequence - self.logged < most as u64
@@ -161,5 +178,33 @@ impl Groups {
     /// Counts the groups against the memstores' budget.
     pub fn recharge(&mut self) {
         self.charge.set(self.submitted.iter().chain([&self.open]).map(|it| it.rows.memory()).sum());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::meters::s3::{Bill, Prices};
+    use crate::runtime::clock::ManualClock;
+    use crate::storage::disk::SimulatedDisk;
+
+    #[test]
+    fn a_billed_log_takes_many_groups_if_they_are_small() {
+        let submitted = |disk: SimulatedDisk, bytes| {
+            let engine = Engine::new(Arc::new(disk), Arc::new(ManualClock::default()), 0, 0);
+            let mut groups = Groups::after(0, &engine);
+            let submit = || {
+                groups.open.durability = Some(Durability::FsyncWal);
+                groups.open.outcomes = vec![0; bytes];
+                groups.can_submit().then(|| groups.submit(0))
+            };
+            std::iter::from_fn(submit).count()
+        };
+        let billed = SimulatedDisk::default().share_billed(Bill::new(true, Prices::STANDARD));
+        assert_eq!(submitted(billed.share(), 100), MOST_SUBMITTED);
+        assert_eq!(submitted(billed.clone(), 100), MOST_SUBMITTED_IF_BILLED);
+        assert_eq!(submitted(billed, SMALL_GROUP_BYTES), MOST_SUBMITTED);
     }
 }
