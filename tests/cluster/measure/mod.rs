@@ -63,6 +63,11 @@ pub enum Request {
         batch_rows: usize,
         seconds: f64,
     },
+    /// Gives the latency of puts that come at this rate.
+    Steady {
+        per_second: f64,
+        seconds: f64,
+    },
 }
 
 #[derive(Default)]
@@ -145,6 +150,9 @@ impl Session {
             Request::Rate { writers, batch_rows, seconds } => {
                 let span = Duration::from_secs_f64(seconds);
                 json!(writes::rate(table, writers, batch_rows, span).await?)
+            }
+            Request::Steady { per_second, seconds } => {
+                writes::steady(table, per_second, Duration::from_secs_f64(seconds)).await?
             }
         })
     }

@@ -71,3 +71,16 @@ pub async fn rate(table: &Table, writers: usize, rows: usize, span: Duration) ->
     let written: usize = tasks.join_all().await.into_iter().sum::<Result<_>>()?;
     Ok(written as f64 / started.elapsed().as_secs_f64())
 }
+
+/// Starts single puts at random moments, as independent users would, however long the others take.
+pub async fn steady(table: &Table, per_second: f64, span: Duration) -> Result<Value> {
+    let (started, mut due) = (Instant::now(), Duration::ZERO);
+    let (mut tasks, mut random) = (JoinSet::new(), Rng::new());
+    while due <= span {
+        tokio::time::sleep_until((started + due).into()).await;
+        let (table, put, sent) = (table.clone(), new_row(0..SLOTS, &mut random), Instant::now());
+        tasks.spawn(async move { table.put(put).await.map(|_| sent.elapsed()) });
+        due += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / per_second);
+    }
+    Ok(percentiles(tasks.join_all().await.into_iter().collect::<Result<_, _>>()?))
+}
