@@ -15,6 +15,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("minke_compactions_total", "Compactions of one family of one region."),
     ("minke_compaction_failures_total", "Compactions that could not read or write a file."),
     ("minke_storage_errors_total", "Calls of the disk or of shared storage that failed."),
+    ("minke_hdfs_data_node_failures_total", "Times that a data node has begun to be avoided."),
     ("minke_damage_errors_total", "Times that a file was found damaged or missing."),
     ("minke_splits_total", "Regions that this server split as master."),
     ("minke_merges_total", "Merges of regions that this server made as master."),
