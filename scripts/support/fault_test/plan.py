@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-# Seconds. ZooKeeper ends a session from 4 to 6 s after it last heard from the node.
+# Seconds. A silent node is expelled after 4 s, and its successors serve 2.5 s later.
 BRIEF = (0.3, 2.0)
-LONG = (6.5, 8.5)
+LONG = (8.0, 10.0)
 # Followers elect another leader once theirs has been silent for 10 s.
 PAST_SYNC_LIMIT = (11.0, 14.0)
 MOST_SKEW = 600

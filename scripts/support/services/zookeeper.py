@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from support import ROOT
-from support.daemon import START_SECONDS, Daemon
+from support.daemon import START_SECONDS, Daemon, DaemonGroup
 from support.process import free_port
 from support.services import JAVA
 from support.services.maven import fetch_jars
@@ -83,13 +83,13 @@ class ZooKeeper(Daemon):
         return sum(len(log.read_bytes().rstrip(b"\0")) for log in logs)
 
 
-class Ensemble(Daemon):
-    """Three servers. What is done to the ensemble is done to each of them."""
+class Ensemble(DaemonGroup):
+    """Three servers."""
 
     def __init__(self, folder: Path, version: str | None = None) -> None:
-        super().__init__(folder, [], {})
         peers = {f"server.{id_}": f"127.0.0.1:{free_port()}:{free_port()}" for id_ in (1, 2, 3)}
         self.servers = [ZooKeeper(folder / f"zookeeper-{id_}", peers, version) for id_ in (1, 2, 3)]
+        super().__init__(folder, self.servers)
         for id_, server in enumerate(self.servers, 1):
             (server.folder / "myid").write_text(f"{id_}\n")
         self.address = ",".join(server.address for server in self.servers)
@@ -103,28 +103,3 @@ class Ensemble(Daemon):
                     return server
             time.sleep(0.05)
         raise ChildProcessError(f"{self.name} has no {mode}:\n{self.output()[-4000:]}")
-
-    def launch(self) -> None:
-        for server in self.servers:
-            server.launch()
-
-    def wait_until_ready(self) -> None:
-        for server in self.servers:
-            server.wait_until_ready()
-
-    def output(self) -> str:
-        """That of a server which has exited comes last."""
-        servers = sorted(self.servers, key=lambda server: not server.is_running())
-        return "".join(server.output() for server in servers)
-
-    def is_running(self) -> bool:
-        return all(server.is_running() for server in self.servers)
-
-    def signal(self, number: int) -> None:
-        for server in self.servers:
-            server.signal(number)
-
-    def wait(self, seconds: float | None = None) -> int | None:
-        """Gives the first exit status that is not 0, if a server has one."""
-        statuses = [server.wait(seconds) for server in self.servers]
-        return next((it for it in statuses if it), None if None in statuses else 0)
