@@ -29,6 +29,33 @@ enum State {
 }
 
 impl Slot {
+    fn new(action: Action) -> Self {
+        let state = match action.validate() {
+            Ok(()) => State::Waiting(None),
+            Err(error) => State::Done(Err(error)),
+        };
+        Self { action, doubt: Doubt::default(), state }
+    }
+
+    #[cfg(feature = "server")]
+    fn row_bytes(&self) -> usize {
+        match &self.state {
+            State::Done(Ok(ActionResult::Read(Some(row)))) => row.size(),
+            _ => 0,
+        }
+    }
+
+    async fn finish(self, table: &Table) -> Result<ActionResult> {
+        let Self { action, doubt, state } = self;
+        let result = match (state, &action) {
+            (State::Done(result), _) => result,
+            (State::Waiting(Some(error)), _) => Err(error),
+            (State::TooWide, Action::Get(get)) => Box::pin(read_wide_row(table, get)).await,
+            _ => Err(unexpected_response()),
+        };
+        result.map_err(|error| if action.is_write() { doubt.final_error(error) } else { error })
+    }
+
     fn is_waiting(&self) -> bool {
         matches!(self.state, State::Waiting(_))
     }
@@ -59,17 +86,7 @@ impl Slot {
 }
 
 pub async fn run(table: &Table, actions: Vec<Action>) -> Vec<Result<ActionResult>> {
-    let mut slots: Vec<_> = actions
-        .into_iter()
-        .map(|action| Slot {
-            state: match action.validate() {
-                Ok(()) => State::Waiting(None),
-                Err(error) => State::Done(Err(error)),
-            },
-            action,
-            doubt: Doubt::default(),
-        })
-        .collect();
+    let mut slots: Vec<_> = actions.into_iter().map(Slot::new).collect();
 
     // One part after another, so that the writes to a row keep their order.
     let mut rest = &mut slots[..];
@@ -81,31 +98,74 @@ pub async fn run(table: &Table, actions: Vec<Action>) -> Vec<Result<ActionResult
         });
         let count = fitting.count().max(1);
         let (part, later) = rest.split_at_mut(count);
-        run_part(table, part).await;
+        run_part(table, part, |_| false).await;
         rest = later;
     }
 
     let mut results = Vec::with_capacity(slots.len());
-    for Slot { action, doubt, state } in slots {
-        let result = match (state, &action) {
-            (State::Done(result), _) => result,
-            (State::Waiting(Some(error)), _) => Err(error),
-            (State::TooWide, Action::Get(get)) => Box::pin(read_wide_row(table, get)).await,
-            _ => Err(unexpected_response()),
-        };
-        results.push(result.map_err(|e| if action.is_write() { doubt.final_error(e) } else { e }));
+    for slot in slots {
+        results.push(slot.finish(table).await);
     }
     results
 }
 
-async fn run_part(table: &Table, slots: &mut [Slot]) {
+/// Reads any number of rows in order, many to a request. Unlike a batch, it holds only a few
+/// responses' worth of them at a time.
+#[cfg(feature = "server")]
+pub struct RowsOfGets<'a, G> {
+    table: &'a Table,
+    gets: G,
+    slots: std::collections::VecDeque<Slot>,
+}
+
+#[cfg(feature = "server")]
+impl<'a, G: Iterator<Item = Result<Get>>> RowsOfGets<'a, G> {
+    const MOST_GETS: usize = 256;
+    /// The bytes of gets, or of rows, at which no more are asked for.
+    const ENOUGH_BYTES: usize = 1 << 20;
+
+    pub fn new(table: &'a Table, gets: G) -> Self {
+        Self { table, gets, slots: Default::default() }
+    }
+
+    /// The result of the next get, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<ActionResult>> {
+        if self.slots.is_empty() {
+            let mut bytes = 0;
+            while self.slots.len() < Self::MOST_GETS
+                && bytes < Self::ENOUGH_BYTES
+                && let Some(get) = self.gets.next()
+            {
+                bytes += self.slots.push_back_mut(Slot::new(get?.into())).action.size();
+            }
+        }
+        let slots = self.slots.make_contiguous();
+        if slots.first().is_some_and(Slot::is_waiting) {
+            let has_enough = |slots: &[Slot]| {
+                slots.iter().map(Slot::row_bytes).sum::<usize>() >= Self::ENOUGH_BYTES
+            };
+            run_part(self.table, slots, has_enough).await;
+            // Servers may answer later gets first.
+            if has_enough(slots) {
+                run_part(self.table, &mut slots[..1], |_| false).await;
+            }
+        }
+        let Some(slot) = self.slots.pop_front() else { return Ok(None) };
+        slot.finish(self.table).await.map(Some)
+    }
+}
+
+/// Goes on until no action is left waiting, the time is up, or the caller `has_enough`.
+async fn run_part(table: &Table, slots: &mut [Slot], has_enough: fn(&[Slot]) -> bool) {
     let connection = &table.connection.0;
     let has_writes = slots.iter().any(|slot| slot.action.is_write());
     let mut reservation: Option<Reservation> = None;
     let mut retry = Retry::new(&connection.options);
     let (mut table_id, mut stale) = (None, None);
 
-    while let Some(first_waiting) = slots.iter().position(Slot::is_waiting) {
+    while let Some(first_waiting) = slots.iter().position(Slot::is_waiting)
+        && !has_enough(slots)
+    {
         match &mut reservation {
             Some(reservation) => reservation.release(first_waiting),
             None => reservation = has_writes.then(|| connection.write_numbers.reserve(slots.len())),

@@ -35,6 +35,14 @@ impl Table {
         Self { id: Some(id), ..self }
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn rows_of<G: Iterator<Item = Result<Get>>>(
+        &self,
+        gets: G,
+    ) -> batch::RowsOfGets<'_, G> {
+        batch::RowsOfGets::new(self, gets)
+    }
+
     /// The table's name, without `default:`.
     pub fn name(&self) -> &str {
         &self.name

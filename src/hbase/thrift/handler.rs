@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-
 use super::calls::{Batches, Call};
 use super::decode::{Protocol, Value};
 use super::replies::{List, Reply};
@@ -14,8 +12,6 @@ use crate::runtime::memory::Pool;
 use crate::runtime::time::timeout;
 use crate::{Connection, Table};
 
-/// Rows that `getRows` reads at once. Any of them may be large.
-const MOST_READS: usize = 16;
 /// A response may grow to this size however short memory is.
 const SMALL_RESPONSE: usize = 1 << 20;
 /// `mutateRows` writes its rows in parts of about this much memory.
@@ -100,12 +96,10 @@ impl Handler {
         query: Query,
         list: &mut List,
     ) -> Result<()> {
-        let reads = keys.items()?.map(|key| async {
-            table.get(Get::new(key?.bytes()?).with_query(query.clone())).await
-        });
-        let mut rows = stream::iter(reads).buffered(MOST_READS);
-        while let Some(row) = rows.next().await {
-            if let Some(row) = row? {
+        let gets = keys.items()?.map(|key| Ok(Get::new(key?.bytes()?).with_query(query.clone())));
+        let mut rows = table.rows_of(gets);
+        while let Some(read) = rows.next().await? {
+            if let Some(row) = read.into_row() {
                 if list.size() > SMALL_RESPONSE {
                     timeout(LONGEST_WAIT, self.results.room(list.size()))
                         .await
