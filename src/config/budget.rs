@@ -21,6 +21,8 @@ pub(crate) struct Shares {
     pub requests: usize,
     pub responses: usize,
     pub reads: usize,
+    /// For parts of store files on their way into the file cache.
+    pub downloads: usize,
     pub partial_rows: usize,
     pub ledgers: usize,
     pub compaction_queue: usize,
@@ -57,6 +59,7 @@ impl Config {
             requests: share(0.08),
             responses: share(0.04),
             reads: share(0.08),
+            downloads: share(0.06),
             partial_rows: share(0.04),
             ledgers: share(0.04),
             compaction_queue: share(0.01),

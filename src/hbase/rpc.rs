@@ -20,6 +20,7 @@ use crate::model::{Error, Escaped, varint};
 use crate::rpc::Caller;
 use crate::rpc::drain::Drain;
 use crate::rpc::frame::Header;
+use crate::rpc::reads::ReadKind;
 use crate::rpc::request_memory::RequestMemory;
 use crate::rpc::session::{self, Call, WireProtocol};
 use crate::rpc::socket::Socket;
@@ -200,11 +201,13 @@ impl WireProtocol for Connection {
         let (header, parameter, cells) = split(&frame.into_owned().into()).ok_or_else(malformed)?;
         if let Some(refusal) = self.refusal.clone() {
             let answer = Box::pin(std::future::ready((header.call, Err(refusal))));
-            return Ok(Call { answer, actions: 0, reads: false });
+            return Ok(Call { answer, actions: 0, reads: None });
         }
         let (actions, reads) = match &header.method[..] {
-            b"Multi" => (1 + parameter.len() / LEAST_ACTION, true),
-            method => (1, matches!(method, b"Get" | b"Scan" | b"ExecService")),
+            b"Multi" => (1 + parameter.len() / LEAST_ACTION, Some(ReadKind::Rows)),
+            b"Get" => (1, Some(ReadKind::Rows)),
+            b"Scan" | b"ExecService" => (1, Some(ReadKind::Scan)),
+            _ => (1, None),
         };
         let has_block =
             self.has_codec && (header.method != "Get" || self.version.reads_get_from_cell_block());

@@ -9,7 +9,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("minke_slow_requests_total", "Requests that took longer than the setting slow_request."),
     ("minke_suppressed_log_lines_total", "Log lines that were left out as too frequent."),
     ("minke_refused_logins_total", "Tokens and proofs that were not accepted."),
-    ("minke_busy_total", "Batches of writes turned away for lack of memory or compactions."),
+    ("minke_busy_total", "Writes and reads turned away for lack of memory or compactions."),
     ("minke_flushes_total", "Flushes of one family of one region."),
     ("minke_flush_failures_total", "Flushes that could not write their file."),
     ("minke_compactions_total", "Compactions of one family of one region."),

@@ -15,6 +15,8 @@ pub mod peer;
 #[cfg(feature = "server")]
 pub(crate) mod proof;
 #[cfg(feature = "server")]
+pub(crate) mod reads;
+#[cfg(feature = "server")]
 pub(crate) mod request_memory;
 #[cfg(feature = "server")]
 pub(crate) mod session;

@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::drain::Drain;
 use super::frame::{self, GREETING_LEN, Header};
 use super::message::{Credential, Request, Response};
+use super::reads::ReadKind;
 use super::request_memory::RequestMemory;
 use super::session::{self, Call, LOGIN_TIMEOUT, PART_TIMEOUT, WireProtocol};
 use super::socket::{Binding, Socket};
@@ -78,7 +79,7 @@ impl WireProtocol for Native {
 
     fn begin(&self, frame: Cow<'_, [u8]>) -> io::Result<Call<Self::Answer>> {
         let answered = |answer| {
-            Ok(Call { answer: Box::pin(std::future::ready(answer)), actions: 0, reads: false })
+            Ok(Call { answer: Box::pin(std::future::ready(answer)), actions: 0, reads: None })
         };
         let request = match codec::decode(&frame) {
             Ok(Request::LogIn(credential)) => return answered(self.log_in(&credential)),
@@ -89,9 +90,11 @@ impl WireProtocol for Native {
         };
         let (actions, reads) = match &request {
             Request::Batch(batch) => {
-                (batch.actions.len(), batch.actions.iter().any(|it| it.action.returns_values()))
+                let returns_values = batch.actions.iter().any(|it| it.action.returns_values());
+                (batch.actions.len(), returns_values.then_some(ReadKind::Rows))
             }
-            other => (1, matches!(other, Request::Scan(_) | Request::Call(_))),
+            Request::Scan(_) | Request::Call(_) => (1, Some(ReadKind::Scan)),
+            _ => (1, None),
         };
         let (service, caller) = (self.service.clone(), self.caller.borrow().clone());
         let answer = Box::pin(async move { service.call(&caller, request).await });

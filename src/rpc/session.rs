@@ -2,10 +2,12 @@
 //!
 //! A connection is charged for the bytes that it has sent and for the responses that it has not
 //! read. When a pool is full, only connections with something under way must wait, so a slow or
-//! broken client holds up nobody who asks for little.
+//! broken client holds up nobody who asks for little. Scans beyond a connection's limit are queued,
+//! and do not stop the reading of the calls behind them.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -21,6 +23,7 @@ use tokio::sync::Notify;
 
 use super::drain::{Drain, linger};
 use super::frame::{self, Header};
+use super::reads::{ReadKind, ReadsUnderWay, detect_cold_read};
 use super::request_memory::{ArrivingRequest, RequestMemory, RequestPools, busy};
 use super::socket::Socket;
 use crate::model::{Error, limits};
@@ -45,8 +48,8 @@ const MOST_UNSENT: usize = 1 << 20;
 /// This much is sent while further calls wait, so that the client works on it meanwhile.
 const EARLY_OUTPUT: usize = 12 << 10;
 const MOST_CALLS: usize = 4096;
-/// The limit on calls under way that return values, since their responses can be large.
-const MOST_READS: usize = 16;
+/// After starting so many queued scans, a connection lets others use its thread.
+const SCANS_PER_TURN: usize = 16;
 /// Memory that an action takes beyond its bytes, on its way through the server.
 const ACTION_OVERHEAD: usize = 512;
 
@@ -73,8 +76,8 @@ pub trait WireProtocol: 'static {
 pub struct Call<Answer> {
     pub answer: LocalBoxFuture<'static, Answer>,
     pub actions: usize,
-    /// Whether its answer can be large.
-    pub reads: bool,
+    /// What it reads, if its answer can be large.
+    pub reads: Option<ReadKind>,
 }
 
 #[derive(Clone)]
@@ -105,15 +108,20 @@ impl Pools {
     }
 }
 
-struct Session<D> {
+struct Session<D: WireProtocol> {
     protocol: D,
     request_memory: RequestMemory,
     output: RefCell<Output>,
+    /// The calls that have no answer yet, including the queued scans.
     calls: Cell<usize>,
-    reads: Cell<usize>,
+    row_reads: ReadsUnderWay,
+    scans: ReadsUnderWay,
+    queued_scans: RefCell<VecDeque<QueuedScan<D::Answer>>>,
     has_output: Notify,
     made_progress: Notify,
 }
+
+type QueuedScan<Answer> = (Header, Call<Answer>, Charge);
 
 struct Output {
     socket: Writer,
@@ -141,7 +149,9 @@ pub async fn serve(
         request_memory,
         output: RefCell::new(output),
         calls: Cell::new(0),
-        reads: Cell::new(0),
+        row_reads: ReadsUnderWay::default(),
+        scans: ReadsUnderWay::default(),
+        queued_scans: RefCell::default(),
         has_output: Notify::new(),
         made_progress: Notify::new(),
     });
@@ -301,13 +311,14 @@ impl<D: WireProtocol> Session<D> {
 
     async fn wait_for_turn(&self, header: Header) -> io::Result<()> {
         loop {
-            let (calls, reads) = (self.calls.get(), self.reads.get());
+            let (calls, reads) = (self.calls.get(), self.row_reads.count() + self.scans.count());
             let unsent = self.output.borrow().bytes.len();
             let (requests, responses) =
                 (&self.pools_for(header).under_way, &self.request_memory.pools.responses);
             let lacks_requests = calls > 0 && requests.is_full();
             let lacks_responses = reads + unsent > 0 && responses.is_full();
-            let is_at_limit = calls >= MOST_CALLS || reads >= MOST_READS || unsent >= MOST_UNSENT;
+            let is_at_limit =
+                calls >= MOST_CALLS || !self.row_reads.has_room() || unsent >= MOST_UNSENT;
             if !(lacks_requests || lacks_responses || is_at_limit) {
                 return Ok(());
             }
@@ -322,22 +333,60 @@ impl<D: WireProtocol> Session<D> {
     }
 
     fn dispatch(self: &Rc<Self>, header: Header, call: Call<D::Answer>) {
+        let are_scans_queued = self.start_queued_scans();
+        if call.reads == Some(ReadKind::Scan) && (are_scans_queued || !self.scans.has_room()) {
+            let charge = self.charge(header, call.actions);
+            self.calls.update(|calls| calls + 1);
+            self.queued_scans.borrow_mut().push_back((header, call, charge));
+        } else {
+            self.start(header, call);
+        }
+    }
+
+    /// Starts a few of those that have room now, and says whether any is left. If so, the sending
+    /// of a scan's response leads here again.
+    fn start_queued_scans(self: &Rc<Self>) -> bool {
+        let queued = self.queued_scans.borrow().len();
+        for _ in 0..queued.min(SCANS_PER_TURN) {
+            let unsent = self.output.borrow().bytes.len();
+            let lacks_responses =
+                self.scans.count() + unsent > 0 && self.request_memory.pools.responses.is_full();
+            if lacks_responses || unsent >= MOST_UNSENT || !self.scans.has_room() {
+                return true;
+            }
+            let (header, call, _) = self.queued_scans.borrow_mut().pop_front().expect("not empty");
+            self.calls.update(|calls| calls - 1);
+            self.start(header, call);
+            self.has_output.notify_one();
+        }
+        queued > SCANS_PER_TURN
+    }
+
+    fn charge(&self, header: Header, actions: usize) -> Charge {
+        self.pools_for(header).under_way.charge(D::COPIES * header.len + actions * ACTION_OVERHEAD)
+    }
+
+    fn reads_of(&self, kind: Option<ReadKind>) -> Option<&ReadsUnderWay> {
+        kind.map(|kind| if kind == ReadKind::Scan { &self.scans } else { &self.row_reads })
+    }
+
+    fn start(self: &Rc<Self>, header: Header, call: Call<D::Answer>) {
         let Call { answer: mut call, actions, reads } = call;
+        let (response, is_cold) = detect_cold_read(|| call.as_mut().now_or_never());
         // A cached read ends here, with no task and no wake-up.
-        if let Some(response) = call.as_mut().now_or_never() {
+        if let Some(response) = response {
             return self.respond(header, response);
         }
-        let bytes = D::COPIES * header.len + actions * ACTION_OVERHEAD;
-        let charge = self.pools_for(header).under_way.charge(bytes);
+        let charge = self.charge(header, actions);
         self.calls.update(|calls| calls + 1);
-        self.reads.update(|count| count + usize::from(reads));
+        self.reads_of(reads).inspect(|reads| reads.begin(is_cold));
         let session = self.clone();
         runtime::spawn_local(async move {
             let response = call.await;
             drop(charge);
             session.respond(header, response);
             session.calls.update(|calls| calls - 1);
-            session.reads.update(|count| count - usize::from(reads));
+            session.reads_of(reads).inspect(|reads| reads.end(is_cold));
             session.has_output.notify_one();
             session.made_progress.notify_one();
         });
@@ -373,7 +422,7 @@ impl<D: WireProtocol> Session<D> {
         Ok(true)
     }
 
-    async fn send(&self) -> io::Result<()> {
+    async fn send(self: &Rc<Self>) -> io::Result<()> {
         loop {
             self.has_output.notified().await;
             self.send_all().await?;
@@ -381,10 +430,13 @@ impl<D: WireProtocol> Session<D> {
         }
     }
 
-    async fn send_all(&self) -> io::Result<()> {
+    async fn send_all(self: &Rc<Self>) -> io::Result<()> {
         while !self.flush()? {
             let sending = std::future::poll_fn(|cx| self.output.borrow_mut().poll_send(cx));
             self.request_memory.pools.while_read(sending).await?;
+        }
+        if self.start_queued_scans() {
+            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -394,7 +446,7 @@ impl<D: WireProtocol> Session<D> {
     }
 
     /// Ends when every call that has begun is answered.
-    async fn answer_remaining(&self) -> io::Result<()> {
+    async fn answer_remaining(self: &Rc<Self>) -> io::Result<()> {
         self.send_all().await?;
         while !self.is_idle() {
             self.has_output.notified().await;

@@ -57,8 +57,9 @@ impl MainThread {
             let disks = [root.clone(), log_root];
             let identify = async { joining::identify(&*coordinator.connect().await?, disks).await };
             let id = ActorSystem::start().block_on(identify)?;
+            let (directory, memory) = (&self.config.data, self.config.shares().downloads);
             self.services.root =
-                Arc::new(CachedDisk::open(root, &self.config.data, capacity, &id)?);
+                Arc::new(CachedDisk::open(root, directory, capacity, memory, &id)?);
         }
         Ok(())
     }

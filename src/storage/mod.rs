@@ -27,6 +27,7 @@ pub mod write;
 use std::sync::Arc;
 
 use disk::Disk;
+use file::Fetcher;
 use file::open_files::OpenFiles;
 use memory::budget::Budget;
 use memory::cache::BlockCache;
@@ -48,6 +49,7 @@ pub struct Engine {
     pub open_files: Arc<OpenFiles>,
     pub clock: Arc<dyn Clock>,
     pub cache: Arc<BlockCache>,
+    pub fetcher: Arc<Fetcher>,
     pub memstores: Arc<Pool>,
     pub budget: Arc<Budget>,
     /// The memory that open regions, files and connections take even while they are idle.
@@ -65,7 +67,10 @@ impl Engine {
     ) -> Self {
         let (cache, memstores) = (BlockCache::new(cache_bytes), Pool::new(memstore_bytes));
         let budget = Budget::new(cache.clone(), memstores.clone());
+        // The two large shares are 80% of the budget, so this is 5% of it.
+        let fetches = budget.pool(cache_bytes.saturating_add(memstore_bytes) / 16);
         Self {
+            fetcher: Fetcher::new(disk.settings(), fetches),
             log_disk: disk.clone(),
             server: STANDALONE,
             lease: Arc::new(Lease::endless(clock.clone())),

@@ -15,7 +15,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use minke::cluster::{Coordinator, Member, Session, ZooKeeper};
 use minke::model::Error;
-use minke::storage::disk::{Disk, Remote};
+use minke::runtime::threads::block_on;
+use minke::storage::disk::{Disk, ReadPattern, Remote};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -94,10 +95,25 @@ fn check_uploads(disk: &Remote) {
     }
 }
 
+/// Fetches as many ranges at once as a node does.
+fn check_fetches(disk: &Remote) {
+    let bytes = &crate::rig::noise(1, 4 << 20);
+    disk.create("fetched", bytes.clone()).unwrap();
+    let fetch = async |name, at: usize| {
+        let file = disk.open_sized(name, bytes.len() as u64).unwrap();
+        let fetched = file.fetch(at as u64..at as u64 + 5000, ReadPattern::Point).await;
+        fetched.map(|it| it == bytes[at..at + 5000]).map_err(|error| error.kind())
+    };
+    let fetches = futures::future::join_all((0..320).map(|it| fetch("fetched", it * 13_001)));
+    assert_eq!(block_on(fetches), [Ok(true); 320]);
+    assert_eq!(block_on(fetch("missing", 0)), Err(ErrorKind::NotFound));
+}
+
 fn check_storage(disk: &Remote) {
     check_objects(disk);
     check_races(disk);
     check_uploads(disk);
+    check_fetches(disk);
     disk.delete_all(&disk.list("").unwrap()).unwrap();
     assert!(disk.list("").unwrap().is_empty());
 }

@@ -17,7 +17,9 @@ use crate::actors::node::{BlockingReads, OnlineRegion};
 use crate::model::Mutation;
 use crate::runtime::time;
 use crate::storage::read::View;
-use crate::storage::write::pipeline::{ColdRead, Driver, EvaluatedWrite, LogRecord, Write};
+use crate::storage::write::pipeline::{
+    ColdRead, Driver, EvaluatedWrite, LogRecord, Write, WriteFetch,
+};
 
 /// The parts of a region that the pipeline may use during one of its inputs.
 pub struct RegionDriver<'a> {
@@ -51,6 +53,13 @@ impl Driver<PendingReply> for RegionDriver<'_> {
             };
             Event::ColdReadFinished(write, evaluated)
         });
+    }
+
+    fn start_fetch(&mut self, fetch: WriteFetch) {
+        spawn(
+            self.context,
+            fetch.run().map(|(write, fetched)| Event::FetchFinished(write, fetched)),
+        );
     }
 
     fn wait_a_millisecond(&mut self, row: Bytes) {

@@ -21,6 +21,7 @@ use crate::model::{Error, Result};
 use crate::rpc::message::{Answer, LoadResponse, LoadStep};
 use crate::storage::compaction::rewrite::RewriteOutput;
 use crate::storage::manifest::Manifest;
+use crate::storage::read::Step;
 use crate::storage::write::evaluate::Effect;
 use crate::storage::write::pipeline::Write;
 
@@ -92,6 +93,7 @@ pub(super) enum Event {
     /// Others have had the thread since the pipeline yielded it.
     NextTurn,
     MillisecondPassed(Bytes),
+    FetchFinished(Write, Step<()>),
     ColdReadFinished(Write, Result<Effect>),
     WriteHooksReturned(HookBatchId, Verdicts),
     WriteHooksEnded(HookBatchId),

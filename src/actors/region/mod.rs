@@ -149,6 +149,11 @@ impl Region {
                 self.pipeline.millisecond_passed(&row);
                 self.advance(context);
             }
+            Event::FetchFinished(write, fetched) => {
+                let (pipeline, mut driver) = self.pipeline_and_driver(context);
+                pipeline.fetch_finished(write, fetched, &mut driver);
+                self.advance(context);
+            }
             Event::ColdReadFinished(write, evaluated) => {
                 let (pipeline, mut driver) = self.pipeline_and_driver(context);
                 pipeline.cold_read_finished(write, evaluated, &mut driver);

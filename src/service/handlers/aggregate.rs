@@ -21,7 +21,7 @@ pub async fn aggregate(
     let mut total = Accumulator::new(&argument)?;
     loop {
         let sent = reader.clone();
-        let reading = reader.blocking_reads.run(move || {
+        let reading = reader.blocking_reads.run_scan(move || {
             let is_finished = add_page(&sent, &mut scan, &mut total)?;
             Ok((scan, total, is_finished))
         });

@@ -55,7 +55,7 @@ impl EndpointHandler {
         if may_cut && region.store_file_bytes() >= 2 * LEAST_PART {
             let (range, cores) = (request.scan.rest.range.clone(), *CORES);
             let cutting = move || Ok(cuts(&region.view, &range, cores, LEAST_PART)?);
-            let keys = self.reader.blocking_reads.run(cutting).await?;
+            let keys = self.reader.blocking_reads.run_scan(cutting).await?;
             if !keys.is_empty() {
                 return Ok(Response::Cuts(keys));
             }

@@ -8,6 +8,7 @@ use crate::model::Result;
 use crate::rpc::message::{Page, ScanRequest};
 use crate::service::hooks::{HookRunner, read_hooks};
 use crate::service::read::{PageReader, PartialRows, RegionReader, restart_row};
+use crate::storage::disk::ReadPattern;
 use crate::storage::read::{Access, Halt};
 
 /// After a scan's first page, only pages of at most this many rows are tried on the connection's
@@ -37,9 +38,10 @@ impl ScanHandler {
             (Some(_), Some(_)) => return Ok(restart_row()),
         }
         if request.pages == 0 || request.max_rows <= FEW_ROWS {
-            let access = self.reader.blocking_reads.inline_access();
-            let page = PageReader { reader: &self.reader, request: &request, access };
-            match page.read(Some(&self.partial_rows)) {
+            let (reader, request) = (&*self.reader, &request);
+            let read =
+                |access| PageReader { reader, request, access }.read(Some(&self.partial_rows));
+            match reader.read_inline(ReadPattern::Scan, read).await {
                 Err(Halt::WouldBlock) => {}
                 page => return Ok(page?),
             }
@@ -49,6 +51,6 @@ impl ScanHandler {
             let page = PageReader { reader: &reader, request: &request, access: Access::BLOCKING };
             Ok(page.read(Some(&partial_rows))?)
         };
-        self.reader.blocking_reads.run(read).await
+        self.reader.blocking_reads.run_scan(read).await
     }
 }

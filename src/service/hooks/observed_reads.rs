@@ -28,9 +28,12 @@ pub async fn read_rows(
     timeout: Duration,
 ) -> Vec<(usize, Answer)> {
     let (started, mut answers, mut gets) = (Instant::now(), Vec::new(), gets.into_iter());
-    while response_bytes < RESPONSE_BYTES
-        && let Some((BatchGet { index, region, get }, hooks)) = gets.next()
-    {
+    let mut prefetched = 0;
+    while response_bytes < RESPONSE_BYTES {
+        if answers.len() >= prefetched {
+            prefetched += reader.prefetch(gets.as_slice().iter().map(|(get, _)| get)).await;
+        }
+        let Some((BatchGet { index, region, get }, hooks)) = gets.next() else { break };
         let read = read_row(reader, &hooks, origin, region, get).await;
         response_bytes += read.iter().flatten().map(Row::size).sum::<usize>();
         answers.push((index, Answer::Done(read.clone().map(ActionResult::Read))));

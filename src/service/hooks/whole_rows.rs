@@ -10,6 +10,7 @@ use crate::rpc::message::{Next, Origin, Page, Rest, ScanRequest};
 use crate::service::read::{
     PageReader, RegionReader, RowLimit, RowRead, read_row, too_wide_for_coprocessor,
 };
+use crate::storage::disk::ReadPattern;
 use crate::storage::read::{Access, Halt, Step};
 
 pub async fn whole_row(
@@ -17,7 +18,7 @@ pub async fn whole_row(
     region: RegionId,
     get: Get,
 ) -> Result<Option<Row>> {
-    read(reader, region, true, move |reader, mut access| {
+    read(reader, region, ReadPattern::Point, true, move |reader, mut access| {
         let (online, now) = (reader.regions.get(region)?, reader.now(Origin::Client));
         let limit = RowLimit { bytes: MAX_WHOLE_ROW, allows_large_cell: false, already_held: 0 };
         match read_row(&online, &get, now, limit, &mut access)? {
@@ -31,7 +32,7 @@ pub async fn whole_row(
 /// Returns a page, and what is left of the scan after it.
 pub async fn whole_page(reader: &Arc<RegionReader>, request: ScanRequest) -> Result<(Page, Rest)> {
     let (region, is_first) = (request.region, request.pages == 0);
-    let page = read(reader, region, is_first, move |reader, access| {
+    let page = read(reader, region, ReadPattern::Scan, is_first, move |reader, access| {
         PageReader { reader, request: &request, access }.read(None)
     });
     let page = page.await?;
@@ -45,17 +46,21 @@ pub async fn whole_page(reader: &Arc<RegionReader>, request: ScanRequest) -> Res
 async fn read<T: Send + 'static>(
     reader: &Arc<RegionReader>,
     region: RegionId,
+    pattern: ReadPattern,
     tries_inline: bool,
-    read: impl Fn(&RegionReader, Access) -> Step<T> + Send + 'static,
+    read: impl Fn(&RegionReader, Access) -> Step<T> + Send + Sync + 'static,
 ) -> Result<T> {
-    match tries_inline.then(|| read(reader, Access::INLINE)) {
-        None | Some(Err(Halt::WouldBlock)) => {}
-        Some(read) => return Ok(read?),
+    if tries_inline {
+        match reader.read_inline(pattern, |access| read(reader, access)).await {
+            Err(Halt::WouldBlock) => {}
+            read => return Ok(read?),
+        }
     }
     let (hooks, sent) = (reader.regions.get(region)?.hooks.clone(), reader.clone());
     let read = move || Ok(read(&sent, Access::BLOCKING)?);
     match hooks.filter(|hooks| hooks.chain.has_filters) {
         Some(hooks) => hooks.read_filtered(read).await,
+        None if pattern == ReadPattern::Scan => reader.blocking_reads.run_scan(read).await,
         None => reader.blocking_reads.run(read).await,
     }
 }

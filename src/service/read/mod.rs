@@ -2,8 +2,10 @@
 //!
 //! Each read takes an [`Access`](crate::storage::read::Access), which says how much it may do on
 //! the calling thread. One that needs more stops with `Halt::WouldBlock`, and its caller runs it
-//! again on a thread for blocking reads.
+//! again on a thread for blocking reads. One that lacks blocks from shared storage stops with
+//! `Halt::Missing`, and is run again where it is once those have been fetched.
 
+mod cold;
 mod page;
 mod partial_rows;
 mod row;
@@ -22,6 +24,7 @@ use crate::model::{Error, Result, Timestamp};
 use crate::rpc::message::Origin;
 use crate::runtime::clock::Clock;
 use crate::runtime::lease::Lease;
+use crate::storage::file::Fetcher;
 
 /// An index keeps the entries of expired cells for this long, because a server whose clock is
 /// behind may show those cells again.
@@ -32,6 +35,9 @@ pub struct RegionReader {
     pub(super) regions: Arc<OnlineRegions>,
     pub(super) blocking_reads: Arc<BlockingReads>,
     pub(super) lease: Arc<Lease>,
+    /// How many gets of one batch may wait for shared storage at a time.
+    pub(super) fetches_at_once: usize,
+    fetcher: Arc<Fetcher>,
     catalog: Arc<CatalogCache>,
     clock: Arc<dyn Clock>,
 }
@@ -42,6 +48,8 @@ impl RegionReader {
             regions: node.regions.clone(),
             blocking_reads: node.blocking_reads.clone(),
             lease: node.engine.lease.clone(),
+            fetches_at_once: node.engine.disk.settings().fetches_at_once,
+            fetcher: node.engine.fetcher.clone(),
             catalog: node.catalog.clone(),
             clock: node.engine.clock.clone(),
         }

@@ -109,7 +109,6 @@ impl PageReader<'_> {
     ) -> Step<PageEnd> {
         let Self { reader, request, access } = self;
         let ScanRequest { rest, reverse, query, pages, origin, .. } = request;
-        heat.note_read(rest.range.start.as_ref().max(&view.region.range.start));
         let most_work = if access.may_block() { BLOCKING_WORK } else { INLINE_WORK };
         let access = if *pages >= SWEEPING_PAGE { access.sweeping() } else { access };
         let (mut range, now) = (rest.range.clone(), reader.now(*origin));
@@ -130,6 +129,7 @@ impl PageReader<'_> {
         let unread = if rows.is_finished() { KeyRange::empty() } else { range.intersect(&later) };
         let after = Rest { range: unread, progress: rows.progress() };
         reader.check_readable(&view.region.table, *origin)?;
+        heat.note_read(rest.range.start.as_ref().max(&view.region.range.start));
         if heat.note_tombstones(rows.reader.access().take_tombstones()) {
             address.post(ToRegion::PurgeIfDue);
         }

@@ -181,7 +181,7 @@ impl PartialRows {
         let Some(row) = self.rows.lock().get(&id.pin).cloned() else { return Ok(restart_row()) };
         let mut row = row.lock_owned().await;
         row.used_at = self.clock.uptime();
-        threads.run(move || row.read_piece(id)).await
+        threads.run_scan(move || row.read_piece(id)).await
     }
 }
 

@@ -32,7 +32,6 @@ pub fn read_row(
     if !view.region.range.contains(get.row()) {
         return Err(not_serving(view.region.id).into());
     }
-    heat.note_read(get.row());
     let mut reader = FilteredReader::row(view, get.row(), &[], &get.query, now, *access)?;
     let mut cells = Vec::new();
     let mut found =
@@ -52,6 +51,8 @@ pub fn read_row(
         cell.write_with_ttl(ttl, &mut cells);
     }
     access.reserve(2 * (already_held + cells.len()))?;
+    // A read that halts is run again, so only one that finishes is counted.
+    heat.note_read(get.row());
     heat.note_tombstones(reader.reader.access().take_tombstones());
     usage.note_get(reader.reader.families());
     *access = *reader.reader.access();

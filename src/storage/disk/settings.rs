@@ -20,6 +20,9 @@ pub struct RootSettings {
     pub keeps_reserve: bool,
     /// The calls that one job makes at a time, to hide their latency.
     pub calls_at_once: usize,
+    /// The blocks that a server [fetches](super::ReadAt::fetch) at a time for reads that must not
+    /// block. With none, such reads move to a thread instead.
+    pub fetches_at_once: usize,
     /// The manifests that a server commits at a time.
     pub commits_at_once: usize,
     /// The full groups of writes that one region may have on their way to the log.
@@ -51,6 +54,7 @@ impl RootSettings {
         may_be_cached: false,
         keeps_reserve: true,
         calls_at_once: 1,
+        fetches_at_once: 0,
         commits_at_once: 4,
         full_groups_at_once: 4,
         small_flushers: 1,
@@ -67,6 +71,7 @@ impl RootSettings {
         may_be_cached: true,
         keeps_reserve: false,
         calls_at_once: 32,
+        fetches_at_once: 320,
         commits_at_once: 64,
         full_groups_at_once: 16,
         small_flushers: 8,

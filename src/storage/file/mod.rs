@@ -31,6 +31,8 @@ mod bloom;
 mod check;
 pub mod checked_copy;
 mod cursor;
+mod fetch;
+mod fetcher;
 pub mod open_files;
 pub(super) mod sampling;
 pub(super) mod spread;
@@ -46,6 +48,8 @@ use block_writer::Extent;
 use bytes::Bytes;
 pub use check::{Flaw, ZeroFilling, check, check_content, part, parts, read_zero_filled, salvage};
 pub use cursor::FileCursor;
+pub use fetch::Missing;
+pub use fetcher::{FetchedBlocks, Fetcher};
 use serde::{Deserialize, Serialize};
 pub(super) use stand_in::open_or_stand_in;
 pub use writer::{Digest, FileWriter};
@@ -53,7 +57,6 @@ pub use writer::{Digest, FileWriter};
 use super::Engine;
 use super::disk::DiskExt;
 use super::disk::format::{self, STAMP_LEN};
-use super::file::open_files::Hold;
 use super::memory::cache::{BlockCache, CacheEntry};
 use super::read::{Access, Retention, Step};
 use crate::meters::usage::FamilyUsage;
@@ -176,13 +179,12 @@ impl Lifetimes {
 
 pub struct StoreFile {
     pub info: FileInfo,
-    blocks: BlockReader,
+    blocks: Arc<BlockReader>,
     top: Block,
     cache: Arc<BlockCache>,
     cache_id: u64,
     in_memory: bool,
     usage: Arc<FamilyUsage>,
-    _hold: Hold,
     _charge: Charge,
 }
 
@@ -202,19 +204,17 @@ impl StoreFile {
         let (offset, stamp) = footer.split_first_chunk().expect("the footer is longer");
         format::STORE_FILE.check(stamp, &path)?;
         let offset = u64::from_le_bytes(*offset);
-        let blocks =
-            BlockReader { path, reader, root: disk.settings(), lease: engine.lease.clone() };
+        let blocks = BlockReader::new(engine, path, reader, hold);
         let extent = Extent { offset, len: footer_at.saturating_sub(offset) };
         let top = blocks.read(extent, &Access::BLOCKING, |plain| Block::of_index(&plain))?;
-        Self::with_top(engine, info, family, (blocks, top), hold)
+        Self::with_top(engine, info, family, (blocks, top))
     }
 
     fn with_top(
         engine: &Engine,
         info: FileInfo,
         family: &Family,
-        (blocks, top): (BlockReader, Block),
-        hold: Hold,
+        (blocks, top): (Arc<BlockReader>, Block),
     ) -> Result<Arc<Self>> {
         let mut file = Self {
             info,
@@ -225,7 +225,6 @@ impl StoreFile {
             cache_id: engine.cache.new_file_id(),
             in_memory: family.schema.in_memory,
             usage: engine.usage.of_family(family.id),
-            _hold: hold,
         };
         if let Some(range) = file.info.range.as_ref().filter(|_| file.info.bytes_in_range.is_none())
         {
@@ -291,7 +290,8 @@ impl StoreFile {
     #[inline]
     fn cached(&self, offset: u64, access: &Access) -> Option<CacheEntry> {
         let key = Some((self.cache_id, offset)).filter(|_| access.uses_cache())?;
-        self.cache.get(key, self.in_memory).inspect(|_| self.usage.cache_hits.add(1))
+        let count_hit = |_: &_| self.usage.cache_hits.add((!access.is_repeat()).into());
+        self.cache.get(key, self.in_memory).inspect(count_hit)
     }
 
     fn offer(&self, offset: u64, read: CacheEntry, is_index: bool, access: &Access) {

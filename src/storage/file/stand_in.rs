@@ -59,8 +59,6 @@ pub fn open_or_stand_in(
     index.finish(&[], &mut plain);
     let top = Block::of_index(&plain).expect("it has just been written");
     let reader = Arc::new(Unreadable { detail, _alarm: damage::hold(&path) });
-    let lease = engine.lease.clone();
-    let blocks = BlockReader { path, reader, root: disk.settings(), lease };
-    let hold = engine.open_files.hold(&info.name);
-    StoreFile::with_top(engine, info, family, (blocks, top), hold)
+    let blocks = BlockReader::new(engine, path, reader, engine.open_files.hold(&info.name));
+    StoreFile::with_top(engine, info, family, (blocks, top))
 }

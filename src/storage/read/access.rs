@@ -1,6 +1,7 @@
 //! What a read may do to the thread and the cache that it uses.
 
 use crate::model::Error;
+use crate::storage::file::Missing;
 use crate::storage::memory::workspace::{self, UNRESERVED};
 
 /// Bytes that a read may go through on a thread that serves requests: well under a millisecond.
@@ -8,11 +9,13 @@ const INLINE_BYTES: u32 = 1 << 20;
 /// A read that goes through more is a big scan, whose blocks displace no others.
 const EVICTING_BYTES: usize = 1 << 20;
 
-/// Why a read stopped. In either case its cursors are no longer usable.
+/// Why a read stopped. In every case its cursors are no longer usable.
 #[derive(Debug)]
 pub enum Halt {
     /// It must start again on a thread where it may wait for the disk and run long.
     WouldBlock,
+    /// It must start again once these blocks have been fetched from shared storage.
+    Missing(Box<Missing>),
     Failed(Box<Error>),
 }
 
@@ -27,7 +30,7 @@ impl From<Error> for Halt {
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Self {
         match halt {
-            Halt::WouldBlock => Self::Busy("the read would block".into()),
+            Halt::WouldBlock | Halt::Missing(_) => Self::Busy("the read would block".into()),
             Halt::Failed(error) => *error,
         }
     }
@@ -37,6 +40,8 @@ impl From<Halt> for Error {
 #[derive(Clone, Copy)]
 pub struct Access {
     may_block: bool,
+    may_wait_for_root: bool,
+    is_repeat: bool,
     uses_cache: bool,
     may_evict: bool,
     /// Bytes that it may go through without a thread of its own.
@@ -51,6 +56,8 @@ impl Access {
     /// For a read on a thread that serves requests, which must not block or run long.
     pub const INLINE: Self = Self {
         may_block: false,
+        may_wait_for_root: false,
+        is_repeat: false,
         uses_cache: true,
         may_evict: true,
         inline_bytes: INLINE_BYTES,
@@ -63,7 +70,10 @@ impl Access {
     /// it.
     pub const BRIEF: Self = Self { inline_bytes: UNRESERVED as u32 / 2, ..Self::INLINE };
     /// For a read on a thread of its own.
-    pub const BLOCKING: Self = Self { may_block: true, ..Self::INLINE };
+    pub const BLOCKING: Self = Self { may_block: true, may_wait_for_root: true, ..Self::INLINE };
+    /// As `BLOCKING`, but it halts at a block that must come from shared storage, so that its
+    /// caller can fetch many of those at once.
+    pub const BLOCKING_LOCALLY: Self = Self { may_wait_for_root: false, ..Self::BLOCKING };
     /// For a flush or compaction, whose inputs are about to be deleted and are not worth caching.
     pub const UNCACHED: Self = Self { uses_cache: false, ..Self::BLOCKING };
 
@@ -74,6 +84,19 @@ impl Access {
 
     pub fn may_block(&self) -> bool {
         self.may_block
+    }
+
+    pub fn may_wait_for_root(&self) -> bool {
+        self.may_wait_for_root
+    }
+
+    /// For a read that starts again after a fetch. Its hits in the cache are not counted twice.
+    pub fn repeating(self) -> Self {
+        Self { is_repeat: true, ..self }
+    }
+
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
     }
 
     pub fn uses_cache(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::filter::eval::{CellPosition, SeekHint};
 use crate::model::spec::TableSpec;
 use crate::model::{Cell, KeyRange, Query, Result, TimeRange, Timestamp};
 use crate::storage::entry::{self, Kind, precedes};
+use crate::storage::file::Missing;
 use crate::storage::memstore::{RowKey, RowState};
 
 /// A [`Query`] resolved against a table.
@@ -125,9 +126,9 @@ impl Reader {
 
     fn new(view: &View, mut rows: RowMerge, selection: Selection, now: Timestamp) -> Step<Self> {
         let table = view.region.table.clone();
-        for (index, columns) in &selection.families {
-            rows.add_family(table.families[*index].id, &view.files[*index], columns)?;
-        }
+        Missing::gather(&selection.families, |(index, columns)| {
+            rows.add_family(table.families[*index].id, &view.files[*index], columns)
+        })?;
         Ok(Self { rows, table, selection, now, at: RowPosition::default() })
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Access, Merge, Step};
 use crate::model::KeyRange;
 use crate::model::ids::FamilyId;
-use crate::storage::file::{FileCursor, StoreFile};
+use crate::storage::file::{FileCursor, Missing, StoreFile};
 use crate::storage::memstore::{Memstore, MemstoreCursor, RowKey, RowState};
 
 /// Finding a row counts as this many bytes of work, even if none of the row is read.
@@ -71,12 +71,12 @@ impl RowMerge {
             Some(scan) => !scan.range.is_empty() && file.info.may_overlap(&scan.range),
             None => file.info.keys.contains(&self.key),
         };
-        for file in files.iter().filter(is_needed) {
+        Missing::gather(files.iter().filter(is_needed), |file| {
             let Some(ScanState { range, reverse, .. }) = self.scan.as_deref() else {
                 if let Some(cursor) = file.find(&self.key, columns, access)? {
                     merge.add_file(cursor);
                 }
-                continue;
+                return Ok(());
             };
             let mut cursor = FileCursor::new(file.clone());
             match reverse {
@@ -84,7 +84,8 @@ impl RowMerge {
                 true => cursor.seek_row_before(range.end.as_deref(), access)?,
             }
             merge.add_file(cursor);
-        }
+            Ok(())
+        })?;
         self.families.push((id, merge));
         Ok(())
     }

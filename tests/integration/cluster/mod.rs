@@ -3,6 +3,7 @@
 
 mod access;
 mod bulk;
+mod cold_reads;
 mod compaction;
 mod coprocessors;
 mod crashes;

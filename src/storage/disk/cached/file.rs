@@ -1,42 +1,21 @@
-//! Reads a store file through the cache, and fetches what is missing.
+//! Reads a store file through the cache, and downloads what is missing.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::downloads::{Download, Downloader, Downloads, Source};
+use super::read_ahead::ReadAhead;
 use super::slots::Slots;
 use super::table::Key;
 use super::{Disk, PART, ReadAt};
-
-/// The most parts in one fetch: 8 MiB.
-const LONGEST_FETCH: u64 = 64;
-/// Nobody reads ahead while so many parts are being fetched, which bounds the memory it takes.
-const BUSY_PARTS: usize = 512;
-/// How many sequential readers of one file are tracked for reading ahead.
-const STREAMS: usize = 8;
-
-/// The parts of any file that are being fetched, so that readers of one part share a fetch.
-#[derive(Default)]
-pub struct Fetches(Mutex<BTreeMap<Key, Arc<Fetch>>>);
-
-struct Fetch {
-    parts: Range<u64>,
-    outcome: OnceLock<io::Result<Vec<u8>>>,
-}
-
-/// Ends a fetch however its thread leaves it, so that nobody waits for ever.
-struct FetchGuard<'a>(&'a CachedFile, &'a Arc<Fetch>);
-
-impl Drop for FetchGuard<'_> {
-    fn drop(&mut self) {
-        let Self(file, fetch) = *self;
-        file.fetches.0.lock().retain(|_, it| !Arc::ptr_eq(it, fetch));
-        fetch.outcome.get_or_init(|| Err(io::Error::other("the read was given up")));
-    }
-}
+use crate::runtime::{self, threads};
+use crate::storage::disk::ReadPattern;
+use crate::storage::disk::read_at::on_other_thread;
 
 pub struct CachedFile {
     disk: Arc<dyn Disk>,
@@ -45,9 +24,8 @@ pub struct CachedFile {
     pinned: Option<Arc<dyn ReadAt>>,
     first: Key,
     slots: Arc<Slots>,
-    fetches: Arc<Fetches>,
-    /// The latest fetches, oldest first. A miss just after one of them continues it.
-    streams: Mutex<VecDeque<Range<u64>>>,
+    downloads: Arc<Downloads>,
+    read_ahead: Mutex<ReadAhead>,
 }
 
 impl CachedFile {
@@ -56,7 +34,7 @@ impl CachedFile {
         name: &str,
         first: Key,
         slots: Arc<Slots>,
-        fetches: Arc<Fetches>,
+        downloads: Arc<Downloads>,
     ) -> io::Result<Self> {
         let pinned = disk
             .settings()
@@ -70,9 +48,14 @@ impl CachedFile {
             pinned,
             first,
             slots,
-            fetches,
-            streams: Mutex::default(),
+            downloads,
+            read_ahead: Mutex::default(),
         })
+    }
+
+    /// The file on the root.
+    fn original(&self) -> io::Result<Arc<dyn ReadAt>> {
+        self.pinned.clone().map_or_else(|| self.disk.open_sized(&self.name, self.first.size), Ok)
     }
 
     fn end_of(&self, buffer: &[u8], offset: u64) -> Option<u64> {
@@ -85,73 +68,82 @@ impl CachedFile {
         (self.first.with_part(offset / PART as u64), at, len.min(PART - at))
     }
 
-    /// The parts to fetch for a read that needs `wanted`. Each fetch of a stream is four times as
-    /// long as the last. It starts where that ended even if the miss is further on, since a scan
-    /// reads an index block before the data blocks that precede it.
-    fn plan(&self, wanted: Range<u64>, may_read_ahead: bool) -> Range<u64> {
-        let limit =
-            if may_read_ahead { LONGEST_FETCH.min(self.slots.room() as u64 / 8) } else { 0 };
-        let next = |last: &Range<u64>| last.end..last.end + limit.min(4 * (last.end - last.start));
-        let mut streams = self.streams.lock();
-        let stream = streams.iter().rposition(|last| next(last).contains(&wanted.start));
-        let ahead = stream.and_then(|it| streams.remove(it)).map(|last| next(&last));
-        let Range { start, end } = ahead.unwrap_or(wanted.clone());
-        let end = end.max(wanted.end).min(start + LONGEST_FETCH);
-        let parts = start..end.min(self.first.size.div_ceil(PART as u64));
-        if streams.len() == STREAMS {
-            streams.pop_front();
-        }
-        streams.push_back(parts.clone());
-        parts
+    /// The source of the part with the first of these bytes.
+    fn source(&self, bytes: Range<u64>, pattern: ReadPattern) -> Source {
+        let wanted = bytes.start / PART as u64..bytes.end.div_ceil(PART as u64);
+        let key = self.first.with_part(wanted.start);
+        self.downloads.source((&self.slots, key), pattern, |most| match pattern {
+            ReadPattern::Point => wanted,
+            // What is read ahead must not push itself out of the cache.
+            ReadPattern::Scan => {
+                self.read_ahead.lock().plan(wanted, most.min(self.slots.room() as u64 / 8))
+            }
+        })
     }
 
-    /// Joins or makes a fetch that covers the first part wanted. `None` if that has just arrived.
-    fn fetch(&self, wanted: Range<u64>, may_have_arrived: bool) -> Option<Arc<Fetch>> {
-        let key = |part| self.first.with_part(part);
-        let mut fetches = self.fetches.0.lock();
-        if let Some(fetch) = fetches.get(&key(wanted.start)) {
-            return Some(fetch.clone());
-        }
-        if may_have_arrived && self.slots.contains(key(wanted.start)) {
-            return None;
-        }
-        let mut parts = self.plan(wanted.clone(), fetches.len() < BUSY_PARTS);
-        let is_covered = |part| fetches.contains_key(&key(part)) || self.slots.contains(key(part));
-        while parts.start < wanted.start && is_covered(parts.start) {
-            parts.start += 1;
-        }
-        while parts.end - 1 > wanted.start && is_covered(parts.end - 1) {
-            parts.end -= 1;
-        }
-        let fetch = Arc::new(Fetch { parts: parts.clone(), outcome: OnceLock::new() });
-        for part in parts.clone() {
-            fetches.entry(key(part)).or_insert_with(|| fetch.clone());
-        }
-        drop(fetches);
-        let guard = FetchGuard(self, &fetch);
-        fetch.outcome.get_or_init(|| self.download(parts));
-        drop(guard);
-        Some(fetch)
+    fn download_here(&self, downloader: Downloader) -> Arc<Download> {
+        let (download, range) = (downloader.download.clone(), downloader.download.range());
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let read = self.original().and_then(|file| file.read_at(&mut bytes, range.start));
+        downloader.finish(read.map(|()| bytes.into()));
+        download
     }
 
-    fn download(&self, parts: Range<u64>) -> io::Result<Vec<u8>> {
-        let start = self.first.with_part(parts.start).offset();
-        let end = self.first.with_part(parts.end).offset().min(self.first.size);
-        let mut bytes = vec![0; (end - start) as usize];
-        match &self.pinned {
-            Some(file) => file.read_at(&mut bytes, start)?,
-            None => {
-                self.disk.open_sized(&self.name, self.first.size)?.read_at(&mut bytes, start)?
-            }
+    /// The download has a task of its own, since others may wait for it after its first reader has
+    /// gone.
+    fn download_in_task(self: Arc<Self>, downloader: Downloader) -> Arc<Download> {
+        let download = downloader.download.clone();
+        runtime::spawn(async move {
+            let outcome = self.fetch_original(downloader.download.range()).await;
+            threads::spawn_blocking(move || downloader.finish(outcome)).await
+        });
+        download
+    }
+
+    async fn fetch_original(&self, range: Range<u64>) -> io::Result<Bytes> {
+        self.original()?.fetch(range, ReadPattern::Point).await
+    }
+
+    /// Reads the start of this range from its part in the cache. `None` if that has just gone, or
+    /// is unsound.
+    async fn fetch_cached(&self, range: Range<u64>) -> io::Result<Option<Vec<u8>>> {
+        let (key, at, len) = self.locate(range.start, (range.end - range.start) as usize);
+        let (slots, mut bytes) = (self.slots.clone(), vec![0; len]);
+        if slots.try_read(key, at, &mut bytes) {
+            return Ok(Some(bytes));
         }
-        for (key, part) in parts.map(|it| self.first.with_part(it)).zip(bytes.chunks(PART)) {
-            if !self.slots.contains(key)
-                && let Some(slot) = self.slots.fill(part)
-            {
-                slot.publish(key);
-            }
+        let _turn = self.slots.readers.acquire().await;
+        on_other_thread(move || Ok(slots.read(key, at, &mut bytes).then_some(bytes))).await
+    }
+
+    async fn fetch_parts(
+        self: Arc<Self>,
+        range: Range<u64>,
+        pattern: ReadPattern,
+    ) -> io::Result<Bytes> {
+        if range.end > self.first.size {
+            return Err(ErrorKind::UnexpectedEof.into());
         }
-        Ok(bytes)
+        let len = (range.end - range.start) as usize;
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let rest = range.start + bytes.len() as u64..range.end;
+            let download = match self.source(rest.clone(), pattern) {
+                Source::Joined(download) => download,
+                Source::Started(downloader) => self.clone().download_in_task(downloader),
+                Source::Cache if let Some(piece) = self.fetch_cached(rest.clone()).await? => {
+                    bytes.extend_from_slice(&piece);
+                    continue;
+                }
+                Source::Cache | Source::Root => {
+                    bytes.extend_from_slice(&self.fetch_original(rest).await?);
+                    break;
+                }
+            };
+            let downloaded = download.bytes_from(rest.start).await?;
+            bytes.extend_from_slice(&downloaded[..downloaded.len().min(len - bytes.len())]);
+        }
+        Ok(bytes.into())
     }
 }
 
@@ -162,21 +154,22 @@ impl ReadAt for CachedFile {
 
     fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
         let end = self.end_of(buffer, offset).ok_or(ErrorKind::UnexpectedEof)?;
-        let mut may_have_arrived = true;
         while !buffer.is_empty() {
             let (key, at, mut len) = self.locate(offset, buffer.len());
-            if !self.slots.read(key, at, &mut buffer[..len]) {
-                let wanted = key.part..end.div_ceil(PART as u64);
-                let Some(fetch) = self.fetch(wanted, may_have_arrived) else {
-                    may_have_arrived = false;
-                    continue;
+            let mut read_cached = || self.slots.read(key, at, &mut buffer[..len]);
+            let download =
+                match (!read_cached()).then(|| self.source(offset..end, ReadPattern::Scan)) {
+                    None => None,
+                    Some(Source::Joined(download)) => Some(download),
+                    Some(Source::Started(downloader)) => Some(self.download_here(downloader)),
+                    Some(Source::Cache) if read_cached() => None,
+                    Some(Source::Cache | Source::Root) => {
+                        return self.original()?.read_at(buffer, offset);
+                    }
                 };
-                // The bytes come from the fetch itself, since the cache may have had no room for
-                // them.
-                let bytes = fetch.outcome.wait().as_ref();
-                let bytes =
-                    bytes.map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
-                let bytes = &bytes[(key.part - fetch.parts.start) as usize * PART + at..];
+            // The bytes come from the download itself, since the cache may have had no room.
+            if let Some(download) = download {
+                let bytes = threads::block_on(download.bytes_from(offset))?;
                 len = buffer.len().min(bytes.len());
                 buffer[..len].copy_from_slice(&bytes[..len]);
             }
@@ -199,6 +192,14 @@ impl ReadAt for CachedFile {
             offset += len as u64;
         }
         true
+    }
+
+    fn fetch(
+        self: Arc<Self>,
+        range: Range<u64>,
+        pattern: ReadPattern,
+    ) -> BoxFuture<'static, io::Result<Bytes>> {
+        Box::pin(self.fetch_parts(range, pattern))
     }
 
     fn distrust(&self, offset: u64, len: u64) -> bool {

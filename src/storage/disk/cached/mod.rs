@@ -3,7 +3,9 @@
 //! Objects never change and names are never used again, so a copy cannot be stale. The cache is
 //! never needed: when its disk fails, reads go to the root.
 
+mod downloads;
 mod file;
+mod read_ahead;
 mod slots;
 mod table;
 #[cfg(test)]
@@ -13,7 +15,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use file::{CachedFile, Fetches};
+use downloads::Downloads;
+use file::CachedFile;
 use slots::{Filled, Slots};
 use table::Key;
 use xxhash_rust::xxh3::xxh3_128;
@@ -31,16 +34,18 @@ pub struct CachedDisk {
     namespace: String,
     /// `None` if the directory is unusable.
     slots: Option<Arc<Slots>>,
-    fetches: Arc<Fetches>,
+    downloads: Arc<Downloads>,
 }
 
 impl CachedDisk {
     /// Uses at most `capacity` bytes of `directory`, and serves only what was cached there under
-    /// the same `namespace`. Fails if another process is using the directory.
+    /// the same `namespace`. Parts on their way there take at most `memory` bytes. Fails if another
+    /// process is using the directory.
     pub fn open(
         inner: Arc<dyn Disk>,
         directory: &Path,
         capacity: usize,
+        memory: usize,
         namespace: &str,
     ) -> Result<Self> {
         let path = directory.display();
@@ -54,7 +59,7 @@ impl CachedDisk {
                 None
             }
         };
-        Ok(Self { inner, namespace: namespace.into(), slots, fetches: Arc::default() })
+        Ok(Self { inner, namespace: namespace.into(), slots, downloads: Downloads::new(memory) })
     }
 
     fn slots(&self) -> Option<Arc<Slots>> {
@@ -99,7 +104,7 @@ impl Disk for CachedDisk {
             name,
             first,
             slots,
-            self.fetches.clone(),
+            self.downloads.clone(),
         )?))
     }
 

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::PART;
@@ -29,6 +30,7 @@ use super::table::{Key, SlotRef, Table};
 use crate::storage::disk::private::{PrivateRoot, open_or_create};
 
 pub const ENTRY: usize = 40;
+const READERS: usize = 16;
 
 pub struct Slots {
     directory: PathBuf,
@@ -41,6 +43,8 @@ pub struct Slots {
     /// Held for reading during each write, so that none lands after the directory is given up.
     is_ours: RwLock<bool>,
     has_warned: AtomicBool,
+    /// A permit for each thread that may read here on behalf of a task.
+    pub readers: Semaphore,
 }
 
 fn encode(key: Key, part_hash: u64) -> ([u8; ENTRY], u64) {
@@ -83,7 +87,8 @@ impl Slots {
         index.read_to_end(&mut entries)?;
         let table = Table::new(capacity, entries.chunks(ENTRY).map(decode)).into();
         let (directory, is_ours, has_warned) = (directory.into(), true.into(), false.into());
-        Ok(Self { directory, capacity, parts, index, table, is_ours, has_warned })
+        let readers = Semaphore::new(READERS);
+        Ok(Self { directory, capacity, parts, index, table, is_ours, has_warned, readers })
     }
 
     /// The number of slots.

@@ -2,12 +2,15 @@ use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use futures::FutureExt;
+
 use super::slots::ENTRY;
 use super::table::Table;
 use super::*;
-use crate::storage::disk::{Operation, SimulatedDisk};
+use crate::storage::disk::{Operation, ReadPattern, SimulatedDisk};
 
 const SLOT: usize = PART + ENTRY;
+const MEMORY: usize = 128 * PART;
 
 struct Rig {
     root: SimulatedDisk,
@@ -58,6 +61,7 @@ impl Rig {
             Arc::new(self.root.clone()),
             self.directory.path(),
             slots * SLOT,
+            MEMORY,
             namespace,
         )
     }
@@ -110,6 +114,67 @@ fn a_scan_reads_ahead_and_a_point_read_does_not() {
     assert!(rig.length() <= SLOT);
     scan(&cache, &bytes);
     assert_eq!(rig.reads(), 1 + 6, "1, 4, 16, 64, 64 and 51 parts");
+}
+
+#[test]
+fn a_reverse_scan_reads_ahead_as_far_as_a_forward_one() {
+    let (rig, bytes) = Rig::holding(200 * PART);
+    let file = rig.open(1000).open_sized("a", bytes.len() as u64).unwrap();
+    for (number, block) in bytes.chunks(50_000).enumerate().rev() {
+        assert!(read(&*file, number * 50_000, block.len()) == block, "block {number} differs");
+    }
+    assert_eq!(rig.reads(), 6);
+}
+
+#[tokio::test]
+async fn fetches_read_ahead_only_for_scans() {
+    for (pattern, reads) in [(ReadPattern::Point, 21), (ReadPattern::Scan, 3)] {
+        let (rig, bytes) = Rig::holding(21 * PART);
+        let file = rig.open(1000).open_sized("a", bytes.len() as u64).unwrap();
+        for (start, block) in (0..).step_by(50_000).zip(bytes.chunks(50_000)) {
+            let fetched = file.clone().fetch(start..start + block.len() as u64, pattern).await;
+            assert!(fetched.unwrap() == block, "the block at {start} differs");
+        }
+        assert_eq!(rig.reads(), reads);
+        assert!(file.fetch(0..bytes.len() as u64 + 1, pattern).await.is_err());
+    }
+}
+
+/// Fetches the same few bytes of each of these parts, all at once. Gives the reads of the root, and
+/// the parts that the cache has afterwards.
+async fn fetch_at_once(parts: impl Iterator<Item = usize>, memory: usize) -> (usize, usize) {
+    let (rig, bytes) = Rig::holding(50 * PART);
+    let root = Arc::new(rig.root.clone());
+    let cache = CachedDisk::open(root, rig.directory.path(), 100 * SLOT, memory, "one").unwrap();
+    let file = cache.open_sized("a", bytes.len() as u64).unwrap();
+    let fetch = async |at: usize| {
+        let fetched = file.clone().fetch(at as u64..at as u64 + 9, ReadPattern::Point).await;
+        assert_eq!(fetched.unwrap(), bytes[at..at + 9]);
+    };
+    // No download's task runs before all of these have begun.
+    let mut fetches: Vec<_> = parts.map(|part| Box::pin(fetch(part * PART + 5))).collect();
+    fetches.retain_mut(|fetch| fetch.now_or_never().is_none());
+    futures::future::join_all(fetches).await;
+    (rig.reads(), rig.length().div_ceil(SLOT))
+}
+
+#[tokio::test]
+async fn fetches_share_downloads_and_take_only_their_own_bytes_once_those_are_many() {
+    assert_eq!(fetch_at_once([3, 4].repeat(20).into_iter(), MEMORY).await, (2, 2));
+    assert_eq!(fetch_at_once(0..50, MEMORY).await, (50, 32));
+    assert_eq!(fetch_at_once(0..50, 8 * PART).await, (50, 7));
+}
+
+#[tokio::test]
+async fn a_point_read_does_not_wait_for_the_download_of_a_scan() {
+    let (rig, bytes) = Rig::holding(PART);
+    let cache = rig.open(10);
+    let key = Key { file: cache.id_of("a"), size: PART as u64, part: 0 };
+    let slots = cache.slots().unwrap();
+    let _unfinished = cache.downloads.source((&slots, key), ReadPattern::Scan, |_| 0..1);
+    let fetch = cache.open_sized("a", PART as u64).unwrap().fetch(5..9, ReadPattern::Point);
+    let fetched = crate::runtime::time::timeout(std::time::Duration::from_secs(60), fetch).await;
+    assert_eq!(fetched.unwrap().unwrap(), bytes[5..9]);
 }
 
 #[test]

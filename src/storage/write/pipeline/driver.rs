@@ -6,7 +6,8 @@ use super::hooks::{EvaluatedWrite, LoggedEdits};
 use super::queue::Write;
 use crate::meters::heat::Heat;
 use crate::model::{Durability, Mutation, Outcome, Result};
-use crate::storage::read::{Access, View};
+use crate::storage::file::{FetchedBlocks, Missing};
+use crate::storage::read::{Access, Step, View};
 use crate::storage::write::evaluate::{Effect, Moment, Unpublished, evaluate};
 
 /// Carries out the work that the pipeline cannot do itself, because it takes time. No method may
@@ -21,6 +22,9 @@ pub trait Driver<R> {
     /// Runs the read on another thread, against the current view, and then calls
     /// [`cold_read_finished`](super::Pipeline::cold_read_finished).
     fn start_cold_read(&mut self, write: Write, read: ColdRead);
+
+    /// Runs the fetch, and then calls [`fetch_finished`](super::Pipeline::fetch_finished).
+    fn start_fetch(&mut self, fetch: WriteFetch);
 
     /// Calls [`millisecond_passed`](super::Pipeline::millisecond_passed) after a millisecond.
     fn wait_a_millisecond(&mut self, row: Bytes);
@@ -70,7 +74,22 @@ pub struct LogRecord {
     pub durability: Durability,
 }
 
-/// The evaluation of a write that has to wait for storage, or is too large for the region's thread.
+/// The fetch of the blocks that a write lacks from shared storage. The write holds its row
+/// meanwhile, and then has another turn.
+pub struct WriteFetch {
+    pub(super) write: Write,
+    pub(super) blocks: Box<FetchedBlocks>,
+    pub(super) missing: Missing,
+}
+
+impl WriteFetch {
+    pub async fn run(mut self) -> (Write, Step<()>) {
+        let fetched = self.blocks.add(self.missing).await;
+        (Write { fetched: fetched.is_ok().then_some(self.blocks), ..self.write }, fetched)
+    }
+}
+
+/// The evaluation of a write that has to wait for a disk, or is too large for the region's thread.
 /// The write holds its row, so the view and the unpublished states stay true for that row.
 pub struct ColdRead {
     pub(super) mutation: Mutation,

@@ -10,15 +10,15 @@
 //! ```text
 //! queue ─► ledger ─► locks ─► timestamp ─► evaluate ─► open group ─► log ─► memstore, replies
 //!                          │            │           │
-//!             "before write" hooks    cold read    "before log" hooks and index entries
+//!             "before write" hooks  fetch, cold read "before log" hooks and index entries
 //!                          └── each of these holds the write's row ──┘
 //! ```
 //!
 //! # Invariants
 //!
 //! 1. The requests for one row take effect in the order of their arrival. A write that has to wait,
-//!    for a cold read, a hook or the next millisecond, holds its own row and no other. Locks and
-//!    barriers stand in the same queue.
+//!    for a fetch, a cold read, a hook or the next millisecond, holds its own row and no other.
+//!    Locks and barriers stand in the same queue.
 //! 2. A write is evaluated against the view and against every group that is not yet visible.
 //! 3. Groups complete in order, each once it is as durable as any of its writes asked to be. Nothing
 //!    is visible before that, and the *read point* is the record of the last completed group.
@@ -60,12 +60,12 @@ use active::ActiveMemstore;
 pub use batches::WriteOrigin;
 use batches::{AnswerSlot, BatchState, Batches};
 use bytes::Bytes;
-pub use driver::{Answer, ColdRead, Driver, LogRecord, Requester};
+pub use driver::{Answer, ColdRead, Driver, LogRecord, Requester, WriteFetch};
 use groups::Groups;
 pub use hooks::{EvaluatedWrite, HookReturn, LogVerdict, LoggedEdits, Observed, WriteVerdict};
 pub use limits::WriteLimits;
 pub use queue::Write;
-use queue::{LockRequest, Request, RowQueue};
+use queue::{LockRequest, Request, RowQueue, Wait};
 
 use super::evaluate::{Effect, Moment, evaluate};
 use super::flush::Flush;
@@ -80,10 +80,11 @@ use crate::model::spec::TableSpec;
 use crate::model::{Durability, Error, Mutation, Outcome, Result, Timestamp};
 use crate::runtime::clock::Clock;
 use crate::storage::Engine;
-use crate::storage::file::StoreFile;
+use crate::storage::disk::ReadPattern;
+use crate::storage::file::{Fetcher, Missing, StoreFile};
 use crate::storage::manifest::FlushPoint;
 use crate::storage::memstore::Memstore;
-use crate::storage::read::{Access, Halt};
+use crate::storage::read::{Access, Halt, Step};
 
 /// The work after which a region lets others use its thread, in bytes of mutations and reads.
 const WORK_PER_TURN: usize = 1 << 20;
@@ -131,6 +132,7 @@ pub enum Turn {
 pub struct Pipeline<R: Requester> {
     table: Arc<TableSpec>,
     clock: Arc<dyn Clock>,
+    fetcher: Arc<Fetcher>,
     limits: Arc<WriteLimits>,
     meters: WriteMeters,
     observed: Observed,
@@ -162,6 +164,7 @@ impl<R: Requester> Pipeline<R> {
             ledger: ChargedLedger::new(state.ledger, &limits.ledgers, nonce_pools),
             table,
             clock: engine.clock.clone(),
+            fetcher: engine.fetcher.clone(),
             limits,
             meters,
             observed: Observed::default(),
@@ -236,8 +239,16 @@ impl<R: Requester> Pipeline<R> {
         evaluated: Result<Effect>,
         driver: &mut impl Driver<R>,
     ) {
-        self.queue.end_cold_read(&write);
+        self.queue.end_wait(Wait::ColdRead, &write);
         self.after_evaluation(write, evaluated, driver);
+    }
+
+    pub fn fetch_finished(&mut self, write: Write, fetched: Step<()>, driver: &mut impl Driver<R>) {
+        self.queue.end_wait(Wait::Fetch, &write);
+        match fetched {
+            Err(Halt::Failed(error)) => self.after_evaluation(write, Err(*error), driver),
+            fetched => self.queue.resume(Write { needs_thread: fetched.is_err(), ..write }),
+        }
     }
 
     pub fn hook_returned(&mut self, returned: HookReturn, driver: &mut impl Driver<R>) {
@@ -481,17 +492,20 @@ impl<R: Requester> Pipeline<R> {
     }
 
     /// Works out a write's effect, here or on another thread, and gives the bytes read here.
-    fn evaluate(&mut self, write: Write, now: Timestamp, driver: &mut impl Driver<R>) -> usize {
+    fn evaluate(&mut self, mut write: Write, now: Timestamp, driver: &mut impl Driver<R>) -> usize {
         let moment = Moment {
             timestamp: write.timestamp,
             now,
             max_cell_size: self.limits.max_cell_size,
             newest_with_ttl: self.newest_with_ttl,
         };
-        let (mutation, table, mut access) = (&write.mutation, &self.table, Access::INLINE);
+        let fetched = write.fetched.take();
+        let mut access =
+            if fetched.is_some() { Access::INLINE.repeating() } else { Access::INLINE };
+        let (mutation, table) = (&write.mutation, &self.table);
         let evaluated = if table.read_only {
             Err(Error::Invalid(format!("table '{}' is read-only", table.name)).into())
-        } else if mutation.size() > LARGE_MUTATION {
+        } else if mutation.size() > LARGE_MUTATION || write.needs_thread {
             Err(Halt::WouldBlock)
         } else {
             let unpublished = || self.groups.unpublished(mutation.row());
@@ -499,14 +513,24 @@ impl<R: Requester> Pipeline<R> {
         };
         match evaluated {
             Err(Halt::WouldBlock) => self.start_cold_read(write, moment, driver),
+            Err(Halt::Missing(missing)) => {
+                self.start_fetch(Write { fetched, ..write }, *missing, driver)
+            }
             evaluated => self.after_evaluation(write, evaluated.map_err(Error::from), driver),
         }
         self.meters.heat.note_tombstones(access.take_tombstones());
         access.spent()
     }
 
+    fn start_fetch(&mut self, write: Write, missing: Missing, driver: &mut impl Driver<R>) {
+        let Some(mut write) = self.queue.start_wait(Wait::Fetch, write) else { return };
+        let begin = || self.fetcher.begin(ReadPattern::Point).into();
+        let blocks = write.fetched.take().unwrap_or_else(begin);
+        driver.start_fetch(WriteFetch { write, blocks, missing });
+    }
+
     fn start_cold_read(&mut self, write: Write, moment: Moment, driver: &mut impl Driver<R>) {
-        let Some(write) = self.queue.start_cold_read(write) else { return };
+        let Some(write) = self.queue.start_wait(Wait::ColdRead, write) else { return };
         let mutation = write.mutation.clone();
         let unpublished = self.groups.unpublished(mutation.row());
         driver.start_cold_read(write, ColdRead { mutation, unpublished, moment });

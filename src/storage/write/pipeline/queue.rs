@@ -11,11 +11,30 @@ use bytes::Bytes;
 use super::batches::AnswerSlot;
 use crate::model::lock::LockId;
 use crate::model::{Mutation, Timestamp};
+use crate::storage::file::FetchedBlocks;
 use crate::storage::write::ledger::Fingerprint;
 
 /// How many cold reads may run at once. The size of their results is not known in advance, so
 /// their number is what bounds the memory that they take.
 const MOST_COLD_READS: usize = 8;
+/// How many writes may wait for blocks from shared storage at once. A large batch must not queue so
+/// many fetches that other reads wait long.
+const MOST_FETCHES: usize = 256;
+
+/// Why a write is away from the queue while it reads its row.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    ColdRead,
+    Fetch,
+}
+
+/// The writes that wait in one way.
+#[derive(Default)]
+struct Waits {
+    under_way: usize,
+    /// The held rows whose first write waits for one of those to end.
+    parked: VecDeque<Bytes>,
+}
 
 pub enum Request {
     Write(Write),
@@ -54,6 +73,10 @@ pub struct Write {
     pub(super) was_observed: bool,
     /// The fingerprint of the mutation as it was sent, if "after" hooks are to follow.
     pub(super) fingerprint: Option<Fingerprint>,
+    /// The blocks that have been fetched for its evaluation.
+    pub(super) fetched: Option<Box<FetchedBlocks>>,
+    /// Whether it reads too much to be evaluated by way of fetches.
+    pub(super) needs_thread: bool,
 }
 
 impl Write {
@@ -70,6 +93,8 @@ impl Write {
             has_waited_for_clock: false,
             was_observed: false,
             fingerprint: None,
+            fetched: None,
+            needs_thread: false,
         }
     }
 
@@ -92,24 +117,34 @@ pub struct RowQueue {
     ready: VecDeque<Request>,
     /// The rows that are held, each with the requests that wait for it.
     held: HashMap<Bytes, VecDeque<Request>>,
-    cold_reads: usize,
-    /// The held rows whose first write waits for one of the cold reads to end.
-    parked: VecDeque<Bytes>,
+    /// By [`Wait`].
+    waits: [Waits; 2],
 }
 
 impl RowQueue {
+    fn has_room(&self, wait: Wait) -> bool {
+        self.waits[wait as usize].under_way < [MOST_COLD_READS, MOST_FETCHES][wait as usize]
+    }
+
+    /// A kind of wait that has room for a parked write.
+    fn ready_wait(&self) -> Option<Wait> {
+        let is_ready =
+            |&wait: &Wait| !self.waits[wait as usize].parked.is_empty() && self.has_room(wait);
+        [Wait::ColdRead, Wait::Fetch].into_iter().find(is_ready)
+    }
+
     pub fn extend(&mut self, requests: impl IntoIterator<Item = Request>) {
         self.ready.extend(requests);
     }
 
     pub fn may_have_ready(&self) -> bool {
-        !self.ready.is_empty() || (!self.parked.is_empty() && self.cold_reads < MOST_COLD_READS)
+        !self.ready.is_empty() || self.ready_wait().is_some()
     }
 
     /// The next request, unless it had to join the queue of a held row.
     pub fn take_ready(&mut self) -> Option<Request> {
-        if self.cold_reads < MOST_COLD_READS
-            && let Some(row) = self.parked.pop_front()
+        if let Some(wait) = self.ready_wait()
+            && let Some(row) = self.waits[wait as usize].parked.pop_front()
         {
             self.release(&row);
         }
@@ -149,20 +184,21 @@ impl RowQueue {
         self.ready.push_front(Request::Write(write));
     }
 
-    /// Holds the write's row, and gives the write back if its cold read may start now.
-    pub fn start_cold_read(&mut self, write: Write) -> Option<Write> {
-        if self.cold_reads == MOST_COLD_READS {
-            self.parked.push_back(write.mutation.row.clone());
+    /// Holds the write's row, and gives the write back if its wait may start now. One that has
+    /// fetched blocks always may, since it holds memory that those before it might need.
+    pub fn start_wait(&mut self, wait: Wait, write: Write) -> Option<Write> {
+        if !self.has_room(wait) && write.fetched.is_none() {
+            self.waits[wait as usize].parked.push_back(write.mutation.row.clone());
             self.hold_and_requeue(write);
             return None;
         }
-        self.cold_reads += 1;
+        self.waits[wait as usize].under_way += 1;
         self.hold(&write.mutation.row);
         Some(write)
     }
 
-    pub fn end_cold_read(&mut self, write: &Write) {
-        self.cold_reads -= 1;
+    pub fn end_wait(&mut self, wait: Wait, write: &Write) {
+        self.waits[wait as usize].under_way -= 1;
         self.release(&write.mutation.row);
     }
 }

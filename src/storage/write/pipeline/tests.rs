@@ -74,6 +74,10 @@ impl Driver<Reply> for Recorder {
         self.cold_reads.push((write, read));
     }
 
+    fn start_fetch(&mut self, _: WriteFetch) {
+        panic!("nothing is fetched from a local root");
+    }
+
     fn wait_a_millisecond(&mut self, row: Bytes) {
         self.waiting_rows.push(row);
     }
