@@ -5,9 +5,11 @@
 //! `{"ok": ...}` or `{"error": "..."}`.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod cold_reads;
 mod faults;
 mod flights;
 mod measure;
+mod range_server;
 mod relay;
 mod restart;
 mod store;
@@ -16,6 +18,7 @@ mod store;
 mod workload;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,6 +26,7 @@ use minke::Connection;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use range_server::RangeServer;
 use relay::{Mode, Relay};
 use workload::patient;
 
@@ -45,10 +49,16 @@ enum Request {
     RelayWrites {
         address: String,
     },
+    /// Gives the address of a new range server.
+    RangeServer(range_server::Settings),
+    /// Gives the number of HTTP requests for a range of an object that relays have passed on, or
+    /// range servers have answered.
+    RangeReads {},
     /// Gives the live servers.
     Members {
         seeds: String,
     },
+    ColdReads(cold_reads::Request),
     Faults(faults::Request),
     Flights(flights::Request),
     Measure(measure::Request),
@@ -58,6 +68,7 @@ enum Request {
 #[derive(Default)]
 struct Driver {
     relays: HashMap<String, Relay>,
+    range_servers: Vec<Arc<RangeServer>>,
     faults: faults::Session,
     measure: measure::Session,
     restart: restart::Session,
@@ -81,9 +92,21 @@ impl Driver {
                 Ok(Value::Null)
             }
             Request::RelayWrites { address } => Ok(json!(self.relay(&address)?.http_writes())),
+            Request::RangeServer(settings) => {
+                let (address, server) = RangeServer::start(settings).await?;
+                self.range_servers.push(server);
+                Ok(json!(address))
+            }
+            Request::RangeReads {} => {
+                let passed = self.relays.values().map(Relay::http_range_reads);
+                Ok(json!(
+                    passed.chain(self.range_servers.iter().map(|it| it.answered())).sum::<u64>()
+                ))
+            }
             Request::Members { seeds } => {
                 Ok(json!(Connection::connect(seeds).await?.admin().status().await?.members))
             }
+            Request::ColdReads(request) => request.answer().await,
             Request::Faults(request) => self.faults.answer(request).await,
             Request::Flights(request) => request.answer().await,
             Request::Measure(request) => self.measure.answer(request).await,

@@ -29,10 +29,11 @@ pub enum Mode {
     Hold,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Relay {
     mode: watch::Sender<Mode>,
     http_writes: Arc<AtomicU64>,
+    http_range_reads: Arc<AtomicU64>,
 }
 
 impl Relay {
@@ -41,7 +42,7 @@ impl Relay {
     pub async fn start(target: String, delay: Duration) -> std::io::Result<(String, Self)> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?.to_string();
-        let relay = Self { mode: watch::Sender::default(), http_writes: Arc::default() };
+        let relay = Self::default();
         let accepting = relay.clone();
         tokio::spawn(async move {
             loop {
@@ -65,6 +66,10 @@ impl Relay {
 
     pub fn http_writes(&self) -> u64 {
         self.http_writes.load(Ordering::Relaxed)
+    }
+
+    pub fn http_range_reads(&self) -> u64 {
+        self.http_range_reads.load(Ordering::Relaxed)
     }
 
     async fn until(&self, holds: impl Fn(Mode) -> bool) -> Mode {
@@ -120,6 +125,10 @@ impl Relay {
                 if ["PUT /", "POST /", "DELETE /"].iter().any(|it| chunk.starts_with(it.as_bytes()))
                 {
                     self.http_writes.fetch_add(1, Ordering::Relaxed);
+                } else if chunk.starts_with(b"GET /")
+                    && String::from_utf8_lossy(&chunk).contains("\nrange: ")
+                {
+                    self.http_range_reads.fetch_add(1, Ordering::Relaxed);
                 }
                 if to.write_all(&chunk).await.is_err() {
                     return;
