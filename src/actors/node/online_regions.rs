@@ -36,7 +36,10 @@ impl OnlineRegions {
 
     #[inline]
     pub fn get(&self, id: RegionId) -> Result<Arc<OnlineRegion>> {
-        self.states.get(&id).map_or_else(|| Err(not_serving(id)), |region| region.clone())
+        let state = self.states.get(&id).map(|region| region.clone());
+        let is_released =
+            |state: &Result<Arc<OnlineRegion>>| state.as_ref().is_ok_and(|it| it.may_be_released);
+        state.filter(|it| !is_released(it)).unwrap_or_else(|| Err(not_serving(id)))
     }
 
     pub fn all(&self) -> Vec<Arc<OnlineRegion>> {
@@ -52,6 +55,9 @@ pub struct OnlineRegion {
     pub is_stalled: bool,
     /// Whether the local disk has failed its latest flush, most likely because it is full.
     pub cannot_flush: bool,
+    /// Whether shared storage may hold a manifest that names no log. Whoever claims such a manifest
+    /// waits for no lease, so the region must serve no read.
+    pub may_be_released: bool,
     pub heat: Arc<Heat>,
     pub usage: Arc<RegionUsage>,
     pub hooks: Option<Hooks>,

@@ -137,6 +137,10 @@ impl Commits {
         self.is_release_in_doubt
     }
 
+    pub fn names_no_log(&self) -> bool {
+        self.manifest.flush_point.logs.is_empty()
+    }
+
     /// Replies once the manifest, as it stands, is durable and in the view.
     pub fn request(&mut self, reply: Reply<()>, context: &mut Context<Region>) {
         self.uncommitted.get_or_insert_default().replies.push(reply);

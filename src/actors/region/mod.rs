@@ -190,6 +190,10 @@ impl Region {
                 {
                     self.report_file_failure(error);
                 }
+                // The commit starts only after this message has been handled.
+                if self.commits.names_no_log() && !self.engine.own_logs().is_empty() {
+                    self.publisher.publish(|region| region.may_be_released = true);
+                }
             }
             Event::CommitEnded(Ok(manifest)) => self.committed(manifest, context),
             Event::CommitEnded(Err(error)) => {
@@ -368,6 +372,8 @@ impl Region {
         let replaced = self.publisher.publish(|region| {
             // A disk that takes a manifest may still have no room for the flush that it has failed.
             region.cannot_flush &= self.flushes.is_running();
+            region.may_be_released &=
+                manifest.flush_point.logs.is_empty() || self.commits.names_no_log();
             region.inherited_logs = manifest.inherited_logs(&self.engine);
             region.view.files = manifest.files;
             if has_flush {

@@ -109,6 +109,7 @@ impl RegionServices {
             address,
             is_stalled: false,
             cannot_flush: false,
+            may_be_released: false,
             heat: Heat::new(self.traffic.of(spec.table.id)).into(),
             usage: self.engine.usage.of_region(&spec.table),
             hooks: None,
