@@ -12,6 +12,7 @@
 //! However a membership ends, the wait for its lease begins at once, and so does the sealing of its log.
 
 use std::cell::Cell;
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ use crate::model::ids::ServerId;
 use crate::rpc::links::Links;
 use crate::rpc::peer::{PeerRequest, PeerResponse};
 use crate::runtime;
+use crate::runtime::net::Stream;
 use crate::runtime::time::{Instant, sleep, timeout_at};
 use crate::storage::Engine;
 use crate::storage::log::Seals;
@@ -60,7 +62,7 @@ enum Ping {
         in_touch_at: Option<Instant>,
         is_leaving: bool,
     },
-    /// The call failed at once, as it does when the member's process is gone.
+    /// The member's port is closed, or another node has it.
     Refused,
     Unanswered,
 }
@@ -119,35 +121,33 @@ impl FailureDetector {
         let mut heard_at = Instant::now();
         // A member that is shutting down closes its port, and one that has answered a challenge has
         // shown that its port says nothing about it.
-        let (mut refusals, mut do_refusals_count) = (0, true);
+        let mut do_refusals_count = true;
         while self.membership.members.borrow().contains(&member) {
             if !self.is_responsible_for(&member) {
                 sleep(period).await;
-                (heard_at, refusals) = (Instant::now(), 0);
+                heard_at = Instant::now();
                 continue;
             }
-            match self.ping(&member, heard_at + patience).await {
+            let is_refused = match self.ping(&member, heard_at + patience).await {
                 Ping::Answered { in_touch_at, is_leaving } => {
                     heard_at = heard_at.max(in_touch_at.unwrap_or(heard_at));
-                    (refusals, do_refusals_count) = (0, !is_leaving);
+                    do_refusals_count = !is_leaving;
+                    false
                 }
-                Ping::Refused => refusals += 1,
-                Ping::Unanswered => refusals = 0,
-            }
+                Ping::Refused => true,
+                Ping::Unanswered => false,
+            };
             // Silence does not count while this node is paused, or the coordinator is slow or down.
             if self.engine.lease.age() > patience / 2 {
                 heard_at = Instant::now();
             }
-            // The first refusal may only be the end of an old connection.
-            let is_gone = refusals > 1 && do_refusals_count;
+            let is_gone = is_refused && do_refusals_count;
             if is_gone || heard_at.elapsed() >= patience {
                 do_refusals_count &=
                     !self.challenge(&member, if is_gone { period } else { grace }).await;
                 heard_at = Instant::now();
             }
-            if refusals != 1 {
-                sleep(period.min(self.tick)).await;
-            }
+            sleep(period.min(self.tick)).await;
         }
     }
 
@@ -172,7 +172,8 @@ impl FailureDetector {
             self.is_master_silent.set(!matches!(prompt, Ok(Ok(_))));
         }
         let answer = match prompt {
-            Ok(Err(Error::Unavailable(_) | Error::Interrupted(_))) => return Ping::Refused,
+            Ok(Err(Error::Superseded(_))) => return Ping::Refused,
+            Ok(Err(_)) if is_closed(&member.address, due_at).await => return Ping::Refused,
             Ok(answer) => Ok(answer),
             Err(_) => timeout_at(deadline, call).await,
         };
@@ -192,4 +193,11 @@ impl FailureDetector {
         }
         !is_expelled
     }
+}
+
+/// Whether nothing listens at the address. A call also fails at once when the member has too many
+/// connections, or this node too few descriptors, and those are no signs of death.
+async fn is_closed(address: &str, deadline: Instant) -> bool {
+    let connected = timeout_at(deadline, Stream::connect(address)).await;
+    matches!(connected, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
 }

@@ -24,7 +24,10 @@ impl PeerHandler {
     /// has no peers, and refuses all.
     pub async fn handle(&self, to: ServerId, request: PeerRequest) -> Result<PeerResponse> {
         if to != self.membership.member.id || to == STANDALONE {
-            return Err(Error::Unavailable("the server has started anew".into()));
+            // A ping learns that its member is gone for good. Any other call is worth repeating.
+            let is_ping = matches!(request, PeerRequest::Ping);
+            let error = if is_ping { Error::Superseded } else { Error::Unavailable };
+            return Err(error("the server has started anew".into()));
         }
         *self.membership.called_at.lock() = self.clock.uptime();
         self.peers.answer(request).await

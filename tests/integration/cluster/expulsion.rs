@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use minke::cluster::Embedded;
 use minke::storage::disk::Operation;
-use minke::{Table, TableSchema};
+use minke::{Get, Table, TableSchema};
 
 use super::Cluster;
+use super::fencing::{batch, is_answered};
 use crate::faults::{Gate, Proxy};
 use crate::rig::{eventually, put, text};
 use crate::settle::{stays_pending, ticks};
@@ -90,6 +91,33 @@ async fn a_new_owner_replays_during_the_old_lease_but_does_not_serve() {
     drop(gates);
     let table = cluster.table().await;
     assert!(stays_pending(&tokio::spawn(async move { table.put(put("r", "new")).await })).await);
+}
+
+#[tokio::test]
+async fn a_region_serves_no_read_once_its_release_may_have_landed() {
+    let (cluster, _) = with_row_on(1, LONG_LEASE).await;
+    let (region, admin) = (cluster.regions().await[0].id, cluster.admin().await);
+    let gate = Gate::on_disk(&cluster.nodes[1].disk, Operation::Created, "manifest");
+    let to = cluster.nodes[2].address.clone();
+    tokio::spawn(async move { admin.move_region(region, Some(&to)).await });
+    gate.reached().await;
+    cluster.depose(1);
+    // The heir finds no log in the manifest, and does not wait for the lease.
+    cluster.table().await.put(put("r", "new")).await.unwrap();
+    assert!(!is_answered(&cluster.ask(1, batch(region, Get::new("r"))).await));
+}
+
+#[tokio::test]
+async fn a_port_that_takes_connections_and_closes_them_is_no_sign_of_death() {
+    let (mut cluster, proxy) = (expelling(SHORT_LEASE), Proxy::unpointed().await);
+    // The master has patience with silence.
+    cluster.config.cluster.as_mut().unwrap().session_timeout = Duration::from_secs(600);
+    cluster.grow(1).await;
+    cluster.config = super::config();
+    cluster.config.cluster.as_mut().unwrap().advertise = Some(proxy.address.to_string());
+    cluster.grow(1).await;
+    ticks(10).await;
+    assert_eq!(cluster.coordinator.challenge_count(), 0);
 }
 
 #[tokio::test]
