@@ -44,10 +44,14 @@ def check_listeners(name: str, pid: int) -> None:
             sys.exit(f"{name} listens on {address}, which is not loopback")
 
 
-def run_in(folder: Path, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+def run_in(
+    folder: Path, command: Sequence[str], env: Mapping[str, str] | None = None, answer: str = ""
+) -> str:
     """Gives a program's output. What it prints as errors is shown only if it fails."""
     env = {**os.environ, **(env or {})}
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=folder, env=env, input=answer, capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise ChildProcessError(f"{shlex.join(command)} failed:\n{done.stderr[-4000:]}")
     return done.stdout

@@ -225,10 +225,10 @@ class Hdfs:
             time.sleep(0.1)
         self.wait_until_whole()
 
-    def run_tool(self, main: str, *arguments: str) -> str:
+    def run_tool(self, main: str, *arguments: str, answer: str = "") -> str:
         """Runs a class below org.apache.hadoop, as the command `hdfs` does, for its output."""
         command = [*self.java, f"org.apache.hadoop.{main}", *arguments]
-        return run_in(self.conf_dir, command)
+        return run_in(self.conf_dir, command, answer=answer)
 
     def root(self, path: str, via: str | None = None) -> str:
         """All nodes need the same URL, so those that go `via` relays get a name service."""

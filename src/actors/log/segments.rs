@@ -8,6 +8,7 @@
 //! membership so that others can serve its regions.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,10 +29,13 @@ use crate::storage::log::{LogExtent, SegmentAppend, SegmentLog, check_unsealed, 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A segment with too few replicas is replaced at this age, in case its data nodes are back.
 const UNDER_REPLICATED_AGE: Duration = Duration::from_secs(30);
+/// The ticks between requests to recover a lease. A recovery may start over at each request.
+const RECOVERY_TICKS: u32 = 10;
 
 /// The file of the log's current segment.
 struct OpenSegment {
     file: Box<dyn AppendFile>,
+    number: u64,
     /// The uptime at which it became current.
     since: Duration,
 }
@@ -42,11 +46,14 @@ pub struct SegmentBackend {
     /// The number of the last segment that was asked for. No number is tried twice, since a
     /// creation that has failed may yet take effect.
     last_number: u64,
+    /// The former segments that could not be closed.
+    unclosed: Vec<String>,
     is_rolling: bool,
     is_closing: bool,
     /// A segment is replaced at this age however little it holds. Under a trickle of writes, deleted
     /// data would otherwise stay in one segment for ever.
     roll_period: Duration,
+    recovery_period: Duration,
     appendable: Arc<dyn Appendable>,
     engine: Engine,
     upkeep: Upkeep,
@@ -58,9 +65,11 @@ impl SegmentBackend {
             log: SegmentLog::new(engine.server, config.log_file_size()),
             open: None,
             last_number: 0,
+            unclosed: Vec::new(),
             is_rolling: false,
             is_closing: false,
             roll_period: config.flush_age,
+            recovery_period: config.tick * RECOVERY_TICKS,
             appendable,
             engine: engine.clone(),
             upkeep: Upkeep::new(config, engine),
@@ -95,7 +104,7 @@ impl SegmentBackend {
             Ok(file) => {
                 self.close_file(writer, Progress::Unchanged);
                 self.log.roll_to(number);
-                self.open = Some(OpenSegment { file, since: self.engine.clock.uptime() });
+                self.open = Some(OpenSegment { file, number, since: self.engine.clock.uptime() });
                 self.is_rolling = false;
                 self.commit(writer)
             }
@@ -113,12 +122,33 @@ impl SegmentBackend {
         }
     }
 
-    /// Stops appending to the current segment. Once it is closed, `then` is reported. If it cannot be
-    /// closed, it stays open until it is deleted or a successor recovers it.
+    /// Stops appending to the current segment. Once its closing has ended, `then` is reported.
     fn close_file(&mut self, writer: &mut WriterContext<'_, Self>, then: Progress) {
         self.log.stop();
-        if let Some(OpenSegment { file, .. }) = self.open.take() {
-            writer.spawn(file.close(), |_, _, _| then);
+        if let Some(OpenSegment { file, number, .. }) = self.open.take() {
+            writer.spawn(file.close(), move |backend, closed, _| {
+                backend
+                    .unclosed
+                    .extend(closed.err().map(|_| segment::name(backend.engine.server, number)));
+                then
+            });
+        }
+    }
+
+    /// Has storage close the segments that this node could not. HDFS repairs no open file, and reads
+    /// none whose data nodes have all restarted.
+    fn recover_leases(&mut self, writer: &mut WriterContext<'_, Self>) {
+        for name in std::mem::take(&mut self.unclosed) {
+            let (appendable, asked) = (self.appendable.clone(), name.clone());
+            let recovering = off_thread(move || Ok(appendable.recover_lease(&asked)));
+            writer.spawn(recovering, |backend, answer, _| {
+                match answer {
+                    Ok(Ok(true)) => {}
+                    Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {}
+                    _ => backend.unclosed.push(name),
+                }
+                Progress::Unchanged
+            });
         }
     }
 
@@ -156,14 +186,14 @@ impl SegmentBackend {
 
     /// Whether the current segment should be replaced although it is not full.
     fn is_roll_due(&self) -> bool {
-        let Some(OpenSegment { file, since }) = &self.open else { return true };
+        let Some(OpenSegment { file, since, .. }) = &self.open else { return true };
         let (age, health) = (self.engine.clock.uptime() - *since, file.health());
-        let most_age = match health {
-            Health::UnderReplicated => self.roll_period.min(UNDER_REPLICATED_AGE),
-            _ => self.roll_period,
-        };
         health == Health::Broken
-            || self.log.are_newest_records_needed().is_some_and(|are| !are || age >= most_age)
+            || (health == Health::UnderReplicated && age >= UNDER_REPLICATED_AGE)
+            || self
+                .log
+                .are_newest_records_needed()
+                .is_some_and(|are| !are || age >= self.roll_period)
     }
 
     fn is_finished(&self) -> bool {
@@ -182,6 +212,7 @@ impl LogBackend for SegmentBackend {
 
     fn start(&mut self, writer: &mut WriterContext<'_, Self>) {
         self.roll(writer);
+        writer.repeat_every(self.recovery_period, Self::recover_leases);
         writer.repeat_every(self.upkeep.watermark_period(), |backend, writer| {
             backend.upkeep.store_watermark(backend.log.watermark(), writer, |it| &mut it.upkeep);
         });

@@ -220,7 +220,8 @@ fn the_seal_outlives_the_segments() {
 
 #[test]
 fn a_segment_that_is_lost_cut_or_changed_is_damage_that_names_it() {
-    let spoilers: [fn(Vec<u8>) -> Option<Vec<u8>>; 3] = [
+    type Spoiler = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let spoilers: [Spoiler; 3] = [
         |_| None,
         |bytes| Some(bytes[..1024].into()),
         |mut bytes| {

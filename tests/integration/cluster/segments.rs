@@ -85,6 +85,9 @@ async fn a_failed_append_is_repeated_in_a_new_segment_and_counts_once() {
         assert_eq!(table.increment_column("r", "f", "n", 1).await, Ok(2));
         assert_eq!(segments_of(&cluster, id).len(), 2);
         assert_eq!(cluster.coordinator.members(), members);
+        let broken = segments_of(&cluster, id).remove(0);
+        let is_closed = async || cluster.storage.is_closed(&broken).unwrap();
+        eventually("the node had the lease of its broken segment recovered", is_closed).await;
         cluster.kill(1);
         assert_eq!(table.increment_column("r", "f", "n", 1).await, Ok(3));
     }

@@ -41,10 +41,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn start(settings: Settings, runtime: &Handle) -> Arc<Self> {
+    pub fn start(settings: Settings, root: &str, runtime: &Handle) -> Arc<Self> {
         let settings = Arc::new(settings);
         let client = Arc::new(Self {
-            name_nodes: NameNodes::new(settings.clone(), runtime.clone()),
+            name_nodes: NameNodes::new(settings.clone(), format!("/{root}"), runtime.clone()),
             settings,
             name: format!("minke-{:032x}", random::unique_id()),
             suspects: Arc::default(),

@@ -45,7 +45,9 @@ struct Blocks {
 impl Blocks {
     /// Only the last data of a file may end within a chunk.
     async fn write(&mut self, mut data: Bytes, is_last: bool) -> io::Result<()> {
-        if self.written != self.offered || !(data.is_empty() || self.written % CHUNK as u64 == 0) {
+        if self.written != self.offered
+            || !(data.is_empty() || self.written.is_multiple_of(CHUNK as u64))
+        {
             return Err(io::Error::other("a part of the file is missing"));
         }
         self.offered += data.len() as u64;

@@ -143,6 +143,11 @@ messages! {
         holder: String = (string, required, tag = "3"),
         file_id: u64 = (uint64, required, tag = "4"),
     }
+    SetTimes {
+        src: String = (string, required, tag = "1"),
+        mtime: u64 = (uint64, required, tag = "2"),
+        atime: u64 = (uint64, required, tag = "3"),
+    }
     Fsync {
         src: String = (string, required, tag = "1"),
         client_name: String = (string, required, tag = "2"),

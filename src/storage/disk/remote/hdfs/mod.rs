@@ -63,7 +63,7 @@ impl Hdfs {
         options: &Options,
         runner: Arc<Runner>,
     ) -> Result<Self> {
-        let client = Client::start(Settings::read(authority, options)?, &runner.handle());
+        let client = Client::start(Settings::read(authority, options)?, &root, &runner.handle());
         let namespace = Arc::new(Namespace::new(client.clone(), root));
         Ok(Self { reader: Reader::new(client.clone()), client, namespace, runner })
     }
@@ -122,6 +122,7 @@ impl Backend for Hdfs {
 
     fn reconnect(&self) {
         self.client.name_nodes.reconnect();
+        self.reader.reconnect();
     }
 
     fn appendable(&self) -> Option<Arc<dyn Appendable>> {

@@ -4,11 +4,15 @@
 //! for a moment, the call goes to all the others too, and the first real answer counts. A standby
 //! refuses every call, and HDFS's journal lets only one name node commit. So a call still takes
 //! effect at most once, unless the active name node changes meanwhile.
+//!
+//! A name node that has been replaced without hearing of it answers reads from its stale state, until
+//! it next commits. Fencing needs reads that see earlier writes. So the answer of any name node but
+//! the last one counts only once that name node has committed a change.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -21,7 +25,9 @@ use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
+use super::messages::SetTimes;
 use super::settings::Settings;
+use crate::runtime::threads::spawn_blocking;
 use crate::runtime::time::timeout;
 use crate::storage::disk::remote::calls::{brief, root_cause};
 
@@ -67,6 +73,8 @@ type Connection = Arc<OnceCell<RpcConnection<()>>>;
 
 pub struct NameNodes {
     settings: Arc<Settings>,
+    /// The path whose modification time is set to make a name node commit.
+    root: String,
     runtime: Handle,
     /// One for each of the settings' name nodes.
     connections: Vec<Mutex<Connection>>,
@@ -74,9 +82,9 @@ pub struct NameNodes {
 }
 
 impl NameNodes {
-    pub fn new(settings: Arc<Settings>, runtime: Handle) -> Self {
+    pub fn new(settings: Arc<Settings>, root: String, runtime: Handle) -> Self {
         let connections = settings.name_nodes.iter().map(|_| Mutex::default()).collect();
-        Self { settings, runtime, connections, active: AtomicUsize::new(0) }
+        Self { settings, root, runtime, connections, active: AtomicUsize::new(0) }
     }
 
     /// This may wait for ever, so the caller must apply a timeout.
@@ -91,7 +99,7 @@ impl NameNodes {
 
     async fn call_active(&self, method: &str, request: &[u8]) -> io::Result<Bytes> {
         let first = self.active.load(Ordering::Relaxed);
-        let ask = |node| async move { (node, self.call_one(node, method, request).await) };
+        let ask = |node| async move { (node, self.call_if_active(node, method, request).await) };
         let mut calls = FuturesUnordered::from_iter([ask(first)]);
         let mut unasked: Vec<_> = (0..self.connections.len()).filter(|it| *it != first).collect();
         // The name nodes that have refused or failed since the last pause.
@@ -117,6 +125,25 @@ impl NameNodes {
         }
     }
 
+    async fn call_if_active(&self, node: usize, method: &str, request: &[u8]) -> io::Result<Bytes> {
+        let answer = self.call_one(node, method, request).await;
+        if self.active.load(Ordering::Relaxed) != node && answer.as_ref().err().is_none_or(is_final)
+        {
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "a simulation replaces this whole back end"
+            )]
+            let mtime = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+            let touch = SetTimes { src: self.root.clone(), mtime, atime: u64::MAX };
+            // A client that may not write, or whose root does not exist yet, fences nobody.
+            match self.call_one(node, "setTimes", &touch.encode_length_delimited_to_vec()).await {
+                Err(error) if !is_final(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        answer
+    }
+
     async fn call_one(&self, node: usize, method: &str, request: &[u8]) -> io::Result<Bytes> {
         let connection = {
             let mut connection = self.connections[node].lock();
@@ -131,7 +158,10 @@ impl NameNodes {
     }
 
     async fn connect(&self, node: usize) -> io::Result<RpcConnection<()>> {
-        let Settings { hadoop, authority, name_nodes, user, .. } = &*self.settings;
+        let Settings { hadoop, authority, user, .. } = &*self.settings;
+        let settings = self.settings.clone();
+        let address = spawn_blocking(move || settings.current_address(node)).await;
+        let address = [address.ok_or(ErrorKind::Interrupted)?];
         let principal = match self.settings.get("dfs.namenode.kerberos.principal") {
             Some(principal) => KerberosServerPrincipal::Configured(principal.into()),
             None => {
@@ -143,14 +173,13 @@ impl NameNodes {
             protocol: "org.apache.hadoop.hdfs.protocol.ClientProtocol",
             token_kind: "HDFS_DELEGATION_TOKEN",
             token_service: &format!("ha-hdfs:{authority}"),
-            token_service_aliases: &name_nodes[node..=node],
+            token_service_aliases: &address,
             effective_user: user.clone(),
             server_principal: Some(principal),
             auth: None,
             token: None,
         };
-        let connecting =
-            RpcConnection::connect(&name_nodes[node], options, None, hadoop, &self.runtime);
+        let connecting = RpcConnection::connect(&address[0], options, None, hadoop, &self.runtime);
         connecting.await.map_err(explain)
     }
 

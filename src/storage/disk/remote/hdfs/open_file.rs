@@ -81,6 +81,8 @@ impl OpenFile {
             let block = self.place_block(&failed).await?;
             let (mut replicas, mut failure) = (Vec::new(), None);
             let set_up = self.set_up(&block, SETUP_TIME * attempt).await?;
+            // If all fail, the cause is more likely here: a pause, or a key that has expired.
+            let are_blamed = attempt > 1 || set_up.iter().any(Result::is_ok);
             for (node, replica) in block.nodes.iter().zip(set_up) {
                 match replica {
                     Ok(replica) => {
@@ -88,8 +90,10 @@ impl OpenFile {
                         replicas.push(replica);
                     }
                     Err(error) => {
-                        suspects.add(node, &error);
-                        failed.push(node.clone());
+                        if are_blamed {
+                            suspects.add(node, &error);
+                            failed.push(node.clone());
+                        }
                         failure = Some(format!("the data node {}: {error}", node.id.ip_addr));
                     }
                 }

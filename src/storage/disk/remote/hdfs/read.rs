@@ -10,7 +10,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native::ClientBuilder;
 use object_store::{GetOptions, GetResult, GetResultPayload, ObjectMeta};
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+use tokio::sync::OnceCell;
 
 use super::block_reader::{BlockReader, PIECE};
 use super::client::Client;
@@ -38,12 +40,19 @@ pub struct Reader {
     client: Arc<Client>,
     blocks: BlockReader,
     layouts: Cache<String, Arc<Layout>>,
+    /// The client for erasure-coded files, which is made when the first is read.
+    decoder: Mutex<Arc<OnceCell<hdfs_native::Client>>>,
 }
 
 impl Reader {
     pub fn new(client: Arc<Client>) -> Arc<Self> {
         let blocks = BlockReader::new(client.clone());
-        Arc::new(Self { client, blocks, layouts: Cache::new(MOST_LAYOUTS) })
+        Arc::new(Self {
+            client,
+            blocks,
+            layouts: Cache::new(MOST_LAYOUTS),
+            decoder: Mutex::default(),
+        })
     }
 
     /// This may wait for ever, so the caller must apply a timeout.
@@ -91,6 +100,10 @@ impl Reader {
     pub async fn read_start(self: &Arc<Self>, path: &str, len: u64) -> io::Result<Vec<u8>> {
         let pieces = self.pieces(path, self.locate(path).await?, 0..len);
         pieces.map_ok(Vec::from).try_concat().await
+    }
+
+    pub fn reconnect(&self) {
+        *self.decoder.lock() = Arc::default();
     }
 
     pub fn forget(&self, path: &str) {
@@ -143,8 +156,7 @@ impl Reader {
         self.blocks.read(block, range.start - block.offset..end - block.offset).await
     }
 
-    /// Minke writes no erasure-coded file, but release 0.2.0 did, and `distcp` may.
-    async fn erasure_coded(&self, path: &str, range: Range<u64>) -> hdfs_native::Result<Pieces> {
+    async fn new_decoder(&self) -> hdfs_native::Result<hdfs_native::Client> {
         let settings = &self.client.settings;
         let address = match &settings.name_nodes[..] {
             [only] => only,
@@ -152,7 +164,13 @@ impl Reader {
         };
         let builder = ClientBuilder::new().with_url(format!("hdfs://{address}"));
         let builder = settings.user.iter().fold(builder, ClientBuilder::with_user);
-        let client = builder.with_config(settings.hadoop.iter()).build_async().await?;
+        builder.with_config(settings.hadoop.iter()).build_async().await
+    }
+
+    /// Minke writes no erasure-coded file, but release 0.2.0 did, and `distcp` may.
+    async fn erasure_coded(&self, path: &str, range: Range<u64>) -> hdfs_native::Result<Pieces> {
+        let decoder = self.decoder.lock().clone();
+        let client = decoder.get_or_try_init(|| self.new_decoder()).await?;
         let (file, len) = (client.read(path).await?, range.end - range.start);
         if (file.file_length() as u64) < range.end {
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());

@@ -1,5 +1,6 @@
 //! Hadoop's settings: the files in `HADOOP_CONF_DIR`, and over them a root's own options.
 
+use std::collections::BTreeSet;
 use std::net::ToSocketAddrs;
 
 use hadoop_native::config::Configuration;
@@ -48,6 +49,12 @@ impl Settings {
         })
     }
 
+    /// The address of a name node. One that was found by resolving a name is resolved again.
+    pub fn current_address(&self, node: usize) -> String {
+        let current = name_nodes(&self.hadoop, &self.authority).unwrap_or_default();
+        current.get(node).unwrap_or(&self.name_nodes[node]).clone()
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         get(&self.hadoop, key)
     }
@@ -86,7 +93,7 @@ fn name_nodes(hadoop: &Configuration, service: &str) -> Result<Vec<String>> {
         let address = with_port(get(hadoop, &key).ok_or_else(|| refusal("is not set".into()))?);
         if is_resolved {
             let found = address.to_socket_addrs().map_err(|e| refusal(format!("is unknown: {e}")));
-            addresses.extend(found?.map(|it| it.to_string()));
+            addresses.extend(found?.map(|it| it.to_string()).collect::<BTreeSet<_>>());
         } else {
             addresses.push(address);
         }
