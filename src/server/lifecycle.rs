@@ -46,15 +46,15 @@ impl Lifecycle<'_> {
     /// Returns once every actor, task and thread of the node is gone.
     pub fn run(mut self) -> Result<(), Ending> {
         let mut system = ActorSystem::start();
-        let threads = Threads {
-            log: match self.node.engine.log_disk.appendable() {
-                Some(_) => system.add_thread(),
-                None => system.add_thread_without_sockets(),
-            },
-            coprocessors: system.add_thread(),
-            // The log writer has one core to itself, and requests and coprocessors share the rest.
-            requests: (1..cores().max(2)).map(|_| system.add_thread()).collect(),
+        // The log writer has one core to itself, and requests and coprocessors share the rest.
+        let requests: Vec<_> = (1..cores().max(2)).map(|_| system.add_thread()).collect();
+        let log = match (self.node.engine.log_disk.appendable(), &requests[..]) {
+            (None, _) => system.add_thread_without_sockets(),
+            // Appends never block, and on the regions' own thread they save each write two wake-ups.
+            (Some(_), [only]) => only.clone(),
+            (Some(_), _) => system.add_thread(),
         };
+        let threads = Threads { log, coprocessors: system.add_thread(), requests };
         let result = system.block_on(async {
             let (node, mut stop, mut session) = (self.node, self.stop.clone(), None);
             let result = tokio::select! {

@@ -200,7 +200,13 @@ impl SegmentLog {
                 break;
             }
         }
-        let room = if size >= WORTHWHILE_BYTES { MOST_APPENDS } else { MOST_SMALL_APPENDS };
+        let is_syncing = current.under_way.iter().any(|append| append.synced_floor.is_some());
+        let room = match size >= WORTHWHILE_BYTES {
+            true => MOST_APPENDS,
+            // A data node reads nothing while it syncs, so a small append would gain nothing by leaving.
+            false if is_syncing => 1,
+            false => MOST_SMALL_APPENDS,
+        };
         let has_room = current.under_way.len() < room && current.end < MOST_FILE_BYTES;
         if !has_room || (count == 0 && !self.is_sync_due) {
             return None;
