@@ -73,7 +73,8 @@ spec:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - {name: MINKE_CLUSTER__ADVERTISE, value: "$(POD).minke.$(NAMESPACE).svc:7440"}
-            - {name: MINKE_CLUSTER__ZOOKEEPER, value: "zookeeper:2181/minke"}
+            - name: MINKE_CLUSTER__ZOOKEEPER
+              value: zk-0.zk:2181,zk-1.zk:2181,zk-2.zk:2181/minke
             - {name: MINKE_CLUSTER__ROOT, value: "s3://whales/minke"}
             # A folder below the volume, since the node must own it.
             - {name: MINKE_DATA, value: /var/lib/minke/cache}

@@ -46,7 +46,7 @@ pub async fn latency(table: &Table, store: &dyn Disk, count: usize) -> Result<Va
 
         let (path, value) = (format!("objects/{number:010}"), random_value(&mut random));
         let started = Instant::now();
-        tokio::task::block_in_place(|| store.create(&path, value.into()))?;
+        tokio::task::block_in_place(|| store.create(&path, value))?;
         bare.push(started.elapsed());
     }
     let (puts, bare) = (puts.split_off(warm_up), bare.split_off(warm_up));

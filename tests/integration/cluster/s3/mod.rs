@@ -57,7 +57,7 @@ async fn a_busy_log_keeps_to_its_budget_and_loses_nothing() {
     let (mut cluster, table, objects) = node_with_budget(50, None, "wal").await;
     let write = async |writer| {
         for round in 0..30 {
-            table.put(put(&format!("{writer}-{round}"), "")).await.unwrap();
+            table.put(put(format!("{writer}-{round}"), "")).await.unwrap();
         }
     };
     join_all((0..16).map(write)).await;
