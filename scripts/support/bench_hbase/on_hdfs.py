@@ -1,6 +1,7 @@
 """A cluster of Minke and one of HBase on the same HDFS: puts, YCSB's workloads and failover."""
 
 import statistics
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -159,13 +160,16 @@ def failover(rig: Rig) -> Iterator[Table]:
         for how, most in MOST_SECONDS.items():
             seconds = defaultdict(list)
             for number, cluster in enumerate(rig.turns(pair)):
-                seconds[cluster.name].append(outage(rig, cluster, how, f"{how}{number}"))
+                # HBase may give no region to a server that has only just come back.
+                attempts = (outage(rig, cluster, how, f"{how}{number}-{it}") for it in range(4))
+                met = next((it for it in attempts if it >= 1), None)
+                seconds[cluster.name].append(met or sys.exit(f"{cluster.name} had no outage"))
             theirs, ours = (
                 f"{min(it):.1f} to {max(it):.1f}"
                 for it in map(seconds.get, ["HBase", "Minke"])
                 if it
             )
             worst = max(seconds["Minke"])
-            ours = table.judge(Verdict("Failover", how, worst, most, 1 <= worst <= most), ours)
+            ours = table.judge(Verdict("Failover", how, worst, most, worst <= most), ours)
             table.rows.append([how, theirs, ours, f"≤ {most}"])
     yield table
