@@ -1,6 +1,6 @@
 //! The bytes of a segment, which is one file of an appended log.
 //!
-//! A segment has the [frames](super::frame) of a standalone server's log file. Each append ends with
+//! A segment has the frames of a standalone server's log file. Each append ends with
 //! a mark, which states the log's floor and pads the append to whole [chunks](CHUNK).
 
 use std::collections::BTreeMap;

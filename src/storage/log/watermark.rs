@@ -10,7 +10,7 @@
 //!
 //! A cluster's node stores each watermark as an object with the next serial number, and deletes the
 //! one before. A versioned bucket keeps a marker for each deletion, which a listing must pass. So a
-//! few old watermarks stay as *signposts*. They lead a binary search to within [`SIGNPOST_STEP`] of
+//! few old watermarks stay as *signposts*. They lead a binary search to within `SIGNPOST_STEP` of
 //! the newest, and the listing starts there. A missing signpost only makes that listing slower.
 
 use std::collections::BTreeMap;
