@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from support.clients.driver import Driver, Failure
-from support.daemon import Daemon
+from support.daemon import START_SECONDS, Daemon
 from support.fault_test.plan import Fault
 from support.fault_test.rig import RiggedNode
 
@@ -50,14 +50,19 @@ class Episode:
         return isinstance(self.targets.get(fault.target), RiggedNode)
 
     def _await_start(self, process: Daemon) -> None:
-        try:
-            process.wait_until_ready()
-        except ChildProcessError:
-            # A node rightly refuses to start while ZooKeeper or storage is down.
-            has_outage = any(it.target and not self._is_on_node(it) for it in self.faults)
-            if process.is_running() or not (isinstance(process, RiggedNode) and has_outage):
-                raise
-            process.start()
+        # A node rightly refuses to start while ZooKeeper or storage is down, and HDFS is down for a
+        # while after its servers have started.
+        has_outage = any(it.target and not self._is_on_node(it) for it in self.faults)
+        may_refuse = has_outage and isinstance(process, RiggedNode)
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                return process.wait_until_ready()
+            except ChildProcessError:
+                if process.is_running() or not may_refuse or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.5)
+            process.launch()
 
     def _steps(self, fault: Fault) -> Steps:
         if fault.action in ("reshape", "kill") and fault.manner:

@@ -37,6 +37,9 @@ QUICK_FAILOVER = {
     "ha.failover-controller.graceful-fence.connection.retries": 0,
     "ipc.client.rpc-timeout.ms": 3000,
     "dfs.ha.tail-edits.rolledits.timeout": 3,
+    # A standby that has restarted would stay in safe mode until the next roll, in two minutes.
+    "dfs.ha.tail-edits.in-progress": "true",
+    "dfs.ha.tail-edits.period": "1s",
 }
 
 HadoopSettings = Mapping[str, object]
