@@ -35,42 +35,14 @@ final class Counters extends Tour {
   private static final BufferedReader ANSWERS =
       new BufferedReader(new InputStreamReader(System.in));
   private static final List<Worker> WORKERS = new ArrayList<>();
-  private static volatile boolean isOver;
 
   /** Makes an increment, and gives its result. */
   private interface Way {
     Object send(Increment increment) throws Throwable;
   }
 
-  /** Alone on its row, so that it knows what each of its calls must return. */
-  private static final class Worker extends Thread {
-    final Way way;
-    volatile long count;
-    volatile Throwable failure;
-
-    Worker(String row, Way way) {
-      super(row);
-      this.way = way;
-    }
-
-    @Override
-    public void run() {
-      try {
-        while (!isOver) {
-          equal(count + 1, counter(way.send(one(getName()))));
-          count++;
-        }
-      } catch (Throwable error) {
-        failure = error;
-      }
-    }
-
-    long progress() {
-      if (failure != null) {
-        throw new AssertionError(getName() + " failed after " + count, failure);
-      }
-      return count;
-    }
+  private static Worker worker(String row, Way way) {
+    return new Worker(row, (own, count) -> equal(count, counter(way.send(one(own)))));
   }
 
   private static Increment one(String row) {
@@ -191,14 +163,13 @@ final class Counters extends Tour {
         .forEach(
             (name, way) ->
                 IntStream.range(0, 3)
-                    .forEach(i -> WORKERS.add(new Worker("hot-" + name + i, way))));
+                    .forEach(i -> WORKERS.add(worker("hot-" + name + i, way))));
     WORKERS.forEach(Thread::start);
     step("the start", () -> {});
     disturb();
-    isOver = true;
     long batches = 0;
     for (Worker worker : WORKERS) {
-      worker.join();
+      worker.finish();
       batches += worker.getName().startsWith("hot-batch") ? worker.progress() : 0;
     }
     // A new client finds the new master through ZooKeeper.

@@ -19,42 +19,13 @@ import org.apache.hadoop.hbase.client.Table;
 final class RollingRestart extends Tour {
   private static final TableName TABLE = TableName.valueOf("t");
   private static final byte[] V = b("v");
-  private static volatile boolean isOver;
 
-  /** Makes a round's calls, and gives the counter, the row that it got and the rows of a scan. */
-  private interface Round {
-    Answers run(String row, long count) throws Throwable;
-  }
-
-  private record Answers(Object counted, Result got, List<Result> scanned) {}
-
-  /** Alone on its row, so that it knows what each of its calls must return. */
-  private static final class Worker extends Thread {
-    final Round round;
-    volatile long rounds;
-    volatile Throwable failure;
-
-    Worker(String row, Round round) {
-      super(row);
-      this.round = round;
-    }
-
-    @Override
-    public void run() {
-      try {
-        for (; !isOver; rounds++) {
-          long count = rounds + 1;
-          Answers answers = round.run(getName(), count);
-          equal(count, counter(answers.counted));
-          equal("" + count, values(List.of(answers.got)));
-          var own = answers.scanned.stream().filter(it -> text(it.getRow()).equals(getName()));
-          equal("" + count, values(own.toList()));
-        }
-      } catch (Throwable error) {
-        error.printStackTrace();
-        failure = error;
-      }
-    }
+  /** Checks a round's answers: the counter, the row that it got and the rows of a scan. */
+  private static void check(long count, Result counted, Result got, List<Result> scanned) {
+    equal(count, counter(counted));
+    equal("" + count, values(List.of(got)));
+    var own = scanned.stream().filter(it -> text(it.getRow()).equals(text(got.getRow())));
+    equal("" + count, values(own.toList()));
   }
 
   private static Increment one(String row) {
@@ -65,22 +36,22 @@ final class RollingRestart extends Tour {
     return new Scan().addColumn(F, V).setCaching(8);
   }
 
-  private static Round blocking(Connection connection) {
+  private static Worker.Round blocking(Connection connection) {
     return (row, count) -> {
       try (Table table = connection.getTable(TABLE)) {
         Result counted = table.increment(one(row));
         table.batch(List.of(one("shared"), put(row, "f:v=" + count)), new Object[2]);
-        return new Answers(counted, table.get(get(row).addColumn(F, V)), scan(table, everyRow()));
+        check(count, counted, table.get(get(row).addColumn(F, V)), scan(table, everyRow()));
       }
     };
   }
 
-  private static Round asynchronous(AsyncTable<?> table) {
+  private static Worker.Round asynchronous(AsyncTable<?> table) {
     return (row, count) -> {
       Result counted = table.increment(one(row)).get();
       table.batchAll(List.of(one("shared"), put(row, "f:v=" + count))).get();
       Result got = table.get(get(row).addColumn(F, V)).get();
-      return new Answers(counted, got, table.scanAll(everyRow()).get());
+      check(count, counted, got, table.scanAll(everyRow()).get());
     };
   }
 
@@ -94,23 +65,24 @@ final class RollingRestart extends Tour {
       workers.add(new Worker(prefix + "-java-registry", blocking(withoutZooKeeper)));
       workers.add(new Worker(prefix + "-java-async", asynchronous(async.getTable(TABLE))));
     }
+    // The script then shows the end of the log, which has the failure.
+    Thread.currentThread()
+        .setUncaughtExceptionHandler(
+            (thread, error) -> {
+              error.printStackTrace();
+              System.exit(1);
+            });
     workers.forEach(Thread::start);
     var orders = new BufferedReader(new InputStreamReader(System.in));
     for (String order; (order = orders.readLine()) != null; ) {
-      isOver = order.equals("stop");
-      for (Worker worker : workers) {
-        if (isOver) {
-          worker.join();
-        }
-        if (worker.failure != null) {
-          // The script then shows the end of the log, which has the failure.
-          System.err.printf("%s failed: %s%n", worker.getName(), why(worker.failure));
-          System.exit(1);
+      if (order.equals("stop")) {
+        for (Worker worker : workers) {
+          worker.finish();
         }
       }
       System.out.println(
           workers.stream()
-              .map(it -> "\"%s\": %d".formatted(it.getName(), it.rounds))
+              .map(it -> "\"%s\": %d".formatted(it.getName(), it.progress()))
               .collect(Collectors.joining(", ", "{\"ok\": {", "}}")));
     }
     System.exit(0);
