@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use super::writer::WriterContext;
 use crate::model::ids::RegionId;
 use crate::model::{Durability, Error, Result};
-use crate::storage::log::LogExtent;
+use crate::storage::log::LogContents;
 
 pub trait LogBackend: Sized + Send + Unpin + 'static {
     /// Whether a new writer can take over the log after a panic. If not, the node gives up its
@@ -48,17 +48,7 @@ pub trait LogBackend: Sized + Send + Unpin + 'static {
     /// Takes note of a new version of the catalog, for a watermark that must have it at once.
     fn note_catalog(&mut self, _version: u64) {}
 
-    /// The regions that have records which they have not discarded.
-    fn regions(&self) -> BTreeSet<RegionId>;
-
-    /// Where the durable records of these regions are.
-    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent;
-
-    /// The size of the parts of the log that regions still need.
-    fn bytes(&self) -> u64;
-
-    /// The regions that must flush for the log to shrink to this size.
-    fn regions_to_flush(&self, most_bytes: u64) -> BTreeSet<RegionId>;
+    fn contents(&self) -> &impl LogContents;
 }
 
 /// What a step of a back end has achieved.

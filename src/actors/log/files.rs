@@ -23,7 +23,7 @@ use crate::model::{Durability, Result};
 use crate::runtime::clock::Clock;
 use crate::runtime::time::Instant;
 use crate::storage::Engine;
-use crate::storage::log::{FileLog, LogExtent};
+use crate::storage::log::{FileLog, LogContents};
 
 /// After this many ticks without a record, files are no longer kept for reuse.
 const SPARE_TICKS: u32 = 10;
@@ -145,19 +145,7 @@ impl LogBackend for FileBackend {
         self.log.note_catalog(version);
     }
 
-    fn regions(&self) -> BTreeSet<RegionId> {
-        self.log.regions()
-    }
-
-    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        self.log.extent(regions)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.log.bytes()
-    }
-
-    fn regions_to_flush(&self, most_bytes: u64) -> BTreeSet<RegionId> {
-        self.log.regions_to_flush(most_bytes)
+    fn contents(&self) -> &impl LogContents {
+        &self.log
     }
 }

@@ -22,7 +22,7 @@ use crate::model::ids::RegionId;
 use crate::model::{Durability, Error};
 use crate::runtime::time::{Instant, jittered, sleep};
 use crate::storage::Engine;
-use crate::storage::log::{Creation, LogExtent, ObjectLog};
+use crate::storage::log::{Creation, LogContents, ObjectLog};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A busy log makes too many objects in a tick, so their count is also checked after this many.
@@ -171,19 +171,7 @@ impl LogBackend for ObjectBackend {
         self.log.discard_up_to(region, sequence);
     }
 
-    fn regions(&self) -> BTreeSet<RegionId> {
-        self.log.regions()
-    }
-
-    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        self.log.extent(regions)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.log.bytes()
-    }
-
-    fn regions_to_flush(&self, most_bytes: u64) -> BTreeSet<RegionId> {
-        self.log.regions_to_flush(most_bytes)
+    fn contents(&self) -> &impl LogContents {
+        &self.log
     }
 }

@@ -8,7 +8,6 @@
 //! membership so that others can serve its regions.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +23,9 @@ use crate::runtime::time::{Instant, sleep};
 use crate::storage::Engine;
 use crate::storage::disk::DiskExt;
 use crate::storage::disk::append::{AppendFile, Appendable, Health};
-use crate::storage::log::{LogExtent, SegmentAppend, SegmentLog, check_unsealed, segment};
+use crate::storage::log::{
+    LogContents, SegmentAppend, SegmentLog, check_unsealed, leases, segment,
+};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A segment with too few replicas is replaced at this age, in case its data nodes are back.
@@ -140,12 +141,13 @@ impl SegmentBackend {
     fn recover_leases(&mut self, writer: &mut WriterContext<'_, Self>) {
         for name in std::mem::take(&mut self.unclosed) {
             let (appendable, asked) = (self.appendable.clone(), name.clone());
-            let recovering = off_thread(move || Ok(appendable.recover_lease(&asked)));
-            writer.spawn(recovering, |backend, answer, _| {
-                match answer {
-                    Ok(Ok(true)) => {}
-                    Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {}
-                    _ => backend.unclosed.push(name),
+            let disk = self.engine.log_disk.clone();
+            let recovering = off_thread(move || {
+                leases::is_closed(&*disk, &asked, appendable.recover_lease(&asked))
+            });
+            writer.spawn(recovering, |backend, is_closed, _| {
+                if !is_closed.unwrap_or(false) {
+                    backend.unclosed.push(name);
                 }
                 Progress::Unchanged
             });
@@ -268,19 +270,7 @@ impl LogBackend for SegmentBackend {
         self.log.discard_up_to(region, sequence);
     }
 
-    fn regions(&self) -> BTreeSet<RegionId> {
-        self.log.regions()
-    }
-
-    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        self.log.extent(regions)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.log.bytes()
-    }
-
-    fn regions_to_flush(&self, most_bytes: u64) -> BTreeSet<RegionId> {
-        self.log.regions_to_flush(most_bytes)
+    fn contents(&self) -> &impl LogContents {
+        &self.log
     }
 }

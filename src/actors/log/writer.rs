@@ -18,7 +18,7 @@ use crate::actors::{Reply, answer};
 use crate::config::Config;
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
-use crate::storage::log::LogExtent;
+use crate::storage::log::{LogContents, LogExtent};
 
 /// The parts of the server that the log writer uses.
 #[derive(Clone)]
@@ -114,7 +114,7 @@ impl<B: LogBackend> LogWriter<B> {
         match self.backend.drain(&regions) {
             Barrier::Reached { progress, result } => {
                 self.apply(progress, context);
-                answer(reply, result.map(|()| self.backend.extent(&regions)));
+                answer(reply, result.map(|()| self.backend.contents().extent(&regions)));
             }
             Barrier::Queued => self.add_waiter(Waiter::Drain(regions, reply), context),
         }
@@ -145,8 +145,9 @@ impl<B: LogBackend> LogWriter<B> {
         let progress = self.call_backend(context, B::tick);
         self.apply(progress, context);
         let WriterServices { config, status, .. } = &self.services;
-        status.unflushed_bytes.store(self.backend.bytes(), Ordering::Relaxed);
-        self.services.request_flushes(self.backend.regions_to_flush(config.most_log_bytes()));
+        status.unflushed_bytes.store(self.backend.contents().bytes(), Ordering::Relaxed);
+        self.services
+            .request_flushes(self.backend.contents().regions_to_flush(config.most_log_bytes()));
     }
 
     fn call_backend<T>(
@@ -173,7 +174,9 @@ impl<B: LogBackend> LogWriter<B> {
         for _ in 0..entries {
             match self.waiters.pop_front().expect("each entry has a waiter") {
                 Waiter::Region(region, sequence) => region.post(ToRegion::Logged(sequence)),
-                Waiter::Drain(regions, reply) => answer(reply, Ok(self.backend.extent(&regions))),
+                Waiter::Drain(regions, reply) => {
+                    answer(reply, Ok(self.backend.contents().extent(&regions)))
+                }
                 Waiter::Close(reply) => return self.finish_closing(reply, Ok(()), context),
             }
         }
@@ -243,7 +246,7 @@ impl<B: LogBackend> Handler<Posted<ToLog>> for LogWriter<B> {
             ToLog::DiscardUpTo(region, sequence) => self.backend.discard_up_to(region, sequence),
             ToLog::Regions(reply) => {
                 self.backend.note_catalog(self.services.catalog.load().version);
-                answer(reply, Ok(self.backend.regions()));
+                answer(reply, Ok(self.backend.contents().regions()));
             }
             ToLog::Drain(regions, reply) => self.drain(regions, reply, context),
             ToLog::Close(reply) => self.close(reply, context),

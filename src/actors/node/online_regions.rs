@@ -36,10 +36,11 @@ impl OnlineRegions {
 
     #[inline]
     pub fn get(&self, id: RegionId) -> Result<Arc<OnlineRegion>> {
-        let state = self.states.get(&id).map(|region| region.clone());
-        let is_released =
-            |state: &Result<Arc<OnlineRegion>>| state.as_ref().is_ok_and(|it| it.may_be_released);
-        state.filter(|it| !is_released(it)).unwrap_or_else(|| Err(not_serving(id)))
+        match self.states.get(&id).as_deref() {
+            Some(Ok(region)) if !region.may_be_released => Ok(region.clone()),
+            Some(Err(error)) => Err(error.clone()),
+            _ => Err(not_serving(id)),
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<OnlineRegion>> {

@@ -23,7 +23,7 @@ use super::appender::{Appender, MOST_UNSYNCED};
 use super::frame::{self, Tag};
 use super::scan::{FileScan, FileState, Tail, file_name};
 use super::watermark::{LocalWatermark, SyncedPosition, Watermark, WatermarkWriter};
-use super::{LastRecords, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record};
 use crate::model::Result;
 use crate::model::ids::RegionId;
 use crate::storage::disk::{Disk, DiskExt, format, layout, reserve};
@@ -227,36 +227,9 @@ impl FileLog {
         self.trim();
     }
 
-    /// The regions that have records here which they have not discarded.
-    pub fn regions(&self) -> BTreeSet<RegionId> {
-        self.last_records.keys().copied().chain(self.unsynced_regions()).collect()
-    }
-
     /// The regions that have records which are not yet durable.
     pub fn unsynced_regions(&self) -> impl Iterator<Item = RegionId> {
         self.unsynced.iter().map(|it| it.0).chain(self.queued.iter().map(|it| it.0))
-    }
-
-    /// Where the durable records of these regions are.
-    pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        let is_needed = |number| self.files[&number].needed.keys().any(|it| regions.contains(it));
-        let Watermark { files, mut last_records, .. } = self.summary(is_needed);
-        last_records.retain(|region, _| regions.contains(region));
-        LogExtent { parts: Parts::Files(files), last_records }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.files.values().map(|file| file.end).sum()
-    }
-
-    /// The regions that must flush for the log to shrink to this size, oldest files first.
-    pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
-        let mut newer = 0;
-        let beyond = self.files.values().rev().skip_while(|file| {
-            newer += file.end;
-            newer <= bytes
-        });
-        beyond.flat_map(|file| file.needed.keys().copied()).collect()
     }
 
     fn failure(&self, error: &io::Error) -> crate::model::Error {
@@ -318,5 +291,31 @@ impl FileLog {
                 self.disk.discard(&name);
             }
         }
+    }
+}
+
+impl LogContents for FileLog {
+    fn regions(&self) -> BTreeSet<RegionId> {
+        self.last_records.keys().copied().chain(self.unsynced_regions()).collect()
+    }
+
+    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
+        let is_needed = |number| self.files[&number].needed.keys().any(|it| regions.contains(it));
+        let Watermark { files, mut last_records, .. } = self.summary(is_needed);
+        last_records.retain(|region, _| regions.contains(region));
+        LogExtent { parts: Parts::Files(files), last_records }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.files.values().map(|file| file.end).sum()
+    }
+
+    fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
+        let mut newer = 0;
+        let beyond = self.files.values().rev().skip_while(|file| {
+            newer += file.end;
+            newer <= bytes
+        });
+        beyond.flat_map(|file| file.needed.keys().copied()).collect()
     }
 }

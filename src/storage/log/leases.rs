@@ -42,7 +42,7 @@ pub fn segments(
 }
 
 /// A segment that is missing counts as closed, and reading says whether it is needed.
-fn is_closed(disk: &dyn Disk, name: &str, answer: io::Result<bool>) -> Result<bool> {
+pub fn is_closed(disk: &dyn Disk, name: &str, answer: io::Result<bool>) -> Result<bool> {
     match answer {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
         answer => answer.map_err(|error| disk.failure(name, &error)),

@@ -39,7 +39,7 @@ mod audit;
 mod check;
 mod files;
 mod frame;
-mod leases;
+pub mod leases;
 mod object;
 mod objects;
 pub mod record;
@@ -49,7 +49,7 @@ pub mod segment;
 mod segments;
 pub mod watermark;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use audit::{Audit, Hole};
 pub use check::LogCheck;
@@ -68,6 +68,21 @@ pub type LastRecords = BTreeMap<RegionId, u64>;
 
 /// In [`LastRecords`], marks a region that may have had any number of records in a lost part.
 const UNKNOWN: u64 = u64::MAX;
+
+/// What a server knows of the records in its own log, whichever form that has.
+pub trait LogContents {
+    /// The regions that have records which they have not discarded.
+    fn regions(&self) -> BTreeSet<RegionId>;
+
+    /// Where the durable records of these regions are.
+    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent;
+
+    /// The size of the parts of the log that regions still need.
+    fn bytes(&self) -> u64;
+
+    /// The regions that must flush for the log to shrink to this size.
+    fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId>;
+}
 
 /// The parts of one log that must be read, and what is known of them without reading.
 #[derive(Clone)]

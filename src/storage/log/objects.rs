@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use super::object::{self, Header};
 use super::watermark::Watermark;
-use super::{LastRecords, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record};
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::storage::disk::{Disk, DiskExt};
@@ -270,12 +270,6 @@ impl<W> ObjectLog<W> {
         while self.live.pop_front_if(|oldest| oldest.needed.is_empty()).is_some() {}
     }
 
-    /// The regions that have records here which they have not discarded.
-    pub fn regions(&self) -> BTreeSet<RegionId> {
-        let written = self.live.iter().flat_map(|object| object.needed.keys().copied());
-        written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
-    }
-
     fn confirmed_objects(&self) -> impl Iterator<Item = &LiveObject> {
         self.live.iter().take_while(|object| object.number <= self.confirmed)
     }
@@ -289,28 +283,33 @@ impl<W> ObjectLog<W> {
         Watermark { next_part, floor, last_records, ..Watermark::default() }
     }
 
-    /// Where the confirmed records of these regions are.
-    pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
-        let is_needed = |object: &&LiveObject| object.needed.keys().any(|it| regions.contains(it));
-        let numbers = self.confirmed_objects().filter(is_needed).map(|it| it.number).collect();
-        let parts = Parts::Objects { log: self.server, numbers, covered: self.confirmed };
-        LogExtent { parts, last_records: self.watermark().last_records }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.live.iter().map(|object| object.bytes).sum()
-    }
-
     /// Whether regions should flush because of the number of objects, whatever their size.
     pub fn has_too_many_objects(&self) -> bool {
         let paced_limit =
             || MOST_PACED_OBJECTS.min(PACED_OBJECTS_PER_REGION * self.regions().len());
         self.live.len() >= MOST_OBJECTS && (!self.is_paced || self.live.len() >= paced_limit())
     }
+}
 
-    /// The regions that must flush for the log to shrink to this size, and to have few enough
-    /// objects.
-    pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
+impl<W> LogContents for ObjectLog<W> {
+    fn regions(&self) -> BTreeSet<RegionId> {
+        let written = self.live.iter().flat_map(|object| object.needed.keys().copied());
+        written.chain(self.queued.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
+    }
+
+    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
+        let is_needed = |object: &&LiveObject| object.needed.keys().any(|it| regions.contains(it));
+        let numbers = self.confirmed_objects().filter(is_needed).map(|it| it.number).collect();
+        let parts = Parts::Objects { log: self.server, numbers, covered: self.confirmed };
+        LogExtent { parts, last_records: self.watermark().last_records }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.live.iter().map(|object| object.bytes).sum()
+    }
+
+    /// They also bring the number of objects down, if there are too many.
+    fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
         let (mut newer, kept) =
             (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { usize::MAX });
         let beyond = self.live.iter().rev().enumerate().skip_while(|(index, object)| {

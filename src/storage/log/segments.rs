@@ -28,7 +28,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::segment::{self, Bounds};
 use super::watermark::Watermark;
-use super::{LastRecords, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record};
 use crate::model::ids::{RegionId, ServerId};
 use crate::storage::disk::append::MOST_FILE_BYTES;
 
@@ -283,12 +283,6 @@ impl SegmentLog {
         }
     }
 
-    /// The regions that have records here which they have not discarded.
-    pub fn regions(&self) -> BTreeSet<RegionId> {
-        let sent = self.segments.iter().flat_map(|segment| segment.needed.keys().copied());
-        sent.chain(self.entries.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
-    }
-
     fn live_segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
         let floor = self.floor();
         self.segments.iter().filter(move |segment| segment.number >= floor)
@@ -299,9 +293,15 @@ impl SegmentLog {
         let files = self.live_segments().map(|segment| (segment.number, segment.synced)).collect();
         Watermark { files, last_records: self.synced_records.clone(), ..Watermark::default() }
     }
+}
 
-    /// Where the synced records of these regions are.
-    pub fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
+impl LogContents for SegmentLog {
+    fn regions(&self) -> BTreeSet<RegionId> {
+        let sent = self.segments.iter().flat_map(|segment| segment.needed.keys().copied());
+        sent.chain(self.entries.iter().flat_map(|it| &it.record).map(|it| it.0)).collect()
+    }
+
+    fn extent(&self, regions: &BTreeSet<RegionId>) -> LogExtent {
         let is_needed = |it: &&Segment| it.needed.keys().any(|region| regions.contains(region));
         let bounds = |it: &Segment| (it.number, Bounds::own(it.confirmed));
         let segments = self.segments.iter().filter(is_needed).map(bounds).collect();
@@ -309,13 +309,12 @@ impl SegmentLog {
         LogExtent { parts, last_records: self.synced_records.clone() }
     }
 
-    pub fn bytes(&self) -> u64 {
+    fn bytes(&self) -> u64 {
         let live = self.live_segments().filter(|segment| !segment.needed.is_empty());
         live.map(|segment| segment.confirmed).sum()
     }
 
-    /// The regions that must flush for the log to shrink to this size.
-    pub fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
+    fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
         let mut newer = 0;
         let beyond = self.live_segments().rev().skip_while(|segment| {
             newer += segment.confirmed;

@@ -10,7 +10,7 @@ use std::time::Instant;
 use futures::future::join_all;
 use minke::meters::s3::{Bill, Prices};
 use minke::storage::disk::{Operation, SimulatedDisk};
-use minke::storage::log::ObjectLog;
+use minke::storage::log::{LogContents, ObjectLog};
 use minke::{ClusterConfig, Scan, Table, TableSchema};
 
 use super::Cluster;
