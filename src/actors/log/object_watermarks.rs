@@ -1,5 +1,5 @@
-//! Keeps track of the watermarks of a log of objects. Each is an object too, and replaces the
-//! earlier ones. Only one is stored at a time.
+//! Keeps track of the watermarks of a cluster's node. Each is an object, and replaces the earlier
+//! ones. Only one is stored at a time.
 
 use crate::model::Result;
 use crate::storage::log::watermark::{Watermark, is_signpost};
@@ -14,16 +14,37 @@ pub struct ObjectWatermarks {
     /// Whether the newest serial number is that of a signpost that could not be stored. It is used
     /// again, since a search stops at a missing signpost.
     is_repeating: bool,
+    /// How many watermarks in a row a busy log may skip, and how many it has.
+    most_skips: u32,
+    skips: u32,
+    /// Whether the log has been written to since the last watermark was offered.
+    is_busy: bool,
 }
 
 impl ObjectWatermarks {
+    pub fn new(most_skips: u32) -> Self {
+        Self { most_skips, ..Self::default() }
+    }
+
+    pub fn note_write(&mut self) {
+        self.is_busy = true;
+    }
+
     /// Numbers a watermark that the caller must then store, and gives the serial numbers that it
-    /// replaces. `None` if it says nothing new, or if another is being stored.
+    /// replaces. `None` if it says nothing new, is skipped, or if another is being stored. One with
+    /// a new version of the catalog is never skipped.
     pub fn start_storing(&mut self, mut watermark: Watermark) -> Option<(Watermark, Vec<u64>)> {
+        let may_skip =
+            std::mem::take(&mut self.is_busy) && watermark.catalog == self.stored.catalog;
+        if may_skip && self.skips < self.most_skips {
+            self.skips += 1;
+            return None;
+        }
         watermark.serial = self.stored.serial;
         if watermark == self.stored || std::mem::replace(&mut self.is_storing, true) {
             return None;
         }
+        self.skips = 0;
         let serial = self.newest() + u64::from(!self.is_repeating);
         if !self.is_repeating {
             self.serials.push(serial);
@@ -65,6 +86,28 @@ mod tests {
 
     use super::*;
     use crate::model::Error;
+    use crate::storage::log::SegmentLog;
+
+    #[test]
+    fn a_busy_log_skips_some_watermarks_but_not_its_last_or_one_with_a_new_catalog() {
+        let (mut watermarks, mut log) = (ObjectWatermarks::new(2), SegmentLog::new(1, 1 << 20));
+        log.roll_to(1);
+        let mut is_stored = |is_busy, catalog| {
+            if is_busy {
+                log.append(None, true);
+                let append = log.next_append().unwrap();
+                log.appended(append.id);
+                watermarks.note_write();
+            }
+            let mut watermark = log.watermark();
+            watermark.catalog = catalog;
+            let started = watermarks.start_storing(watermark);
+            started.map(|(watermark, _)| watermarks.finish_storing(Ok(watermark))).is_some()
+        };
+        assert_eq!([1; 5].map(|it| is_stored(true, it)), [true, false, false, true, false]);
+        assert_eq!([1; 2].map(|it| is_stored(false, it)), [true, false]);
+        assert_eq!([1, 2, 2].map(|it| is_stored(true, it)), [false, true, false]);
+    }
 
     #[test]
     fn only_the_newest_watermark_and_its_signposts_stay_however_many_attempts_fail() {

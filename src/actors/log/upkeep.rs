@@ -14,6 +14,10 @@ use crate::storage::Engine;
 use crate::storage::disk::DiskExt;
 use crate::storage::log::watermark::Watermark;
 
+/// On HDFS a watermark takes six calls to the name node and a new block, which is more work than
+/// hundreds of appends. So a log that is written to all the time stores only every eighth.
+const MOST_SKIPPED_WATERMARKS: u32 = 7;
+
 /// Finds the upkeep in its back end again, once work that it has spawned is done.
 type Find<B> = fn(&mut B) -> &mut Upkeep;
 
@@ -35,6 +39,7 @@ impl Upkeep {
     pub fn new(config: &Config, engine: &Engine) -> Self {
         // A little under a tick, so that with storage's latency the watermark lags by less than that.
         let shortest_period = config.tick * 3 / 4;
+        let most_skips = engine.disk.appendable().map_or(0, |_| MOST_SKIPPED_WATERMARKS);
         Self {
             engine: engine.clone(),
             watermark_period: shortest_period.max(Budget::new(config, engine).watermark_interval()),
@@ -43,7 +48,7 @@ impl Upkeep {
             last_failure: None,
             garbage: Vec::new(),
             is_deleting: false,
-            watermarks: ObjectWatermarks::default(),
+            watermarks: ObjectWatermarks::new(most_skips),
         }
     }
 
@@ -53,6 +58,9 @@ impl Upkeep {
 
     /// Takes note of a write that has succeeded, and has made this many entries durable.
     pub fn note_progress(&mut self, entries: usize, is_idle: bool) {
+        if entries > 0 {
+            self.watermarks.note_write();
+        }
         if is_idle || entries > 0 {
             self.waiting_since = (!is_idle).then(|| self.engine.clock.uptime());
             self.last_failure = None;

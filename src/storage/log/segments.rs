@@ -42,7 +42,7 @@ const WORTHWHILE_BYTES: usize = 256 << 10;
 const APPEND_BYTES: usize = 1 << 20;
 /// The log is synced after this many bytes even if no record asks for that, since the records are
 /// in memory until then.
-const MOST_UNSYNCED_BYTES: u64 = 4 << 20;
+const MOST_UNSYNCED_BYTES: u64 = 8 << 20;
 
 struct Entry {
     /// The region, sequence number and payload. `None` if the record has been discarded, or if the
