@@ -16,7 +16,7 @@
 //!
 //! | What waits | Where |
 //! |---|---|
-//! | Serving or flushing a region that was not released. One that was has stopped serving | `storage/recovery.rs` |
+//! | Serving or flushing a region, unless its old owner has stopped serving it and released it | `storage/recovery.rs` |
 //! | Deleting that region's earlier manifests | `storage/manifest/claim.rs` |
 //! | Deleting the catalogs of an earlier master | `catalog/history.rs` |
 //! | Reporting that every server goes by a change of the catalog | `actors/master/orders.rs` |

@@ -122,8 +122,10 @@ impl OrderSender {
     pub async fn send_to_all_closing(&self, table: Option<&str>) -> Result<()> {
         let members = self.members();
         let obeyed = join_all(members.iter().map(|member| self.send(member.id))).await;
+        // A member that leaves during the wait is not waited for, so its failure must count.
+        let live = self.members();
         self.outwait_former_members().await;
-        let (live, catalog) = (self.members(), self.catalog.current());
+        let catalog = self.catalog.current();
         let table = table.and_then(|name| catalog.table(name).ok());
         let is_of_table = |id| table.is_some_and(|it| it.entries().iter().any(|it| it.id == id));
         for (_, obeyed) in members.iter().zip(obeyed).filter(|(member, _)| live.contains(member)) {

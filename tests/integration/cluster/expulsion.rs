@@ -1,6 +1,6 @@
 //! How members find and expel one that has failed, and how they wait for its lease.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use minke::cluster::Embedded;
 use minke::storage::disk::Operation;
@@ -8,7 +8,7 @@ use minke::{Get, Table, TableSchema};
 
 use super::Cluster;
 use super::fencing::{batch, is_answered};
-use crate::faults::{Gate, Proxy};
+use crate::faults::{Gate, Proxy, fail_on};
 use crate::rig::{eventually, put, text};
 use crate::settle::{stays_pending, ticks};
 
@@ -127,6 +127,22 @@ async fn a_schema_change_waits_for_the_lease_of_a_former_member_without_regions(
     cluster.until_enrolled().await;
     let admin = cluster.admin().await;
     assert!(stays_pending(&tokio::spawn(async move { admin.disable_table("t").await })).await);
+}
+
+#[tokio::test]
+async fn a_schema_change_also_waits_for_a_member_that_fails_it_and_leaves_during_that_wait() {
+    let lease = Duration::from_secs(1);
+    let (cluster, _) = with_row_on(0, lease).await;
+    cluster.depose(2);
+    cluster.until_enrolled().await;
+    fail_on(&cluster.nodes[1].disk, Operation::Read, "catalog");
+    let admin = cluster.admin().await;
+    let changing = tokio::spawn(async move { admin.set_balancer(true).await });
+    tokio::time::sleep(lease / 2).await;
+    let left_at = Instant::now();
+    cluster.depose(1);
+    let changed = changing.await.unwrap();
+    assert!(changed.is_err() || left_at.elapsed() >= lease, "{:?}", left_at.elapsed());
 }
 
 #[tokio::test]
