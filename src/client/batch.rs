@@ -139,16 +139,17 @@ impl<'a, G: Iterator<Item = Result<Get>>> RowsOfGets<'a, G> {
                 bytes += self.slots.push_back_mut(Slot::new(get?.into())).action.size();
             }
         }
-        let slots = self.slots.make_contiguous();
-        if slots.first().is_some_and(Slot::is_waiting) {
-            let has_enough = |slots: &[Slot]| {
-                slots.iter().map(Slot::row_bytes).sum::<usize>() >= Self::ENOUGH_BYTES
-            };
+        let has_enough =
+            |slots: &[Slot]| slots.iter().map(Slot::row_bytes).sum::<usize>() >= Self::ENOUGH_BYTES;
+        let mut slots = self.slots.make_contiguous();
+        while slots.first().is_some_and(Slot::is_waiting) {
             run_part(self.table, slots, has_enough).await;
-            // Servers may answer later gets first.
-            if has_enough(slots) {
-                run_part(self.table, &mut slots[..1], |_| false).await;
+            if !has_enough(slots) {
+                break;
             }
+            // Servers may answer later gets first, and then those before them are asked for again.
+            let waiting = slots.iter().take_while(|slot| slot.is_waiting()).count();
+            slots = &mut slots[..waiting];
         }
         let Some(slot) = self.slots.pop_front() else { return Ok(None) };
         slot.finish(self.table).await.map(Some)
