@@ -42,6 +42,9 @@ struct Share {
     /// A permit for each byte. Unlike a pool, it serves its waiters in order.
     memory: Arc<Semaphore>,
     most_bytes_of_a_read: usize,
+    /// A permit for each write in its first round. A batch can have thousands of writes, and other
+    /// reads must not wait for memory behind them all.
+    writes: Arc<Semaphore>,
     /// Shows the budget what is in use.
     pool: Arc<Pool>,
 }
@@ -51,10 +54,11 @@ impl Fetcher {
         // A call may need a connection of its own.
         let calls = root.fetches_at_once.min(descriptors::Shares::of_process().store_files);
         let bytes = pool.capacity().min(Semaphore::MAX_PERMITS);
-        let share = |pattern, calls: usize, bytes| {
+        let share = |pattern, calls: usize, bytes: usize| {
             let (turns, memory) = (Semaphore::new(calls.max(1)), Semaphore::new(bytes).into());
-            let pool = pool.clone();
-            Arc::new(Share { pattern, turns, memory, most_bytes_of_a_read: bytes / 2, pool })
+            let (most_bytes_of_a_read, pool) = (bytes / 2, pool.clone());
+            let writes = Semaphore::new((bytes / 2 / LEAST_RESERVATION).max(1)).into();
+            Arc::new(Share { pattern, turns, memory, most_bytes_of_a_read, writes, pool })
         };
         let (scan_calls, scan_bytes) = (calls / SCANS_HAVE_ONE_IN, bytes / SCANS_HAVE_ONE_IN);
         Arc::new(Self {
@@ -108,6 +112,16 @@ impl FetchedBlocks {
         Ok(())
     }
 
+    /// As [`Self::add`], for the read of a write.
+    pub async fn add_for_write(&mut self, missing: Missing) -> Step<()> {
+        // A later round holds memory, so it must not wait for writes that wait for memory.
+        let _turn = match self.rounds {
+            0 => Some(acquire(&self.share.writes, 1).await?),
+            _ => None,
+        };
+        self.add(missing).await
+    }
+
     async fn reserve(&mut self, bytes: u32) -> Result<()> {
         let Share { memory, pool, .. } = &*self.share;
         if let Some((permit, charge)) = &mut self.reserved
@@ -119,12 +133,17 @@ impl FetchedBlocks {
             return Ok(());
         }
         (self.blocks, self.bytes, self.reserved) = Default::default();
-        let waiting = time::timeout(LONGEST_WAIT, memory.clone().acquire_many_owned(bytes));
-        let Ok(Ok(permit)) = waiting.await else {
-            metrics::counter!("minke_busy_total").increment(1);
-            return Err(Error::Busy("too many reads are waiting for storage".into()));
-        };
+        let permit = acquire(memory, bytes).await?;
         self.reserved = Some((permit, pool.charge(bytes as usize)));
         Ok(())
     }
+}
+
+async fn acquire(semaphore: &Arc<Semaphore>, permits: u32) -> Result<OwnedSemaphorePermit> {
+    let waiting = time::timeout(LONGEST_WAIT, semaphore.clone().acquire_many_owned(permits));
+    let Ok(Ok(permit)) = waiting.await else {
+        metrics::counter!("minke_busy_total").increment(1);
+        return Err(Error::Busy("too many reads are waiting for storage".into()));
+    };
+    Ok(permit)
 }

@@ -139,6 +139,10 @@ fn without_cache(config: &mut Config) {
     config.cache_share = 0.0;
 }
 
+fn with_least_memory(config: &mut Config) {
+    (config.memory, config.max_cell_size) = (64 << 20, 1 << 20);
+}
+
 impl Cold {
     async fn start(schema: TableSchema, adjust: impl FnOnce(&mut Config)) -> Self {
         let (mut cluster, calls) = (Cluster::empty(), Arc::new(Calls::default()));
@@ -345,10 +349,30 @@ async fn the_gets_of_hbase_and_thrift_clients_wait_together() {
 
 #[tokio::test]
 async fn a_small_budget_allows_fewer_fetches_and_every_get_has_its_turn() {
-    let small = |config: &mut Config| (config.memory, config.max_cell_size) = (64 << 20, 1 << 20);
-    let cold = Cold::with_rows(1000, small).await;
+    let cold = Cold::with_rows(1000, with_least_memory).await;
     // 4% of the budget, at 56 KiB for each get.
     cold.in_rounds(&[1, 46, ALL], cold.check(0..1000, |get| get)).await;
+}
+
+#[tokio::test]
+async fn a_get_does_not_wait_behind_all_the_fetches_of_a_batch_of_writes() {
+    let cold = Cold::with_rows(300, with_least_memory).await;
+    // This caches the partitions of the index, so each read below fetches one block.
+    cold.check([0, 150, 299].into_iter(), |get| get).await;
+    let (Calls { fetches, answered, .. }, table) = (&*cold.calls, cold.table.clone());
+    let before = fetches.load(SeqCst);
+    answered.send_replace(before);
+    let increments = (2..290).map(|row| Increment::new(key(row)).column("f", "n", 1));
+    tokio::spawn(async move { table.batch(increments).await });
+    eventually("the writes fetched", async || fetches.load(SeqCst) > before).await;
+    settle().await;
+    let waiting = fetches.load(SeqCst);
+    // The get fetches although none of the writes' fetches has been answered.
+    let answer = async {
+        eventually("the get fetched", async || fetches.load(SeqCst) > waiting).await;
+        answered.send_replace(ALL);
+    };
+    tokio::join!(cold.check(1..2, |get| get), answer);
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ pub struct WriteFetch {
 
 impl WriteFetch {
     pub async fn run(mut self) -> (Write, Step<()>) {
-        let fetched = self.blocks.add(self.missing).await;
+        let fetched = self.blocks.add_for_write(self.missing).await;
         (Write { fetched: fetched.is_ok().then_some(self.blocks), ..self.write }, fetched)
     }
 }

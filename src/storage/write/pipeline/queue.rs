@@ -18,7 +18,7 @@ use crate::storage::write::ledger::Fingerprint;
 /// their number is what bounds the memory that they take.
 const MOST_COLD_READS: usize = 8;
 /// How many writes may wait for blocks from shared storage at once. A large batch must not queue so
-/// many fetches that other reads wait long.
+/// many fetches that its last writes time out.
 const MOST_FETCHES: usize = 256;
 
 /// Why a write is away from the queue while it reads its row.
