@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use object_store::aws::AmazonS3;
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::path::Path;
@@ -82,11 +83,11 @@ impl Listing<'_> {
     /// Returns once the server does not answer a small read.
     async fn probe(&self) -> io::Result<Infallible> {
         let key = Path::from(format!("{}probe", self.prefix.as_deref().unwrap_or_default()));
+        let read = || self.client.get_opts(&key, GetOptions::new()).map_err(explain);
         loop {
             sleep(PROBE_INTERVAL).await;
-            let reading = self.client.get_opts(&key, GetOptions::new());
-            let answer = timeout(SMALL_CALL - PROBE_INTERVAL, reading).await;
-            match answer.map_err(|_| no_answer_in(SMALL_CALL))?.map_err(explain) {
+            let answer = timeout(SMALL_CALL - PROBE_INTERVAL, retry(0, read)).await;
+            match answer.map_err(|_| no_answer_in(SMALL_CALL))? {
                 Err(error) if error.kind() == ErrorKind::Other => return Err(error),
                 _ => {}
             }

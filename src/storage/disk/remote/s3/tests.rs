@@ -134,11 +134,11 @@ fn a_listing_waits_for_a_slow_page_while_the_server_answers() {
     let probes = AtomicUsize::new(0);
     let names = list_from(move |head| {
         if !head.contains("list-type") {
-            probes.fetch_add(1, SeqCst);
-            return (404, NO_SUCH_KEY.into());
+            let is_first = probes.fetch_add(1, SeqCst) == 0;
+            return if is_first { (500, String::new()) } else { (404, NO_SUCH_KEY.into()) };
         }
-        // The third probe comes after the timeout of a small call.
-        wait_until(|| probes.load(SeqCst) >= 3);
+        // The first probe takes two requests, and the third comes after the timeout of a small call.
+        wait_until(|| probes.load(SeqCst) >= 4);
         page(Some("a/1"), None)
     });
     assert_eq!(names, ["a/1"]);
