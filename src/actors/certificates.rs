@@ -3,6 +3,7 @@
 //! All the files are taken together or not at all, and only once they have stayed the same for a
 //! tick, since whoever renews them writes one after another. Open connections keep what they have.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use rustls::ServerConfig;
+use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -111,7 +113,10 @@ impl Certificates {
         if *settled == self.current.load().fingerprints {
             return Ok(());
         }
-        let loaded = self.files.load();
+        let loaded = self.files.load().and_then(|loaded| {
+            check_dates(&self.files.config.certificate)?;
+            Ok(loaded)
+        });
         if self.files.fingerprints() != *settled {
             return Ok(());
         }
@@ -158,12 +163,29 @@ impl Files {
     }
 }
 
-/// A certificate that only the TLS library can parse does not count, and does not stop the server.
-fn first_expiry(path: &Path) -> Result<Duration> {
+/// When each certificate of a file is valid, since 1970. One that only the TLS library can parse does
+/// not count, and does not stop the server.
+fn validities(path: &Path) -> Result<Vec<RangeInclusive<Duration>>> {
     let certificates = tls::certificates(path)?;
     let parsed = certificates.iter().filter_map(|it| x509_cert::Certificate::from_der(it).ok());
-    let ends = parsed.map(|it| it.tbs_certificate().validity().not_after.to_unix_duration());
-    Ok(ends.min().unwrap_or(Duration::MAX))
+    let range = |it: x509_cert::Certificate| {
+        let validity = it.tbs_certificate().validity();
+        validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration()
+    };
+    Ok(parsed.map(range).collect())
+}
+
+fn first_expiry(path: &Path) -> Result<Duration> {
+    Ok(validities(path)?.iter().map(|it| *it.end()).min().unwrap_or(Duration::MAX))
+}
+
+/// Fails unless the server's own certificate, which is the file's first, is valid now.
+fn check_dates(path: &Path) -> Result<()> {
+    let now = Duration::from_secs(UnixTime::now().as_secs());
+    match validities(path)?.first().is_none_or(|it| it.contains(&now)) {
+        true => Ok(()),
+        false => Err(tls::bad_file(path, "the certificate has expired, or is not yet valid")),
+    }
 }
 
 fn acceptor(

@@ -29,7 +29,12 @@ fn start(pki: &Pki, data: &Path) -> Server {
 
 /// The text of a certificate and of its key.
 fn renewed(pki: &Pki) -> [String; 2] {
-    let files = pki.issue("127.0.0.1", |it| it.not_after = rcgen::date_time_ymd(2100, 1, 1));
+    valid_during(pki, [2000, 2100])
+}
+
+fn valid_during(pki: &Pki, years: [i32; 2]) -> [String; 2] {
+    let [start, end] = years.map(|year| rcgen::date_time_ymd(year, 1, 1));
+    let files = pki.issue("127.0.0.1", |it| (it.not_before, it.not_after) = (start, end));
     files.map(|path| std::fs::read_to_string(path).unwrap())
 }
 
@@ -68,6 +73,7 @@ async fn every_listener_takes_a_new_certificate_and_open_connections_go_on() {
 async fn files_that_cannot_be_used_are_reported_and_the_old_certificate_stays() {
     let (pki, other, data) = (Pki::new(), Pki::new(), tempfile::tempdir().unwrap());
     let [certificate, key] = renewed(&pki);
+    let [expired, early] = [[2000, 2001], [2099, 2100]].map(|years| valid_during(&pki, years));
     let server = start(&pki, data.path());
     let files = ["127.0.0.1.pem", "127.0.0.1.key"];
     let read = |name| std::fs::read_to_string(pki.authority().with_file_name(name)).unwrap();
@@ -79,9 +85,14 @@ async fn files_that_cannot_be_used_are_reported_and_the_old_certificate_stays() 
 
     let (half, foreign_key) = (&certificate[..certificate.len() / 2], &renewed(&other)[1]);
     let cut_chain = format!("{certificate}{half}");
-    for broken in
-        [[half, &key], [&cut_chain, &key], [&certificate, foreign_key], [&certificate, ""]]
-    {
+    for broken in [
+        [half, &key],
+        [&cut_chain, &key],
+        [&certificate, foreign_key],
+        [&certificate, ""],
+        [&expired[0], &expired[1]],
+        [&early[0], &early[1]],
+    ] {
         becomes(broken, FAILED, 1).await;
         assert_eq!(metric(&pki, &server, EXPIRY), until);
         becomes([&sound[0], &sound[1]], FAILED, 0).await;
