@@ -9,6 +9,9 @@ use super::Options;
 use crate::model::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8020;
+/// Hadoop's defaults, which stand whatever its files say, since each call has a timeout of Minke's.
+const RPC_TIMEOUTS: [(&str, &str); 2] =
+    [("ipc.client.connect.timeout", "20000"), ("ipc.client.rpc-timeout.ms", "120000")];
 
 pub struct Settings {
     pub hadoop: Configuration,
@@ -32,6 +35,7 @@ impl Settings {
                 "HDFS has no option '{key}'; it takes 'user', 'dfs.*', 'fs.*' and 'hadoop.*'"
             )));
         }
+        options.extend(RPC_TIMEOUTS.map(|(key, millis)| (key.into(), millis.into())));
         let hadoop =
             Configuration::new(None, Some(options.into_iter().collect())).map_err(|error| {
                 Error::Invalid(format!("Hadoop's settings are unreadable: {error}"))
