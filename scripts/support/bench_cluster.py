@@ -1,15 +1,13 @@
 """A new cluster for each measurement, and the form in which results are printed."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from support import ROOT
 from support.clients.driver import Driver, Failure, driver_until_sigkill
 from support.cluster import Cluster, Node, cluster_table, running, three_nodes
+from support.process import scratch_folder
 from support.services.hdfs import Hdfs
 from support.services.storage import Minio, SharedDirectory, Storage
 from support.services.zookeeper import ZooKeeper
@@ -70,10 +68,7 @@ class Bench:
     ) -> Iterator[Rig]:
         """With `delay_ms`, even 0, the nodes reach MinIO through a relay."""
         with ExitStack() as stack:
-            # Not in /tmp, which may be memory.
-            (ROOT / "target").mkdir(exist_ok=True)
-            temporary = tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "target")
-            folder = Path(stack.enter_context(temporary))
+            folder = stack.enter_context(scratch_folder())
             zookeeper = stack.enter_context(ZooKeeper(folder / "zookeeper"))
             driver = stack.enter_context(driver_until_sigkill(self.program))
             storage: Storage = SharedDirectory(folder / "shared")

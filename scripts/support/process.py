@@ -8,11 +8,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
+
+from support import ROOT
 
 _ports_given: set[int] = set()
 
@@ -66,6 +69,14 @@ def cpu_seconds(pid: int) -> float:
 def proc_number(pid: int, file: str, name: str) -> int:
     """The number after `name:` in a file of the process under /proc, in that file's unit."""
     return int(Path(f"/proc/{pid}/{file}").read_text().partition(f"\n{name}:")[2].split()[0])
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder on the project's disk, since /tmp may be memory."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=ROOT / "target") as folder:
+        yield Path(folder)
 
 
 def until(what: str, holds: Callable[[], object]) -> None:
