@@ -58,7 +58,8 @@ pub enum Request {
 }
 
 impl Request {
-    /// The protocol version that a server needs in order to understand this.
+    /// The protocol version that a server needs in order to understand this. Only a request that is newer
+    /// than the oldest version spoken has to be named here, in the way that `FinalizeUpgrade` is.
     pub fn needed_version(&self) -> u32 {
         match self {
             Self::Admin { request, .. }
