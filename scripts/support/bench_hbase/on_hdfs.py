@@ -3,7 +3,6 @@
 import statistics
 import sys
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -135,41 +134,37 @@ def speed(rig: Rig) -> Iterator[Table]:
         yield workloads(rig, pair)
 
 
-def outage(rig: Rig, cluster: ServerCluster, how: str, table: str) -> float:
+def outage(rig: Rig, cluster: ServerCluster, how: str) -> float:
     """The longest wait of a client when a server with regions and unflushed writes fails."""
-    client, victim = rig.client, cluster.members[-1]
+    client, victim, table = rig.client, cluster.members[-1], "failover"
     client.call(cluster, "create", table, splits=",".join(f"user{it}" for it in range(1, 9)))
     client.measure(cluster, "puts", table, durability=LEVELS[1], threadcount=8, seconds=2)
     failure = threading.Timer(2, victim.kill if how == "killed" else victim.freeze)
     failure.start()
-    report = client.call(cluster, "failover", table, seconds=20)
+    seconds = client.call(cluster, "failover", table, seconds=20).figures[
+        "OVERALL", "LongestSeconds"
+    ]
     failure.join()
-    victim.kill()
     client.call(cluster, "disconnect", table)
-    client.call(cluster, "drop", table)
-    victim.start()
-    # The master must know of it before the next table is placed.
-    time.sleep(2)
-    return report.figures["OVERALL", "LongestSeconds"]
+    if seconds < 1:
+        sys.exit(f"{cluster.name} had no outage, so its failed server had no region")
+    return seconds
 
 
 def failover(rig: Rig) -> Iterator[Table]:
     headings = ["The server is", "Seconds until all regions take writes: HBase", "Minke", "Target"]
     table = Table("hdfs-failover", headings)
-    with clusters(rig, {"zookeeper.session.timeout": SESSION_TIMEOUT_MS}) as pair:
-        for how, most in MOST_SECONDS.items():
-            seconds = defaultdict(list)
-            for number, cluster in enumerate(rig.turns(pair)):
-                # HBase may give no region to a server that has only just come back.
-                attempts = (outage(rig, cluster, how, f"{how}{number}-{it}") for it in range(4))
-                met = next((it for it in attempts if it >= 1), None)
-                seconds[cluster.name].append(met or sys.exit(f"{cluster.name} had no outage"))
-            theirs, ours = (
-                f"{min(it):.1f} to {max(it):.1f}"
-                for it in map(seconds.get, ["HBase", "Minke"])
-                if it
-            )
-            worst = max(seconds["Minke"])
-            ours = table.judge(Verdict("Failover", how, worst, most, worst <= most), ours)
-            table.rows.append([how, theirs, ours, f"≤ {most}"])
+    for how, most in MOST_SECONDS.items():
+        seconds = defaultdict(list)
+        # Each run has new clusters, since HBase gives a restarted server no region at first.
+        for _ in range(rig.runs):
+            with clusters(rig, {"zookeeper.session.timeout": SESSION_TIMEOUT_MS}) as pair:
+                for cluster in pair:
+                    seconds[cluster.name].append(outage(rig, cluster, how))
+        theirs, ours = (
+            f"{min(it):.1f} to {max(it):.1f}" for it in (seconds["HBase"], seconds["Minke"])
+        )
+        worst = max(seconds["Minke"])
+        ours = table.judge(Verdict("Failover", how, worst, most, worst <= most), ours)
+        table.rows.append([how, theirs, ours, f"≤ {most}"])
     yield table
