@@ -1,12 +1,14 @@
 //! Reads a piece of a block from whichever of its data nodes answers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crc_fast::{crc32_iscsi, crc32_iso_hdlc};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::client::Client;
@@ -20,8 +22,10 @@ use crate::runtime::time::{Instant, timeout};
 
 /// The most that one read asks for, so that a slow data node can be told from a long read.
 pub const PIECE: u64 = 1 << 20;
-/// How long a data node may take over a piece, while there are others to ask.
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a data node may take over a piece before the next is asked too. It is short, since a
+/// scan would crawl through a data node that took a little less for every piece.
+const PATIENCE: Duration = Duration::from_millis(300);
+const REPORT_TIME: Duration = Duration::from_millis(1500);
 /// A data node closes a connection that has been idle for 4 s.
 const KEEP_IDLE: Duration = Duration::from_secs(3);
 const MOST_IDLE_FOR_A_NODE: usize = 64;
@@ -57,14 +61,25 @@ impl BlockReader {
         // The name node lists the nearest first.
         nodes.sort_by_cached_key(|it| self.slow.contains(it) || self.client.suspects.contains(it));
         let (mut corrupt, mut failure) = (None, None);
-        for (index, node) in nodes.iter().enumerate() {
-            let asking = self.ask(node, block, key.as_ref(), &range);
-            let answer = match index + 1 == nodes.len() {
-                true => asking.await,
-                false => timeout(PATIENCE, asking).await.unwrap_or_else(|late| Err(late.into())),
-            };
+        let (mut unasked, mut answers) = (0..nodes.len(), FuturesUnordered::new());
+        let mut silent = BTreeSet::new();
+        loop {
+            if let Some(index) = unasked.next() {
+                let asking = self.ask(nodes[index], block, key.as_ref(), &range);
+                answers.push(asking.map(move |answer| (index, answer)));
+                silent.insert(index);
+            }
+            let Ok(next) = timeout(PATIENCE, answers.next()).await else { continue };
+            let Some((index, answer)) = next else { break };
+            silent.remove(&index);
+            let node = nodes[index];
             let error = match answer {
-                Ok(Answer::Sound(bytes)) => return Ok(bytes),
+                Ok(Answer::Sound(bytes)) => {
+                    for &earlier in silent.range(..index) {
+                        self.slow.add(nodes[earlier], "another has answered a read sooner");
+                    }
+                    return Ok(bytes);
+                }
                 Ok(Answer::Corrupt(bytes)) => {
                     self.report_corrupt(node, block).await;
                     corrupt = Some(bytes);
@@ -93,7 +108,7 @@ impl BlockReader {
         let call =
             self.client.name_nodes.call::<Empty>("reportBadBlocks", ReportBadBlocks { blocks });
         // The next read reports it again.
-        drop(timeout(PATIENCE, call).await);
+        drop(timeout(REPORT_TIME, call).await);
     }
 
     async fn ask(
