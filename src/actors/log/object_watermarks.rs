@@ -26,6 +26,10 @@ impl ObjectWatermarks {
         Self { most_skips, ..Self::default() }
     }
 
+    pub fn stored(&self) -> &Watermark {
+        &self.stored
+    }
+
     pub fn note_write(&mut self) {
         self.is_busy = true;
     }

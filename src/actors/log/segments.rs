@@ -249,7 +249,8 @@ impl LogBackend for SegmentBackend {
         }
         self.log.request_sync();
         let _ = self.commit(writer);
-        self.upkeep.add_garbage(self.log.take_garbage());
+        let garbage = self.log.take_garbage(self.upkeep.stored_watermark());
+        self.upkeep.add_garbage(garbage);
         self.upkeep.delete_garbage(writer, |backend| &mut backend.upkeep);
         self.upkeep.check_timeout()
     }

@@ -110,6 +110,10 @@ impl Upkeep {
         self.engine.log_disk.discard_all(&std::mem::take(&mut self.garbage));
     }
 
+    pub fn stored_watermark(&self) -> &Watermark {
+        self.watermarks.stored()
+    }
+
     pub fn watermark_period(&self) -> Duration {
         self.watermark_period
     }

@@ -114,7 +114,8 @@ pub struct SegmentLog {
     /// Each region's last synced record, until the region discards it.
     synced_records: LastRecords,
     is_sync_due: bool,
-    garbage: Vec<String>,
+    /// The numbers of the segments below the synced floor, until they are taken for deletion.
+    garbage: Vec<u64>,
 }
 
 impl SegmentLog {
@@ -259,15 +260,18 @@ impl SegmentLog {
             current.entries -= append.entries;
             current.under_way.iter_mut().for_each(|later| later.entries -= append.entries);
             while let Some(oldest) = self.segments.pop_front_if(|oldest| oldest.number < floor) {
-                self.garbage.push(segment::name(self.server, oldest.number));
+                self.garbage.push(oldest.number);
             }
         }
         newly_acknowledged
     }
 
-    /// The segments that can be deleted, each given once.
-    pub fn take_garbage(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.garbage)
+    /// The segments that can be deleted, each given once. Those that the `stored` watermark names
+    /// must wait: a check of the running log cannot read the newest floor, and would miss them.
+    pub fn take_garbage(&mut self, stored: &Watermark) -> Vec<String> {
+        let oldest_named = stored.files.keys().next();
+        let free = self.garbage.extract_if(.., |number| Some(&*number) < oldest_named);
+        free.map(|number| segment::name(self.server, number)).collect()
     }
 
     /// Takes note that a region no longer needs its records up to `sequence`.

@@ -133,7 +133,8 @@ impl Writer {
             28..32 => self.flush(region),
             32 => self.log.request_sync(),
             33 => self.store_watermark(),
-            34 | 35 => self.disk.delete_all(&self.log.take_garbage()).unwrap(),
+            // Sooner than a node would, which a successor must survive too.
+            34 | 35 => self.disk.delete_all(&self.log.take_garbage(&self.log.watermark())).unwrap(),
             36 => {
                 let operation = if random.bool() { Operation::Write } else { Operation::Sync };
                 fail_on(&self.disk, operation, "segment");

@@ -15,6 +15,7 @@ use crate::backup::{set_aside, verify};
 use crate::faults::fail_on;
 use crate::loss::{rows_or_damage, spoil, summary};
 use crate::rig::{eventually, keys, put};
+use crate::settle::ticks;
 
 /// Three nodes, with the table `t` on node 1.
 async fn appending() -> (Cluster, Table) {
@@ -133,6 +134,22 @@ async fn full_segments_roll_and_go_once_their_records_are_flushed() {
     assert_eq!(summary(verify(&admin).await.faults), []);
     admin.flush("t").await.unwrap();
     eventually("one segment was left", async || segments_of(&cluster, id).len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_flushed_segment_stays_while_the_watermark_names_it() {
+    let (cluster, table) = appending().await;
+    let (id, admin) = (cluster.id(1), cluster.admin().await);
+    table.put(put("r", "")).await.unwrap();
+    ticks(20).await;
+    fail_on(&cluster.nodes[1].disk, Operation::Create, "watermark");
+    let named = segments_of(&cluster, id);
+    admin.flush("t").await.unwrap();
+    eventually("the log rolled", async || segments_of(&cluster, id) != named).await;
+    ticks(20).await;
+    assert_eq!(summary(verify(&admin).await.faults), []);
+    cluster.nodes[1].disk.stop_intercepting();
+    eventually("it went", async || !segments_of(&cluster, id).contains(&named[0])).await;
 }
 
 #[tokio::test]
