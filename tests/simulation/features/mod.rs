@@ -18,6 +18,11 @@ use tokio::time::{sleep, timeout};
 use crate::workload::history::History;
 use crate::workload::{PATIENCE, is_outage};
 
+tokio::task_local! {
+    /// The history of the run, in the task of each feature.
+    static HISTORY: Arc<History>;
+}
+
 trait Feature: 'static {
     /// Uses the feature once. An error is a violation, and ends this feature's rounds.
     async fn round(&mut self) -> Result<()>;
@@ -55,7 +60,7 @@ impl Features {
                 }
                 feature.finish().await
             };
-            if let Err(error) = rounds.await {
+            if let Err(error) = HISTORY.scope(history.clone(), rounds).await {
                 history.violation(format!("{name}: {error:#}"));
             }
         });
@@ -67,10 +72,28 @@ impl Features {
     }
 }
 
+/// Repeats a call whose refusal may come from the stale catalog of a node whose lease is broken. If
+/// the call `is_read`, it does the same for an answer.
+async fn past_broken_leases<T>(
+    call: &mut impl AsyncFnMut() -> minke::Result<T>,
+    is_read: bool,
+) -> minke::Result<T> {
+    let history = HISTORY.get();
+    loop {
+        let called = history.now();
+        let result = call().await;
+        let is_from_catalog = result.as_ref().map_or_else(|error| !is_outage(error), |_| is_read);
+        if !is_from_catalog || !history.records().may_be_stale(&(called..history.now())) {
+            return result;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
 /// Repeats a call for as long as an outage explains its failure.
 async fn through_outages<T>(mut call: impl AsyncFnMut() -> minke::Result<T>) -> minke::Result<T> {
     loop {
-        match call().await {
+        match past_broken_leases(&mut call, false).await {
             Err(error) if is_outage(&error) => sleep(Duration::from_millis(100)).await,
             result => return result,
         }
@@ -86,7 +109,8 @@ async fn change(
     let mut is_repeat = false;
     through_outages(async || {
         let was_tried = std::mem::replace(&mut is_repeat, true);
-        call().await.or_else(|error| if was_tried && is_done(&error) { Ok(()) } else { Err(error) })
+        let result = past_broken_leases(&mut call, false).await;
+        result.or_else(|error| if was_tried && is_done(&error) { Ok(()) } else { Err(error) })
     })
     .await
 }
