@@ -21,10 +21,11 @@ final class RollingRestart extends Tour {
   private static final byte[] V = b("v");
 
   /** Checks a round's answers: the counter, the row that it got and the rows of a scan. */
-  private static void check(long count, Result counted, Result got, List<Result> scanned) {
+  private static void check(
+      String row, long count, Result counted, Result got, List<Result> scanned) {
     equal(count, counter(counted));
     equal("" + count, values(List.of(got)));
-    var own = scanned.stream().filter(it -> text(it.getRow()).equals(text(got.getRow())));
+    var own = scanned.stream().filter(it -> text(it.getRow()).equals(row));
     equal("" + count, values(own.toList()));
   }
 
@@ -41,7 +42,8 @@ final class RollingRestart extends Tour {
       try (Table table = connection.getTable(TABLE)) {
         Result counted = table.increment(one(row));
         table.batch(List.of(one("shared"), put(row, "f:v=" + count)), new Object[2]);
-        check(count, counted, table.get(get(row).addColumn(F, V)), scan(table, everyRow()));
+        Result got = table.get(get(row).addColumn(F, V));
+        check(row, count, counted, got, scan(table, everyRow()));
       }
     };
   }
@@ -51,7 +53,7 @@ final class RollingRestart extends Tour {
       Result counted = table.increment(one(row)).get();
       table.batchAll(List.of(one("shared"), put(row, "f:v=" + count))).get();
       Result got = table.get(get(row).addColumn(F, V)).get();
-      check(count, counted, got, table.scanAll(everyRow()).get());
+      check(row, count, counted, got, table.scanAll(everyRow()).get());
     };
   }
 
