@@ -308,7 +308,7 @@ impl<W> LogContents for ObjectLog<W> {
         self.live.iter().map(|object| object.bytes).sum()
     }
 
-    /// They also bring the number of objects down, if there are too many.
+    /// If the log has too many objects, this also names the regions that hold its oldest.
     fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
         let (mut newer, kept) =
             (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { usize::MAX });

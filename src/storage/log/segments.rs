@@ -267,7 +267,7 @@ impl SegmentLog {
     }
 
     /// The segments that can be deleted, each given once. Those that the `stored` watermark names
-    /// must wait: a check of the running log cannot read the newest floor, and would miss them.
+    /// must wait: a check of the running log cannot read the newest floor, and would report them lost.
     pub fn take_garbage(&mut self, stored: &Watermark) -> Vec<String> {
         let oldest_named = stored.files.keys().next();
         let free = self.garbage.extract_if(.., |number| Some(&*number) < oldest_named);
