@@ -23,7 +23,7 @@ use super::appender::{Appender, MOST_UNSYNCED};
 use super::frame::{self, Tag};
 use super::scan::{FileScan, FileState, Tail, file_name};
 use super::watermark::{LocalWatermark, SyncedPosition, Watermark, WatermarkWriter};
-use super::{LastRecords, LogContents, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record, regions_beyond};
 use crate::model::Result;
 use crate::model::ids::RegionId;
 use crate::storage::disk::{Disk, DiskExt, format, layout, reserve};
@@ -311,11 +311,6 @@ impl LogContents for FileLog {
     }
 
     fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
-        let mut newer = 0;
-        let beyond = self.files.values().rev().skip_while(|file| {
-            newer += file.end;
-            newer <= bytes
-        });
-        beyond.flat_map(|file| file.needed.keys().copied()).collect()
+        regions_beyond(bytes, self.files.values().rev().map(|file| (file.end, &file.needed)))
     }
 }

@@ -84,6 +84,20 @@ pub trait LogContents {
     fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId>;
 }
 
+/// The regions that need more of a log than its newest `bytes`. Each part of the log comes as its
+/// size and the records in it that are needed.
+fn regions_beyond<'a>(
+    bytes: u64,
+    newest_first: impl Iterator<Item = (u64, &'a LastRecords)>,
+) -> BTreeSet<RegionId> {
+    let mut newer = 0;
+    let beyond = newest_first.skip_while(|(size, _)| {
+        newer += size;
+        newer <= bytes
+    });
+    beyond.flat_map(|(_, needed)| needed.keys().copied()).collect()
+}
+
 /// The parts of one log that must be read, and what is known of them without reading.
 #[derive(Clone)]
 pub struct LogExtent {

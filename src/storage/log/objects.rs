@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use super::object::{self, Header};
 use super::watermark::Watermark;
-use super::{LastRecords, LogContents, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record, regions_beyond};
 use crate::model::ids::{RegionId, ServerId};
 use crate::model::{Error, Result};
 use crate::storage::disk::{Disk, DiskExt};
@@ -310,12 +310,11 @@ impl<W> LogContents for ObjectLog<W> {
 
     /// If the log has too many objects, this also names the regions that hold its oldest.
     fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
-        let (mut newer, kept) =
-            (0, if self.has_too_many_objects() { OBJECTS_LEFT_BY_FLUSH } else { usize::MAX });
-        let beyond = self.live.iter().rev().enumerate().skip_while(|(index, object)| {
-            newer += object.bytes;
-            newer <= bytes && *index < kept
-        });
-        beyond.flat_map(|(_, object)| object.needed.keys().copied()).collect()
+        let newest_first = self.live.iter().rev().map(|object| (object.bytes, &object.needed));
+        let mut regions = regions_beyond(bytes, newest_first.clone());
+        if self.has_too_many_objects() {
+            regions.extend(newest_first.skip(OBJECTS_LEFT_BY_FLUSH).flat_map(|it| it.1.keys()));
+        }
+        regions
     }
 }

@@ -28,7 +28,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::segment::{self, Bounds};
 use super::watermark::Watermark;
-use super::{LastRecords, LogContents, LogExtent, Parts, Record};
+use super::{LastRecords, LogContents, LogExtent, Parts, Record, regions_beyond};
 use crate::model::ids::{RegionId, ServerId};
 use crate::storage::disk::append::MOST_FILE_BYTES;
 
@@ -319,11 +319,6 @@ impl LogContents for SegmentLog {
     }
 
     fn regions_to_flush(&self, bytes: u64) -> BTreeSet<RegionId> {
-        let mut newer = 0;
-        let beyond = self.live_segments().rev().skip_while(|segment| {
-            newer += segment.confirmed;
-            newer <= bytes
-        });
-        beyond.flat_map(|segment| segment.needed.keys().copied()).collect()
+        regions_beyond(bytes, self.live_segments().rev().map(|it| (it.confirmed, &it.needed)))
     }
 }
