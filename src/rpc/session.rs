@@ -384,8 +384,15 @@ impl<D: WireProtocol> Session<D> {
         runtime::spawn_local(async move {
             let response = call.await;
             drop(charge);
-            session.respond(header, response);
             session.calls.update(|calls| calls - 1);
+            // No other answer can share a packet with this one, and `send` is not waiting for the
+            // socket, so `flush` takes no waker from it.
+            let is_alone = session.is_idle();
+            session.respond(header, response);
+            if is_alone {
+                // `send` meets any error again.
+                let _ = session.flush();
+            }
             session.reads_of(reads).inspect(|reads| reads.end(is_cold));
             session.has_output.notify_one();
             session.made_progress.notify_one();

@@ -11,7 +11,7 @@ pub const CHUNK: usize = 512;
 /// A file should take no further append once it has this size.
 pub const MOST_FILE_BYTES: u64 = 128 << 20;
 
-/// The calls that give a future need a Tokio runtime with sockets. The others block.
+/// The calls that give a future need a thread that runs actors and has sockets. The others block.
 pub trait Appendable: Send + Sync {
     /// Creates a file that durably begins with `head`. After an error it may exist, now or later.
     fn create_open(

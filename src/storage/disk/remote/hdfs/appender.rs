@@ -17,6 +17,7 @@ use super::client::Client;
 use super::open_file::{OpenBlock, OpenFile};
 use super::replica::Patience;
 use super::within;
+use crate::runtime;
 use crate::storage::disk::append::{AppendFile, Health, MOST_FILE_BYTES};
 
 /// Every write of the node waits for the slowest replica, so one may lag by only a tenth of a second.
@@ -30,7 +31,9 @@ pub struct Appender {
 impl Appender {
     pub async fn create(client: Arc<Client>, path: String, head: Vec<u8>) -> io::Result<Self> {
         let file = OpenFile::create(client, path, MOST_FILE_BYTES).await?;
-        let mut appender = Self { block: file.add_block(PATIENCE).await?, file };
+        // A task that is not local costs a poll of the sockets each time that it wakes an actor.
+        let block = file.add_block(PATIENCE, runtime::spawn_local).await?;
+        let mut appender = Self { file, block };
         appender.append(head, true).await?;
         // This closes two ways to lose appends. A recovery that came before the replicas existed has
         // stopped nothing, and now shows as an error. And a name node that has just started, and has

@@ -15,14 +15,15 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use crc_fast::crc32_iscsi;
+use futures::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 
 use super::CHUNK;
 use super::data_node::put_packet_header;
 use super::messages::PacketHeader;
 use super::replica::{Patience, Replica};
 use super::suspects::Suspects;
-use crate::runtime;
 use crate::runtime::time::{Instant, sleep};
 
 const PACKET_BYTES: usize = 128 << 10;
@@ -31,6 +32,9 @@ const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// An idle writer sends an empty packet after this many checks. That keeps the data nodes from
 /// hanging up, and shows a frozen one before it matters.
 const IDLE_CHECKS: u32 = 20;
+
+/// Starts the task that owns a writer's connections.
+pub type Spawn = fn(BoxFuture<'static, ()>) -> JoinHandle<()>;
 
 /// What the data nodes do before they acknowledge a write.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,14 +61,18 @@ pub struct BlockWriter {
 }
 
 impl BlockWriter {
-    /// Starts a task on the current runtime, so a write from that thread needs no other thread.
-    pub fn start(replicas: Vec<Replica>, suspects: Arc<Suspects>, patience: Patience) -> Self {
+    pub fn start(
+        replicas: Vec<Replica>,
+        suspects: Arc<Suspects>,
+        patience: Patience,
+        spawn: Spawn,
+    ) -> Self {
         let (writes, receiver) = mpsc::unbounded_channel();
         let count = Arc::new(AtomicUsize::new(replicas.len()));
         let (sent, offset, waiting, is_ending) = Default::default();
         let task =
             FanOut { replicas, count: count.clone(), suspects, sent, offset, waiting, is_ending };
-        runtime::spawn(task.run(receiver, patience));
+        spawn(Box::pin(task.run(receiver, patience)));
         Self { writes, replicas: count, len: 0 }
     }
 

@@ -19,6 +19,7 @@ use super::name_nodes::is_exception;
 use super::open_file::{OpenBlock, OpenFile};
 use super::replica::Patience;
 use super::{CHUNK, UploadSession, within};
+use crate::runtime;
 use crate::runtime::random;
 
 pub const TEMPORARY: &str = ".tmp";
@@ -54,7 +55,7 @@ impl Blocks {
         while !data.is_empty() || (is_last && self.open.is_some()) {
             let mut block = match self.open.take() {
                 Some(block) => block,
-                None => self.file.add_block(PATIENCE).await?,
+                None => self.file.add_block(PATIENCE, runtime::spawn).await?,
             };
             let room = (self.file.block_size - block.writer.len()) as usize;
             let piece = data.split_to(room.min(data.len()));

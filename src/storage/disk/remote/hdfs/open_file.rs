@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::CHUNK;
-use super::block_writer::{BlockWriter, Then};
+use super::block_writer::{BlockWriter, Spawn, Then};
 use super::client::Client;
 use super::messages::{
     AbandonBlock, AddBlock, AddBlockResponse, CRC32C, CREATE, Checksum, Complete, Create,
@@ -75,7 +75,7 @@ impl OpenFile {
     }
 
     /// Adds a block, on data nodes that all accept it.
-    pub async fn add_block(&self, patience: Patience) -> io::Result<OpenBlock> {
+    pub async fn add_block(&self, patience: Patience, spawn: Spawn) -> io::Result<OpenBlock> {
         let (suspects, mut failed) = (&self.client.suspects, Vec::new());
         for attempt in 1.. {
             let block = self.place_block(&failed).await?;
@@ -100,7 +100,7 @@ impl OpenFile {
             }
             let Some(failure) = failure else {
                 let (id, count) = (block.block, replicas.len());
-                let writer = BlockWriter::start(replicas, suspects.clone(), patience);
+                let writer = BlockWriter::start(replicas, suspects.clone(), patience, spawn);
                 return Ok(OpenBlock { id, writer, replicas: count });
             };
             // The name node would expect a replica on the failed node, and wait for it in a recovery.
