@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use minke::{Admin, BloomFilter, Compression, Error, FamilySchema};
 
-use super::{Feature, change, past_broken_leases, through_outages};
+use super::{Feature, change, read_catalog, through_outages};
 use crate::workload::rows::{FAMILIES, TABLE};
 
 /// A family that comes and goes, and that nothing is written to.
@@ -13,8 +13,7 @@ pub struct Alterations(pub Admin);
 
 impl Alterations {
     async fn family(&self, name: &str) -> minke::Result<Option<FamilySchema>> {
-        let mut describe = async || self.0.describe_table(TABLE).await;
-        let table = through_outages(async || past_broken_leases(&mut describe, true).await).await?;
+        let table = read_catalog(async || self.0.describe_table(TABLE).await).await?;
         Ok(table.schema.families.into_iter().find(|family| family.name == name))
     }
 }

@@ -72,32 +72,33 @@ impl Features {
     }
 }
 
-/// Repeats a call whose refusal may come from the stale catalog of a node whose lease is broken. If
-/// the call `is_read`, it does the same for an answer.
-async fn past_broken_leases<T>(
-    call: &mut impl AsyncFnMut() -> minke::Result<T>,
-    is_read: bool,
+/// Repeats a call for as long as an outage explains its failure, or its result `is_from_catalog` and
+/// may be that of a node whose lease is broken, and whose catalog is stale.
+async fn repeat<T>(
+    mut call: impl AsyncFnMut() -> minke::Result<T>,
+    is_from_catalog: fn(&minke::Result<T>) -> bool,
 ) -> minke::Result<T> {
     let history = HISTORY.get();
     loop {
         let called = history.now();
         let result = call().await;
-        let is_from_catalog = result.as_ref().map_or_else(|error| !is_outage(error), |_| is_read);
-        if !is_from_catalog || !history.records().may_be_stale(&(called..history.now())) {
+        let may_be_stale =
+            is_from_catalog(&result) && history.records().may_be_stale(&(called..history.now()));
+        if !may_be_stale && !result.as_ref().is_err_and(is_outage) {
             return result;
         }
         sleep(Duration::from_millis(100)).await;
     }
 }
 
-/// Repeats a call for as long as an outage explains its failure.
-async fn through_outages<T>(mut call: impl AsyncFnMut() -> minke::Result<T>) -> minke::Result<T> {
-    loop {
-        match past_broken_leases(&mut call, false).await {
-            Err(error) if is_outage(&error) => sleep(Duration::from_millis(100)).await,
-            result => return result,
-        }
-    }
+/// Repeats a call for as long as an outage or a stale catalog explains its failure.
+async fn through_outages<T>(call: impl AsyncFnMut() -> minke::Result<T>) -> minke::Result<T> {
+    repeat(call, Result::is_err).await
+}
+
+/// As [`through_outages`], for a call whose answer comes from the catalog too.
+async fn read_catalog<T>(call: impl AsyncFnMut() -> minke::Result<T>) -> minke::Result<T> {
+    repeat(call, |_| true).await
 }
 
 /// Repeats a change through outages. `is_done` knows the error of a change that has been made
@@ -106,13 +107,14 @@ async fn change(
     mut call: impl AsyncFnMut() -> minke::Result<()>,
     is_done: fn(&Error) -> bool,
 ) -> minke::Result<()> {
-    let mut is_repeat = false;
-    through_outages(async || {
-        let was_tried = std::mem::replace(&mut is_repeat, true);
-        let result = past_broken_leases(&mut call, false).await;
-        result.or_else(|error| if was_tried && is_done(&error) { Ok(()) } else { Err(error) })
+    let mut may_be_done = false;
+    let result = through_outages(async || {
+        let result = call().await;
+        may_be_done |= result.as_ref().is_err_and(is_outage);
+        result
     })
-    .await
+    .await;
+    result.or_else(|error| if may_be_done && is_done(&error) { Ok(()) } else { Err(error) })
 }
 
 async fn disable(admin: &Admin, table: &str) -> minke::Result<()> {
