@@ -19,10 +19,14 @@ from support.services.hdfs import Hdfs
 from support.services.zookeeper import ZooKeeper
 
 NODES = 3
+# With so many servers on one machine, the median of three runs varies by a tenth.
+MORE_RUNS = 4
 # Each durability and number of threads, and how many times HBase's rate Minke is to reach.
 PUTS = {("SYNC_WAL", 1): 1.5, ("FSYNC_WAL", 1): 1.2, ("SYNC_WAL", 32): 2, ("FSYNC_WAL", 32): 4}
 # Minke's default, which HBase is given too when they fail over.
 SESSION_TIMEOUT_MS = 4000
+# A round of puts that takes this long has met a failover.
+OUTAGE_SECONDS = 1
 MOST_SECONDS = {"killed": 4, "frozen": 8}
 
 
@@ -86,7 +90,7 @@ def puts(rig: Rig, pair: Sequence[Server]) -> Table:
     table = Table("hdfs-puts", headings)
     for (level, threads), target in PUTS.items():
         samples = defaultdict(list)
-        for server in rig.turns(pair):
+        for server in rig.turns(pair, MORE_RUNS):
             samples[server.name].append(phase(server, level, threads, rig.seconds))
         both, about = [samples["HBase"], samples["Minke"]], f"`{level}`, {threads}"
         theirs, ours = ([it.rate for it in runs] for runs in both)
@@ -114,7 +118,7 @@ def workloads(rig: Rig, pair: Sequence[Server]) -> Table:
     table = Table("hdfs-workloads", [*headings, "Client's share of the machine"])
     for case in CASES:
         samples = defaultdict(list)
-        for server in rig.turns(pair):
+        for server in rig.turns(pair, MORE_RUNS):
             samples[server.name].append(data.phase(server, case, rig.seconds))
         both, about = [samples["HBase"], samples["Minke"]], label(*case)
         theirs, ours = ([it.rate for it in runs] for runs in both)
@@ -141,12 +145,11 @@ def outage(rig: Rig, cluster: ServerCluster, how: str) -> float:
     client.measure(cluster, "puts", table, durability=LEVELS[1], threadcount=8, seconds=2)
     failure = threading.Timer(2, victim.kill if how == "killed" else victim.freeze)
     failure.start()
-    seconds = client.call(cluster, "failover", table, seconds=20).figures[
-        "OVERALL", "LongestSeconds"
-    ]
+    report = client.call(cluster, "failover", table, seconds=20, outageseconds=OUTAGE_SECONDS)
+    seconds = report.figures["OVERALL", "LongestSeconds"]
     failure.join()
     client.call(cluster, "disconnect", table)
-    if seconds < 1:
+    if seconds < OUTAGE_SECONDS:
         sys.exit(f"{cluster.name} had no outage, so its failed server had no region")
     return seconds
 

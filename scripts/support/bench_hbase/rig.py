@@ -198,7 +198,7 @@ class Rig:
         self.stack.close()
         self._client, self._pair, self.is_warm = None, None, False
 
-    def turns(self, pair: Sequence[Contender]) -> Iterator[Contender]:
+    def turns(self, pair: Sequence[Contender], more_runs: int = 0) -> Iterator[Contender]:
         """Yields both servers once for each run, and alternates which goes first."""
-        for run in range(self.runs):
+        for run in range(self.runs + (0 if self.is_quick else more_runs)):
             yield from pair[:: -1 if run % 2 else 1]

@@ -17,8 +17,6 @@ import org.apache.hadoop.hbase.util.Bytes;
 /** Single puts of rows with ten cells of 100 bytes. */
 final class BenchPuts {
   private static final byte[][] COLUMNS = new byte[10][];
-  /** A put that takes this long has met a failover. */
-  private static final double OUTAGE_SECONDS = 1;
 
   static {
     Arrays.setAll(COLUMNS, column -> Bytes.toBytes("field" + column));
@@ -83,7 +81,7 @@ final class BenchPuts {
       byte[][] starts = bench.connection.getRegionLocator(bench.table).getStartKeys();
       long end = System.nanoTime() + (long) (bench.number("seconds") * 1e9);
       double longest = 0;
-      while (longest < OUTAGE_SECONDS && System.nanoTime() < end) {
+      while (longest < bench.number("outageseconds") && System.nanoTime() < end) {
         long began = System.nanoTime();
         for (byte[] start : starts) {
           table.put(newRow(start));
