@@ -12,7 +12,7 @@ use crate::model::spec::RegionSpec;
 use crate::model::verification::{Fault, Holder, Verification};
 use crate::model::{Error, KeyRange, Result};
 use crate::storage::disk::document::read_beside_writer;
-use crate::storage::disk::{Disk, DiskExt, format, layout};
+use crate::storage::disk::{Disk, format};
 use crate::storage::file::{FileInfo, Flaw, check};
 use crate::storage::log::{Hole, LogCheck};
 use crate::storage::manifest::{self, Listing};
@@ -203,14 +203,12 @@ impl Root<'_> {
             return Ok(());
         }
         let exists = || Ok::<_, Error>(self.catalog()?.region_ids().contains(&id));
-        // Looking for the manifest of a region that is gone would raise an alert.
-        let names = self.disk.names(&layout::region_folder(id))?;
-        if !names.iter().any(|it| layout::number_of(it, layout::MANIFEST).is_some()) && !exists()? {
+        let listing = Listing::read(self.disk, id);
+        if listing.is_err() && (!checks_manifest || !exists()?) {
             return Ok(());
         }
-        let listing = match Listing::read(self.disk, id) {
+        let listing = match listing.map_err(|error| manifest::alert_if_missing(error, || Ok(()))) {
             Ok(listing) => listing.of_table(table),
-            Err(_) if !checks_manifest || !exists()? => return Ok(()),
             Err(Error::Damaged { file, detail }) => {
                 let loses_rows = !manifest::repair::is_salvageable(self.disk, id)?;
                 let keys = loses_rows.then(|| range.clone()).into_iter().collect();

@@ -28,12 +28,13 @@ use super::file::{FileInfo, StoreFile, open_or_stand_in};
 use super::log::Seals;
 use crate::model::ids::{FamilyId, RegionId, ServerId};
 use crate::model::spec::RegionSpec;
-use crate::model::{Result, Timestamp};
+use crate::model::{Error, Result, Timestamp};
 use crate::runtime::{random, threads};
 
 /// The number of a file begins with its writer's epoch, so that an owner that has been replaced
 /// can neither overwrite nor delete a file of its successor.
 const FILES_PER_EPOCH: u64 = 10_000_000_000;
+const MISSING: &str = "its manifest is missing";
 
 /// The JSON of a manifest.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -61,14 +62,27 @@ struct NewestManifest {
 }
 
 impl NewestManifest {
-    /// Every region has a manifest before the catalog names it, so a missing one is damage.
+    /// Every region has a manifest before the catalog names it, so a missing one is damage. But the
+    /// reader's catalog may be old, so that alert is left to [`alert_if_missing`].
     fn read(disk: &dyn Disk, region: RegionId) -> Result<Self> {
         let folder = layout::region_folder(region);
         let (series, present) =
             Series::list(disk, folder.clone(), layout::MANIFEST, &format::MANIFEST)?;
-        let missing = || format::damaged(&disk.describe(&folder), "its manifest is missing");
+        let missing = || Error::Damaged { file: disk.describe(&folder), detail: MISSING.into() };
         let document = series.read(disk, series.newest().ok_or_else(missing)?)?;
         Ok(Self { series, stored: document.parse()?, document, present })
+    }
+}
+
+/// Raises the alert if this error is that a region has no manifest. `check_current` must fail if the
+/// region may have been split, merged or dropped without the caller's knowledge, and its error is
+/// then returned instead.
+pub fn alert_if_missing(error: Error, check_current: impl FnOnce() -> Result<()>) -> Error {
+    match error {
+        Error::Damaged { file, detail } if detail == MISSING => {
+            check_current().err().unwrap_or_else(|| format::damaged(&file, detail))
+        }
+        error => error,
     }
 }
 
@@ -129,11 +143,12 @@ impl Manifest {
         seals: &Seals,
     ) -> Result<Self> {
         let disk = &*engine.disk;
+        let newest = match disk.settings().has_other_writers {
+            true => claim::claim(engine, region, is_first_attempt, seals),
+            false => NewestManifest::read(disk, region.id),
+        };
         let NewestManifest { series, document, mut stored, present } =
-            match disk.settings().has_other_writers {
-                true => claim::claim(engine, region, is_first_attempt, seals)?,
-                false => NewestManifest::read(disk, region.id)?,
-            };
+            newest.map_err(|error| alert_if_missing(error, || engine.lease.check()))?;
         let (mut files, mut has_idle_references) = (Vec::new(), false);
         for family in &region.table.families {
             let infos = stored.files.remove(&family.id).unwrap_or_default();

@@ -115,6 +115,23 @@ async fn an_owner_that_meets_a_higher_epoch_stops_and_seals_nothing() {
 }
 
 #[tokio::test]
+async fn an_owner_raises_the_alert_for_a_missing_manifest_only_under_its_lease() {
+    let (cluster, _) = Cluster::with_table_on(1).await;
+    let disk = Arc::new(cluster.storage.share());
+    let known = Catalog::read(&*disk).unwrap().table("t").unwrap().spec_at(0);
+    let engine = Engine::new(disk, Arc::new(ManualClock::default()), 0, 1 << 20);
+    let raises_alert = |id| {
+        let region = RegionSpec { id, ..known.clone() };
+        assert!(Manifest::claim_and_open(&engine, &region, true, &Default::default()).is_err());
+        minke::meters::damage::hold(&format!("regions/{id}")).is_some()
+    };
+    // All tests share the alerts, and no other has these ids.
+    assert!(raises_alert(1_000_001));
+    engine.lease.revoke();
+    assert!(!raises_alert(1_000_002));
+}
+
+#[tokio::test]
 async fn a_deposed_master_changes_nothing() {
     let cluster = Cluster::of(3).await;
     cluster.depose(0);

@@ -1,7 +1,9 @@
 //! Files that nothing refers to are deleted, and none sooner.
 
-use minke::storage::disk::Operation;
-use minke::{Put, Scan, Table};
+use minke::catalog::Catalog;
+use minke::meters::damage;
+use minke::storage::disk::{Disk, Operation, layout};
+use minke::{Put, Scan, Table, TableSchema};
 
 use super::Cluster;
 use crate::faults::Gate;
@@ -185,6 +187,51 @@ async fn a_deposed_master_deletes_no_log_of_a_server_that_it_never_knew() {
     assert_eq!(cluster.log_of(cluster.id(3)).last(), log.last());
     cluster.kill(3);
     assert_eq!(text(&table, "r").await.unwrap(), "w");
+}
+
+/// Holds up the master as it looks for the manifests of a split's halves, and gives the last one's folder.
+/// All tests share the alerts, so `spent` ids are used up first, to give it a name of its own.
+async fn collector_at_a_manifest(spent: u8) -> (Cluster, Gate, String) {
+    let (cluster, table) = Cluster::with_table_on(1).await;
+    let (admin, splits) = (cluster.admin().await, Vec::from_iter((1..spent).map(|key| vec![key])));
+    admin.create_split_table(TableSchema::new("spent").family("f"), &splits).await.unwrap();
+    let (last_id, (gate, state)) =
+        (Catalog::read(&cluster.storage.share()).unwrap().last_id, Gate::new());
+    cluster.nodes[0].disk.intercept(move |operation, name| {
+        let region = name.strip_prefix("regions/").and_then(|id| id.parse().ok());
+        if operation == Operation::List && region > Some(last_id) {
+            state.pass();
+        }
+        Ok(())
+    });
+    // The halves of a disabled table have no file open, so only their manifests can spare one.
+    split_sharing(&cluster, &table).await;
+    let folder = layout::region_folder(cluster.regions().await[1].id);
+    admin.disable_table("t").await.unwrap();
+    gate.reached().await;
+    (cluster, gate, folder)
+}
+
+#[tokio::test]
+async fn a_manifest_that_the_collector_misses_raises_an_alert() {
+    let (cluster, gate, folder) = collector_at_a_manifest(60).await;
+    let disk = cluster.storage.share();
+    disk.delete_all(&disk.list(&folder).unwrap()).unwrap();
+    drop(gate);
+    eventually("there was an alert", async || damage::hold(&folder).is_some()).await;
+}
+
+#[tokio::test]
+async fn a_deposed_master_raises_no_alert_for_a_region_that_its_successor_has_dropped() {
+    let (cluster, gate, folder) = collector_at_a_manifest(70).await;
+    cluster.depose(0);
+    cluster.until_enrolled().await;
+    cluster.admin().await.drop_table("t").await.unwrap();
+    let disk = cluster.storage.share();
+    eventually("the region was gone", async || disk.list(&folder).unwrap().is_empty()).await;
+    drop(gate);
+    let_the_master_collect().await;
+    assert!(damage::hold(&folder).is_none());
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ use crate::rpc::peer::{PeerRequest, PeerResponse};
 use crate::rpc::unexpected_response;
 use crate::storage::Engine;
 use crate::storage::disk::{Disk, DiskExt, layout};
+use crate::storage::manifest::alert_if_missing;
 
 const MOST_BACKOFF_TICKS: u64 = 60;
 
@@ -122,8 +123,11 @@ impl FileCollector {
             return Ok(());
         }
         let (in_use, known) = (self.files_in_use(&folders).await?, catalog.clone());
-        let unreferenced =
-            move |it: &mut Garbage, disk: &dyn Disk| it.unreferenced(disk, &known, &in_use);
+        let engine = self.engine.clone();
+        let unreferenced = move |it: &mut Garbage, disk: &dyn Disk| {
+            it.unreferenced(disk, &known, &in_use)
+                .map_err(|error| alert_if_missing(error, || check_not_fenced(&engine, &known)))
+        };
         let mut names = self.run_blocking(garbage, unreferenced).await?;
         if names.is_empty() {
             return Ok(());
