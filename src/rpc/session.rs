@@ -385,8 +385,8 @@ impl<D: WireProtocol> Session<D> {
             let response = call.await;
             drop(charge);
             session.calls.update(|calls| calls - 1);
-            // No other answer can share a packet with this one, and `send` is not waiting for the
-            // socket, so `flush` takes no waker from it.
+            // A connection's only answer leaves at once, since no other can share its packet. With
+            // no output before it, `send` has no waker on the socket for `flush` to replace.
             let is_alone = session.is_idle();
             session.respond(header, response);
             if is_alone {

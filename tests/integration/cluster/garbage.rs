@@ -189,8 +189,9 @@ async fn a_deposed_master_deletes_no_log_of_a_server_that_it_never_knew() {
     assert_eq!(text(&table, "r").await.unwrap(), "w");
 }
 
-/// Holds up the master as it looks for the manifests of a split's halves, and gives the last one's folder.
-/// All tests share the alerts, so `spent` ids are used up first, to give it a name of its own.
+/// Holds up the master as it looks for the manifests of a split's halves, and gives the folder of the
+/// second half. All tests share the alerts, so `spent` region ids are used up first. That gives the
+/// folder a name that no other test has.
 async fn collector_at_a_manifest(spent: u8) -> (Cluster, Gate, String) {
     let (cluster, table) = Cluster::with_table_on(1).await;
     let (admin, splits) = (cluster.admin().await, Vec::from_iter((1..spent).map(|key| vec![key])));
