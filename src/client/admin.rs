@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use bytes::Bytes;
 
 use super::Connection;
@@ -248,7 +246,7 @@ impl Admin {
         request.check_limits()?;
         let connection = &self.connection.0;
         let is_change = request.is_change();
-        let unhurried = request.is_unhurried().then(|| Retry::within(Duration::MAX, Duration::MAX));
+        let unhurried = request.is_unhurried().then(Retry::unhurried);
         let request = Request::Admin { id: unique_id(), request };
         let mut retry = Retry::new(&connection.options);
         let mut doubt = Doubt::default();
@@ -260,7 +258,8 @@ impl Admin {
                 Err(error) => error,
             };
             doubt.note(&error);
-            if unhurried.is_some() && started.elapsed() > connection.options.request_timeout {
+            // The time that the server has worked on it does not count against its retries.
+            if unhurried.is_some() && started.elapsed() >= connection.longest_silence() {
                 retry = Retry::new(&connection.options);
             }
             if !error.is_transient() || !retry.pause().await {

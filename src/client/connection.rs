@@ -167,7 +167,14 @@ impl Inner {
     fn limits(&self, retry: &Retry) -> Limits {
         let greeting = (self.options.request_timeout / 16).clamp(LEAST_GREETING, MOST_GREETING);
         let greeting = lock(&self.seeds).is_cluster().then_some(greeting);
-        Limits { deadline: retry.attempt_deadline(), greeting }
+        let ping = retry.is_unhurried().then(|| self.longest_silence() / 2);
+        Limits { deadline: retry.attempt_deadline(), greeting, ping }
+    }
+
+    /// How long a call without a timeout waits on a connection that answers nothing, not even a
+    /// ping. Opening a connection gets half of this at most.
+    pub fn longest_silence(&self) -> Duration {
+        self.options.request_timeout.clamp(2 * LEAST_GREETING, 2 * MOST_GREETING)
     }
 
     /// Makes one attempt at a request. With no `server`, it goes to any.

@@ -35,6 +35,15 @@ impl Retry {
         Self::within(options.request_timeout, options.operation_timeout)
     }
 
+    /// For a call that no timeout applies to.
+    pub fn unhurried() -> Self {
+        Self::within(FOREVER, FOREVER)
+    }
+
+    pub fn is_unhurried(&self) -> bool {
+        self.request_timeout == FOREVER
+    }
+
     pub fn within(request_timeout: Duration, operation_timeout: Duration) -> Self {
         let deadline = Instant::now() + operation_timeout.min(FOREVER);
         Self {

@@ -25,6 +25,9 @@ pub struct Limits {
     /// In a cluster, how long a server may take to greet a new connection. A frozen server resets
     /// nothing, so this is also tried whenever one has been silent that long.
     pub greeting: Option<Duration>,
+    /// For a call with a distant deadline, how long a connection may be silent before it is pinged.
+    /// The ping then has as long again, and so has the opening of a connection.
+    pub ping: Option<Duration>,
 }
 
 pub struct Links {
@@ -92,18 +95,35 @@ impl Links {
                 biased;
                 response = link.call(request, size_hint) => Some(response),
                 () = server.until_frozen(&self.dialer, address, &link, limits.greeting) => None,
+                () = until_dead(&link, limits.ping) => None,
             }
         };
-        let is_frozen = match timeout_at(limits.deadline, watched).await {
+        let is_given_up = match timeout_at(limits.deadline, watched).await {
             Ok(Some(response)) => return response,
             ended => ended.is_ok(),
         };
         // Silence to every call suggests a dead socket that nothing has reset.
-        if is_frozen || link.responses() == responses {
+        if is_given_up || link.responses() == responses {
             link.close();
             *lock(&server.failed_at) = Some(Instant::now());
         }
         Err(Error::Timeout(format!("{address} did not answer")))
+    }
+}
+
+/// Ends when the connection does not answer a ping. A greeting cannot tell that: a server that has
+/// lost its power and restarted greets new connections, and has never reset the old ones.
+async fn until_dead(link: &Link, ping: Option<Duration>) {
+    let Some(ping) = ping else { return std::future::pending().await };
+    loop {
+        let responses = link.responses();
+        time::sleep(ping).await;
+        if link.responses() == responses {
+            let is_late = timeout(ping, Box::pin(link.call(&Request::Ping, 0))).await.is_err();
+            if is_late && link.responses() == responses {
+                return;
+            }
+        }
     }
 }
 
@@ -118,7 +138,7 @@ impl Server {
                     .clone()),
             }
         };
-        let soon = limits.greeting.map(|greeting| Instant::now() + greeting);
+        let soon = limits.greeting.or(limits.ping).map(|time| Instant::now() + time);
         let deadline = soon.map_or(limits.deadline, |soon| soon.min(limits.deadline));
         let link = timeout_at(deadline, connected).await.unwrap_or_else(|_| {
             Err(Error::Unavailable(format!("cannot connect to {address}: no answer in time")))

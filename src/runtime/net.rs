@@ -3,13 +3,19 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::simulator;
+
+/// After this long without traffic, the system probes a connection. A peer that has lost its power
+/// closes nothing, so its connections would otherwise stay open for ever.
+const KEEPALIVE_TIME: Duration = Duration::from_secs(60);
 
 pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
 pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
@@ -31,6 +37,7 @@ impl Stream {
 
     fn of(tcp: TcpStream) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
+        SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
         let (peer, (reader, writer)) = (tcp.peer_addr()?, tcp.into_split());
         Ok(Self { reader: Box::new(reader), writer: Box::new(writer), peer })
     }
@@ -74,5 +81,20 @@ impl Listener for std::net::TcpListener {
             Ok(Box::new(move || Stream::of(TcpStream::from_std(socket)?)) as Accepted)
         };
         Ok(accepted.map(detach).boxed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_idle_connection_is_probed() -> io::Result<()> {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+        let socket = std::net::TcpStream::connect(listener.local_addr()?)?;
+        socket.set_nonblocking(true)?;
+        let _stream = Stream::of(TcpStream::from_std(socket.try_clone()?)?)?;
+        assert!(SockRef::from(&socket).keepalive()?);
+        Ok(())
     }
 }

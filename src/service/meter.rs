@@ -133,7 +133,7 @@ impl Target {
 }
 
 impl Measurement {
-    /// `None` for logins and for requests between nodes, which are not measured.
+    /// `None` for logins, pings and requests between nodes, which are not measured.
     fn of(request: &Request) -> Option<Self> {
         let single = |kind, operation, target, row: &[u8]| Self {
             started: Instant::now(),
@@ -149,7 +149,7 @@ impl Measurement {
         };
         let other = |operation, target, row| single(RequestKind::Admin, operation, target, row);
         Some(match request {
-            Request::Peer { .. } | Request::LogIn(_) => return None,
+            Request::Peer { .. } | Request::LogIn(_) | Request::Ping => return None,
             Request::Batch(batch) => {
                 let first = batch.actions.first()?;
                 let (target, row) = (Target::Region(first.region), first.action.row());

@@ -85,6 +85,7 @@ impl Router {
                 Box::pin(self.peers.handle(to, request)).await.map(Response::Peer)
             }
             Request::LogIn(_) => Err(Error::Invalid("only a connection can log in".into())),
+            Request::Ping => Ok(Response::Done),
         };
         match self.lease.check() {
             Ok(()) => outcome,
@@ -108,7 +109,7 @@ impl OnLapse {
     fn of(request: &Request) -> Self {
         use Request::*;
         match request {
-            Scan(_) | Call(_) | Lock(_) | Locate { .. } | LogIn(_) => Self::Refuse,
+            Scan(_) | Call(_) | Lock(_) | Locate { .. } | LogIn(_) | Ping => Self::Refuse,
             Batch(_) => Self::Interrupt,
             Load(_) | Admin { .. } | Peer { .. } => Self::InterruptIfFailed,
         }

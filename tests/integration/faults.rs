@@ -99,7 +99,9 @@ struct ProxyState {
     /// Bytes of replies to let through before the loss.
     lose_after: Mutex<Option<usize>>,
     cut: tokio::sync::Notify,
+    silenced: tokio::sync::Notify,
     connections: AtomicUsize,
+    reply_bytes: AtomicUsize,
 }
 
 impl ProxyState {
@@ -147,10 +149,21 @@ impl Proxy {
         self.state.connections.load(SeqCst)
     }
 
+    /// How many bytes the server has sent through so far.
+    pub fn reply_bytes(&self) -> usize {
+        self.state.reply_bytes.load(SeqCst)
+    }
+
     /// Ends every connection, and refuses new ones.
     pub fn cut(&self) {
         *self.state.server.lock().unwrap() = None;
         self.state.cut.notify_waiters();
+    }
+
+    /// Makes the present connections carry nothing more, without ending them, as happens when a
+    /// server loses its power.
+    pub fn silence(&self) {
+        self.state.silenced.notify_waiters();
     }
 
     /// Starts a call, loses its reply, and refuses connections until `point_at`.
@@ -190,11 +203,13 @@ async fn relay(mut client: TcpStream, state: Arc<ProxyState>) -> Option<()> {
             }
             to_client.write_all(&buffer[..count]).await.ok()?;
             relayed += count;
+            state.reply_bytes.fetch_add(count, SeqCst);
         }
     };
     tokio::select! {
         _ = tokio::io::copy(&mut from_client, &mut to_server) => None,
         ended = replies => ended,
         () = state.cut.notified() => None,
+        () = state.silenced.notified() => std::future::pending().await,
     }
 }

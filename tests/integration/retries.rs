@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use minke::storage::disk::Operation;
 use minke::{
     Append, ClientOptions, Condition, Connection, Error, Get, Increment, Put, TableSchema,
 };
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::faults::{Gate, Proxy};
 use crate::rig::{Ending, Rig, eventually, put, text};
@@ -173,4 +177,53 @@ async fn a_write_that_changed_nothing_is_not_judged_again_behind_the_rest_of_its
         assert!(matches!(&results[1], Err(Error::NotACounter { len: 4, .. })), "{results:?}");
         assert_eq!(text(&rig.table(), "r").await, None);
     }
+}
+
+/// A major compaction, which has no timeout, and which the disk holds up.
+struct HeldCompaction {
+    call: JoinHandle<minke::Result<()>>,
+    gate: Gate,
+    proxy: Proxy,
+}
+
+impl HeldCompaction {
+    async fn start(rig: &Rig, request_timeout: Duration) -> Self {
+        rig.create("f").await.put(put("r", "v")).await.unwrap();
+        rig.flush().await;
+        let (gate, proxy) = (Gate::on(rig, Operation::Create, ".store"), Proxy::to(rig).await);
+        let options = ClientOptions::default().request_timeout(request_timeout);
+        let options = options.operation_timeout(2 * request_timeout);
+        let admin = Connection::connect_with(proxy.address, options).await.unwrap().admin();
+        let call = tokio::spawn(async move { admin.major_compact("t").await });
+        gate.reached().await;
+        Self { call, gate, proxy }
+    }
+}
+
+#[tokio::test]
+async fn a_call_without_a_timeout_keeps_a_live_connection_and_replaces_a_dead_one() {
+    let rig = Rig::new().await;
+    let HeldCompaction { call, gate, proxy } =
+        HeldCompaction::start(&rig, Duration::from_secs(6)).await;
+    for _ in 0..2 {
+        let before = proxy.reply_bytes();
+        eventually("a ping was answered", async || proxy.reply_bytes() > before).await;
+    }
+    assert_eq!((call.is_finished(), proxy.connections()), (false, 1));
+
+    proxy.silence();
+    eventually("the client connected again", async || proxy.connections() == 2).await;
+    drop(gate);
+    call.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_call_without_a_timeout_gives_up_on_a_server_that_stays_silent() {
+    let (rig, frozen) = (Rig::new().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let HeldCompaction { call, gate: _gate, proxy } =
+        HeldCompaction::start(&rig, Duration::from_secs(1)).await;
+    proxy.point_to(frozen.local_addr().unwrap());
+    proxy.silence();
+    let error = timeout(Duration::from_secs(60), call).await.unwrap().unwrap().unwrap_err();
+    assert!(error.to_string().contains("no answer in time"), "{error}");
 }

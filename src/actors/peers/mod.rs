@@ -54,7 +54,11 @@ pub async fn call_at(
         Change { ref request, .. } if request.is_unhurried() => LONG_TIMEOUT,
         _ => USUAL_TIMEOUT,
     };
-    let limits = Limits { deadline: Instant::now() + timeout, greeting: Some(GREETING_TIMEOUT) };
+    let limits = Limits {
+        deadline: Instant::now() + timeout,
+        greeting: Some(GREETING_TIMEOUT),
+        ping: (timeout > SHORT_TIMEOUT).then_some(SHORT_TIMEOUT),
+    };
     match links.call(address, &Request::Peer { to, request }, 0, limits).await? {
         Response::Peer(response) => Ok(response),
         _ => Err(unexpected_response()),

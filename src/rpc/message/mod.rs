@@ -55,6 +55,8 @@ pub enum Request {
     Call(CallRequest),
     LogIn(Credential),
     Load(LoadRequest),
+    /// Shows that the connection still works, while a long call waits on it.
+    Ping,
 }
 
 impl Request {

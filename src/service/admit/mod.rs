@@ -51,7 +51,8 @@ impl Admission {
             | Request::Locate { .. }
             | Request::Admin { .. }
             | Request::Peer { .. }
-            | Request::LogIn(_) => Ok(()),
+            | Request::LogIn(_)
+            | Request::Ping => Ok(()),
         }
     }
 }

@@ -70,7 +70,7 @@ impl Authorizer {
 
     fn check(&self, permit: &Permit, request: &mut Request) -> Result<()> {
         match request {
-            Request::Batch(_) | Request::LogIn(_) | Request::Peer { .. } => Ok(()),
+            Request::Batch(_) | Request::LogIn(_) | Request::Peer { .. } | Request::Ping => Ok(()),
             Request::Scan(scan) => {
                 DataRights::new(permit, &*self.regions.get(scan.region)?).narrow(&mut scan.query)
             }
