@@ -131,11 +131,25 @@ fn pass_answers(
     is_muted: &AtomicBool,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
-    while let length @ 1.. = server.read(&mut buffer)? {
+    // MinIO resets some connections, and the caller must learn of that as of any other end.
+    while let Ok(length @ 1..) = server.read(&mut buffer) {
         if is_muted.load(SeqCst) {
             return Ok(());
         }
         caller.write_all(&buffer[..length])?;
     }
     caller.shutdown(Shutdown::Write)
+}
+
+#[test]
+fn a_caller_learns_that_the_server_has_reset_the_connection() -> io::Result<()> {
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    let (_relay, endpoint) = Relay::start(&server.local_addr()?.to_string());
+    let mut caller = TcpStream::connect(endpoint.trim_start_matches("http://"))?;
+    caller.write_all(b"GET / HTTP/1.1\r\n\r\n")?;
+    // Closing a socket with unread bytes resets it.
+    server.accept()?.0.peek(&mut [0])?;
+    caller.set_read_timeout(Some(Duration::from_secs(20)))?;
+    assert_eq!(caller.read(&mut [0])?, 0);
+    Ok(())
 }
