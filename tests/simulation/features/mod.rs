@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use minke::{Admin, Connection, Error};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::workload::history::History;
 use crate::workload::{PATIENCE, is_outage};
@@ -31,7 +31,7 @@ trait Feature: 'static {
 }
 
 pub struct Features {
-    tasks: JoinSet<()>,
+    tasks: Vec<(&'static str, JoinHandle<()>)>,
     is_stopping: watch::Sender<bool>,
     history: Arc<History>,
 }
@@ -39,7 +39,7 @@ pub struct Features {
 impl Features {
     pub fn start(connection: &Connection, history: &Arc<History>, may_index: bool) -> Self {
         let mut features = Self {
-            tasks: JoinSet::new(),
+            tasks: Vec::new(),
             is_stopping: watch::Sender::default(),
             history: history.clone(),
         };
@@ -51,7 +51,7 @@ impl Features {
 
     fn add(&mut self, name: &'static str, mut feature: impl Feature) {
         let (history, is_stopping) = (self.history.clone(), self.is_stopping.subscribe());
-        self.tasks.spawn_local(async move {
+        let task = spawn_local(async move {
             let rounds = async {
                 while !*is_stopping.borrow() {
                     feature.round().await?;
@@ -64,11 +64,16 @@ impl Features {
                 history.violation(format!("{name}: {error:#}"));
             }
         });
+        self.tasks.push((name, task));
     }
 
     pub async fn finish(self) -> Result<()> {
         self.is_stopping.send_replace(true);
-        timeout(PATIENCE, self.tasks.join_all()).await.map(drop).context("a feature is stuck")
+        let deadline = Instant::now() + PATIENCE;
+        for (name, task) in self.tasks {
+            timeout_at(deadline, task).await.with_context(|| format!("the {name} are stuck"))??;
+        }
+        Ok(())
     }
 }
 
