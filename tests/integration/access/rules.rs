@@ -117,6 +117,7 @@ fn data_cases(region: u64) -> Vec<(Rule, Request)> {
         (NoUser, Request::Scan(scan(Origin::Index))),
         (NoUser, call(AGGREGATION, Origin::Index)),
         (NoUser, Request::Peer { to: 0, request: PeerRequest::Report }),
+        (AnyUser, Request::Ping),
         (AnyUser, Request::LogIn(Credential::Token(Secret::new(ROOT_TOKEN)))),
     ]
 }
