@@ -79,7 +79,10 @@ impl SegmentBackend {
 
     /// Creates the next segment, while the current one, if any, goes on taking appends.
     fn roll(&mut self, writer: &mut WriterContext<'_, Self>) {
-        if self.is_finished() || std::mem::replace(&mut self.is_rolling, true) {
+        // The master would take a second file for the mark of a dead server (`used_logs`), and
+        // delete the log. A server that is not enrolled has no regions, so no write waits for this.
+        let is_early = self.log.is_idle() && !writer.is_enrolled(self.engine.server);
+        if is_early || self.is_finished() || std::mem::replace(&mut self.is_rolling, true) {
             return;
         }
         self.last_number += 1;

@@ -186,23 +186,25 @@ async fn clients_and_nodes_use_the_advertised_address() {
 
 #[tokio::test]
 async fn a_node_that_waits_to_be_enrolled_keeps_its_log() {
-    let (mut cluster, table) = Cluster::with_table_on(1).await;
-    // The master cannot enrol the new node, but already sends it orders.
-    let enrolling = Gate::on_disk(&cluster.nodes[0].disk, Operation::Create, "catalog");
-    cluster.try_add(|_| {}).unwrap();
-    enrolling.reached().await;
-    settle().await;
-    // A watermark would make the master take the log for that of a dead server.
-    let watermarks = cluster.files("watermark");
-    let of = |node| watermarks.iter().any(|it| it.contains(&format!("{:016x}", cluster.id(node))));
-    assert_eq!([of(1), of(3)], [true, false]);
+    for storage in [SimulatedDisk::default(), SimulatedDisk::with_appends()] {
+        let (mut cluster, table) = Cluster::on(storage, 3).await.and_table_on(1).await;
+        // The master cannot enrol the new node, but already sends it orders.
+        let enrolling = Gate::on_disk(&cluster.nodes[0].disk, Operation::Create, "catalog");
+        cluster.try_add(|_| {}).unwrap();
+        enrolling.reached().await;
+        settle().await;
+        // A watermark or a segment would make the master take the log for that of a dead server.
+        let files = [cluster.files("watermark"), cluster.files("segment")].concat();
+        let of = |node| files.iter().any(|it| it.contains(&format!("{:016x}", cluster.id(node))));
+        assert_eq!([of(1), of(3)], [true, false]);
 
-    drop(enrolling);
-    cluster.until_enrolled().await;
-    cluster.gather_on(3).await;
-    table.put(put("a", "kept")).await.unwrap();
-    cluster.kill(3);
-    assert_eq!(keys(&table, Scan::new()).await, ["a"]);
+        drop(enrolling);
+        cluster.until_enrolled().await;
+        cluster.gather_on(3).await;
+        table.put(put("a", "kept")).await.unwrap();
+        cluster.kill(3);
+        assert_eq!(keys(&table, Scan::new()).await, ["a"]);
+    }
 }
 
 #[tokio::test]
