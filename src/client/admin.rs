@@ -258,7 +258,7 @@ impl Admin {
                 Err(error) => error,
             };
             doubt.note(&error);
-            // The time that the server has worked on it does not count against its retries.
+            // A long attempt at a call without a timeout does not use up the time for retries.
             if unhurried.is_some() && started.elapsed() >= connection.longest_silence() {
                 retry = Retry::new(&connection.options);
             }

@@ -167,8 +167,8 @@ impl Inner {
     fn limits(&self, retry: &Retry) -> Limits {
         let greeting = (self.options.request_timeout / 16).clamp(LEAST_GREETING, MOST_GREETING);
         let greeting = lock(&self.seeds).is_cluster().then_some(greeting);
-        let ping = retry.is_unhurried().then(|| self.longest_silence() / 2);
-        Limits { deadline: retry.attempt_deadline(), greeting, ping }
+        let ping_after = retry.is_unhurried().then(|| self.longest_silence() / 2);
+        Limits { deadline: retry.attempt_deadline(), greeting, ping_after }
     }
 
     /// How long a call without a timeout waits on a connection that answers nothing, not even a

@@ -26,8 +26,8 @@ pub struct Limits {
     /// nothing, so this is also tried whenever one has been silent that long.
     pub greeting: Option<Duration>,
     /// For a call with a distant deadline, how long a connection may be silent before it is pinged.
-    /// The ping then has as long again, and so has the opening of a connection.
-    pub ping: Option<Duration>,
+    /// This is also the timeout of the ping and, without `greeting`, of opening a connection.
+    pub ping_after: Option<Duration>,
 }
 
 pub struct Links {
@@ -95,7 +95,7 @@ impl Links {
                 biased;
                 response = link.call(request, size_hint) => Some(response),
                 () = server.until_frozen(&self.dialer, address, &link, limits.greeting) => None,
-                () = until_dead(&link, limits.ping) => None,
+                () = until_dead(&link, limits.ping_after) => None,
             }
         };
         let is_given_up = match timeout_at(limits.deadline, watched).await {
@@ -113,13 +113,13 @@ impl Links {
 
 /// Ends when the connection does not answer a ping. A greeting cannot tell that: a server that has
 /// lost its power and restarted greets new connections, and has never reset the old ones.
-async fn until_dead(link: &Link, ping: Option<Duration>) {
-    let Some(ping) = ping else { return std::future::pending().await };
+async fn until_dead(link: &Link, ping_after: Option<Duration>) {
+    let Some(wait) = ping_after else { return std::future::pending().await };
     loop {
         let responses = link.responses();
-        time::sleep(ping).await;
+        time::sleep(wait).await;
         if link.responses() == responses {
-            let is_late = timeout(ping, Box::pin(link.call(&Request::Ping, 0))).await.is_err();
+            let is_late = timeout(wait, Box::pin(link.call(&Request::Ping, 0))).await.is_err();
             if is_late && link.responses() == responses {
                 return;
             }
@@ -138,7 +138,7 @@ impl Server {
                     .clone()),
             }
         };
-        let soon = limits.greeting.or(limits.ping).map(|time| Instant::now() + time);
+        let soon = limits.greeting.or(limits.ping_after).map(|time| Instant::now() + time);
         let deadline = soon.map_or(limits.deadline, |soon| soon.min(limits.deadline));
         let link = timeout_at(deadline, connected).await.unwrap_or_else(|_| {
             Err(Error::Unavailable(format!("cannot connect to {address}: no answer in time")))

@@ -79,8 +79,8 @@ impl SegmentBackend {
 
     /// Creates the next segment, while the current one, if any, goes on taking appends.
     fn roll(&mut self, writer: &mut WriterContext<'_, Self>) {
-        // The master would take a second file for the mark of a dead server (`used_logs`), and
-        // delete the log. A server that is not enrolled has no regions, so no write waits for this.
+        // A segment would put the log among the `used_logs`, and the master deletes those of servers
+        // that are not enrolled. Such a server has no regions, so only its shutdown needs a segment.
         let is_early = self.log.is_idle() && !writer.is_enrolled(self.engine.server);
         if is_early || self.is_finished() || std::mem::replace(&mut self.is_rolling, true) {
             return;

@@ -57,7 +57,7 @@ pub async fn call_at(
     let limits = Limits {
         deadline: Instant::now() + timeout,
         greeting: Some(GREETING_TIMEOUT),
-        ping: (timeout > SHORT_TIMEOUT).then_some(SHORT_TIMEOUT),
+        ping_after: (timeout > SHORT_TIMEOUT).then_some(SHORT_TIMEOUT),
     };
     match links.call(address, &Request::Peer { to, request }, 0, limits).await? {
         Response::Peer(response) => Ok(response),

@@ -252,8 +252,8 @@ fn look_for_end(disk: &dyn Disk, log: ServerId, watermark: &Watermark, after: u6
     Ok(End::Open { objects: floor.min(end)..end, newest })
 }
 
-/// The logs that have more than one file, or a watermark. A server makes neither until it is
-/// enrolled, so such a log whose server is not enrolled now is that of a dead one.
+/// The logs that have more than one file, or a watermark. A server makes neither before it is
+/// enrolled or shuts down, so none of these logs belongs to a server that is still joining.
 pub fn used_logs(engine: &Engine) -> Result<BTreeSet<ServerId>> {
     let (names, mut counts) = (engine.log_disk.names(layout::LOGS_FOLDER)?, BTreeMap::new());
     for log in names.iter().filter_map(|name| layout::log_of(name)) {

@@ -131,7 +131,7 @@ fn pass_answers(
     is_muted: &AtomicBool,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
-    // MinIO resets some connections, and the caller must learn of that as of any other end.
+    // MinIO resets some connections. The caller's must then end too, or it would wait in vain.
     while let Ok(length @ 1..) = server.read(&mut buffer) {
         if is_muted.load(SeqCst) {
             return Ok(());
